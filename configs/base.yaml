@@ -37,8 +37,9 @@ optimizer:
   eps: 1.0e-8
   weight_decay: 0.0
 scheduler:
-  type: constant      # or noam (1 / sqrt(step)), or exponential (times lr_decay each epoch)
+  type: constant      # or noam (1 / sqrt(step)), exponential (times lr_decay each epoch) or linear
   warmup_steps: 0
+  total_steps: 500000 # where the linear schedule reaches zero, and learning ends
   lr_decay: 0.999875
   anneal_steps: []    # past each of these steps, anneal_rate multiplies the rate
   anneal_rate: 0.3

@@ -14,7 +14,6 @@ decoder_params:
   width: 128
   latent_channels: 32
   segment_frames: 64
-  noise_scale: 0.3
   prior: {layers: 3, heads: 2, filter_channels: 384, kernels: [3, 1], dropout: 0.0, window: 16}
   posterior: {channels: 64, layers: 2, kernel: 3}
   flow: {couplings: 2, channels: 48, layers: 2, kernel: 3}
@@ -26,6 +25,7 @@ decoder_params:
     periods: [2, 3, 5, 7, 11]
     period_channels: [8, 16, 32, 64]
     scale_channels: [8, 16, 32, 64]
+  sampling: {temperature: 0.3}
 
 optimizer: {lr: 3.0e-3, betas: [0.9, 0.98], weight_decay: 0.01, discriminator: {lr: 1.0e-3, betas: [0.8, 0.99]}}
 scheduler: {type: noam, warmup_steps: 100}

@@ -49,12 +49,15 @@ class Trainer(nn.Module, ABC):
 
     The loop builds it as `cls(settings, setup)`. For each batch it calls `losses` once for every phase
     that has started, in order, with the other phases' parameters frozen; then it steps all optimisers.
+
+    A section of the settings named `sampling` may change at conversion and on resuming, so no weight may depend on it.
     """
 
     settings_class: ClassVar[type[Settings]]  # validates `decoder_params`
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
     output: ClassVar[Literal["mel", "wave"]]
+    keeps_length: bool = True  # if not, conversion calls `synthesize_freely`
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__()
@@ -83,6 +86,10 @@ class Trainer(nn.Module, ABC):
     @abstractmethod
     def synthesize(self, batch: Batch) -> Tensor:
         """Log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone."""
+
+    def synthesize_freely(self, batch: Batch) -> Tensor:
+        """Like `synthesize` for a batch of one item, but for as many frames as the decoder itself decides."""
+        return self.synthesize(batch)
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
         """Figures of the trainer's own for one validation item, by name."""

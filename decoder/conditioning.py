@@ -20,15 +20,23 @@ _ENERGY_SPREAD = 2.0
 class Conditioning(nn.Module):
     """Content and prosody as frames at the output's rate, and the speaker as a vector.
 
-    An `encoder`, called with (frames, mask), works on the content at its own, usually lower, rate.
+    An `encoder`, called with (frames, mask), works on the content at its own, usually lower, rate. It takes
+    `encoder_width` channels, by default `width`, and gives `width`.
     """
 
     comb_hz: Tensor
 
-    def __init__(self, setup: Setup, width: int, content_kernel: int = 1, encoder: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        width: int,
+        content_kernel: int = 1,
+        encoder: nn.Module | None = None,
+        encoder_width: int | None = None,
+    ) -> None:
         super().__init__()
         self.register_buffer("comb_hz", torch.tensor(np.arange(*_COMB_HZ), dtype=torch.float32), persistent=False)
-        self.content = MaskedConv(setup.content_dim, width, content_kernel)
+        self.content = MaskedConv(setup.content_dim, encoder_width or width, content_kernel)
         self.encoder = encoder
         self.prosody = nn.Linear(len(self.comb_hz) + 3, width)
         self.speaker = setup.speaker_encoder

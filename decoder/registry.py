@@ -1,8 +1,18 @@
-"""Every trainer that a config's `trainer` can name."""
+"""Every trainer that a config's `trainer` can name: these, and those that other packages offer."""
 
 from decoder.base import Trainer
+from decoder.diffwave.trainer import DiffWaveTrainer
 from decoder.fastspeech2.trainer import FS2Trainer
+from decoder.flow.trainer import FlowTrainer
+from decoder.grad_tts.trainer import GradTTSTrainer
+from decoder.taco_ar.trainer import TacoARTrainer
+from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
 from util.registry import Registry
 
-TRAINERS: Registry[Trainer] = Registry("trainer", [FS2Trainer, VITSTrainer])
+TRAINERS: Registry[Trainer] = Registry(
+    "trainer",
+    Trainer,
+    "timbrel.trainers",
+    [FS2Trainer, TacoARTrainer, TacoMOLTrainer, VITSTrainer, GradTTSTrainer, DiffWaveTrainer, FlowTrainer],
+)

@@ -1,6 +1,7 @@
 """The checkpoint file: its contents, its version and its names. docs/checkpoints.md describes the format."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ class Checkpoint:
     iters: int  # steps completed
     training: dict[str, Any]  # the rest of the loop's state, by name
     score: float | None  # the validation score of these weights, if they were validated
-    scored_on: str | None  # a fingerprint of the items behind that score
+    scored_on: str | None  # a fingerprint of the items and sampling settings behind that score
     run_id: str
     saved_as: str  # the file's name; a copy under another name is the user's own
 
@@ -73,9 +74,9 @@ class Checkpoint:
     def model_statistics(self) -> Statistics:
         return parse_settings(Statistics, self.statistics, "statistics")
 
-    def voice(self) -> Voice:
-        """Ready to convert: on the CPU, in eval mode, with the averaged weights."""
-        voice = build_model(self.model_settings(), self.model_statistics())
+    def voice(self, sampling: Mapping[str, Any] | None = None) -> Voice:
+        """Ready to convert: on the CPU, in eval mode, with the averaged weights and any changes to its `sampling`."""
+        voice = build_model(self.model_settings().with_sampling(sampling or {}), self.model_statistics())
         voice.trainer.load_state_dict({**self.model, **self.ema})
         voice.trainer.eval()
         return voice

@@ -1,6 +1,7 @@
 """The settings that say what a model is, as opposed to how it is trained."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -11,8 +12,12 @@ from model.content.huggingface import HuggingFaceSettings
 from model.prosody.swift import SwiftF0Settings
 from model.speaker.table import TableSettings
 from model.vocoder.griffin_lim import GriffinLimSettings
+from util.config import merge
+from util.errors import TimbrelError
 from util.settings import Settings, parse_settings
 from util.spectrum import Spectrum
+
+SAMPLING = "sampling"  # the section of `decoder_params` on which no weight depends
 
 
 class ModelSettings(Settings):
@@ -33,3 +38,10 @@ class ModelSettings(Settings):
         settings = parse_settings(self.trainer_class.settings_class, self.decoder_params, "decoder_params")
         self.trainer_class.check(settings, self.spectrum)
         return settings
+
+    def with_sampling(self, changes: Mapping[str, Any]) -> Self:
+        if not changes:
+            return self
+        if SAMPLING not in self.trainer_class.settings_class.model_fields:
+            raise TimbrelError(f"{self.trainer} has no sampling settings. Leave out {', '.join(map(str, changes))}.")
+        return self.model_copy(update={"decoder_params": merge(self.decoder_params, {SAMPLING: dict(changes)})})

@@ -59,5 +59,5 @@ class Voice:
         return wave.float().cpu().numpy()
 
     @torch.no_grad()
-    def synthesize(self, batch: Batch) -> Tensor:
-        return self.trainer.synthesize(batch.to(self.device))
+    def synthesize(self, batch: Batch, freely: bool = False) -> Tensor:
+        return (self.trainer.synthesize_freely if freely else self.trainer.synthesize)(batch.to(self.device))

@@ -13,21 +13,28 @@ from model.voice import Statistics
 from timbrel.training.config import load_config
 from util.audio import Audio
 from util.clock import FrameClock
+from util.spectrum import Spectrogram
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "tests" / "configs"
-TINY_MODELS = ["fastspeech2", "vits", "vits_hifigan"]
+TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem != "tiny")
 CONTENT_DIM = 12
 CONTENT_CLOCK = FrameClock(0.02, 0.0125)
-NO_DROPOUT = {
-    "fastspeech2": [f"decoder_params.{part}.dropout=0" for part in ("encoder", "decoder", "postnet")],
-    "vits": ["decoder_params.prior.dropout=0", "decoder_params.discriminator.start_step=0"],
-}
-NO_DROPOUT["vits_hifigan"] = NO_DROPOUT["vits"]
 
 
 def tiny_settings(name, *overrides):
     return load_config(CONFIGS / f"{name}.yaml", overrides).settings
+
+
+def steady_settings(name, *overrides):
+    """Without the dropout that depends on an item's place in its batch, and with every phase on from the start."""
+    steadying = [
+        f"decoder_params.{part}.{key}=0"
+        for part, section in tiny_settings(name).decoder_params.items()
+        for key in ("dropout", "start_step")
+        if isinstance(section, dict) and key in section and part != "prenet"
+    ]
+    return tiny_settings(name, *steadying, *overrides)
 
 
 def fresh_voice(settings):
@@ -57,7 +64,7 @@ def made_up_example(frames, seed, spectrum):
     features = {
         "content": random.normal(size=(frames // 2 + 1, CONTENT_DIM)),
         "prosody": np.stack([np.full(frames, hz), random.random(frames) < 0.8, random.normal(-3, 1, frames)], axis=1),
-        "mel": random.normal(-5, 0.1, (frames, spectrum.n_mels)) + random.normal(0, 2, spectrum.n_mels),
+        "mel": Spectrogram(spectrum).log_mel(torch.tensor(wave)[None])[0].numpy(),
         "wave": (wave * 32768).astype(np.int16),
     }
     return Example(f"item{seed}", features, seed % 2, 0, frames, seed)
@@ -89,6 +96,13 @@ def with_nan_padding(batch, extra):
         wave=spoilt(batch.wave, mask[..., 0].repeat_interleave(hop, dim=1)),
         **{name: spoilt(getattr(batch, name), mask[..., 0]) for name in per_frame},
     )
+
+
+def assert_gaussian(samples, mean, deviation, within):
+    """Mean, deviation and both tails, to a share `within` of the deviation."""
+    found = torch.stack([samples.mean(), samples.std(), *samples.flatten().quantile(torch.tensor([0.025, 0.975]))])
+    expected = torch.tensor([mean, deviation, mean - 1.96 * deviation, mean + 1.96 * deviation])
+    assert ((found - expected).abs() < within * deviation * torch.tensor([1, 1, 2, 2])).all(), (found, expected)
 
 
 def python(*arguments, cwd, **environment):

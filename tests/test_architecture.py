@@ -34,7 +34,7 @@ def test_every_workflow_package_has_its_place_in_the_order():
 
 def test_the_loop_names_no_trainer():
     for path in (ROOT / "timbrel" / "training").glob("*.py"):
-        assert not re.search("|".join(TRAINERS.names()), path.read_text(encoding="utf-8")), path
+        assert not re.search("|".join(TRAINERS.built_in), path.read_text(encoding="utf-8")), path
 
 
 def test_every_public_name_can_be_imported():

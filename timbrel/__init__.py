@@ -8,19 +8,37 @@ from timbrel.shadowing import refuse_shadowed_packages
 refuse_shadowed_packages()
 
 if TYPE_CHECKING:
-    from decoder.base import Trainer
+    from decoder.base import Phase, Setup, Step, Trainer
+    from decoder.conditioning import Conditioning
     from timbrel.conversion.converter import Converter
     from timbrel.training.run import train
     from util.batch import Batch
     from util.errors import TimbrelError
+    from util.settings import Settings
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "Converter", "TimbrelError", "Trainer", "train"]
+__all__ = [
+    "Batch",
+    "Conditioning",
+    "Converter",
+    "Phase",
+    "Settings",
+    "Setup",
+    "Step",
+    "TimbrelError",
+    "Trainer",
+    "train",
+]
 
 # Imported on first use, so that `timbrel --help` does not wait for torch.
 _HOMES = {
     "Batch": "util.batch",
+    "Conditioning": "decoder.conditioning",
     "Converter": "timbrel.conversion.converter",
+    "Phase": "decoder.base",
+    "Settings": "util.settings",
+    "Setup": "decoder.base",
+    "Step": "decoder.base",
     "TimbrelError": "util.errors",
     "Trainer": "decoder.base",
     "train": "timbrel.training.run",

@@ -52,6 +52,12 @@ class Batch:
             row[:length].normal_(generator=generator.manual_seed(derive_seed(seed, purpose)))
         return noise
 
+    def uniform(self, purpose: str) -> Tensor:
+        """One number in [0, 1) an item, (B,). Like `noise`, it depends on the item's seed and `purpose` alone."""
+        resolution = 2**24  # of float32
+        draws = [derive_seed(seed, purpose) % resolution / resolution for seed in self.seeds]
+        return torch.tensor(draws, device=self.mask.device)
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         values.update({name: change(value) for name, value in values.items() if isinstance(value, Tensor)})

@@ -65,14 +65,14 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     return merged
 
 
-def parse_overrides(overrides: Iterable[str]) -> Tree:
+def parse_overrides(overrides: Iterable[str], example: str = "optimizer.lr=1e-4") -> Tree:
     """The tree that `key.path=value` words spell. Values are YAML; a later word wins."""
     tree: Tree = {}
     for override in overrides:
         path, equals, text = override.partition("=")
         keys = path.strip().split(".")
         if not equals or not all(keys):
-            raise TimbrelError(f"'{override}' is not an override. Write key.path=value, such as optimizer.lr=1e-4.")
+            raise TimbrelError(f"'{override}' is not an override. Write key.path=value, such as {example}.")
         try:
             value = yaml.load(text, _Loader)
         except (yaml.YAMLError, ValueError) as error:

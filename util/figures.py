@@ -1,4 +1,4 @@
-"""Spectrogram figures. pyplot is avoided: it keeps global state and may want a screen."""
+"""Figures of spectrograms and alignments. pyplot is avoided: it keeps global state and may want a screen."""
 
 import warnings
 from collections.abc import Sequence
@@ -47,6 +47,19 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> Figure:
     rows[0].legend(loc="upper right", fontsize=8)
     rows[-1].set_xlabel("Time (s)")
     figure.colorbar(image, ax=list(rows), label="Mel magnitude (dB)", aspect=12 * len(panels), pad=0.02)
+    return figure
+
+
+def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds: float) -> Figure:
+    """Attention `weights` (steps, positions), with the line on which output and source keep the same time."""
+    figure = Figure(figsize=(6, 5), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    extent = (0, weights.shape[0] * step_seconds, 0, weights.shape[1] * position_seconds)
+    image = axes.imshow(weights.T, origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent)
+    axes.axline((0, 0), slope=1, color="deepskyblue", linewidth=0.5, label="in time with the source")
+    axes.set(xlabel="Output time (s)", ylabel="Source time (s)")
+    axes.legend(loc="upper left", fontsize=8)
+    figure.colorbar(image, label="Attention weight")
     return figure
 
 

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from util.errors import TimbrelError, name_choices
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class Settings(BaseModel):

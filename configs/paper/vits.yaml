@@ -16,7 +16,6 @@ decoder_params:
   width: 192
   latent_channels: 192
   segment_frames: 40
-  noise_scale: 0.667
   prior: {layers: 6, heads: 2, filter_channels: 768, kernels: [3, 3], dropout: 0.1}
   posterior: {channels: 192, layers: 16, kernel: 5}
   flow: {couplings: 4, channels: 192, layers: 4, kernel: 5}
@@ -32,6 +31,7 @@ decoder_params:
     periods: [2, 3, 5, 7, 11]
     period_channels: [32, 128, 512, 1024]
     scale_channels: [16, 64, 256, 1024, 1024]
+  sampling: {temperature: 0.667}
 
 optimizer: {lr: 1.0e-4, betas: [0.8, 0.99], eps: 1.0e-9, weight_decay: 0.01}
 scheduler: {type: exponential, lr_decay: 0.999875}

@@ -4,16 +4,14 @@ from torch import Tensor, nn
 
 from decoder.base import Setup
 from decoder.conditioning import Conditioning
-from decoder.fastspeech2.postnet import Postnet
 from decoder.fastspeech2.settings import FS2Settings
+from decoder.layers.mel_scale import MelScale
+from decoder.layers.postnet import Postnet
 from decoder.layers.transformer import Transformer
 from util.batch import Batch
 
 
 class FastSpeech2(nn.Module):
-    mel_mean: Tensor
-    mel_deviation: Tensor
-
     def __init__(self, settings: FS2Settings, setup: Setup) -> None:
         super().__init__()
         width, n_mels = settings.width, setup.spectrum.n_mels
@@ -21,8 +19,7 @@ class FastSpeech2(nn.Module):
         self.decoder = Transformer(width, settings.decoder, setup.speaker_dim)
         self.to_mel = nn.Linear(width, n_mels)
         self.postnet = Postnet(n_mels, settings.postnet) if settings.postnet.layers else None
-        self.register_buffer("mel_mean", setup.mel_mean.clone())
-        self.register_buffer("mel_deviation", setup.mel_deviation.clone())
+        self.scale = MelScale(setup)
 
     def forward(self, batch: Batch) -> list[Tensor]:
         """Log-mel (B, T, n_mels) from the decoder and then, if there is one, from the postnet."""
@@ -30,4 +27,4 @@ class FastSpeech2(nn.Module):
         stages = [self.to_mel(self.decoder(frames, batch.mask, speaker))]
         if self.postnet is not None:
             stages.append(self.postnet(stages[0], batch.mask))
-        return [self.mel_mean + self.mel_deviation * stage for stage in stages]
+        return [self.scale.restore(stage) for stage in stages]

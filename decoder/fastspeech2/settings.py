@@ -2,18 +2,12 @@
 
 from typing import Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
+from decoder.layers.postnet import PostnetSettings
 from decoder.layers.transformer import TransformerSettings
-from util.settings import Fraction, Settings
-
-
-class PostnetSettings(Settings):
-    layers: NonNegativeInt = 5  # 0 is no postnet
-    channels: PositiveInt = 256
-    kernel: Kernel = 5
-    dropout: Fraction = 0.5
+from util.settings import Settings
 
 
 class FS2Settings(Settings):

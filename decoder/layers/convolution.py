@@ -20,9 +20,9 @@ Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 class MaskedConv(nn.Module):
     """(B, T, inputs) to (B, T, outputs). It reads padding as zeros; what it writes there is unspecified."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1) -> None:
         super().__init__()
-        self.conv = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+        self.conv = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation, groups=groups)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
         conv = self.conv
@@ -31,6 +31,6 @@ class MaskedConv(nn.Module):
             return nn.functional.linear(frames, conv.weight[..., 0], conv.bias)
         # Seen as an image of height one, (B, T, C) is already channels-last, which spares two transposing copies.
         image = frames[:, None].permute(0, 3, 1, 2)
-        padding = (0, conv.kernel_size[0] // 2)
-        image = nn.functional.conv2d(image, conv.weight[:, :, None], conv.bias, padding=padding, groups=conv.groups)
+        padding, dilation = (0, int(conv.padding[0])), (1, conv.dilation[0])
+        image = nn.functional.conv2d(image, conv.weight[:, :, None], conv.bias, 1, padding, dilation, conv.groups)
         return image[:, :, 0].transpose(1, 2)

@@ -25,6 +25,14 @@ class TransformerSettings(Settings):
             raise ValueError(f"width must be a multiple of twice the {self.heads} heads, but it is {width}.")
 
 
+class PriorSettings(TransformerSettings):
+    """The size of Glow-TTS's text encoder, which the priors of VITS, Grad-TTS and Matcha-TTS took over."""
+
+    layers: PositiveInt = 6
+    filter_channels: PositiveInt = 768
+    kernels: tuple[Kernel, Kernel] = (3, 3)
+
+
 class Transformer(nn.Module):
     """(B, T, width) to the same, zero in padding.
 

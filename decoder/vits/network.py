@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.conditioning import Conditioning
 from decoder.layers.masking import masked, sample_mask
+from decoder.layers.slices import Slices
 from decoder.layers.transformer import Transformer
 from decoder.vits.flow import Flow
 from decoder.vits.hifigan import HifiGan
 from decoder.vits.settings import HifiGanSettings, VITSSettings
-from decoder.vits.slices import Slices
 from decoder.vits.source_filter import SourceFilter
 from decoder.vits.wavenet import WaveNet
 from util.batch import Batch
@@ -72,7 +72,8 @@ class Synthesizer(nn.Module):
     def synthesize(self, batch: Batch) -> Tensor:
         """Samples (B, T * hop) from the prior."""
         prior, speaker = self._prior(batch)
-        flowed = prior.sample(self.settings.noise_scale * batch.noise(self.settings.latent_channels, "prior"))
+        noise = batch.noise(self.settings.latent_channels, "prior")
+        flowed = prior.sample(self.settings.sampling.temperature * noise)
         return self._generate(self.flow.inverse(flowed, batch.mask, speaker), speaker, batch)
 
     def _prior(self, batch: Batch) -> tuple[Gaussian, Tensor]:

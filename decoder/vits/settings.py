@@ -6,17 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
-from decoder.layers.transformer import TransformerSettings
-from util.settings import Settings
+from decoder.layers.transformer import PriorSettings
+from util.settings import Settings, Sizes
 
-Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 SCALE_GROUP_CHANNELS = 4
-
-
-class PriorSettings(TransformerSettings):
-    layers: PositiveInt = 6
-    filter_channels: PositiveInt = 768
-    kernels: tuple[Kernel, Kernel] = (3, 3)
 
 
 class PosteriorSettings(Settings):
@@ -75,16 +68,20 @@ class DiscriminatorSettings(Settings):
         return self
 
 
+class SamplingSettings(Settings):
+    temperature: NonNegativeFloat = 0.667  # multiplies the noise of the sample drawn from the prior
+
+
 class VITSSettings(Settings):
     width: PositiveInt = 192  # of the prior encoder
     latent_channels: int = Field(default=192, ge=2, multiple_of=2)
     segment_frames: PositiveInt = 40  # the slice of each item that becomes a waveform in training
-    noise_scale: NonNegativeFloat = 0.667  # of the sample drawn from the prior in synthesis
     prior: PriorSettings = PriorSettings()
     posterior: PosteriorSettings = PosteriorSettings()
     flow: FlowSettings = FlowSettings()
     generator: HifiGanSettings | SourceFilterSettings = Field(default=HifiGanSettings(), discriminator="type")
     discriminator: DiscriminatorSettings = DiscriminatorSettings()
+    sampling: SamplingSettings = SamplingSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

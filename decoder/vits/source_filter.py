@@ -3,26 +3,23 @@
 The network runs at the frame rate and need not learn to oscillate, so it speaks within minutes on a CPU.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from decoder.base import Setup
 from decoder.layers.convolution import MaskedConv
-from decoder.layers.masking import masked, sample_mask, take_frames
+from decoder.layers.frame_filter import FrameFilter
+from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.norm import SpeakerNorm
 from decoder.vits.settings import SourceFilterSettings
 
 _INITIAL_LOG_GAIN = -4.5  # near the average spectrum of levelled speech
 _MAX_LOG_GAIN = 3.0
 _WARP_HZ = 700.0  # filter points are spaced evenly in ln(Hz + this), much like mel bands
-_WINDOW_HOPS = 4
 
 
 class SourceFilter(nn.Module):
-    window: Tensor
     bands_to_bins: Tensor
 
     def __init__(self, latent_channels: int, settings: SourceFilterSettings, setup: Setup) -> None:
@@ -32,9 +29,9 @@ class SourceFilter(nn.Module):
         self.blocks = nn.ModuleList(_ConvNeXtBlock(settings, setup.speaker_dim) for _ in range(settings.layers))
         self.norm = SpeakerNorm(settings.channels, setup.speaker_dim)
         self.to_filters = nn.Linear(settings.channels, 3 * settings.bands)
-        n_fft = _WINDOW_HOPS * self.hop
-        self.register_buffer("window", torch.hann_window(n_fft), persistent=False)
-        self.register_buffer("bands_to_bins", _interpolation(settings.bands, n_fft, self.sample_rate), persistent=False)
+        self.filter = FrameFilter(self.hop)
+        weights = _interpolation(settings.bands, self.filter.n_fft, self.sample_rate)
+        self.register_buffer("bands_to_bins", weights, persistent=False)
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor, excitation: Tensor) -> Tensor:
         """Latent (B, T, C) to samples (B, T * hop), zero in padding.
@@ -50,40 +47,11 @@ class SourceFilter(nn.Module):
             return self._filter_sources(filters.float(), pitch, noise, mask)
 
     def _filter_sources(self, filters: Tensor, pitch: Tensor, noise: Tensor, mask: Tensor) -> Tensor:
-        # Each item holds its last frame for as far as windows overlap, so that its end neither fades nor sees padding.
-        frames = mask.size(1) + _WINDOW_HOPS // 2
-        held = torch.arange(frames, device=mask.device).minimum(mask.sum(dim=1) - 1)
-        valid = sample_mask(mask, self.hop)
-        samples = valid.size(1)
-        pulses = harmonic_source(take_frames(pitch, held)[..., 0], self.hop, self.sample_rate)[:, :samples]
-        harmonic_gain, noise_gain, phase = (
-            take_frames(filters, held).unflatten(2, (3, -1)) @ self.bands_to_bins
-        ).unbind(2)
+        pulses = pulse_train(*pitch_phase(pitch[..., 0], mask, self.hop, self.sample_rate), self.sample_rate)
+        harmonic_gain, noise_gain, phase = (filters.unflatten(2, (3, -1)) @ self.bands_to_bins).unbind(2)
         gain = _amplitude(harmonic_gain)
-        spectrum = self._stft(masked(pulses, valid), frames) * torch.complex(gain * phase.cos(), gain * phase.sin())
-        spectrum = spectrum + self._stft(masked(noise.flatten(1), valid), frames) * _amplitude(noise_gain - 1)
-        wave = torch.istft(spectrum.transpose(1, 2), len(self.window), self.hop, window=self.window, length=samples)
-        return masked(wave, valid)
-
-    def _stft(self, wave: Tensor, frames: int) -> Tensor:
-        """Samples (B, N) to complex (B, frames, bins)."""
-        wave = nn.functional.pad(wave, (0, (frames - 1) * self.hop - wave.size(1)))
-        return torch.stft(
-            wave, len(self.window), self.hop, window=self.window, pad_mode="constant", return_complex=True
-        ).transpose(1, 2)
-
-
-def harmonic_source(pitch: Tensor, hop: int, sample_rate: int) -> Tensor:
-    """All harmonics below Nyquist at equal strength and unit power: Hz (B, T + 1) to samples (B, T * hop)."""
-    ramp = torch.arange(hop, device=pitch.device) / hop
-    hz = torch.lerp(pitch[:, :-1, None], pitch[:, 1:, None], ramp).flatten(1)
-    # Float32 would lose the phase within seconds.
-    turns = (hz.double() / sample_rate).cumsum(dim=1)
-    half_angle = math.pi * (turns - turns.round()).float()
-    count = (sample_rate / 2 / hz).floor().clamp_min(1)
-    # The closed form of cos(x) + ... + cos(count * x).
-    dirichlet = (count + 0.5) * torch.sinc((2 * count + 1) * half_angle / math.pi) / torch.sinc(half_angle / math.pi)
-    return (dirichlet - 0.5) * (2 / count).sqrt()
+        harmonic_response = torch.complex(gain * phase.cos(), gain * phase.sin())
+        return self.filter(mask, (pulses, harmonic_response), (noise.flatten(1), _amplitude(noise_gain - 1)))
 
 
 def _amplitude(log_gain: Tensor) -> Tensor:

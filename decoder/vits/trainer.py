@@ -8,10 +8,10 @@ from torch import Tensor
 
 from decoder.base import Phase, Setup, Step, Trainer
 from decoder.layers.masking import frame_l1
+from decoder.layers.slices import Slices
 from decoder.vits.discriminators import Discriminators, feature_loss, score_loss
 from decoder.vits.network import Synthesizer
 from decoder.vits.settings import HifiGanSettings, VITSSettings
-from decoder.vits.slices import Slices
 from util.batch import Batch
 from util.errors import TimbrelError
 from util.spectrum import Spectrum
@@ -55,7 +55,7 @@ class VITSTrainer(Trainer):
         if name == "kl":
             return sum(batch.lengths)
         if name == "mel":
-            return sum(min(length, self.settings.segment_frames) for length in batch.lengths)
+            return Slices.count(batch, self.settings.segment_frames)
         return len(batch.lengths)
 
     def synthesize(self, batch: Batch) -> Tensor:

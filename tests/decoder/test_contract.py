@@ -1,84 +1,156 @@
-"""What every trainer must do."""
+"""What every trainer must do. tests/timbrel/training/test_stepper.py runs each in two processes."""
 
+import copy
+import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from decoder.base import Step
+from decoder.layers.masking import frame_l1
 from decoder.registry import TRAINERS
-from tests.helpers import NO_DROPOUT, TINY_MODELS, fresh_voice, made_up_batch, tiny_settings, with_nan_padding
+from model.checkpoint import Checkpoint
+from tests.helpers import (
+    CONFIGS,
+    TINY_MODELS,
+    fresh_voice,
+    made_up_batch,
+    steady_settings,
+    tiny_settings,
+    with_nan_padding,
+)
+from timbrel import Converter
+from timbrel.training.config import load_config
 from timbrel.training.hardware import Hardware
 from timbrel.training.position import Position
 from timbrel.training.ranks import Ranks
+from timbrel.training.run import launch_run
+from timbrel.training.run_folder import RunFolder
 from timbrel.training.stepper import Stepper
+from timbrel.training.validation import validate, validation_items
 
-LENGTHS = [31, 20, 7]  # the last is shorter than a VITS slice
+LENGTHS = [31, 20, 7]  # the last is shorter than any slice
+CONTESTED = {"adversarial", "feature_matching", "discriminator", "kl"}  # losses that another loss pushes up
+
+
+def all_losses(trainer, batch):
+    step = Step(5)
+    return {name: total for phase in trainer.phases() for name, total in trainer.losses(phase, batch, step).items()}
+
+
+@torch.no_grad()
+def errors_of(voice, batch):
+    """Each loss over several draws of noise, and the spectral distance of synthesis."""
+    draws = [all_losses(voice.trainer.eval(), with_seeds(batch, -draw)) for draw in range(1, 9)]
+    errors = {name: sum(losses[name] for losses in draws).item() for name in draws[0]}
+    return {**errors, "synthesis": frame_l1(voice.to_mel(voice.synthesize(batch)), batch.mel, batch.mask).item()}
+
+
+def with_seeds(batch, draw):
+    return replace(batch, seeds=tuple(100 * draw + seed for seed in batch.seeds))
 
 
 @pytest.fixture(scope="module", params=TINY_MODELS)
 def fitted(request):
-    """Settings, a trainer fitted to one batch, its first weights, and its steps' results."""
-    settings = tiny_settings(request.param, *NO_DROPOUT[request.param], "scheduler.type=constant", "optimizer.lr=0.01")
-    trainer = fresh_voice(settings).trainer
-    initial = {name: parameter.detach().clone() for name, parameter in trainer.named_parameters()}
-    stepper, batch = Stepper(trainer, settings, Hardware("cpu", 1, None), Ranks()), made_up_batch(settings, LENGTHS)
-    results = [stepper.step([batch], Position(1, steps)) for steps in range(80)]
-    return settings, trainer.eval(), initial, results
-
-
-def all_losses(trainer, batch):
-    step = Step(0)
-    return {name: total for phase in trainer.phases() for name, total in trainer.losses(phase, batch, step).items()}
+    """A trainer fitted to one batch, under fresh noise at every step."""
+    settings = steady_settings(request.param, "scheduler.type=constant", "optimizer.lr=0.01", "clip_norm=10")
+    voice, batch = fresh_voice(settings), made_up_batch(settings, LENGTHS)
+    before = errors_of(voice, batch)
+    stepper = Stepper(voice.trainer.train(), settings, Hardware("cpu", 1, None), Ranks())
+    for steps in range(80):
+        stepper.step([with_seeds(batch, steps)], Position(1, steps))
+    after = errors_of(voice, batch)
+    return SimpleNamespace(settings=settings, trainer=voice.trainer, batch=batch, before=before, after=after)
 
 
 def test_every_trainer_is_under_contract():
-    assert {tiny_settings(name).trainer for name in TINY_MODELS} == set(TRAINERS.names())
+    assert {tiny_settings(name).trainer for name in TINY_MODELS} == set(TRAINERS.built_in)
 
 
-def test_one_batch_is_learned_by_every_parameter(fitted):
-    settings, trainer, initial, results = fitted
-    assert results[0].losses.keys() == settings.losses.keys()
-    assert results[-1].losses["mel"] < 0.5 * results[0].losses["mel"]
-    assert [name for name, parameter in trainer.named_parameters() if torch.equal(parameter, initial[name])] == []
+def test_one_batch_is_overfitted(fitted):
+    assert fitted.after.keys() == {*fitted.settings.losses, "synthesis"}
+    assert fitted.after["synthesis"] < 0.6 * fitted.before["synthesis"]
+    assert all(fitted.after[name] < fitted.before[name] for name in fitted.after.keys() - CONTESTED)
+
+
+@pytest.mark.parametrize("precision", [None, torch.bfloat16])
+def test_every_parameter_receives_a_gradient(fitted, precision):
+    trainer = copy.deepcopy(fitted.trainer).train()
+    for draw in range(3):
+        with Hardware("cpu", 1, precision).autocast():
+            total = sum(all_losses(trainer, with_seeds(fitted.batch, draw)).values())
+        total.backward()
+    assert [name for name, weight in trainer.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
 
 def test_padding_reaches_no_loss_and_no_gradient(fitted):
-    settings, trainer, _, _ = fitted
-    batch = made_up_batch(settings, LENGTHS)
-    plain, padded = all_losses(trainer, batch), all_losses(trainer, with_nan_padding(batch, 9))
+    trainer = copy.deepcopy(fitted.trainer).train()
+    plain, padded = all_losses(trainer, fitted.batch), all_losses(trainer, with_nan_padding(fitted.batch, 9))
     torch.testing.assert_close(padded, plain, rtol=1e-4, atol=1e-5)
-    gradients = torch.autograd.grad(sum(padded.values()), list(trainer.parameters()))
-    assert all(gradient.isfinite().all() for gradient in gradients)
+    plain, padded = (
+        torch.cat([part.flatten() for part in torch.autograd.grad(sum(losses.values()), list(trainer.parameters()))])
+        for losses in (plain, padded)
+    )
+    assert (padded - plain).norm() < 1e-2 * plain.norm()
 
 
 def test_an_items_output_depends_on_neither_padding_nor_batch_mates(fitted):
-    settings, trainer, _, _ = fitted
-    together = trainer.synthesize(with_nan_padding(made_up_batch(settings, LENGTHS), 9))
+    together = fitted.trainer.synthesize(with_nan_padding(fitted.batch, 9))
     for index, frames in enumerate(LENGTHS):
-        alone = trainer.synthesize(made_up_batch(settings, [frames], first_seed=index))[0]
+        alone = fitted.trainer.synthesize(made_up_batch(fitted.settings, [frames], first_seed=index))[0]
         torch.testing.assert_close(together[index, : len(alone)], alone, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("field", ["speaker", "pitch", "energy", "content"])
 def test_each_input_changes_the_output(fitted, field):
-    settings, trainer, _, _ = fitted
-    batch = made_up_batch(settings, [20])
+    batch = made_up_batch(fitted.settings, [20])
     changed = replace(batch, **{field: 1 - batch.speaker if field == "speaker" else 1.5 * getattr(batch, field)})
-    assert not torch.allclose(trainer.synthesize(changed), trainer.synthesize(batch), rtol=0, atol=1e-5)
+    assert torch.equal(fitted.trainer.synthesize(batch), fitted.trainer.synthesize(batch))
+    assert not torch.allclose(fitted.trainer.synthesize(changed), fitted.trainer.synthesize(batch), rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("frames", [1, 2, 13])
+@torch.no_grad()
+def test_a_speaker_vector_counts_by_its_direction_and_not_only_its_signs(fitted):
+    turned = copy.deepcopy(fitted.trainer)
+    (vectors,) = (weight for name, weight in turned.named_parameters() if name.endswith("speaker.vectors"))
+    vectors.copy_(vectors.sign() * vectors.abs().roll(1, dims=1))  # the same signs and the same length
+    assert not torch.allclose(turned.synthesize(fitted.batch), fitted.trainer.synthesize(fitted.batch), 0, 1e-5)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3, 5, 13, 47])
 def test_synthesis_has_the_right_length_and_needs_no_target(fitted, frames):
-    settings, trainer, _, _ = fitted
-    output = trainer.synthesize(replace(made_up_batch(settings, [frames]), mel=torch.empty(0), wave=torch.empty(0)))
-    assert output.shape == {"mel": (1, frames, 80), "wave": (1, frames * 160)}[trainer.output]
+    batch = made_up_batch(fitted.settings, [frames])
+    assert all(total.isfinite() for total in all_losses(fitted.trainer, batch).values())
+    output = fitted.trainer.synthesize(replace(batch, mel=torch.empty(0), wave=torch.empty(0)))
+    assert output.shape == {"mel": (1, frames, 80), "wave": (1, frames * 160)}[fitted.trainer.output]
     assert output.isfinite().all()
 
 
 def test_mixed_precision_gives_nearly_the_same_losses(fitted):
-    settings, trainer, _, _ = fitted
-    batch = made_up_batch(settings, LENGTHS)
     with Hardware("cpu", 1, torch.bfloat16).autocast():
-        mixed = all_losses(trainer, batch)
-    torch.testing.assert_close(mixed, all_losses(trainer, batch), rtol=0.1, atol=0.1)
+        mixed = all_losses(fitted.trainer, fitted.batch)
+    torch.testing.assert_close(mixed, all_losses(fitted.trainer, fitted.batch), rtol=0.1, atol=0.1)
+
+
+@pytest.mark.parametrize("model", TINY_MODELS)
+def test_a_run_validates_in_eval_mode_and_its_checkpoint_gives_the_same_output(model, small_corpus, dump_dir, tmp_path):
+    """Dropout is on here, so a validation in train mode would give other numbers."""
+    overrides = [f"dump_dir={dump_dir}", "max_steps=3", "ema_decay=0", "valid_previews=1"]
+    config = load_config(CONFIGS / f"{model}.yaml", overrides, small_corpus)
+    plan = launch_run(config, RunFolder.named(tmp_path, model, "first"), None)
+    logged = json.loads((plan.folder.path / "metrics.jsonl").read_text().splitlines()[-1])
+
+    reloaded = Checkpoint.load(plan.folder.checkpoints / "best.pth").voice()
+    assert not any(module.training for module in reloaded.trainer.modules())
+    items, settings = validation_items(plan.corpus, 200), plan.config.settings
+    once, twice = (validate(reloaded, plan.corpus, items, settings, Ranks(), 3) for _ in range(2))
+    assert once == twice
+    assert {name: logged[f"valid/{name}"] for name in once} == once
+
+    source = small_corpus / "john" / "demo_001.opus"
+    for name in ("best", "epoch_1"):  # the same weights, saved twice
+        converter = Converter(plan.folder.checkpoints / f"{name}.pth", device="cpu")
+        converter.convert(source, tmp_path / f"{name}.wav", speaker="ljspeech")
+    assert (tmp_path / "best.wav").read_bytes() == (tmp_path / "epoch_1.wav").read_bytes()

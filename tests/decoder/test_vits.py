@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 from torch.distributions import Normal
@@ -8,7 +6,6 @@ from torch.distributions import kl_divergence as exact_kl
 from decoder.vits.flow import Flow
 from decoder.vits.network import Gaussian, kl_divergence
 from decoder.vits.settings import FlowSettings
-from decoder.vits.source_filter import harmonic_source
 
 
 def test_the_flow_inverts_and_keeps_volume():
@@ -30,11 +27,3 @@ def test_the_kl_estimate_averages_to_the_exact_divergence():
     estimate = kl_divergence(posterior.sample(torch.randn(1, 200_000, 6)), posterior, prior).mean()
     exact = exact_kl(*(Normal(one.mean, one.log_deviation.exp()) for one in (posterior, prior))).sum()
     assert estimate.item() == pytest.approx(exact.item(), rel=0.02)
-
-
-def test_the_source_is_the_sum_of_harmonics_even_after_half_a_minute():
-    hz, count = 210.0, 38
-    source = harmonic_source(torch.full((1, 3001), hz), 160, 16000)[0, -1000:]
-    turns = hz / 16000 * torch.arange(479_001, 480_001, dtype=torch.float64)
-    expected = sum(torch.cos(2 * math.pi * k * turns) for k in range(1, count + 1)) * math.sqrt(2 / count)
-    torch.testing.assert_close(source, expected.float(), rtol=0, atol=1e-3)

@@ -10,6 +10,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="OUT", required=True, help="a .wav or .flac file for one source, else a folder"
     )
+    parser.add_argument(
+        "--sampling",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change a key of the config's decoder_params.sampling, such as steps=4; repeat it for several",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the decoder's noise; another gives another take")
     parser.add_argument("--overwrite", action="store_true", help="replace output files that exist")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
@@ -17,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.conversion.converter import Converter
     from timbrel.conversion.files import convert_files, plan_outputs
+    from util.config import parse_overrides
 
     outputs = plan_outputs(arguments.sources, arguments.output, arguments.overwrite)
-    convert_files(Converter(arguments.voice, device=arguments.device), outputs, arguments.speaker)
+    sampling = parse_overrides(arguments.sampling, example="--sampling steps=4")
+    converter = Converter(arguments.voice, device=arguments.device, sampling=sampling)
+    convert_files(converter, outputs, arguments.speaker, arguments.seed)

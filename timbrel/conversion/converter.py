@@ -1,8 +1,11 @@
 """From a recording to the same words and melody in another voice."""
 
+import operator
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +15,7 @@ from dataset.extraction import extract
 from model.checkpoint import Checkpoint, find_checkpoint
 from model.prosody.swift import SwiftF0Extractor
 from model.voice import Voice
-from timbrel.conversion.pieces import render_in_pieces
+from timbrel.conversion.pieces import render_end_to_end, render_in_pieces
 from util.audio import Audio
 from util.audio_files import read_audio, write_audio
 from util.errors import TimbrelError
@@ -23,14 +26,19 @@ from util.seeds import derive_seed
 
 
 class Converter:
-    """A trained voice, loaded from a run's folder or a checkpoint. `device` defaults to a GPU if there is one."""
+    """A trained voice, loaded from a run's folder or a checkpoint. `device` defaults to a GPU if there is one.
 
-    def __init__(self, voice: str | os.PathLike[str], *, device: str | None = None) -> None:
+    `sampling` changes keys of the config's `decoder_params.sampling`, such as {"steps": 4}.
+    """
+
+    def __init__(
+        self, voice: str | os.PathLike[str], *, device: str | None = None, sampling: Mapping[str, Any] | None = None
+    ) -> None:
         where = _device(device)
         path = find_checkpoint(Path(voice).expanduser())
         checkpoint = Checkpoint.load(path)
         log.info(f"Using {path}, from step {checkpoint.iters}.")
-        self._voice = checkpoint.voice()
+        self._voice = checkpoint.voice(sampling)
         self._voice.trainer.to(where)
         settings = self._voice.settings
         content = settings.content.build(where)
@@ -45,16 +53,24 @@ class Converter:
         return self._voice.statistics.speakers
 
     def convert(
-        self, source: str | os.PathLike[str], output: str | os.PathLike[str], *, speaker: str | None = None
+        self,
+        source: str | os.PathLike[str],
+        output: str | os.PathLike[str],
+        *,
+        speaker: str | None = None,
+        seed: int = 0,
     ) -> None:
-        """Write the audio file `source` in the voice of `speaker` to `output`, as long and as loud as the source."""
+        """Write the audio file `source` in the voice of `speaker` to `output`, as long and as loud as the source.
+
+        `seed` decides the decoder's noise: the same seed gives the same audio, and another gives another take.
+        """
         index = self._voice.speaker_index(speaker)
         source, output = Path(source).expanduser(), Path(output).expanduser()
         if source.exists() and output.exists() and output.samefile(source):
             raise TimbrelError(f"{output} is the source itself. Choose another output.")
-        write_audio(output, self._convert(read_audio(source), index))
+        write_audio(output, self._convert(read_audio(source), index, operator.index(seed)))
 
-    def _convert(self, source: Audio, speaker: int) -> Audio:
+    def _convert(self, source: Audio, speaker: int, seed: int) -> Audio:
         voice, spectrum = self._voice, self._voice.settings.spectrum
         length, level = source.length_at(spectrum.sample_rate), source.level()
         if level == 0:
@@ -63,11 +79,16 @@ class Converter:
         whole = retarget(Example("source", features, speaker, 0, len(features["prosody"]), 0), voice, speaker)
 
         def render(start: int, end: int) -> np.ndarray:
-            piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", start))
-            return voice.to_wave(voice.synthesize(collate([piece], spectrum, self._content_clock)))
+            piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", seed, start))
+            batch = collate([piece], spectrum, self._content_clock)
+            return voice.to_wave(voice.synthesize(batch, freely=not voice.trainer.keeps_length))
 
-        wave = render_in_pieces(render, features["prosody"][:, ENERGY], spectrum)
-        return Audio(wave[:length], spectrum.sample_rate).at_level(level)
+        energy = features["prosody"][:, ENERGY]
+        if voice.trainer.keeps_length:
+            wave = render_in_pieces(render, energy, spectrum)[:length]
+        else:
+            wave = render_end_to_end(render, energy, spectrum)
+        return Audio(wave, spectrum.sample_rate).at_level(level)
 
 
 def retarget(example: Example, voice: Voice, speaker: int) -> Example:

@@ -33,11 +33,11 @@ def plan_outputs(sources: Sequence[str], output: str, overwrite: bool) -> dict[P
     return outputs
 
 
-def convert_files(converter: Converter, outputs: Mapping[Path, Path], speaker: str | None) -> None:
+def convert_files(converter: Converter, outputs: Mapping[Path, Path], speaker: str | None, seed: int) -> None:
     failures = 0
     for target, source in outputs.items():
         try:
-            converter.convert(source, target, speaker=speaker)
+            converter.convert(source, target, speaker=speaker, seed=seed)
         except UnreadableAudioError as error:
             if len(outputs) == 1:
                 raise

@@ -21,7 +21,7 @@ def render_in_pieces(render: Callable[[int, int], np.ndarray], energy: np.ndarra
     context = round(_CONTEXT_SECONDS / spectrum.clock.period)
     fade = _FADE_SECONDS * spectrum.sample_rate
     wave = np.zeros(frames * hop, np.float32)
-    for start, end in pairwise(_cuts(energy, round(_PIECE_SECONDS / spectrum.clock.period))):
+    for start, end in pairwise(_cuts(energy, spectrum)):
         first, last = max(0, start - context), min(frames, end + context)
         samples = np.arange(first * hop, last * hop)
         rise = np.clip((samples - start * hop) / fade + 0.5, 0, 1) if start > 0 else 1
@@ -30,8 +30,19 @@ def render_in_pieces(render: Callable[[int, int], np.ndarray], energy: np.ndarra
     return wave
 
 
-def _cuts(energy: np.ndarray, longest: int) -> list[int]:
-    cuts = [0]
+def render_end_to_end(render: Callable[[int, int], np.ndarray], energy: np.ndarray, spectrum: Spectrum) -> np.ndarray:
+    """The same for pieces that come out at lengths of their own. They cannot overlap, so each fades at its ends."""
+    fade = _FADE_SECONDS * spectrum.sample_rate / 2
+    pieces = []
+    for start, end in pairwise(_cuts(energy, spectrum)):
+        piece = render(start, end)
+        rise = np.minimum(np.arange(len(piece), dtype=np.float32) / fade, 1)
+        pieces.append(piece * rise * rise[::-1])
+    return np.concatenate(pieces)
+
+
+def _cuts(energy: np.ndarray, spectrum: Spectrum) -> list[int]:
+    cuts, longest = [0], round(_PIECE_SECONDS / spectrum.clock.period)
     while len(energy) - cuts[-1] > longest:
         # Never so near the end that the last piece would be a scrap.
         earliest, latest = cuts[-1] + longest // 2, min(cuts[-1] + longest, len(energy) - longest // 4)

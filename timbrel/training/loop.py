@@ -111,7 +111,7 @@ class Loop:
                 for number, item in enumerate(choose_previews(items, settings.valid_previews), 1):
                     write_preview(reporter.writer, f"preview_{number}", voice, corpus, item, steps)
         voice.trainer.train()
-        score, scored_on = figures[SCORE], fingerprint(items)
+        score, scored_on = figures[SCORE], fingerprint(items, settings)
         if reporter is not None and math.isfinite(score) and self._plan.shelf.is_best(score, scored_on):
             self._plan.shelf.put(state.checkpoint(BEST_NAME, score, scored_on))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from dataset.batching import collate
@@ -23,6 +24,7 @@ def choose_previews(items: Sequence[Item], count: int) -> list[Item]:
     return [*firsts, *(item for item in items if item not in firsts)][:count]
 
 
+@torch.no_grad()
 def write_preview(writer: SummaryWriter, tag: str, voice: Voice, corpus: Corpus, item: Item, steps: int) -> None:
     """The trainer must be in eval mode."""
     spectrum, speakers = corpus.spectrum, corpus.speakers

@@ -7,14 +7,14 @@ from typing import Any
 
 from model.checkpoint import Checkpoint
 from model.content.huggingface import HuggingFaceSettings
-from model.settings import ModelSettings
+from model.settings import SAMPLING, ModelSettings
 from model.speaker.table import SpeakerTable
 from model.voice import Statistics, Voice
 from timbrel.training.settings import RunSettings
 from util.config import differences
 from util.errors import TimbrelError
 
-# Weights mean nothing with other inputs or outputs. A resumed run keeps its whole model, bar the untrained vocoder.
+# Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _FIXED_FOR_WEIGHTS = ("trainer", "spectrum", "content", "speaker")
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key != "vocoder")
 
@@ -45,7 +45,8 @@ class Start:
         return [change for change in changes if not change.startswith("content.name:")]
 
     def check_settings(self, settings: RunSettings) -> None:
-        if changes := self.changes(settings, _FIXED_FOR_RESUMING if self.resumes else _FIXED_FOR_WEIGHTS):
+        changes = self.changes(settings, _FIXED_FOR_RESUMING if self.resumes else _FIXED_FOR_WEIGHTS)
+        if changes := [change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")]:
             raise self._misfit(changes)
 
     def check_speakers(self, speakers: Collection[str], among: bool = False) -> None:

@@ -1,5 +1,6 @@
 """Scoring a model on held-out items."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from dataset import get_dataloader
 from dataset.corpus import Corpus, Item
 from decoder.base import Step
 from decoder.layers.masking import frame_l1
+from model.settings import SAMPLING
 from model.voice import Voice
 from timbrel.training.ranks import Ranks
 from timbrel.training.settings import RunSettings
@@ -25,9 +27,10 @@ def validation_items(corpus: Corpus, most: int) -> list[Item]:
     return sorted(items, key=lambda item: (item.audio_hash, item.start))[:most]
 
 
-def fingerprint(items: Sequence[Item]) -> str:
+def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
     """Scores can be compared only where this is the same."""
-    return f"{derive_seed(*(f'{item.audio_hash}:{item.start}' for item in items)):x}"
+    sampling = json.dumps(settings.decoder_params.get(SAMPLING), sort_keys=True)
+    return f"{derive_seed(sampling, *(f'{item.audio_hash}:{item.start}' for item in items)):x}"
 
 
 @torch.no_grad()

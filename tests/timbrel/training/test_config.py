@@ -47,7 +47,7 @@ def test_overrides_reach_nested_keys_and_single_phases():
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("trainer=VitsTrainer", "Did you mean 'VITSTrainer'.*FS2Trainer, VITSTrainer"),
+        ("trainer=VitsTrainer", "Did you mean 'VITSTrainer'.*FS2Trainer, FlowTrainer"),
         ("trainer=__import__('os').getcwd()", "no trainer named"),
         ("batchsize=3", "batchsize: unknown key. Did you mean 'batch_size'"),
         ("decoder_params.generator.band=3", "decoder_params.generator.band: .*'bands'"),
@@ -72,6 +72,30 @@ def test_overrides_reach_nested_keys_and_single_phases():
 def test_a_bad_setting_is_named_with_its_fix(override, message):
     with pytest.raises(TimbrelError, match=message):
         load_config("vits", [override])
+
+
+@pytest.mark.parametrize(
+    ("config", "override", "message"),
+    [
+        ("diffwave", "decoder_params.denoiser.fold=7", "divides spectrum.hop_length"),
+        ("diffwave", "decoder_params.noise.steps=1000", "drown the signal"),
+        ("diffwave", "decoder_params.noise.end=0.01", "fast_betas go beyond"),
+        ("grad_tts", "decoder_params.beta_min=30", "must not exceed beta_max"),
+        ("flow", "decoder_params={speaker_dropout: 0, sampling: {guidance: 1}}", "guidance needs"),
+        ("flow", "decoder_params.estimator.heads=7", "multiple of"),
+        ("taco_ar", "decoder_params.width=7", "multiple of 2"),
+        ("paper/taco_mol", "scheduler.total_steps=100", "must exceed warmup_steps"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_refused(config, override, message):
+    with pytest.raises(TimbrelError, match=message):
+        load_config(config, [override])
+
+
+@pytest.mark.parametrize("path", [path for path in SHIPPED if path.parent.name == "paper"], ids=lambda path: path.stem)
+def test_a_decoders_defaults_are_its_published_size(path):
+    settings = load_config(path).settings
+    assert settings.decoder_settings() == settings.trainer_class.settings_class()
 
 
 @pytest.mark.parametrize(

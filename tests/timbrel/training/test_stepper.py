@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.helpers import NO_DROPOUT, fresh_voice, load, made_up_batch, tiny_settings
+from tests.helpers import TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings
 from timbrel.training.hardware import Hardware
 from timbrel.training.launch import launch
 from timbrel.training.position import Position
@@ -16,7 +16,7 @@ LENGTHS = [31, 25, 9, 7]  # uneven, so that a mean of means would be wrong
 
 
 def stepper_for(model, *overrides, hardware=CPU, ranks=None):
-    settings = tiny_settings(model, *NO_DROPOUT[model], *overrides)
+    settings = steady_settings(model, *overrides)
     trainer = fresh_voice(settings).trainer
     return settings, trainer, Stepper(trainer, settings, hardware, ranks or Ranks())
 
@@ -45,10 +45,10 @@ def assert_same_step(found, expected):
 
 
 def save_steps(folder, ranks):
-    torch.save({model: gradients_and_losses(model, ranks, 2) for model in NO_DROPOUT}, folder / f"{ranks.rank}.pt")
+    torch.save({model: gradients_and_losses(model, ranks, 2) for model in TINY_MODELS}, folder / f"{ranks.rank}.pt")
 
 
-@pytest.mark.parametrize("model", NO_DROPOUT)
+@pytest.mark.parametrize("model", TINY_MODELS)
 def test_accumulation_gives_the_gradient_of_the_joined_batch(model):
     assert_same_step(gradients_and_losses(model, Ranks(), 2), gradients_and_losses(model, Ranks(), 1))
 
@@ -56,7 +56,7 @@ def test_accumulation_gives_the_gradient_of_the_joined_batch(model):
 def test_two_processes_agree_and_give_the_gradient_of_the_joined_batch(tmp_path):
     launch(partial(save_steps, tmp_path), Hardware("cpu", 2, None))
     first, second = load(tmp_path / "0.pt"), load(tmp_path / "1.pt")
-    for model in NO_DROPOUT:
+    for model in TINY_MODELS:
         assert torch.equal(first[model]["weights"], second[model]["weights"])
         assert_same_step(first[model], gradients_and_losses(model, Ranks(), 1))
 

@@ -49,3 +49,8 @@ def test_noam_is_the_transformer_papers_formula():
 
 def test_exponential_decay_goes_by_epochs():
     assert ScheduleSettings(type="exponential", lr_decay=0.5).factor(1000, 3) == 0.125
+
+
+def test_the_linear_schedule_climbs_then_falls_to_zero_and_stays():
+    schedule = ScheduleSettings(type="linear", warmup_steps=10, total_steps=110)
+    assert [schedule.factor(step, 0) for step in (5, 10, 35, 110, 999)] == [0.5, 1, 0.75, 0, 0]

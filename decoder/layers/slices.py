@@ -1,4 +1,4 @@
-"""The stretch of each item that the generator turns into a waveform."""
+"""The stretch of each item on which a costly network trains."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,11 @@ class Slices:
         lengths = torch.tensor(batch.lengths)[:, None]
         device = batch.mask.device
         return cls(index.minimum(lengths - 1).to(device), (index < lengths)[..., None].to(device))
+
+    @staticmethod
+    def count(batch: Batch, frames: int) -> int:
+        """The valid frames in all that `draw` gives."""
+        return sum(min(length, frames) for length in batch.lengths)
 
     def of(self, frames: Tensor) -> Tensor:
         """(B, T, C) to (B, S, C), zero in masked frames."""

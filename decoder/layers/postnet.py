@@ -2,10 +2,18 @@
 
 from itertools import pairwise
 
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from decoder.fastspeech2.settings import PostnetSettings
-from decoder.layers.convolution import MaskedConv
+from decoder.layers.convolution import Kernel, MaskedConv
+from util.settings import Fraction, Settings
+
+
+class PostnetSettings(Settings):
+    layers: NonNegativeInt = 5  # 0 is no postnet
+    channels: PositiveInt = 256
+    kernel: Kernel = 5
+    dropout: Fraction = 0.5
 
 
 class Postnet(nn.Module):

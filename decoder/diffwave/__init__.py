@@ -1,0 +1,1 @@
+"""DiffWave (Kong et al., 2021): a diffusion on the waveform."""

@@ -1,0 +1,37 @@
+"""The gated, dilated residual stack that works on the waveform."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from decoder.diffwave.settings import DenoiserSettings
+from decoder.layers.denoising import TimeEmbedding
+from decoder.layers.gated import GatedStack
+from decoder.layers.masking import interpolate_frames, sample_mask
+
+_KERNEL = 3
+
+
+class Denoiser(nn.Module):
+    def __init__(self, inputs: int, width: int, settings: DenoiserSettings, hop: int, speaker_dim: int) -> None:
+        super().__init__()
+        channels, self.layers, self.fold = settings.channels, settings.layers, settings.fold
+        self.positions_per_frame = hop // settings.fold
+        self.start = nn.Linear(inputs * settings.fold, channels)
+        self.step = TimeEmbedding(8 * channels, 8 * channels)
+        self.from_item = nn.Linear(8 * channels + speaker_dim, 2 * channels * settings.layers)
+        self.from_frames = nn.Linear(width, 2 * channels * settings.layers, bias=False)
+        self.stack = GatedStack(channels, settings.layers, _KERNEL, settings.dilation_cycle, math.sqrt(0.5))
+        self.hidden, self.out = nn.Linear(channels, channels), nn.Linear(channels, settings.fold)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, signals: Tensor, frames: Tensor, mask: Tensor, step: Tensor, speaker: Tensor) -> Tensor:
+        """Signals (B, T * hop, inputs), encoded frames (B, T, width) and steps (B,) to samples (B, T * hop)."""
+        # Projected before they are stretched: the step and the speaker once an item, the rest once a frame.
+        item = self.from_item(torch.cat([nn.functional.silu(self.step(step)), speaker], dim=1))
+        shifts = (self.from_frames(frames) + item[:, None]).chunk(self.layers, dim=2)
+        stretched = (interpolate_frames(shift, mask, self.positions_per_frame) for shift in shifts)
+        hidden = self.start(signals.unflatten(1, (-1, self.fold)).flatten(2))
+        skips = self.stack(hidden, sample_mask(mask, self.positions_per_frame)[..., None], stretched)
+        return self.out(nn.functional.silu(self.hidden(skips / math.sqrt(self.layers)))).flatten(1)

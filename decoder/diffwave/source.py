@@ -1,0 +1,60 @@
+"""What the denoiser is told about the pitch: where in its period each sample lies, and what lay there before."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from decoder.layers.harmonics import pitch_phase, pulse_train
+from decoder.layers.masking import interpolate_frames, masked, sample_mask
+from util.batch import Batch
+from util.spectrum import Spectrum
+
+_ECHO_PERIODS = (1, 2, 3)
+SOURCE_CHANNELS = 3 + len(_ECHO_PERIODS)
+_LOCK_SECONDS = 0.04  # two periods of the lowest voice
+
+
+def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = None) -> Tensor:
+    """(B, T * hop, 5): a pulse train, a cosine and a sine at the pitch, the period in samples, and the voicing.
+
+    In training it is `locked_to` the fundamental of the real samples (B, T * hop). At a phase of its own it would
+    say nothing about any one sample, and the denoiser would learn to ignore it.
+    """
+    hop, rate = spectrum.hop_length, spectrum.sample_rate
+    hz, phase = pitch_phase(batch.pitch, batch.mask, hop, rate)
+    if locked_to is not None:
+        phase = (phase + _phase_lead(locked_to, phase, batch.mask, spectrum) + math.pi) % (2 * math.pi) - math.pi
+    voiced = interpolate_frames(batch.voiced[..., None], batch.mask, hop)[..., 0]
+    return torch.stack([pulse_train(hz, phase, rate), phase.cos(), phase.sin(), rate / hz, voiced], dim=2)
+
+
+def periodic_signals(noisy: Tensor, source: Tensor) -> Tensor:
+    """(B, N, SOURCE_CHANNELS), zero where unvoiced: the source's waves, and `noisy` (B, N) whole periods away.
+
+    A small stack of fixed dilations cannot find those samples itself, and without them it speaks in a whisper.
+    """
+    waves, period, voiced = source.split([3, 1, 1], dim=2)
+    lags = (period * period.new_tensor(_ECHO_PERIODS)).flatten(1)
+    here = torch.arange(noisy.size(1), device=noisy.device).repeat_interleave(len(_ECHO_PERIODS))
+    bordered = nn.functional.pad(noisy, (1, 1))
+
+    def shifted(lag: Tensor) -> Tensor:
+        whole = lag.floor()
+        first, second = (
+            bordered.gather(1, (here + whole.long() + side).clamp(0, noisy.size(1) + 1)) for side in (1, 2)
+        )
+        return torch.lerp(first, second, lag - whole)
+
+    echoes = (shifted(lags) + shifted(-lags)).unflatten(1, (-1, len(_ECHO_PERIODS))) * math.sqrt(0.5)
+    return torch.cat([waves, echoes], dim=2) * voiced
+
+
+def _phase_lead(wave: Tensor, phase: Tensor, mask: Tensor, spectrum: Spectrum) -> Tensor:
+    """How far the wave's fundamental is ahead of `phase`, in radians (B, T * hop)."""
+    hop, half = spectrum.hop_length, round(_LOCK_SECONDS * spectrum.sample_rate / 2)
+    turned = masked(wave, sample_mask(mask, hop))[:, None] * torch.stack([phase.cos(), -phase.sin()], dim=1)
+    windows = nn.functional.pad(turned, (half, half)).unfold(2, 2 * half, hop)[:, :, : mask.size(1)]
+    averaged = (windows * torch.hann_window(2 * half, device=wave.device)).sum(dim=3)
+    real, imaginary = interpolate_frames(averaged.transpose(1, 2), mask, hop).unbind(2)
+    return torch.atan2(imaginary, real)

@@ -1,0 +1,71 @@
+"""Flow matching's losses and guided synthesis."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from decoder.base import Setup, Step, Trainer
+from decoder.conditioning import Conditioning
+from decoder.flow.estimator import Estimator
+from decoder.flow.paths import follow, path_level, path_velocity
+from decoder.flow.settings import FlowSettings
+from decoder.layers.masking import frame_l2, masked
+from decoder.layers.mel_prior import PRIOR_SPREAD, MelPrior, prior_loss
+from util.batch import Batch
+
+Field = Callable[[Tensor, Tensor], Tensor]  # the velocity at points (B, T, n_mels) and times (B,)
+
+
+class FlowTrainer(Trainer):
+    settings_class = FlowSettings
+    features = frozenset({"content", "prosody", "mel"})
+    loss_weights = {"generator": {"prior": 1.0, "flow": 1.0}}
+    output = "mel"
+
+    def __init__(self, settings: FlowSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.settings, self.n_mels = settings, setup.spectrum.n_mels
+        self.conditioning = Conditioning(setup, settings.width)
+        self.prior = MelPrior(settings.width, settings.prior, setup)
+        self.estimator = Estimator(self.n_mels, settings.width, settings.estimator, setup.speaker_dim)
+        self.no_speaker = nn.Parameter(torch.zeros(setup.speaker_dim))
+
+    def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
+        frames, speaker = self.conditioning(batch)
+        dropped = batch.uniform("speaker dropout") < (self.settings.speaker_dropout if self.training else 0.0)
+        mean, field = self._field(frames, batch.mask, torch.where(dropped[:, None], self.no_speaker, speaker))
+        mel, noise, time = masked(batch.mel, batch.mask), batch.noise(self.n_mels, "flow"), batch.uniform("time")
+        velocity = field(path_level(time[:, None, None]).mix(mel, noise), time)
+        return {
+            "prior": prior_loss(mean, mel, batch.mask),
+            "flow": frame_l2(velocity, path_velocity(mel, noise), batch.mask),
+        }
+
+    def synthesize(self, batch: Batch) -> Tensor:
+        sampling = self.settings.sampling
+        frames, speaker = self.conditioning(batch)
+        _, field = self._field(frames, batch.mask, speaker)
+        neutral = self._field(frames, batch.mask, self.no_speaker.expand_as(speaker))[1] if sampling.guidance else None
+
+        def velocity(point: Tensor, time: float) -> Tensor:
+            times = torch.full((len(point),), time, device=point.device)
+            own = field(point, times)
+            return own if neutral is None else own + sampling.guidance * (own - neutral(point, times))
+
+        return follow(velocity, sampling.temperature * batch.noise(self.n_mels, "sampling"), sampling.steps)
+
+    def _field(self, frames: Tensor, mask: Tensor, speaker: Tensor) -> tuple[Tensor, Field]:
+        """The prior's mean log-mel (B, T, n_mels), and the velocity field around it."""
+        encoded, mean = self.prior(frames, mask, speaker)
+
+        def field(point: Tensor, time: Tensor) -> Tensor:
+            level = path_level(time[:, None, None])
+            detail, noise = level.separate(
+                point - level.signal * mean,
+                PRIOR_SPREAD,
+                lambda unit: self.estimator(unit, encoded, mask, time, speaker),
+            )
+            return path_velocity(mean + detail, noise)
+
+        return mean, field

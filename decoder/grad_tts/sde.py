@@ -1,0 +1,43 @@
+"""The variance-preserving SDE, dx = -beta(t) x dt / 2 + sqrt(beta(t)) dW, with t from 0 (data) to 1 (noise).
+
+Here x is the spectrum less the prior's mean, which is Grad-TTS's drift towards that mean.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from decoder.grad_tts.settings import SamplingSettings
+from decoder.layers.denoising import NoiseLevel
+from decoder.layers.reverse_diffusion import reverse_diffusion
+
+
+@dataclass(frozen=True)
+class Sde:
+    beta_min: float
+    beta_max: float
+
+    def level(self, time: Tensor) -> NoiseLevel:
+        return NoiseLevel.preserving_variance(self._log_power(time))
+
+    def sample(
+        self,
+        estimate_noise: Callable[[Tensor, float], Tensor],
+        draw_noise: Callable[[int], Tensor],
+        settings: SamplingSettings,
+    ) -> Tensor:
+        """`estimate_noise(x, t)` is minus the score times the noise's deviation. `draw_noise` is standard normal."""
+        # Denser towards the data, where the detail forms.
+        times = (torch.arange(settings.steps, 0, -1, dtype=torch.float64) / settings.steps).square()
+        return reverse_diffusion(
+            lambda noisy, index: estimate_noise(noisy, times[index].item()),
+            self._log_power(times).tolist(),
+            lambda index: settings.temperature * draw_noise(index),
+            stochastic=settings.solver == "sde",
+        )
+
+    def _log_power(self, time: Tensor) -> Tensor:
+        """Minus the integral of beta, which rises linearly."""
+        return -time * (self.beta_min + (self.beta_max - self.beta_min) * time / 2)

@@ -1,0 +1,45 @@
+"""`decoder_params` of Tacotron AR. The defaults are the published size."""
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from decoder.layers.convolution import Kernel
+from decoder.layers.prenet import PrenetSettings
+from decoder.layers.speaker_join import JoinKind
+from util.settings import Fraction, Settings
+
+
+class EncoderSettings(Settings):
+    layers: PositiveInt = 3  # convolutions
+    channels: PositiveInt = 512
+    kernel: Kernel = 5
+    dropout: Fraction = 0.5
+    recurrent: bool = True  # they end in a bidirectional LSTM, or else in a linear layer
+
+
+class StackSettings(Settings):
+    layers: PositiveInt = 2
+    channels: PositiveInt = 1024
+    projection: PositiveInt = 256
+    dropout: Fraction = 0.2
+    layer_norm: bool = False
+
+
+class ScheduledSamplingSettings(Settings):
+    """The share of fed-back frames that are the model's own. It climbs from zero to `rate` in `ramp_steps`."""
+
+    rate: float = Field(default=0.0, ge=0, le=1)
+    start_step: NonNegativeInt = 0
+    ramp_steps: PositiveInt = 10_000
+
+    def rate_at(self, step: int) -> float:
+        return self.rate * min(max(step - self.start_step, 0) / self.ramp_steps, 1.0)
+
+
+class TacoARSettings(Settings):
+    width: int = Field(default=1024, ge=2, multiple_of=2)  # of the encoder's output
+    speaker_join: JoinKind = "concat"
+    autoregressive: bool = True  # false feeds nothing back, and needs no prenet
+    encoder: EncoderSettings = EncoderSettings()
+    prenet: PrenetSettings = PrenetSettings()
+    lstm: StackSettings = StackSettings()
+    scheduled_sampling: ScheduledSamplingSettings = ScheduledSamplingSettings()

@@ -1,0 +1,1 @@
+"""Tacotron with mixture-of-logistics attention (Liu et al., 2021)."""

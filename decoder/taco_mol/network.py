@@ -1,0 +1,85 @@
+"""The Tacotron MoL network."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from decoder.base import Setup
+from decoder.conditioning import Conditioning
+from decoder.layers.masking import masked
+from decoder.layers.mel_scale import MelScale
+from decoder.layers.postnet import Postnet
+from decoder.layers.prenet import Prenet, previous_frames
+from decoder.layers.recurrent import Lstm, LstmState
+from decoder.taco_mol.attention import MolAttention
+from decoder.taco_mol.encoder import DownsamplingEncoder
+from decoder.taco_mol.settings import TacoMOLSettings
+from util.batch import Batch
+
+
+class Decoded(NamedTuple):
+    """The results of S steps."""
+
+    frames: Tensor  # (B, S * frames_per_step, n_mels), standardised, before the postnet
+    stop: Tensor  # (B, S, 1) logits that the step is the last
+    alignment: Tensor  # (B, S, U)
+
+
+class TacotronMOL(nn.Module):
+    def __init__(self, settings: TacoMOLSettings, setup: Setup) -> None:
+        super().__init__()
+        width, self.n_mels = settings.width, setup.spectrum.n_mels
+        self.reduction, self.downsampling = settings.frames_per_step, math.prod(settings.downsample_rates)
+        self.conditioning = Conditioning(setup, width)
+        self.encoder = DownsamplingEncoder(settings, setup.speaker_dim)
+        self.prenet = Prenet(self.n_mels, settings.prenet)
+        pace = self.reduction / self.downsampling
+        self.attention = MolAttention(settings.prenet.channels[-1], width, pace, settings.attention)
+        self.lstm = Lstm(settings.attention.channels + width, settings.decoder_channels)
+        self.to_frames = nn.Linear(settings.decoder_channels + width, self.reduction * self.n_mels)
+        self.to_stop = nn.Linear(settings.decoder_channels + width, 1)
+        self.postnet = Postnet(self.n_mels, settings.postnet) if settings.postnet.layers else None
+        self.scale = MelScale(setup)
+
+    def forward(self, batch: Batch) -> Decoded:
+        """Teacher-forced: each step is fed the last frame that the step before it should have made."""
+        memory = self._encode(batch)
+        real = previous_frames(masked(self.scale.standardise(batch.mel), batch.mask))
+        feedback = self.prenet(real[:, :: self.reduction], self.prenet.draw_gains(batch)[:, :: self.reduction])
+        states = [self.attention.start(memory)]
+        for fed in feedback.unbind(1):
+            states.append(self.attention(fed, memory, states[-1]))
+        frames, stop, _ = self._emit(torch.stack([state.output() for state in states[1:]], dim=1))
+        return Decoded(frames, stop, torch.stack([state.weights for state in states[1:]], dim=1))
+
+    def generate(self, batch: Batch, max_drift: int, extra_steps: int = 0) -> Decoded:
+        """Enough steps for the batch's frames and `extra_steps` more, with attention within `max_drift` frames."""
+        memory = self._encode(batch)
+        gains = self.prenet.draw_gains(batch)[:, :: self.reduction].split(1, dim=1)
+        state, lstm = self.attention.start(memory), None
+        frames, steps = memory.new_zeros(len(memory), 1, self.n_mels), []
+        for step in range(len(gains) + extra_steps):
+            fed = self.prenet(frames[:, -1:], gains[step % len(gains)])
+            state = self.attention(fed[:, 0], memory, state, max_drift / self.downsampling)
+            frames, stop, lstm = self._emit(state.output()[:, None], lstm)
+            steps.append((frames, stop, state.weights[:, None]))
+        return Decoded(*(torch.cat(parts, dim=1) for parts in zip(*steps, strict=True)))
+
+    def log_mels(self, frames: Tensor, mask: Tensor) -> list[Tensor]:
+        """`Decoded.frames` as log-mel of the mask's length, and then, if there is one, after the postnet."""
+        stages = [frames[:, : mask.size(1)]]
+        if self.postnet is not None:
+            stages.append(self.postnet(stages[0], mask))
+        return [self.scale.restore(stage) for stage in stages]
+
+    def _encode(self, batch: Batch) -> Tensor:
+        frames, speaker = self.conditioning(batch)
+        return self.encoder(frames, batch.mask, speaker)
+
+    def _emit(self, attended: Tensor, state: LstmState | None = None) -> tuple[Tensor, Tensor, LstmState]:
+        """Frames and stop logits from the attention's outputs (B, S, channels + width), and the LSTM's state."""
+        hidden, after = self.lstm(attended, state)
+        both = torch.cat([hidden, attended[..., self.attention.cell.hidden_size :]], dim=2)
+        return self.to_frames(both).reshape(len(both), -1, self.n_mels), self.to_stop(both), after

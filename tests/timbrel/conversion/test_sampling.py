@@ -1,0 +1,96 @@
+"""Seeds and sampling settings at conversion."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.helpers import load, tone
+from timbrel import Converter, TimbrelError
+from timbrel.cli import main
+from timbrel.conversion.pieces import render_end_to_end
+from util.audio_files import write_audio
+from util.spectrum import Spectrum
+
+
+@pytest.fixture(scope="module")
+def run_of(train_into, tmp_path_factory):
+    log_dir = tmp_path_factory.mktemp("runs")
+    return cache(lambda model: train_into(log_dir, model, "epochs=1"))
+
+
+@pytest.fixture
+def convert(run_of, tmp_path):
+    """convert(model, *flags) gives the samples that the command writes."""
+    write_audio(tmp_path / "in.wav", tone(150, 0.503))
+
+    def run(model, *flags):
+        words = [run_of(model), tmp_path / "in.wav", "--speaker", "john", "-o", tmp_path / "out.wav", "--overwrite"]
+        assert main(["convert", *map(str, words), *flags]) == 0
+        return soundfile.read(tmp_path / "out.wav", dtype="int16")[0].tolist()
+
+    return run
+
+
+@pytest.mark.parametrize("model", ["taco_ar", "taco_mol", "vits", "grad_tts", "diffwave", "flow"])
+def test_a_seed_repeats_a_take_and_another_changes_it(convert, model):
+    assert convert(model) == convert(model, "--seed", "0") != convert(model, "--seed", "-1")
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [
+        ("vits", ["temperature=0"]),
+        ("taco_mol", ["max_drift=0"]),
+        ("grad_tts", ["solver=ode", "steps=1", "temperature=0"]),
+        ("diffwave", ["fast=false", "fast_betas=[0.1, 0.9]", "temperature=0.5"]),
+        ("flow", ["steps=1", "steps=10", "temperature=0", "guidance=0"]),
+    ],
+)
+def test_each_sampling_setting_changes_the_audio_and_not_its_length(convert, model, changes):
+    usual = convert(model)
+    for change in changes:
+        changed = convert(model, "--sampling", change)
+        assert changed != usual and len(changed) == len(usual) == 8048, change
+
+
+def test_without_temperature_the_seed_does_not_matter(convert):
+    flags = ["--sampling", "temperature=0", "--sampling", "steps=2"]
+    assert convert("flow", *flags) == convert("flow", *flags, "--seed", "5")
+
+
+def test_the_stop_token_may_be_left_to_end_a_conversion(convert):
+    samples = len(convert("taco_mol", "--sampling", "keep_length=false"))
+    assert samples % (3 * 160) == 0 and abs(samples - 8048) < 0.13 * 16000
+
+
+def test_pieces_of_their_own_length_follow_one_another_and_fade_where_they_meet():
+    energy = np.zeros(2000)
+    energy[900] = -9
+    wave = render_end_to_end(lambda start, end: np.full(end - start, end, np.float32), energy, Spectrum())
+    assert len(wave) == 2000 and wave[[450, 899, 900, 1500]].tolist() == [900, 0, 0, 2000]
+
+
+@pytest.mark.parametrize(
+    ("model", "sampling", "message"),
+    [
+        ("flow", {"step": 2}, "sampling.step: unknown key. Did you mean 'steps'"),
+        ("flow", {"steps": 0}, "sampling.steps: .*greater than 0"),
+        ("flow", {"width": 8}, "unknown key"),
+        ("grad_tts", {"solver": "euler"}, "'ode' or 'sde'"),
+        ("diffwave", {"fast_betas": [0.001, 0.5]}, "beyond the noise levels of training.*at least 0.01"),
+        ("diffwave", {"fast_betas": [0.9, 0.9, 0.9]}, "beyond the noise levels of training"),
+        ("taco_ar", {"steps": 2}, "TacoARTrainer has no sampling settings"),
+    ],
+)
+def test_a_bad_sampling_setting_is_explained(run_of, model, sampling, message):
+    with pytest.raises(TimbrelError, match=message):
+        Converter(run_of(model), sampling=sampling)
+
+
+def test_a_run_resumes_with_other_sampling_and_does_not_compare_scores_across_it(train):
+    before = load(train("flow", "epochs=1") / "ckpt" / "best.pth")
+    after = load(train("flow", "epochs=2", "decoder_params.sampling.temperature=9") / "ckpt" / "best.pth")
+    assert after["score"] > before["score"] and after["epochs"] == 2
+    assert after["config"]["decoder_params"]["sampling"]["temperature"] == 9
