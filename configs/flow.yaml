@@ -4,7 +4,7 @@ config_version: 1
 trainer: FlowTrainer
 
 epochs: null
-max_minutes: 6
+max_minutes: 5
 batch_size: 12
 crop_frames: 96
 valid_freq: 600 steps
@@ -16,7 +16,7 @@ decoder_params:
   speaker_dropout: 0.1
   prior: {layers: 3, heads: 2, filter_channels: 384, kernels: [3, 1], dropout: 0.0, window: 16}
   estimator: {width: 128, layers: 2, heads: 2, filter_channels: 256, kernels: [3, 1], dropout: 0.0, window: 16}
-  sampling: {steps: 6, temperature: 0.667, guidance: 0.0}
+  sampling: {steps: 4, temperature: 0.3, guidance: 0.5}
 
 optimizer: {lr: 3.0e-3, betas: [0.9, 0.98], weight_decay: 0.05}
 scheduler: {type: noam, warmup_steps: 100}

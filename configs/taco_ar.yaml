@@ -4,7 +4,7 @@ config_version: 1
 trainer: TacoARTrainer
 
 epochs: null
-max_minutes: 6
+max_minutes: 5
 batch_size: 16
 crop_frames: 96
 valid_freq: 600 steps

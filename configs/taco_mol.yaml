@@ -4,7 +4,7 @@ config_version: 1
 trainer: TacoMOLTrainer
 
 epochs: null
-max_minutes: 6
+max_minutes: 5
 batch_size: 16
 crop_frames: 96
 valid_freq: 600 steps
@@ -16,7 +16,7 @@ decoder_params:
   prenet: {channels: [64, 32], dropout: 0.5}
   attention: {channels: 64, mixtures: 5}
   postnet: {layers: 3, channels: 96, kernel: 5, dropout: 0.0}
-  sampling: {max_drift: 2}
+  sampling: {max_drift: 8}
 
 optimizer: {lr: 3.0e-3, betas: [0.9, 0.98], weight_decay: 0.05}
 scheduler: {type: noam, warmup_steps: 100}

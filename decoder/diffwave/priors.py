@@ -15,15 +15,16 @@ from decoder.layers.frame_filter import FrameFilter
 from decoder.layers.masking import interpolate_frames, masked, sample_mask
 from util.audio import SPEECH_LEVEL
 from util.batch import Batch
-from util.spectrum import Spectrum
+from util.spectrum import Spectrogram, Spectrum
 
 _LEAST_LEVEL = SPEECH_LEVEL / 100
-_LEAST_GAIN = 1e-5  # about the noise of 16-bit samples
-_SMOOTHING_HZ = 120.0  # enough to level out the harmonics, which are the denoiser's to make
+# A flattened waveform keeps a fall of 6 dB an octave from here. Were it white, the loss would be spent on the noise
+# that fills most of the bandwidth, and hardly on the harmonics.
+_TILT_HZ = 500.0
 
 
 class StandardPrior(nn.Module):
-    """White noise of unit variance. In both functions, `log_mel` (B, T, n_mels) is the encoder's prediction."""
+    """White noise of unit variance. Both functions give zero in padding."""
 
     spread = SPEECH_LEVEL  # the deviation of a flattened waveform
 
@@ -31,13 +32,14 @@ class StandardPrior(nn.Module):
         super().__init__()
         self.hop = spectrum.hop_length
 
-    def flatten(self, wave: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
-        return self._apply_gain(wave, batch, log_mel, -1)
+    def flatten(self, wave: Tensor, batch: Batch) -> Tensor:
+        return self._masked(wave, batch)
 
     def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
-        return self._apply_gain(flat, batch, log_mel, 1)
+        """`log_mel` (B, T, n_mels) is the encoder's prediction."""
+        return self._masked(flat, batch)
 
-    def _apply_gain(self, wave: Tensor, batch: Batch, log_mel: Tensor, power: int) -> Tensor:
+    def _masked(self, wave: Tensor, batch: Batch) -> Tensor:
         return masked(wave, sample_mask(batch.mask, self.hop))
 
 
@@ -46,14 +48,18 @@ class EnergyPrior(StandardPrior):
 
     spread = 1.0
 
-    def _apply_gain(self, wave: Tensor, batch: Batch, log_mel: Tensor, power: int) -> Tensor:
-        energy = interpolate_frames(batch.energy[..., None], batch.mask, self.hop)[..., 0]
-        gain = torch.exp(power * energy.clamp_min(math.log(_LEAST_LEVEL)))
-        return masked(wave * gain, sample_mask(batch.mask, self.hop))
+    def flatten(self, wave: Tensor, batch: Batch) -> Tensor:
+        return self._masked(wave / self._level(batch), batch)
+
+    def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
+        return self._masked(flat * self._level(batch), batch)
+
+    def _level(self, batch: Batch) -> Tensor:
+        return interpolate_frames(batch.energy[..., None], batch.mask, self.hop)[..., 0].exp().clamp_min(_LEAST_LEVEL)
 
 
 class SpectrumPrior(StandardPrior):
-    """Noise through a minimum-phase filter with the predicted envelope (SpecGrad; Koizumi et al., 2022)."""
+    """Noise through a minimum-phase filter that has the mel spectrum's shape (after SpecGrad; Koizumi et al., 2022)."""
 
     spread = 1.0
     bands_to_bins: Tensor
@@ -61,31 +67,39 @@ class SpectrumPrior(StandardPrior):
 
     def __init__(self, spectrum: Spectrum) -> None:
         super().__init__(spectrum)
-        self.filter = FrameFilter(self.hop)
-        self.register_buffer("bands_to_bins", _smoothing(spectrum, self.filter.n_fft), persistent=False)
+        self.spectrogram, self.filter = Spectrogram(spectrum), FrameFilter(self.hop)
+        self.register_buffer("bands_to_bins", _bands_to_bins(spectrum, self.filter.n_fft), persistent=False)
         causal = torch.full((self.filter.n_fft // 2 + 1,), 2.0)
         causal[[0, -1]] = 1
         self.register_buffer("causal", causal, persistent=False)
 
-    def _apply_gain(self, wave: Tensor, batch: Batch, log_mel: Tensor, power: int) -> Tensor:
+    def flatten(self, wave: Tensor, batch: Batch) -> Tensor:
+        return self._filter(wave, batch.mask, self.spectrogram.log_mel(self._masked(wave, batch)), -1)
+
+    def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
+        # Few steps or a low temperature leave a sample less flat than real ones are, so it is flattened once more.
+        draft = self._filter(flat, batch.mask, log_mel, 1)
+        return self._filter(self.flatten(draft, batch), batch.mask, log_mel, 1)
+
+    def _filter(self, wave: Tensor, mask: Tensor, log_mel: Tensor, power: int) -> Tensor:
         with torch.autocast(wave.device.type, enabled=False):
-            log_gain = ((2 * log_mel.float()).exp() @ self.bands_to_bins + _LEAST_GAIN**2).log() / 2
+            log_gain = ((2 * log_mel.float()).exp() @ self.bands_to_bins).clamp_min(1e-20).log() / 2
             # Folding the cepstrum onto positive times gives the minimum phase, which is about a vocal tract's.
             cepstrum = torch.fft.irfft(log_gain)[..., : len(self.causal)] * self.causal
-            return self.filter(batch.mask, (wave, torch.exp(power * torch.fft.rfft(cepstrum, self.filter.n_fft))))
+            return self.filter(mask, (wave, torch.exp(power * torch.fft.rfft(cepstrum, self.filter.n_fft))))
 
 
 def build_prior(kind: PriorKind, spectrum: Spectrum) -> StandardPrior:
     return {"standard": StandardPrior, "energy": EnergyPrior, "spectrum": SpectrumPrior}[kind](spectrum)
 
 
-def _smoothing(spectrum: Spectrum, n_fft: int) -> Tensor:
-    """Weights (n_mels, bins) from squared mel magnitudes to the squared gain that would give them to white noise."""
+def _bands_to_bins(spectrum: Spectrum, n_fft: int) -> Tensor:
+    """Weights (n_mels, bins) from squared mel magnitudes to the squared gain that gives them to a flattened wave."""
     filters = spectrum.mel_filters().numpy()
     centres = np.fft.rfftfreq(spectrum.n_fft, 1 / spectrum.sample_rate) @ filters / filters.sum(axis=0)
-    hz = np.fft.rfftfreq(n_fft, 1 / spectrum.sample_rate).clip(centres[0], centres[-1])
-    spacing = np.gradient(centres)[:, None] if len(centres) > 1 else np.ones((1, 1))
-    weights = np.exp(-0.5 * ((hz - centres[:, None]) / np.maximum(spacing / 2, _SMOOTHING_HZ)) ** 2)
+    hz = np.fft.rfftfreq(n_fft, 1 / spectrum.sample_rate)
+    weights = np.stack([np.interp(hz, centres, band) for band in np.eye(len(centres))])
     # The mean of a Rayleigh magnitude under a Hann window, through each band.
     of_white_noise = math.sqrt(math.pi / 4 * 3 / 8 * spectrum.win_length) * filters.sum(axis=0)
-    return torch.tensor(weights / weights.sum(axis=0) / of_white_noise[:, None] ** 2, dtype=torch.float32)
+    tilt = 1 / (1 + (hz / _TILT_HZ) ** 2)
+    return torch.tensor(weights / of_white_noise[:, None] ** 2 * tilt.mean() / tilt, dtype=torch.float32)

@@ -1,5 +1,6 @@
 """DiffWave's discrete noise schedule."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -45,16 +46,20 @@ class NoiseSchedule:
         estimate_noise: Callable[[Tensor, float, float], Tensor],
         draw_noise: Callable[[int], Tensor],
         along: "NoiseSchedule",
+        spread: float,
     ) -> Tensor:
         """Ancestral sampling through the levels of `along`, which is this schedule or a shorter one that it covers.
 
         `estimate_noise(noisy, step, log_power)` is told the fractional step of this schedule that has that level.
+        `spread` is the data's deviation.
         """
         levels = along.log_powers[::-1]
         steps = np.interp(-levels, -self.log_powers, np.arange(len(self.log_powers)))
+        # Short schedules end before the noise has unit variance, and the denoiser has seen nothing louder.
+        first = math.sqrt(1 + math.exp(levels[0]) * (spread**2 - 1))
         return reverse_diffusion(
             lambda noisy, index: estimate_noise(noisy, float(steps[index]), float(levels[index])),
             levels.tolist(),
-            draw_noise,
+            lambda index: draw_noise(index) * (1 if index else first),
             stochastic=True,
         )

@@ -61,7 +61,7 @@ class DiffWaveTrainer(Trainer):
 
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
         frames, mel, speaker = self._encode(batch)
-        flat = self.prior.flatten(batch.wave, batch, mel.detach())
+        flat = self.prior.flatten(batch.wave, batch)
         slices = Slices.draw(batch, self.settings.segment_frames)
         source = self._source(batch, flat)
         condition = _Condition(slices.of(frames), slices.mask, speaker, None if source is None else slices.of(source))
@@ -88,6 +88,7 @@ class DiffWaveTrainer(Trainer):
             estimate_noise,
             lambda index: sampling.temperature * batch.noise(self.hop, f"sampling {index}"),
             NoiseSchedule.of(sampling.fast_betas) if sampling.fast else self.schedule,
+            self.prior.spread,
         )
         return self.prior.shape(flat.flatten(1), batch, mel)
 

@@ -3,6 +3,6 @@ decoder_params:
   prior: standard
   pitch_source: false
   encoder: null
-  denoiser: {channels: 8, fold: 1}
-  noise: {steps: 8, start: 1.0e-5, end: 0.01}
+  denoiser: {fold: 1}
+  noise: {steps: 8, start: 1.0e-5, end: 1.0e-3}
   sampling: {fast: false}

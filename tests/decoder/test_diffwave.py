@@ -4,10 +4,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from dataset.recordings import DEMO_CORPUS
 from decoder.base import Step
 from decoder.diffwave.priors import build_prior
 from decoder.diffwave.source import periodic_signals, pitch_source
 from tests.helpers import fresh_voice, made_up_batch, steady_settings, tone, with_nan_padding
+from util.audio_files import read_audio
 from util.spectrum import Spectrogram
 
 
@@ -25,18 +27,26 @@ def test_the_energy_prior_has_each_frames_loudness_and_is_undone_exactly(setting
     assert [shaped[0, first : first + 4000].std().log().item() for first in (0, 5000)] == pytest.approx(
         [-2, -5], abs=0.05
     )
-    torch.testing.assert_close(prior.flatten(shaped, batch, batch.mel)[:, :9600], noise[:, :9600])
+    torch.testing.assert_close(prior.flatten(shaped, batch)[:, :9600], noise[:, :9600])
     assert not shaped[:, 9600:].any()
 
 
-def test_the_spectrum_prior_has_the_predicted_envelope_and_is_nearly_undone(settings):
-    batch = made_up_batch(settings, [200])
+@pytest.mark.parametrize("level", [1, 0.1])
+def test_the_spectrum_prior_gives_any_sample_the_predicted_spectrum(settings, level):
+    batch, prior = made_up_batch(settings, [200]), build_prior("spectrum", settings.spectrum)
     envelope = (-5 + 1.5 * torch.linspace(0, 5, 80).cos()).expand(1, 200, 80)
-    prior, noise = build_prior("spectrum", settings.spectrum), torch.randn(1, 200 * 160)
-    shaped = prior.shape(noise, batch, envelope)
-    found = Spectrogram(settings.spectrum).log_mel(shaped).exp().mean(dim=1).log()
+    shaped = prior.shape(level * torch.randn(1, 200 * 160), batch, envelope)
+    found = Spectrogram(settings.spectrum).log_mel(shaped).mean(dim=1)
     torch.testing.assert_close(found, envelope[:, 0], rtol=0, atol=0.25)
-    assert (prior.flatten(shaped, batch, envelope) - noise).std() < 0.1
+
+
+def test_speech_flattens_to_about_unit_variance_and_is_shaped_back(settings):
+    batch, prior = made_up_batch(settings, [200]), build_prior("spectrum", settings.spectrum)
+    wave = torch.tensor(read_audio(DEMO_CORPUS / "john" / "demo_001.opus").at_rate(16000))[None, : 200 * 160]
+    flat = prior.flatten(wave, batch)
+    assert flat.std().item() == pytest.approx(prior.spread, abs=0.3)
+    restored = prior.shape(flat, batch, Spectrogram(settings.spectrum).log_mel(wave))
+    assert (restored - wave).norm() < 0.3 * wave.norm()
 
 
 @pytest.mark.parametrize("lead", [0.0, 1.0, 3.1, -2.0])

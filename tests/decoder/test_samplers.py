@@ -81,7 +81,9 @@ def diffwave_sample(betas, along, deviation):
         assert power == pytest.approx(math.exp(log_power))
         return exact_noise(noisy, power, deviation=deviation)
 
-    return NoiseSchedule.linear(betas[0], betas[-1], len(betas)).sample(estimate, white, NoiseSchedule.of(along))
+    return NoiseSchedule.linear(betas[0], betas[-1], len(betas)).sample(
+        estimate, white, NoiseSchedule.of(along), spread=1
+    )
 
 
 def test_diffwaves_full_sampling_recovers_a_gaussian():
@@ -103,6 +105,15 @@ def test_diffwaves_fast_sampling_is_the_papers_recursion_and_converges_on_the_ga
     # Few steps keep the mean and narrow the spread; levels between the training steps, enough of them, lose neither.
     assert found.mean().item() == pytest.approx(MEAN, abs=0.01) and 0.6 * DEVIATION < found.std() < DEVIATION
     assert_gaussian(diffwave_sample(betas, np.geomspace(1e-4, 0.1, 400), DEVIATION), MEAN, DEVIATION, within=0.03)
+
+
+def test_diffwave_recovers_quiet_data_from_a_schedule_that_ends_far_short_of_unit_noise():
+    schedule = NoiseSchedule.linear(1e-6, 1e-4, 500)
+
+    def estimate(noisy, step, log_power):
+        return exact_noise(noisy, math.exp(log_power), mean=0, deviation=0.05)
+
+    assert_gaussian(schedule.sample(estimate, white, schedule, spread=0.05), 0, 0.05, within=0.03)
 
 
 def test_the_flow_recovers_a_gaussian():
