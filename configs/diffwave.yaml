@@ -14,7 +14,7 @@ save_freq: 5
 decoder_params:
   width: 128
   segment_frames: 20
-  prior: spectrum
+  noise_prior: spectrum
   pitch_source: true
   encoder: {layers: 3, heads: 2, filter_channels: 384, kernels: [3, 1], dropout: 0.0, window: 12}
   denoiser: {channels: 48, layers: 6, dilation_cycle: 6, fold: 8}

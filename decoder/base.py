@@ -57,7 +57,7 @@ class Trainer(nn.Module, ABC):
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
     output: ClassVar[Literal["mel", "wave"]]
-    keeps_length: bool = True  # if not, conversion calls `synthesize_freely`
+    decides_length: bool = False  # if so, conversion calls `synthesize_freely`
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__()

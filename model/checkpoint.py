@@ -77,7 +77,13 @@ class Checkpoint:
     def voice(self, sampling: Mapping[str, Any] | None = None) -> Voice:
         """Ready to convert: on the CPU, in eval mode, with the averaged weights and any changes to its `sampling`."""
         voice = build_model(self.model_settings().with_sampling(sampling or {}), self.model_statistics())
-        voice.trainer.load_state_dict({**self.model, **self.ema})
+        try:
+            voice.trainer.load_state_dict({**self.model, **self.ema})
+        except RuntimeError as error:
+            raise TimbrelError(
+                f"The weights in {self.saved_as} do not fit the {voice.settings.trainer} that is installed here. "
+                f"Install the version of its package that trained them. {error}"
+            ) from error
         voice.trainer.eval()
         return voice
 

@@ -15,7 +15,7 @@ speaker: {dim: 256}
 decoder_params:
   width: 64
   segment_frames: 60
-  prior: standard  # or energy, or spectrum
+  noise_prior: standard  # or energy, or spectrum
   pitch_source: false
   encoder: {layers: 6, heads: 2, filter_channels: 128, kernels: [3, 3], dropout: 0.1}
   denoiser: {channels: 64, layers: 30, dilation_cycle: 10, fold: 1}

@@ -43,8 +43,8 @@ class SamplingSettings(Settings):
 class DiffWaveSettings(Settings):
     width: PositiveInt = 64  # of the encoder
     segment_frames: PositiveInt = 60  # the slice of each item on which the denoiser trains
-    prior: PriorKind = "standard"  # the noise is white, or follows the source's energy, or the predicted spectrum
-    pitch_source: bool = False  # the denoiser also hears pulses at the given pitch
+    noise_prior: PriorKind = "standard"  # white, or as loud as the source, or shaped like the predicted spectrum
+    pitch_source: bool = False  # the denoiser is told where in the pitch period each sample lies
     encoder: EncoderSettings | None = EncoderSettings()  # None leaves only the conditioning's linear layers
     denoiser: DenoiserSettings = DenoiserSettings()
     noise: NoiseSettings = NoiseSettings()

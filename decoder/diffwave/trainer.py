@@ -47,7 +47,7 @@ class DiffWaveTrainer(Trainer):
         self.register_buffer("log_powers", torch.tensor(self.schedule.log_powers).float(), persistent=False)
         self.conditioning = Conditioning(setup, settings.width)
         self.encoder = MelPrior(settings.width, settings.encoder, setup)
-        self.prior = build_prior(settings.prior, setup.spectrum)
+        self.noise_prior = build_prior(settings.noise_prior, setup.spectrum)
         inputs = 1 + SOURCE_CHANNELS * settings.pitch_source
         self.denoiser = Denoiser(inputs, settings.width, settings.denoiser, self.hop, setup.speaker_dim)
 
@@ -61,7 +61,7 @@ class DiffWaveTrainer(Trainer):
 
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
         frames, mel, speaker = self._encode(batch)
-        flat = self.prior.flatten(batch.wave, batch)
+        flat = self.noise_prior.flatten(batch.wave, batch)
         slices = Slices.draw(batch, self.settings.segment_frames)
         source = self._source(batch, flat)
         condition = _Condition(slices.of(frames), slices.mask, speaker, None if source is None else slices.of(source))
@@ -88,9 +88,9 @@ class DiffWaveTrainer(Trainer):
             estimate_noise,
             lambda index: sampling.temperature * batch.noise(self.hop, f"sampling {index}"),
             NoiseSchedule.of(sampling.fast_betas) if sampling.fast else self.schedule,
-            self.prior.spread,
+            self.noise_prior.spread,
         )
-        return self.prior.shape(flat.flatten(1), batch, mel)
+        return self.noise_prior.shape(flat.flatten(1), batch, mel)
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Encoded frames (B, T, width), the log-mel that they predict, and the speaker."""
@@ -113,4 +113,4 @@ class DiffWaveTrainer(Trainer):
                 signals = torch.cat([signals, periodic], dim=2)
             return self.denoiser(signals, frames, mask, steps, speaker).view_as(unit)
 
-        return level.separate(noisy, self.prior.spread, network).noise
+        return level.separate(noisy, self.noise_prior.spread, network).noise

@@ -19,6 +19,8 @@ class Lstm(nn.Module):
             # The sequence kernel rearranges its weights at every call, which costs far more than one frame does.
             hidden, cell = torch.lstm_cell(frames[:, 0], state, *self.lstm.parameters())
             return hidden[:, None], (hidden, cell)
-        with torch.autocast("cpu", enabled=False):  # not every CPU has this kernel in reduced precision
+        # Not every CPU has this kernel in reduced precision. cuDNN's runs in float16 even under bfloat16 autocast,
+        # where no loss scaling keeps its gradients from underflowing.
+        with torch.autocast(frames.device.type, enabled=False):
             outputs, (hidden, cell) = self.lstm(frames.float(), state and (state[0][None], state[1][None]))
         return outputs, (hidden[0], cell[0])

@@ -1,6 +1,8 @@
 """`decoder_params` of Tacotron AR. The defaults are the published size."""
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
 from decoder.layers.prenet import PrenetSettings
@@ -43,3 +45,9 @@ class TacoARSettings(Settings):
     prenet: PrenetSettings = PrenetSettings()
     lstm: StackSettings = StackSettings()
     scheduled_sampling: ScheduledSamplingSettings = ScheduledSamplingSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scheduled_sampling.rate and not self.autoregressive:
+            raise ValueError("scheduled sampling needs autoregressive: true. Set that, or its rate to 0.")
+        return self

@@ -58,11 +58,11 @@ class MolAttention(nn.Module):
         return AttentionState(lstm, means, zeros(memory.size(1)), zeros(memory.size(2)), 0)
 
     def forward(
-        self, feedback: Tensor, memory: Tensor, state: AttentionState, max_drift: float | None = None
+        self, feedback: Tensor, memory: Tensor, state: AttentionState, max_drift: Tensor | None = None
     ) -> AttentionState:
         """One step, from the prenet's output (B, inputs) and a memory (B, U, width) that is zero in padding.
 
-        No mean gets further than `max_drift` positions from where an even pace would have taken it.
+        No mean gets further than `max_drift` (B, 1) positions from where an even pace would have taken it.
         """
         lstm = self.cell(torch.cat([feedback, state.context], dim=1), state.lstm)
         shares, advances, scales = self.to_mixture(self.hidden(lstm[0]).relu()).float().chunk(3, dim=1)

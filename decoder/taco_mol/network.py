@@ -54,15 +54,21 @@ class TacotronMOL(nn.Module):
         frames, stop, _ = self._emit(torch.stack([state.output() for state in states[1:]], dim=1))
         return Decoded(frames, stop, torch.stack([state.weights for state in states[1:]], dim=1))
 
-    def generate(self, batch: Batch, max_drift: int, extra_steps: int = 0) -> Decoded:
-        """Enough steps for the batch's frames and `extra_steps` more, with attention within `max_drift` frames."""
+    def generate(self, batch: Batch, max_drift: int, keep_length: bool = True) -> Decoded:
+        """Each step from the one before it, with attention within `max_drift` frames of an even pace.
+
+        To keep the length, that leeway shrinks to nothing at each item's end. Otherwise there are steps to spare.
+        """
         memory = self._encode(batch)
         gains = self.prenet.draw_gains(batch)[:, :: self.reduction].split(1, dim=1)
         state, lstm = self.attention.start(memory), None
         frames, steps = memory.new_zeros(len(memory), 1, self.n_mels), []
-        for step in range(len(gains) + extra_steps):
+        lengths = batch.mask.sum(dim=1)
+        for step in range(len(gains) + (0 if keep_length else math.ceil(max_drift / self.reduction))):
+            frames_left = lengths - (step + 1) * self.reduction
+            drift = (frames_left / 2).clamp(0, max_drift) if keep_length else torch.full_like(lengths, max_drift)
             fed = self.prenet(frames[:, -1:], gains[step % len(gains)])
-            state = self.attention(fed[:, 0], memory, state, max_drift / self.downsampling)
+            state = self.attention(fed[:, 0], memory, state, drift / self.downsampling)
             frames, stop, lstm = self._emit(state.output()[:, None], lstm)
             steps.append((frames, stop, state.weights[:, None]))
         return Decoded(*(torch.cat(parts, dim=1) for parts in zip(*steps, strict=True)))

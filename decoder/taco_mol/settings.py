@@ -24,7 +24,7 @@ class AttentionSettings(Settings):
 class SamplingSettings(Settings):
     keep_length: bool = True  # false lets the stop token end a conversion, up to `max_drift` early or late
     max_drift: NonNegativeInt = Field(default=20, le=1000)  # frames that attention may be ahead or behind
-    stop_threshold: Fraction = 0.5
+    stop_threshold: Fraction = 0.5  # counts only without `keep_length`
 
 
 class TacoMOLSettings(Settings):

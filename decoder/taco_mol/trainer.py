@@ -25,7 +25,7 @@ class TacoMOLTrainer(Trainer):
         super().__init__(settings, setup)
         self.sampling, self.frame_seconds = settings.sampling, setup.spectrum.clock.period
         self.network = TacotronMOL(settings, setup)
-        self.keeps_length = settings.sampling.keep_length
+        self.decides_length = not settings.sampling.keep_length
 
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
         decoded = self.network(batch)
@@ -45,7 +45,7 @@ class TacoMOLTrainer(Trainer):
         return self.network.log_mels(self.network.generate(batch, self.sampling.max_drift).frames, batch.mask)[-1]
 
     def synthesize_freely(self, batch: Batch) -> Tensor:
-        decoded = self.network.generate(batch, self.sampling.max_drift, self._steps_for(self.sampling.max_drift))
+        decoded = self.network.generate(batch, self.sampling.max_drift, keep_length=False)
         frames = (self._last_step(decoded) + 1) * self.network.reduction
         return self.network.log_mels(decoded.frames, batch.mask.new_ones(1, frames, 1))[-1]
 

@@ -3,7 +3,7 @@ trainer: DiffWaveTrainer
 decoder_params:
   width: 16
   segment_frames: 10
-  prior: spectrum
+  noise_prior: spectrum
   pitch_source: true
   encoder: {layers: 1, filter_channels: 32, dropout: 0.1}
   denoiser: {channels: 16, layers: 3, dilation_cycle: 3, fold: 4}

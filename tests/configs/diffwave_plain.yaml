@@ -1,6 +1,6 @@
 extends: diffwave.yaml
 decoder_params:
-  prior: standard
+  noise_prior: standard
   pitch_source: false
   encoder: null
   denoiser: {fold: 1}

@@ -62,7 +62,9 @@ def fitted(request):
     for steps in range(80):
         stepper.step([with_seeds(batch, steps)], Position(1, steps))
     after = errors_of(voice, batch)
-    return SimpleNamespace(settings=settings, trainer=voice.trainer, batch=batch, before=before, after=after)
+    return SimpleNamespace(
+        settings=settings, voice=voice, trainer=voice.trainer, batch=batch, before=before, after=after
+    )
 
 
 def test_every_trainer_is_under_contract():
@@ -73,6 +75,12 @@ def test_one_batch_is_overfitted(fitted):
     assert fitted.after.keys() == {*fitted.settings.losses, "synthesis"}
     assert fitted.after["synthesis"] < 0.6 * fitted.before["synthesis"]
     assert all(fitted.after[name] < fitted.before[name] for name in fitted.after.keys() - CONTESTED)
+    # A denoising loss would fall with the prior alone, whose answer is what a denoiser's output of zero gives.
+    for name in fitted.after.keys() & {"diffusion", "flow"}:
+        voice = copy.deepcopy(fitted.voice)
+        (denoiser,) = (part for part in voice.trainer.children() if hasattr(part, "out"))
+        denoiser.out.register_forward_hook(lambda _, inputs, output: 0 * output)
+        assert fitted.after[name] < 0.95 * errors_of(voice, fitted.batch)[name]
 
 
 @pytest.mark.parametrize("precision", [None, torch.bfloat16])

@@ -12,6 +12,7 @@ from decoder.layers.prenet import Prenet, PrenetSettings
 from decoder.taco_ar.encoder import BidirectionalLstm
 from decoder.taco_ar.settings import ScheduledSamplingSettings
 from decoder.taco_mol.attention import Mixture
+from decoder.taco_mol.network import Decoded
 from tests.helpers import fresh_voice, made_up_batch, steady_settings
 
 
@@ -41,7 +42,8 @@ def test_stepwise_ar_decoding_equals_teacher_forcing_on_its_own_frames():
 def test_stepwise_mol_decoding_equals_teacher_forcing_on_its_own_frames():
     trainer, batch = untrained("taco_mol", lengths=[23])
     network = trainer.network
-    made = network.generate(batch, max_drift=1000)
+    frames, stop, alignment = network.generate(batch, max_drift=100, keep_length=False)
+    made = Decoded(frames[:, :24], stop[:, :8], alignment[:, :8])
     forced = network(replace(batch, mel=network.log_mels(made.frames, batch.mask)[0]))
     torch.testing.assert_close(forced, made)
     assert not torch.allclose(network(batch).frames, made.frames, atol=1e-3)
@@ -118,6 +120,7 @@ def test_decoding_is_bounded_whatever_the_weights_want(advance, stop, frames):
     attended = (network.generate(batch, drift).alignment[0].argmax(dim=1) + 0.5) * network.downsampling
     on_time = (torch.arange(len(attended)) + 0.5) * network.reduction
     assert (attended - on_time).abs().max() <= drift + network.downsampling
+    assert 0 <= attended[-1] - frames <= network.downsampling  # the end of the source is reached
     assert trainer.synthesize(batch).size(1) == frames
     assert abs(trainer.synthesize_freely(batch).size(1) - frames) <= drift + network.downsampling + network.reduction
 

@@ -60,8 +60,9 @@ class Converter:
         speaker: str | None = None,
         seed: int = 0,
     ) -> None:
-        """Write the audio file `source` in the voice of `speaker` to `output`, as long and as loud as the source.
+        """Write the audio file `source` in the voice of `speaker` to `output`, as loud as the source.
 
+        It is as long too, unless the sampling settings leave that to the decoder.
         `seed` decides the decoder's noise: the same seed gives the same audio, and another gives another take.
         """
         index = self._voice.speaker_index(speaker)
@@ -81,13 +82,19 @@ class Converter:
         def render(start: int, end: int) -> np.ndarray:
             piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", seed, start))
             batch = collate([piece], spectrum, self._content_clock)
-            return voice.to_wave(voice.synthesize(batch, freely=not voice.trainer.keeps_length))
+            wave = voice.to_wave(voice.synthesize(batch, freely=voice.trainer.decides_length))
+            if not np.isfinite(wave).all():
+                raise TimbrelError(
+                    "The decoder's output is not finite, so nothing was written. Lower any sampling temperature or "
+                    "guidance; if the run diverged, use an earlier checkpoint."
+                )
+            return wave
 
         energy = features["prosody"][:, ENERGY]
-        if voice.trainer.keeps_length:
-            wave = render_in_pieces(render, energy, spectrum)[:length]
-        else:
+        if voice.trainer.decides_length:
             wave = render_end_to_end(render, energy, spectrum)
+        else:
+            wave = render_in_pieces(render, energy, spectrum)[:length]
         return Audio(wave, spectrum.sample_rate).at_level(level)
 
 

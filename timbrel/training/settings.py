@@ -90,6 +90,12 @@ class RunSettings(ModelSettings):
             raise TimbrelError(
                 f"Bad setting losses.{name}: {self.trainer} has no such loss. {name_choices(name, weights)}"
             )
+        for schedule in map(self.schedule_of, phases):
+            if schedule.type == "linear" and (self.max_steps or 0) > schedule.total_steps:
+                raise TimbrelError(
+                    f"max_steps is {self.max_steps}, but the learning rate is zero from step {schedule.total_steps}. "
+                    "Raise scheduler.total_steps too."
+                )
         return self.model_copy(
             update={
                 "decoder_params": self.decoder_settings().model_dump(mode="json"),

@@ -71,6 +71,13 @@ def test_conversion_uses_the_averaged_weights(finished_runs):
     assert torch.equal(Checkpoint.load(path).voice().trainer.state_dict()[name], saved["ema"][name])
 
 
+def test_weights_from_another_version_of_a_trainer_are_explained(finished_runs, tmp_path):
+    saved = load(finished_runs["fastspeech2"] / "ckpt" / "best.pth")
+    torch.save({**saved, "model": {**saved["model"], "removed.weight": torch.zeros(1)}}, tmp_path / "other.pth")
+    with pytest.raises(TimbrelError, match=r"(?s)do not fit the FS2Trainer.*removed\.weight"):
+        Converter(tmp_path / "other.pth")
+
+
 def test_a_single_speaker_needs_no_name(train, small_corpus, tmp_path):
     run = train("fastspeech2", "epochs=1", "valid_previews=1", data=small_corpus / "john")
     Converter(run).convert(small_corpus / "ljspeech" / "demo_001.opus", tmp_path / "out.flac")

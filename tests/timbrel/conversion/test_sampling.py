@@ -89,6 +89,13 @@ def test_a_bad_sampling_setting_is_explained(run_of, model, sampling, message):
         Converter(run_of(model), sampling=sampling)
 
 
+def test_output_that_is_not_finite_is_refused_and_not_written(run_of, small_corpus, tmp_path):
+    converter = Converter(run_of("flow"), sampling={"temperature": 1000})
+    with pytest.raises(TimbrelError, match=r"not finite.*temperature"):
+        converter.convert(small_corpus / "john" / "demo_001.opus", tmp_path / "out.wav", speaker="john")
+    assert not (tmp_path / "out.wav").exists()
+
+
 def test_a_run_resumes_with_other_sampling_and_does_not_compare_scores_across_it(train):
     before = load(train("flow", "epochs=1") / "ckpt" / "best.pth")
     after = load(train("flow", "epochs=2", "decoder_params.sampling.temperature=9") / "ckpt" / "best.pth")

@@ -20,7 +20,8 @@ SHIPPED = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if path.stem !
 def test_every_shipped_config_builds_and_steps_all_its_phases(path):
     settings = load_config(path).settings
     stepper = Stepper(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
-    result = stepper.step([made_up_batch(settings, [21])], Position(1, steps=10**6))
+    result = stepper.step([made_up_batch(settings, [21])], Position(1, steps=1000))
+    assert all(result.learning_rates.values()) and all(result.gradient_norms.values())
     assert not result.skipped and result.losses.keys() == settings.losses.keys()
 
 
@@ -84,6 +85,8 @@ def test_a_bad_setting_is_named_with_its_fix(override, message):
         ("flow", "decoder_params={speaker_dropout: 0, sampling: {guidance: 1}}", "guidance needs"),
         ("flow", "decoder_params.estimator.heads=7", "multiple of"),
         ("taco_ar", "decoder_params.width=7", "multiple of 2"),
+        ("taco_ar", "decoder_params={autoregressive: false, scheduled_sampling: {rate: 1}}", "needs autoregressive"),
+        ("paper/taco_ar", "max_steps=800000", "Raise scheduler.total_steps"),
         ("paper/taco_mol", "scheduler.total_steps=100", "must exceed warmup_steps"),
     ],
 )

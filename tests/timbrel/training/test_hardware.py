@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from tests.helpers import load, tiny_settings
+from decoder.base import Step
+from tests.helpers import TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings, tiny_settings
 from timbrel import Converter
 from timbrel.training import hardware
 from timbrel.training.hardware import Hardware, choose_hardware
@@ -36,9 +37,26 @@ def test_a_cpu_uses_bfloat16_only_where_it_is_native(monkeypatch, train, native)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", ["fastspeech2", "vits", "vits_hifigan"])
+@pytest.mark.parametrize("model", TINY_MODELS)
 def test_a_run_moves_from_the_gpus_to_the_cpu(train, small_corpus, tmp_path, model):
     run = train(model, "ngpu=auto", "fp16_run=true", "valid_previews=1")
     Converter(run, device="cuda").convert(next(small_corpus.glob("john/*")), tmp_path / "out.wav", speaker="john")
     train(model, "epochs=3")
     assert load(run / "ckpt" / "epoch_3.pth")["epochs"] == 3
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("model", TINY_MODELS)
+def test_tiny_gradients_survive_bfloat16_on_a_gpu(model):
+    """It has no loss scaling, so a layer that autocast put in float16 would lose them."""
+    settings = steady_settings(model)
+    trainer, batch = fresh_voice(settings).trainer.cuda(), made_up_batch(settings, [31, 20]).to(torch.device("cuda"))
+
+    def receive_gradient(precision):
+        trainer.zero_grad()
+        with Hardware("cuda", 1, precision).autocast():
+            total = sum(trainer.losses("generator", batch, Step(5)).values())
+        (1e-12 * total).backward()
+        return {name for name, weight in trainer.named_parameters() if weight.grad is not None and weight.grad.any()}
+
+    assert receive_gradient(torch.bfloat16) >= receive_gradient(None)
