@@ -1,9 +1,9 @@
 """Tacotron MoL's losses, synthesis and alignment figure."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from decoder.base import Setup, Step, Trainer
@@ -12,7 +12,9 @@ from decoder.taco_mol.encoder import last_of
 from decoder.taco_mol.network import Decoded, TacotronMOL
 from decoder.taco_mol.settings import TacoMOLSettings
 from util.batch import Batch
-from util.figures import alignment_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class TacoMOLTrainer(Trainer):
@@ -49,7 +51,9 @@ class TacoMOLTrainer(Trainer):
         frames = (self._last_step(decoded) + 1) * self.network.reduction
         return self.network.log_mels(decoded.frames, batch.mask.new_ones(1, frames, 1))[-1]
 
-    def figures(self, batch: Batch) -> Mapping[str, Figure]:
+    def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
+        from util.figures import alignment_figure  # late, so that conversion does not wait for matplotlib
+
         network = self.network
         weights = network.generate(batch, self.sampling.max_drift).alignment[0].cpu().numpy()
         seconds = (self.frame_seconds * network.reduction, self.frame_seconds * network.downsampling)
