@@ -139,10 +139,15 @@ def test_an_estimate_always_adds_up_to_the_input_and_starts_from_the_gaussian_an
     torch.testing.assert_close(level.separate(noisy, DEVIATION, torch.zeros_like).noise, exact_noise(noisy, 0.3, 0))
 
 
-@pytest.mark.parametrize(("model", "sampling"), [("grad_tts", "solver: ode"), ("flow", "guidance: 0")])
-def test_a_whole_untrained_decoder_samples_the_gaussian_around_its_prior(model, sampling):
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [("grad_tts", "{beta_max: 20, sampling: {solver: ode}}"), ("flow", "{sampling: {guidance: 0}}")],
+)
+def test_a_whole_untrained_decoder_samples_the_gaussian_around_its_prior(model, changes):
     """Its network's output starts at zero, which is the exact answer for that Gaussian."""
-    settings = steady_settings(model, f"decoder_params.sampling={{steps: 100, temperature: 1, {sampling}}}")
+    settings = steady_settings(
+        model, "decoder_params.sampling={steps: 100, temperature: 1}", f"decoder_params={changes}"
+    )
     voice, batch = fresh_voice(settings), made_up_batch(settings, [100])
     frames, speaker = voice.trainer.conditioning(batch)
     _, mean = voice.trainer.prior(frames, batch.mask, speaker)
