@@ -20,6 +20,7 @@ $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(0 if sys.version_info >= (3, 11) else 'Timbrel needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12')"
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -e .
+	$(BIN)/python -m pip install --no-deps resemblyzer==0.1.4
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -14,7 +14,7 @@ def main(arguments: argparse.Namespace) -> None:
     from timbrel.training.run_folder import RunFolder
 
     # This also finds the class that `trainer` names, and has it check its own settings.
-    config = load_config(arguments.model_config, arguments.overrides, arguments.data)
+    config = load_config(arguments.model_config, arguments.overrides, arguments.data, arguments.sources)
     folder = RunFolder.named(arguments.log_dir, arguments.model_name or config.name, arguments.exp_name)
     launch_run(config, folder, arguments.pretrained_model)
 

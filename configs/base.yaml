@@ -4,8 +4,15 @@ seed: 1234
 
 # Data
 data: null            # a folder with a subfolder a speaker; null is the demo corpus. --data sets it.
+sources: null         # others' speech, for a single speaker's conversions; null is the demo corpus. --sources sets it.
 dump_dir: dump        # features are cached in dump_dir/timbrel
-split: {valid: 0.05, test: 0.05}
+split:
+  valid: 0.05
+  test: 0.05
+  train_list: null    # a file that names the split's recordings, one a line
+  valid_list: null
+  test_list: null
+  held_out_speakers: []  # never trained on; evaluation converts from them as unseen speakers
 batch_size: 16        # items a process
 crop_frames: null     # train on a random stretch of each item; null is the whole item
 num_workers: 0        # loader processes beside each training process
@@ -25,9 +32,19 @@ show_freq: 50         # steps between reports
 valid_freq: 1         # epochs between validations
 valid_items: 200      # the most items that a validation scores
 valid_previews: 2     # of which so many get figures and audio
+valid_judged: []      # figures of converted speech to add: wer, cer, similarity, naturalness
+valid_conversions: 6  # sentences converted for those
+best_by: spectral_distance  # the validation figure that chooses best.pth: also loss, a loss's name, or a judged one
 save_freq: 1          # epochs between checkpoints
 keep_checkpoints: 10  # besides best.pth
 load_only_params: false  # true: -p takes the weights and nothing else
+
+# Who judges converted speech, in validation and in `timbrel evaluate`. Each can be none.
+judges:
+  asr: openai/whisper-base  # a Whisper model: a hub name or a folder
+  language: null      # such as en; null has Whisper tell it from the sources
+  speaker: ge2e       # or an x-vector model: a hub name or a folder
+  naturalness: dnsmos
 
 # Optimisation. A subsection named after a phase overrides for that phase: optimizer.discriminator.lr
 optimizer:

@@ -30,6 +30,7 @@ class Corpus:
     spectrum: Spectrum
     content_clock: FrameClock
     content_dim: int
+    sources: list[Item]  # others' speech for validation to convert; their `speaker` means nothing
 
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)

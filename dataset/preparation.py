@@ -1,15 +1,16 @@
 """From recordings to a corpus: extract what the cache lacks, skip what cannot be used, split the rest."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from dataset.corpus import Corpus, Item
 from dataset.extraction import MelExtractor, WaveExtractor, extract
 from dataset.recordings import Recording
-from dataset.splits import Split, SplitSettings, assign_splits, split_key
+from dataset.splits import SPLITS, Split, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
 from dataset.store import FeatureStore, hash_file
+from util.audio import Audio
 from util.audio_files import UnreadableAudioError, read_audio
 from util.errors import TimbrelError
 from util.extractor import ContentEncoder, Extractor
@@ -28,7 +29,9 @@ def prepare_corpus(
     content: ContentEncoder,
     prosody: Extractor,
     split: SplitSettings,
+    find_sources: Callable[[Sequence[str]], Sequence[Recording]] = lambda speakers: (),
 ) -> Corpus:
+    """`find_sources` is asked for others' speech if the corpus turns out to have a single speaker."""
     extractors: dict[str, Extractor] = {
         "content": content,
         "prosody": prosody,
@@ -36,42 +39,50 @@ def prepare_corpus(
         "wave": WaveExtractor(spectrum.sample_rate),
     }
     store = FeatureStore(dump_dir, extractors)
-    hashes = _fill_store(recordings, store, extractors)
-    speakers = sorted({recording.speaker for recording in hashes})
+    listed = listed_splits(recordings, split)
+    recordings = without_held_out_speakers(recordings, split)
+    hashes = _fill_store(recordings, store, extractors, "Recordings", "--data")
+    splits = split_recordings(hashes, listed, split)
+    speakers = sorted({recording.speaker for recording, name in splits.items() if name == "train"})
+    if not speakers:
+        raise TimbrelError("The split lists leave no usable recording to train on. Change them.")
     for lost in sorted({recording.speaker for recording in recordings}.difference(speakers)):
-        log.warning(f"Leaving out the speaker '{lost}', who has no usable recording.")
+        log.warning(f"Leaving out the speaker '{lost}', who has no usable recording to train on.")
 
-    keys = [split_key(recording.text, audio_hash) for recording, audio_hash in hashes.items()]
-    splits = assign_splits(keys, [recording.speaker for recording in hashes], split)
     speaker_index = {name: index for index, name in enumerate(speakers)}
-    items: dict[Split, list[Item]] = {"train": [], "valid": [], "test": []}
-    for (recording, audio_hash), name in zip(hashes.items(), splits, strict=True):
-        frames = len(store.read(audio_hash, ["mel"])["mel"])
-        parts = math.ceil(frames * spectrum.clock.period / MAX_ITEM_SECONDS)
-        for start, end in pairwise(frames * part // parts for part in range(parts + 1)):
-            items[name].append(Item(recording, audio_hash, speaker_index[recording.speaker], start, end - start))
+    items: dict[Split, list[Item]] = {name: [] for name in SPLITS}
+    for recording, name in splits.items():
+        if recording.speaker in speaker_index:
+            items[name] += _items(recording, hashes[recording], speaker_index[recording.speaker], store, spectrum)
+    outside = {}
+    if len(speakers) == 1 and (sources := find_sources(speakers)):
+        outside = _fill_store(sources, store, extractors, "Sources to convert in validation", "--sources")
+    source_items = [_items(recording, audio_hash, 0, store, spectrum)[0] for recording, audio_hash in outside.items()]
 
-    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim)
+    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items)
     sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
     log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
     return corpus
 
 
+def _items(recording: Recording, audio_hash: str, speaker: int, store: FeatureStore, spectrum: Spectrum) -> list[Item]:
+    frames = len(store.read(audio_hash, ["mel"])["mel"])
+    parts = math.ceil(frames * spectrum.clock.period / MAX_ITEM_SECONDS)
+    bounds = pairwise(frames * part // parts for part in range(parts + 1))
+    return [Item(recording, audio_hash, speaker, start, end - start) for start, end in bounds]
+
+
 def _fill_store(
-    recordings: Sequence[Recording], store: FeatureStore, extractors: Mapping[str, Extractor]
+    recordings: Sequence[Recording], store: FeatureStore, extractors: Mapping[str, Extractor], kind: str, flag: str
 ) -> dict[Recording, str]:
     """The audio hash of each usable recording, once all its features are stored."""
     hashes = {}
     extracted = 0
     for recording in with_progress(recordings, "Preparing recordings"):
         try:
-            audio_hash = _hash(recording.path)
+            audio_hash = hash_recording(recording.path)
             if missing := store.missing(audio_hash):
-                audio = read_audio(recording.path)
-                if audio.seconds < MIN_SECONDS:
-                    raise UnreadableAudioError(recording.path, f"it is shorter than {MIN_SECONDS} seconds")
-                if audio.level() == 0:
-                    raise UnreadableAudioError(recording.path, "it is silent")
+                audio = read_speech(recording.path)
                 store.write(audio_hash, extract(audio, {name: extractors[name] for name in missing}))
                 extracted += 1
         except UnreadableAudioError as error:
@@ -81,16 +92,26 @@ def _fill_store(
     if not hashes:
         raise TimbrelError(
             f"No usable audio: all {len(recordings)} files were skipped, for the reasons above. "
-            "Mend them, or give --data another folder."
+            f"Mend them, or give {flag} another folder."
         )
     log.info(
-        f"Recordings: {extracted} newly prepared, {len(hashes) - extracted} already cached, "
+        f"{kind}: {extracted} newly prepared, {len(hashes) - extracted} already cached, "
         f"{len(recordings) - len(hashes)} skipped. Features are in {store.root}."
     )
     return hashes
 
 
-def _hash(path: Path) -> str:
+def read_speech(path: Path) -> Audio:
+    """Like `read_audio`, but it also refuses what is too short or silent."""
+    audio = read_audio(path)
+    if audio.seconds < MIN_SECONDS:
+        raise UnreadableAudioError(path, f"it is shorter than {MIN_SECONDS} seconds")
+    if audio.level() == 0:
+        raise UnreadableAudioError(path, "it is silent")
+    return audio
+
+
+def hash_recording(path: Path) -> str:
     try:
         return hash_file(path)
     except OSError as error:

@@ -2,26 +2,75 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import model_validator
 
+from dataset.lists import RecordingNames, read_recording_list
+from dataset.recordings import Recording
+from util.errors import TimbrelError, name_choices
 from util.seeds import derive_seed
 from util.settings import Fraction, Settings
 
 Split = Literal["train", "valid", "test"]
+SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 
 
 class SplitSettings(Settings):
     valid: Fraction = 0.05
     test: Fraction = 0.05
+    # A split that has a list consists of the recordings named in it.
+    train_list: str | None = None
+    valid_list: str | None = None
+    test_list: str | None = None
+    held_out_speakers: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.valid + self.test >= 1:
             raise ValueError("valid and test leave nothing to train on. Their sum must be below 1.")
         return self
+
+    @property
+    def lists(self) -> dict[Split, str]:
+        return {split: path for split in SPLITS if (path := getattr(self, f"{split}_list"))}
+
+
+def listed_splits(recordings: Sequence[Recording], settings: SplitSettings) -> dict[Recording, Split]:
+    """The recordings whose split a list decides."""
+    listed: dict[Recording, Split] = {}
+    names = RecordingNames(recordings if settings.lists else ())
+    for split, path in settings.lists.items():
+        for recording in read_recording_list(Path(path), names):
+            if (other := listed.setdefault(recording, split)) != split:
+                raise TimbrelError(f"{recording.name} is in {settings.lists[other]} and in {path}. Keep it in one.")
+    return listed
+
+
+def without_held_out_speakers(recordings: Sequence[Recording], settings: SplitSettings) -> list[Recording]:
+    speakers = {recording.speaker for recording in recordings}
+    for name in settings.held_out_speakers:
+        if name not in speakers:
+            raise TimbrelError(
+                f"Bad setting split.held_out_speakers: the data has no speaker '{name}'. {name_choices(name, speakers)}"
+            )
+    if speakers == set(settings.held_out_speakers):
+        raise TimbrelError("split.held_out_speakers names every speaker. Leave one to train on.")
+    return [recording for recording in recordings if recording.speaker not in settings.held_out_speakers]
+
+
+def split_recordings(
+    hashes: Mapping[Recording, str], listed: Mapping[Recording, Split], settings: SplitSettings
+) -> dict[Recording, Split]:
+    """The lists' word first, and the hash for the rest. With a training list, what it omits may have no split."""
+    rest = [recording for recording in hashes if recording not in listed]
+    shares = settings.model_copy(update={split: 0 for split in settings.lists if split != "train"})
+    keys = [split_key(recording.text, hashes[recording]) for recording in rest]
+    hashed = zip(rest, assign_splits(keys, [recording.speaker for recording in rest], shares), strict=True)
+    splits = {**{recording: split for recording, split in hashed if split not in settings.lists}, **listed}
+    return {recording: splits[recording] for recording in hashes if recording in splits}
 
 
 def split_key(text: str | None, audio_hash: str) -> str:

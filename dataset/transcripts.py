@@ -1,12 +1,11 @@
 """Transcripts, which are optional: they keep a sentence that several speakers read inside one split."""
 
-import csv
 from pathlib import Path, PurePosixPath
 
 from util.audio_files import AUDIO_SUFFIXES
 from util.errors import TimbrelError
 from util.log import log
-from util.text import read_text
+from util.text import read_text, split_cells
 
 TABLE_NAME = "transcripts.tsv"
 
@@ -20,7 +19,7 @@ class Transcripts:
 
     def of(self, recording: Path) -> str | None:
         """The words of the recording at this path inside the corpus."""
-        for key in (_key(recording.as_posix()), _key(recording.name)):
+        for key in (without_audio_suffix(recording.as_posix()), without_audio_suffix(recording.name)):
             if key in self._table:
                 return self._table[key]
         beside = (self._root / recording).with_suffix(".txt")
@@ -33,7 +32,7 @@ class Transcripts:
             return None
 
 
-def _key(name: str) -> str:
+def without_audio_suffix(name: str) -> str:
     path = PurePosixPath(name.strip().replace("\\", "/"))
     return str(path.with_suffix("") if path.suffix.lower() in AUDIO_SUFFIXES else path)
 
@@ -41,7 +40,7 @@ def _key(name: str) -> str:
 def _read_table(path: Path) -> dict[str, str]:
     """Rows of file name, tab, text. With a header row, the columns `id` and `text` may stand anywhere."""
     lines = read_text(path).split("\n")
-    rows = [(number, _cells(line)) for number, line in enumerate(lines, 1) if line.strip()]
+    rows = [(number, split_cells(line)) for number, line in enumerate(lines, 1) if line.strip()]
     name_column, text_column = 0, 1
     for index, (_, cells) in enumerate(rows):
         header = [cell.lower() for cell in cells]
@@ -56,18 +55,9 @@ def _read_table(path: Path) -> dict[str, str]:
             log.warning(
                 f"{path}, line {number}: ignoring it, as it has no text after a tab. Keep each entry on one line."
             )
-        elif table.setdefault(_key(cells[name_column]), cells[text_column]) != cells[text_column]:
+        elif table.setdefault(without_audio_suffix(cells[name_column]), cells[text_column]) != cells[text_column]:
             raise TimbrelError(
                 f"{path}, line {number}: '{cells[name_column]}' already has another text. "
                 "Remove one, or put the speaker's folder before the name, as in anna/001."
             )
     return table
-
-
-def _cells(line: str) -> list[str]:
-    """Spreadsheets quote their cells; in a typed file a quotation mark is part of the text."""
-    try:
-        cells = next(csv.reader([line], delimiter="\t", strict=True))
-    except csv.Error:
-        cells = line.split("\t")
-    return [" ".join(cell.split()) for cell in cells]

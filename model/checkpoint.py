@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,10 @@ class Checkpoint:
     iters: int  # steps completed
     training: dict[str, Any]  # the rest of the loop's state, by name
     score: float | None  # the validation score of these weights, if they were validated
-    scored_on: str | None  # a fingerprint of the items and sampling settings behind that score
+    scored_on: str | None  # a fingerprint of the figure, items and settings behind that score
     run_id: str
     saved_as: str  # the file's name; a copy under another name is the user's own
+    recordings: dict[str, Tensor] = field(default_factory=dict)  # a Ledger's digests, by split
 
     def save(self, path: Path) -> None:
         contents = {entry.name: getattr(self, entry.name) for entry in fields(self)}
@@ -64,9 +65,10 @@ class Checkpoint:
                 f"{path} has checkpoint format {contents.get('format_version')}, "
                 f"and this Timbrel reads up to {FORMAT_VERSION}. Upgrade Timbrel."
             )
-        if absent := [entry.name for entry in fields(cls) if entry.name not in contents]:
+        required = [entry.name for entry in fields(cls) if entry.default_factory is MISSING]
+        if absent := [name for name in required if name not in contents]:
             raise TimbrelError(f"{path} is incomplete: it lacks {', '.join(absent)}. Use another checkpoint.")
-        return cls(**{entry.name: contents[entry.name] for entry in fields(cls)})
+        return cls(**{entry.name: contents[entry.name] for entry in fields(cls) if entry.name in contents})
 
     def model_settings(self) -> ModelSettings:
         return parse_settings(ModelSettings, {key: self.config[key] for key in ModelSettings.model_fields})

@@ -5,7 +5,17 @@ from decoder.registry import TRAINERS
 from tests.helpers import ROOT, python
 
 # Highest first. The package's own __init__ is a lazy table of the public names, outside the order.
-LAYERS = ["timbrel.cli", "timbrel.training", "timbrel.conversion", "model", "decoder", "dataset", "util"]
+LAYERS = [
+    "timbrel.cli",
+    "timbrel.comparison",
+    "timbrel.training",
+    "timbrel.evaluation",
+    "timbrel.conversion",
+    "model",
+    "decoder",
+    "dataset",
+    "util",
+]
 
 
 def imports_of(path):

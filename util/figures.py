@@ -45,6 +45,7 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> Figure:
         axes.set_yticks(spectrum.band_at(ticks), [str(hz) for hz in ticks])
         axes.set_ylabel("Frequency (Hz)")
     rows[0].legend(loc="upper right", fontsize=8)
+    rows[-1].set_xlim(-half_frame, max(len(panel.log_mel) for panel in panels) * spectrum.clock.period - half_frame)
     rows[-1].set_xlabel("Time (s)")
     figure.colorbar(image, ax=list(rows), label="Mel magnitude (dB)", aspect=12 * len(panels), pad=0.02)
     return figure

@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import codecs
+import csv
 from pathlib import Path
 
 from util.errors import TimbrelError
@@ -19,3 +20,12 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise TimbrelError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split_cells(line: str, separator: str = "\t") -> list[str]:
+    """Spreadsheets quote their cells; in a typed file a quotation mark is part of the text."""
+    try:
+        cells = next(csv.reader([line], delimiter=separator, strict=True))
+    except csv.Error:
+        cells = line.split(separator)
+    return [" ".join(cell.split()) for cell in cells]

@@ -1,8 +1,6 @@
 """Content as a hidden layer of a pretrained speech encoder of the wav2vec 2.0 family."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -17,7 +15,7 @@ from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
 from util.log import log
-from util.progress import on_terminal
+from util.pretrained import load_network
 from util.settings import Settings
 
 _ARCHITECTURES = ("wav2vec2", "hubert", "wavlm")
@@ -83,44 +81,15 @@ class HuggingFaceEncoder:
         log.info(f"Loading the content encoder {settings.name}, up to layer {settings.layer}.")
         from transformers import AutoModel
 
-        try:
-            with _quiet_transformers():
-                network, report = AutoModel.from_pretrained(
-                    settings.name,
-                    revision=None if is_folder(settings.name) else settings.revision,
-                    num_hidden_layers=settings.layer,
-                    dtype=torch.float32,
-                    trust_remote_code=False,
-                    output_loading_info=True,
-                )
-        except Exception as error:  # from the network, the hub client, safetensors or torch
-            reason = str(error).strip().partition("\n")[0]
-            raise TimbrelError(f"Cannot load the weights of '{settings.name}': {reason} {OFFLINE_ADVICE}") from error
-        # transformers fills absent weights with noise. The masking vector serves pre-training only.
-        if absent := sorted(set(report["missing_keys"]) - {"masked_spec_embed"}):
-            raise TimbrelError(f"'{settings.name}' lacks weights, such as {absent[0]}. Choose a complete model.")
+        revision = None if is_folder(settings.name) else settings.revision
+        network = load_network(
+            AutoModel, settings.name, OFFLINE_ADVICE, revision=revision, num_hidden_layers=settings.layer
+        )
         if network.config.do_stable_layer_norm:
             network.encoder.layer_norm = nn.Identity()  # it belongs after the top layer, not after ours
         network.adapter = None
-        return network.eval().to(self._device)
+        return network.to(self._device)
 
 
 def _standardise(values: torch.Tensor) -> torch.Tensor:
     return nn.functional.layer_norm(values, values.shape[-1:], eps=1e-7)
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Its loading report would list every layer that we leave out on purpose, and its bars ignore pipes."""
-    from transformers.utils import logging
-
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    if not on_terminal():
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

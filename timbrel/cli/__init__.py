@@ -6,10 +6,17 @@ import sys
 from collections.abc import Callable, Sequence
 
 from timbrel import __version__
-from timbrel.cli import convert, demo, prepare, train
+from timbrel.cli import compare, convert, demo, evaluate, prepare, train
 from util.errors import TimbrelError
 
-_COMMANDS = {"demo": demo, "train": train, "prepare": prepare, "convert": convert}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "prepare": prepare,
+    "convert": convert,
+    "evaluate": evaluate,
+    "compare": compare,
+}
 _USER_ERROR, _INTERRUPTED = 2, 130
 
 

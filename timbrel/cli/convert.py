@@ -2,21 +2,17 @@
 
 import argparse
 
+from timbrel.cli.options import add_sampling, add_voice
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("voice", metavar="VOICE", help="a run's folder (its best checkpoint is used), or a checkpoint")
+    add_voice(parser)
     parser.add_argument("sources", metavar="SOURCE", nargs="+", help="audio files")
     parser.add_argument("--speaker", metavar="NAME", help="the target; needless if the voice has only one speaker")
     parser.add_argument(
         "-o", "--output", metavar="OUT", required=True, help="a .wav or .flac file for one source, else a folder"
     )
-    parser.add_argument(
-        "--sampling",
-        metavar="KEY=VALUE",
-        action="append",
-        default=[],
-        help="change a key of the config's decoder_params.sampling, such as steps=4; repeat it for several",
-    )
+    add_sampling(parser)
     parser.add_argument("--seed", type=int, default=0, help="of the decoder's noise; another gives another take")
     parser.add_argument("--overwrite", action="store_true", help="replace output files that exist")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")

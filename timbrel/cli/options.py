@@ -8,6 +8,9 @@ def add_config(parser: argparse.ArgumentParser) -> None:
         "-c", "--model_config", required=True, metavar="CONFIG", help="a YAML file, or a shipped config's name: vits"
     )
     parser.add_argument("--data", metavar="PATH", help="a folder with a subfolder a speaker (default: the demo corpus)")
+    parser.add_argument(
+        "--sources", metavar="PATH", help="for a single speaker, others' speech to convert in validation (demo corpus)"
+    )
     add_overrides(parser)
 
 
@@ -17,3 +20,17 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 
 def add_log_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-l", "--log_dir", default="exp", help="where runs are kept (default: exp)")
+
+
+def add_voice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("voice", metavar="VOICE", help="a run's folder (its best checkpoint is used), or a checkpoint")
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sampling",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change a key of the config's decoder_params.sampling, such as steps=4; repeat it for several",
+    )

@@ -12,5 +12,5 @@ def run(arguments: argparse.Namespace) -> None:
     from timbrel.training.data import list_recordings, prepare_data
     from timbrel.training.hardware import choose_hardware
 
-    settings = load_config(arguments.model_config, arguments.overrides, arguments.data).settings
+    settings = load_config(arguments.model_config, arguments.overrides, arguments.data, arguments.sources).settings
     prepare_data(settings, list_recordings(settings), choose_hardware(settings).device(0))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from dataset.batching import Example, collate
 from dataset.extraction import extract
@@ -18,6 +17,7 @@ from model.voice import Voice
 from timbrel.conversion.pieces import render_end_to_end, render_in_pieces
 from util.audio import Audio
 from util.audio_files import read_audio, write_audio
+from util.devices import choose_device
 from util.errors import TimbrelError
 from util.extractor import ENERGY, PITCH, VOICED, Extractor
 from util.log import log
@@ -34,7 +34,7 @@ class Converter:
     def __init__(
         self, voice: str | os.PathLike[str], *, device: str | None = None, sampling: Mapping[str, Any] | None = None
     ) -> None:
-        where = _device(device)
+        where = choose_device(device)
         path = find_checkpoint(Path(voice).expanduser())
         checkpoint = Checkpoint.load(path)
         log.info(f"Using {path}, from step {checkpoint.iters}.")
@@ -103,11 +103,3 @@ def retarget(example: Example, voice: Voice, speaker: int) -> Example:
     prosody = np.array(example.features["prosody"])
     prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], voice.statistics.pitch_ranges[speaker])
     return replace(example, speaker=speaker, features={**example.features, "prosody": prosody})
-
-
-def _device(name: str | None) -> torch.device:
-    gpus = torch.cuda.device_count()
-    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    if name is not None and name not in present:
-        raise TimbrelError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
-    return torch.device(name or ("cuda" if gpus else "cpu"))

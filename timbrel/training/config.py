@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dataset.splits import SPLITS
 from decoder.registry import TRAINERS
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
 from util.config import merge, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
-from util.settings import parse_settings
+from util.settings import S, parse_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -24,7 +25,10 @@ class Config:
 
 
 def load_config(
-    config: str | os.PathLike[str], overrides: Iterable[str] = (), data: str | os.PathLike[str] | None = None
+    config: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    data: str | os.PathLike[str] | None = None,
+    sources: str | os.PathLike[str] | None = None,
 ) -> Config:
     """Read a file or a shipped config, and check every setting before any data is touched."""
     path = _find_config(os.fspath(config), Path())
@@ -36,17 +40,19 @@ def load_config(
         )
     if tree.get("trainer") is None:
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
-    if data is not None:
-        tree["data"] = os.fspath(data)
+    tree.update({key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None})
     settings = parse_settings(RunSettings, tree).resolved()
-    if settings.data == "":
-        raise TimbrelError("The path of the data is empty. Name a folder, or leave it out for the demo corpus.")
-    paths = {
-        key: os.path.abspath(os.path.expanduser(place))
-        for key in ("data", "dump_dir")
-        if (place := getattr(settings, key))
-    }
-    return Config(path.stem, path.read_bytes(), settings.model_copy(update=paths))
+    for key in ("data", "sources"):
+        if getattr(settings, key) == "":
+            raise TimbrelError(f"The path of the {key} is empty. Name a folder, or leave it out for the demo corpus.")
+    split = _with_absolute_paths(settings.split, [f"{name}_list" for name in SPLITS])
+    settings = _with_absolute_paths(settings, ["data", "sources", "dump_dir"]).model_copy(update={"split": split})
+    return Config(path.stem, path.read_bytes(), settings)
+
+
+def _with_absolute_paths(settings: S, keys: Iterable[str]) -> S:
+    paths = {key: os.path.abspath(os.path.expanduser(place)) for key in keys if (place := getattr(settings, key))}
+    return settings.model_copy(update=paths)
 
 
 def _find_config(name: str, folder: Path) -> Path:

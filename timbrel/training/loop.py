@@ -8,13 +8,14 @@ from contextlib import closing
 from dataset import get_dataloader
 from dataset.sampler import BucketSampler
 from model.checkpoint import BEST_NAME
+from timbrel.training.jury import HIGHER_IS_BETTER, Jury
 from timbrel.training.plan import Plan
-from timbrel.training.previews import choose_previews, write_preview
+from timbrel.training.previews import write_previews
 from timbrel.training.ranks import Ranks
 from timbrel.training.reporter import Reporter
 from timbrel.training.state import RunState
 from timbrel.training.triggers import Trigger
-from timbrel.training.validation import SCORE, fingerprint, validate, validation_items
+from timbrel.training.validation import fingerprint, validate, validation_items
 from util.batch import Batch
 from util.errors import TimbrelError
 from util.log import log
@@ -33,6 +34,7 @@ class Loop:
         self._sampler = BucketSampler(lengths, settings.batch_size, ranks.size * settings.accumulate, settings.seed)
         self.state = RunState(plan, ranks, self._sampler.steps_per_epoch)
         self._skipped_in_a_row = 0
+        self._jury: Jury | None = None
 
     def run(self) -> None:
         plan, position = self._plan, self.state.position
@@ -43,6 +45,8 @@ class Loop:
         if not self._ranks.writes:
             self._train(None)
             return
+        if self._settings.judged_figures:
+            self._jury = Jury(self._settings, plan.corpus, self.state.voice.device)
         # A checkpoint from anywhere else continues none of this folder's, however far it has come.
         is_own = plan.start is not None and plan.shelf.holds(plan.start.path)
         plan.shelf.begin_at(position.steps if is_own else 0)
@@ -107,13 +111,17 @@ class Loop:
         with state.stepper.ema.applied():
             figures = validate(voice, corpus, items, settings, self._ranks, steps)
             if reporter is not None:
+                if self._jury is not None:
+                    figures.update(self._jury.figures(voice))
                 reporter.report_validation(figures, state.position)
-                for number, item in enumerate(choose_previews(items, settings.valid_previews), 1):
-                    write_preview(reporter.writer, f"preview_{number}", voice, corpus, item, steps)
+                write_previews(reporter.writer, voice, corpus, items, settings.valid_previews, steps)
         voice.trainer.train()
-        score, scored_on = figures[SCORE], fingerprint(items, settings)
-        if reporter is not None and math.isfinite(score) and self._plan.shelf.is_best(score, scored_on):
-            self._plan.shelf.put(state.checkpoint(BEST_NAME, score, scored_on))
+        score = figures.get(settings.best_by, math.nan)  # a late phase has no loss until it starts
+        if reporter is not None and math.isfinite(score):
+            is_judged = settings.best_by in settings.judged_figures
+            scored_on = fingerprint([*items, *corpus.sources] if is_judged else items, settings)
+            if self._plan.shelf.is_best(score, scored_on, is_judged and settings.best_by in HIGHER_IS_BETTER):
+                self._plan.shelf.put(state.checkpoint(BEST_NAME, score, scored_on))
 
     def _watch_for_divergence(self, skipped: bool, batches: Sequence[Batch]) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0

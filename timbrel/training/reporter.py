@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from timbrel.training.position import Position
 from timbrel.training.run_folder import RunFolder
-from timbrel.training.settings import RunSettings
+from timbrel.training.settings import TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import StepResult
 from util.log import log
 from util.progress import on_terminal
@@ -42,7 +42,7 @@ class Reporter:
         if not result.skipped:
             self._results.append(result)
             self._busy_seconds += busy_seconds
-            loss, smoothed = self._total(result.losses), self._smoothed_loss
+            loss, smoothed = self._settings.total_loss(result.losses), self._smoothed_loss
             self._smoothed_loss = loss if math.isnan(smoothed) else _SMOOTHING * smoothed + (1 - _SMOOTHING) * loss
         left = self._seconds_left(position)
         self._bar.set_description_str(
@@ -56,7 +56,7 @@ class Reporter:
             return
         series = defaultdict(list)
         for result in self._results:
-            for name, value in {"loss": self._total(result.losses), **result.losses}.items():
+            for name, value in {TOTAL_LOSS: self._settings.total_loss(result.losses), **result.losses}.items():
                 series[f"train/{name}"].append(value)
             for phase, norm in result.gradient_norms.items():
                 series[f"grad_norm/{phase}"].append(norm)
@@ -72,18 +72,13 @@ class Reporter:
         log.info(line, extra={"file_only": on_terminal()})
 
     def report_validation(self, figures: Mapping[str, float], position: Position) -> None:
-        scalars = {f"valid/{name}": value for name, value in {"loss": self._total(figures), **figures}.items()}
+        scalars = {f"valid/{name}": value for name, value in figures.items()}
         self._write(scalars, position)
         log.info(f"Validation at step {position.steps}: {_listed(scalars, 'valid/')}")
 
     def close(self) -> None:
         self._bar.close()
         self.writer.close()
-
-    def _total(self, losses: Mapping[str, float]) -> float:
-        """The weighted loss of the first phase; a discriminator's would only blur it."""
-        names = next(iter(self._settings.trainer_class.loss_weights.values()))
-        return sum(self._settings.losses[name] * losses[name] for name in names if name in losses)
 
     def _seconds_left(self, position: Position) -> float:
         seconds_per_step = (position.seconds - self._start.seconds) / (position.steps - self._start.steps)

@@ -16,6 +16,7 @@ import torch
 from timbrel.training.config import Config, load_config
 from timbrel.training.data import list_recordings, measure, prepare_data
 from timbrel.training.hardware import choose_hardware
+from timbrel.training.jury import check_judges
 from timbrel.training.launch import launch
 from timbrel.training.loop import Loop
 from timbrel.training.plan import Plan
@@ -34,6 +35,7 @@ def train(
     model_config: PathLike,
     *,
     data: PathLike | None = None,
+    sources: PathLike | None = None,
     exp_name: str | None = None,
     model_name: str | None = None,
     log_dir: PathLike = "exp",
@@ -41,7 +43,7 @@ def train(
     overrides: Iterable[str] = (),
 ) -> Path:
     """What `timbrel train` does, with arguments named after its flags. Returns the run's folder."""
-    config = load_config(model_config, overrides, data)
+    config = load_config(model_config, overrides, data, sources)
     folder = RunFolder.named(log_dir, model_name or config.name, exp_name)
     launch_run(config, folder, pretrained_model)
     return folder.path
@@ -83,6 +85,7 @@ def _plan(config: Config, folder: RunFolder, start: Start | None) -> Plan:
         start.check_speakers({recording.speaker for recording in recordings}, among=True)
 
     hardware = choose_hardware(settings)
+    check_judges(settings)
     corpus = prepare_data(settings, recordings, hardware.device(0))
     torch.cuda.empty_cache()  # the encoder's memory goes back before the training processes want it
     if not corpus.items["valid"]:

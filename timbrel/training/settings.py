@@ -1,7 +1,7 @@
 """Every setting of a run. configs/base.yaml explains them."""
 
-from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self, TypeVar
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     Field,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from dataset.splits import SplitSettings
 from model.settings import ModelSettings
+from timbrel.evaluation.settings import JudgeSettings
 from timbrel.training.limits import Limits
 from timbrel.training.optimizers import OptimizerSettings
 from timbrel.training.schedules import ScheduleSettings
@@ -23,6 +24,10 @@ from util.errors import TimbrelError, name_choices
 from util.settings import Fraction, Settings, parse_settings
 
 CONFIG_VERSION = 1
+# Mean absolute log-mel error of what synthesis gives: it needs no judge, and means the same for every decoder.
+SPECTRAL_DISTANCE = "spectral_distance"
+TOTAL_LOSS = "loss"
+JudgedFigure = Literal["wer", "cer", "similarity", "naturalness"]
 S = TypeVar("S", bound=Settings)
 
 
@@ -37,6 +42,7 @@ class RunSettings(ModelSettings):
     seed: NonNegativeInt = 1234
 
     data: str | None = None
+    sources: str | None = None
     dump_dir: str = "dump"
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt = 16
@@ -55,6 +61,10 @@ class RunSettings(ModelSettings):
     valid_freq: Interval = 1
     valid_items: PositiveInt = 200
     valid_previews: NonNegativeInt = 2
+    valid_judged: tuple[JudgedFigure, ...] = ()
+    valid_conversions: PositiveInt = 6
+    judges: JudgeSettings = JudgeSettings()
+    best_by: str = SPECTRAL_DISTANCE
     save_freq: Interval = 1
     keep_checkpoints: PositiveInt = 10
     load_only_params: bool = False
@@ -76,6 +86,17 @@ class RunSettings(ModelSettings):
     def limits(self) -> Limits:
         return Limits(self.epochs, self.max_steps, self.max_minutes)
 
+    @property
+    def judged_figures(self) -> list[str]:
+        """Those that validation needs a judge for. A loss of the same name comes first in `best_by`."""
+        wanted = {*self.valid_judged, self.best_by}.difference(self.losses)
+        return [name for name in get_args(JudgedFigure) if name in wanted]
+
+    def total_loss(self, losses: Mapping[str, float]) -> float:
+        """The weighted loss of the first phase; a discriminator's would only blur it."""
+        names = next(iter(self.trainer_class.loss_weights.values()))
+        return sum(self.losses[name] * losses[name] for name in names if name in losses)
+
     def optimizer_of(self, phase: str) -> OptimizerSettings:
         return self._per_phase(OptimizerSettings, "optimizer", phase)
 
@@ -89,6 +110,10 @@ class RunSettings(ModelSettings):
         for name in self.losses.keys() - weights.keys():
             raise TimbrelError(
                 f"Bad setting losses.{name}: {self.trainer} has no such loss. {name_choices(name, weights)}"
+            )
+        if self.best_by not in (figures := {SPECTRAL_DISTANCE, TOTAL_LOSS, *get_args(JudgedFigure), *weights}):
+            raise TimbrelError(
+                f"Bad setting best_by: validation has no such figure. {name_choices(self.best_by, figures)}"
             )
         for schedule in map(self.schedule_of, phases):
             if schedule.type == "linear" and (self.max_steps or 0) > schedule.total_steps:

@@ -53,9 +53,12 @@ class Shelf:
     def holds(self, path: Path) -> bool:
         return any((self._folder / name).resolve() == path.resolve() for name in self._own)
 
-    def is_best(self, score: float, scored_on: str) -> bool:
+    def is_best(self, score: float, scored_on: str, higher_is_better: bool) -> bool:
+        """A tie goes to the later weights: an error rate on a few sentences soon stops falling."""
         best = self._own.get(BEST_NAME)
-        return best is None or best.score is None or best.scored_on != scored_on or score < best.score
+        if best is None or best.score is None or best.scored_on != scored_on:
+            return True
+        return score >= best.score if higher_is_better else score <= best.score
 
     def begin_at(self, steps: int) -> None:
         """Move the run's checkpoints from after this step out of the way of those to come."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dataset.ledger import Ledger
 from model.checkpoint import Checkpoint
 from model.content.huggingface import HuggingFaceSettings
 from model.settings import SAMPLING, ModelSettings
@@ -25,11 +26,13 @@ class Start:
     resumes: bool  # False takes the weights only
     config: dict[str, Any]
     statistics: Statistics
+    ledger: Ledger
 
     @classmethod
     def read(cls, path: Path, resumes: bool) -> "Start":
         checkpoint = Checkpoint.load(path, lazily=True)
-        return cls(path, resumes, checkpoint.config, checkpoint.model_statistics())
+        ledger = Ledger.from_tensors(checkpoint.recordings)
+        return cls(path, resumes, checkpoint.config, checkpoint.model_statistics(), ledger)
 
     def with_same_encoder(self, settings: RunSettings) -> RunSettings:
         """Unless the config names a revision, the checkpoint's own is used, whatever the hub has since been given."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import torch
 
+from dataset.ledger import Ledger
 from model import build_model
 from model.checkpoint import Checkpoint
 from timbrel.training.plan import Plan
@@ -35,6 +36,7 @@ class RunState:
         self.voice.trainer.to(plan.hardware.device(ranks.rank))
         self.stepper = Stepper(self.voice.trainer, settings, plan.hardware, ranks)
         self.position = Position(steps_per_epoch)
+        self._recordings = Ledger.of(plan.corpus, start.ledger if start else None).tensors()
 
         if start is None or checkpoint is None:
             log.info("Starting from fresh weights.")
@@ -61,6 +63,7 @@ class RunState:
             scored_on=scored_on,
             run_id=self._plan.shelf.run_id,
             saved_as=name,
+            recordings=self._recordings,
         )
 
     def _resume(self, checkpoint: Checkpoint) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import torch
 
@@ -13,12 +14,9 @@ from decoder.layers.masking import frame_l1
 from model.settings import SAMPLING
 from model.voice import Voice
 from timbrel.training.ranks import Ranks
-from timbrel.training.settings import RunSettings
+from timbrel.training.settings import SPECTRAL_DISTANCE, TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import started_phases
 from util.seeds import derive_seed
-
-# Mean absolute log-mel error of what synthesis gives: the one figure that means the same for every decoder.
-SCORE = "spectral_distance"
 
 
 def validation_items(corpus: Corpus, most: int) -> list[Item]:
@@ -27,17 +25,41 @@ def validation_items(corpus: Corpus, most: int) -> list[Item]:
     return sorted(items, key=lambda item: (item.audio_hash, item.start))[:most]
 
 
+def speakers_in_turn(items: Sequence[Item]) -> list[Item]:
+    """One of each speaker before a second of any."""
+    by_speaker = defaultdict(list)
+    for item in sorted(items, key=lambda item: item.speaker):
+        by_speaker[item.speaker].append(item)
+    return [item for turn in zip_longest(*by_speaker.values()) for item in turn if item]
+
+
+def validation_conversions(corpus: Corpus, items: Sequence[Item]) -> list[tuple[Item, int]]:
+    """Sources with their targets: each item goes to another speaker, and a single speaker gets others' speech."""
+    speakers = len(corpus.speakers)
+    if speakers == 1:
+        return [(source, 0) for source in corpus.sources]
+    return [
+        (item, (item.speaker + 1 + number // speakers % (speakers - 1)) % speakers)
+        for number, item in enumerate(speakers_in_turn(items))
+    ]
+
+
 def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
     """Scores can be compared only where this is the same."""
-    sampling = json.dumps(settings.decoder_params.get(SAMPLING), sort_keys=True)
-    return f"{derive_seed(sampling, *(f'{item.audio_hash}:{item.start}' for item in items)):x}"
+    terms = [settings.best_by, settings.decoder_params.get(SAMPLING)]
+    if settings.best_by == TOTAL_LOSS:
+        terms.append(settings.losses)
+    if settings.best_by in settings.judged_figures:
+        terms += [settings.judges.model_dump(), settings.valid_conversions, settings.vocoder.model_dump()]
+    places = [f"{item.audio_hash}:{item.start}" for item in items]
+    return f"{derive_seed(json.dumps(terms, sort_keys=True), *places):x}"
 
 
 @torch.no_grad()
 def validate(
     voice: Voice, corpus: Corpus, items: Sequence[Item], settings: RunSettings, ranks: Ranks, steps: int
 ) -> dict[str, float]:
-    """Each loss and SCORE, with every item counted once. The trainer must be in eval mode."""
+    """The total loss, each loss and the spectral distance, with every item counted once. The trainer must be in eval mode."""
     trainer = voice.trainer
     items = sorted(items, key=lambda item: item.frames)
     draws = [(index, derive_seed("valid", item.audio_hash, item.start)) for index, item in enumerate(items)]
@@ -51,8 +73,9 @@ def validate(
             for name, total in trainer.losses(phase, batch, step).items():
                 sums[name] += total.item()
                 counts[name] += trainer.loss_count(name, batch)
-        sums[SCORE] += frame_l1(voice.to_mel(trainer.synthesize(batch)), batch.mel, batch.mask).item()
-        counts[SCORE] += sum(batch.lengths)
-    names = [*settings.losses, SCORE]
+        sums[SPECTRAL_DISTANCE] += frame_l1(voice.to_mel(trainer.synthesize(batch)), batch.mel, batch.mask).item()
+        counts[SPECTRAL_DISTANCE] += sum(batch.lengths)
+    names = [*settings.losses, SPECTRAL_DISTANCE]
     sums, counts = (ranks.sum({name: values[name] for name in names}) for values in (sums, counts))
-    return {name: sums[name] / counts[name] for name in names if counts[name]}
+    figures = {name: sums[name] / counts[name] for name in names if counts[name]}
+    return {TOTAL_LOSS: settings.total_loss(figures), **figures}

@@ -1,0 +1,26 @@
+"""Speech from outside a corpus, to convert from when the corpus has no second speaker."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import zip_longest
+from pathlib import Path
+
+from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from util.seeds import derive_seed
+
+
+def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recording]:
+    """The recordings at `place`, a folder or a file, or else the demo corpus's, without any of `own_speakers`.
+
+    They come in a fixed order in which the speakers take turns.
+    """
+    if place is None:
+        recordings = [one for one in find_recordings(DEMO_CORPUS) if one.speaker not in own_speakers]
+    elif (path := Path(place)).is_file():
+        recordings = [Recording(path, path.name, path.stem, None)]
+    else:
+        recordings = find_recordings(path)
+    by_speaker = defaultdict(list)
+    for recording in sorted(recordings, key=lambda recording: derive_seed("source", recording.name)):
+        by_speaker[recording.speaker].append(recording)
+    return [recording for turn in zip_longest(*by_speaker.values()) for recording in turn if recording]

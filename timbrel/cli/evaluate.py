@@ -1,0 +1,22 @@
+"""Score a trained voice on held-out recordings, and write a report."""
+
+import argparse
+from pathlib import Path
+
+from timbrel.cli.options import add_sampling, add_voice
+from timbrel.cli.scoring_options import add_scoring, read_request
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_voice(parser)
+    add_scoring(parser, data_default="what the voice was trained on")
+    add_sampling(parser)
+    parser.add_argument("--overwrite", action="store_true", help="replace a report that DIR already holds")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from timbrel.evaluation.run import evaluate_voice
+    from util.config import parse_overrides
+
+    sampling = parse_overrides(arguments.sampling, example="--sampling steps=4")
+    evaluate_voice(Path(arguments.voice).expanduser(), sampling, read_request(arguments), arguments.overwrite)

@@ -1,0 +1,68 @@
+"""The arguments that `evaluate` and `compare` share."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from util.errors import TimbrelError
+
+if TYPE_CHECKING:
+    from timbrel.evaluation.run import Request
+
+_JUDGE_FLAGS = {"asr": "asr", "language": "language", "speaker_model": "speaker", "naturalness": "naturalness"}
+
+
+def add_scoring(parser: argparse.ArgumentParser, data_default: str) -> None:
+    parser.add_argument("-o", "--output", metavar="DIR", required=True, help="a folder for the report")
+    what = parser.add_argument_group("what is converted")
+    what.add_argument("--data", metavar="PATH", help=f"a folder with a subfolder a speaker (default: {data_default})")
+    what.add_argument("--sources", metavar="PATH", help="others' speech to convert as well: a folder or a file")
+    what.add_argument("--test-list", metavar="FILE", help="recordings to use in place of the test split, one a line")
+    what.add_argument("--pairs", metavar="FILE", help="the conversions themselves: a recording and a target a line")
+    what.add_argument(
+        "--count", type=whole_number, default=60, help="the most conversions from seen, and from unseen speakers (60)"
+    )
+    judges = parser.add_argument_group("judges", "These replace the config's `judges`. A judge can be none.")
+    judges.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
+    judges.add_argument("--language", metavar="CODE", help="such as en (default: Whisper tells it from the sources)")
+    judges.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
+    judges.add_argument("--naturalness", choices=["dnsmos", "none"])
+    parser.add_argument("--seed", type=int, default=0, help="of the decoders' noise in conversion")
+    parser.add_argument("--device", help="to convert and judge on: cpu, cuda or cuda:N (default: a GPU if any)")
+
+
+def read_request(arguments: argparse.Namespace) -> "Request":
+    from timbrel.evaluation.folder import ReportFolder
+    from timbrel.evaluation.protocol import Selection
+    from timbrel.evaluation.run import Request
+    from util.devices import choose_device
+
+    def path(name: str) -> str | None:
+        if (given := getattr(arguments, name)) == "":
+            raise TimbrelError(f"The path after --{name.replace('_', '-')} is empty. Name one, or leave the flag out.")
+        return None if given is None else os.path.abspath(os.path.expanduser(given))
+
+    return Request(
+        folder=ReportFolder(Path(str(path("output")))),
+        selection=Selection(path("data"), path("sources"), path("test_list"), path("pairs"), arguments.count),
+        judges={key: value for flag, key in _JUDGE_FLAGS.items() if (value := getattr(arguments, flag))},
+        device=choose_device(arguments.device),
+        seed=arguments.seed,
+    )
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"write a whole number above 0, not '{text}'")
+    return int(text)
+
+
+def positive_number(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"write a number above 0, such as 5 or 0.5, not '{text}'")

@@ -1,0 +1,1 @@
+"""Training several configs on equal terms, to rank them."""

@@ -1,0 +1,1 @@
+"""Scoring voices on held-out recordings, beside reference rows."""

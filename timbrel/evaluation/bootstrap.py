@@ -1,0 +1,97 @@
+"""Means with their uncertainty. All systems share the resamples, so the difference of two is paired."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from timbrel.evaluation.measures.identity import equal_error_rate
+from timbrel.evaluation.scoring import Scores
+
+RESAMPLES = 2000
+# With fewer, even a win on every sentence happens by chance more than one time in twenty.
+FEWEST_SENTENCES_FOR_A_VERDICT = 6
+_EER_RESAMPLES_AT_ONCE = 50
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With a 95% percentile interval, unless there is a single sentence."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    count: int  # conversions
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A figure (1 + RESAMPLES,): on the data itself, and then on each resample."""
+
+    values: np.ndarray
+    count: int
+    sentences: int
+
+    def __add__(self, other: "Draws") -> "Draws":
+        return Draws(self.values + other.values, min(self.count, other.count), min(self.sentences, other.sentences))
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Draws":
+        return Draws(self.values * factor, self.count, self.sentences)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values[0])
+
+    def estimate(self) -> Estimate:
+        if self.sentences < 2:
+            return Estimate(self.mean, None, None, self.count)
+        low, high = np.nanpercentile(self.values[1:], [2.5, 97.5]).tolist()
+        return Estimate(self.mean, low, high, self.count)
+
+    def sign(self) -> int:
+        """1 or -1 if the figure is surely above or below zero, and else 0."""
+        found = self.estimate()
+        if found.low is None or found.high is None or self.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
+            return 0
+        return 1 if found.low > 1e-9 else -1 if found.high < -1e-9 else 0
+
+
+class Bootstrap:
+    """It draws sentences, not conversions: those of one sentence succeed and fail together."""
+
+    def __init__(self, sentences: Mapping[int, str]) -> None:
+        """`sentences` gives that of each pair to be counted."""
+        index = {sentence: place for place, sentence in enumerate(dict.fromkeys(sentences.values()))}
+        self._place = {pair: index[sentence] for pair, sentence in sentences.items()}
+        self.sentences = size = len(index)
+        times_drawn = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+        self._times = np.vstack([np.ones(size), times_drawn])
+
+    def draws(self, key: str, scores: Sequence[Scores]) -> Draws | None:
+        """None if no conversion has this figure."""
+        present = [
+            one for one in scores if one.pair in self._place and (one.impostors if key == "eer" else key in one.values)
+        ]
+        if not present:
+            return None
+        places = [self._place[one.pair] for one in present]
+        times = self._times[:, places]
+        values = _equal_error_rates(present, times) if key == "eer" else _weighted_means(key, present, times)
+        return Draws(values, len(present), len(set(places)))
+
+
+def _weighted_means(key: str, scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:
+    weights = times * [one.weights.get(key, 1.0) for one in scores]
+    with np.errstate(invalid="ignore"):  # a resample may miss every conversion that has the figure
+        return weights @ [one.values[key] for one in scores] / weights.sum(axis=1)
+
+
+def _equal_error_rates(scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:
+    trials = [[one.values["similarity"], *one.impostors] for one in scores]
+    is_genuine = np.concatenate([np.arange(len(cosines)) == 0 for cosines in trials])
+    cosines, lengths = np.concatenate(trials), list(map(len, trials))
+    chunks = np.array_split(times, len(times) // _EER_RESAMPLES_AT_ONCE)
+    return np.concatenate([equal_error_rate(cosines, is_genuine, chunk.repeat(lengths, axis=1)) for chunk in chunks])

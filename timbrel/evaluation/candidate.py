@@ -1,0 +1,85 @@
+"""A trained voice as evaluation sees it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dataset.ledger import Ledger
+from dataset.store import hash_file
+from model.checkpoint import Checkpoint, find_checkpoint
+from model.settings import ModelSettings
+from model.voice import Statistics
+from util.errors import TimbrelError
+
+Curves = dict[str, list[tuple[float, float]]]  # minutes and value, by validation figure
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    path: Path
+    digest: str
+    config: Mapping[str, Any]
+    sampling: Mapping[str, Any]  # the changes that `settings` already has
+    settings: ModelSettings
+    statistics: Statistics
+    ledger: Ledger
+    parameters: int  # without discriminators
+    steps: int
+    minutes: float  # of training, up to this checkpoint
+    curves: Curves
+
+    @classmethod
+    def load(cls, name: str, place: Path, sampling: Mapping[str, Any]) -> "Candidate":
+        path = find_checkpoint(place)
+        checkpoint = Checkpoint.load(path)
+        if not checkpoint.recordings:
+            raise TimbrelError(f"{path} does not record its test split. Resume its run for a step, and use the result.")
+        voice = checkpoint.voice(sampling)
+        speaking = [module for phase in voice.trainer.phases().values() if phase.averaged for module in phase.modules]
+        return cls(
+            name=name,
+            path=path.absolute(),
+            digest=hash_file(path),
+            config=checkpoint.config,
+            sampling=sampling,
+            settings=voice.settings,
+            statistics=voice.statistics,
+            ledger=Ledger.from_tensors(checkpoint.recordings),
+            parameters=sum(weight.numel() for weight in {one for module in speaking for one in module.parameters()}),
+            steps=checkpoint.iters,
+            minutes=checkpoint.training["position"]["seconds"] / 60,
+            curves=read_curves(path.absolute().parent.parent / "metrics.jsonl"),
+        )
+
+    @property
+    def uses_vocoder(self) -> bool:
+        return self.settings.trainer_class.output == "mel"
+
+    @property
+    def minutes_in_all(self) -> float:
+        """The run may have gone on after its best checkpoint."""
+        return max([self.minutes, *(curve[-1][0] for curve in self.curves.values())])
+
+
+def read_curves(path: Path) -> Curves:
+    """The validations in a run's metrics.jsonl, without those that it later went back on."""
+    validations: list[dict[str, Any]] = []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        try:
+            record = json.loads(line)
+            step, is_validation = int(record["step"]), "valid/loss" in record
+        except (ValueError, KeyError, TypeError):  # a line that a crash cut short
+            continue
+        while validations and validations[-1]["step"] >= step:
+            validations.pop()
+        if is_validation:
+            validations.append(record)
+    curves: Curves = {}
+    for record in validations:
+        for tag, value in record.items():
+            if tag.startswith("valid/") and value is not None:
+                curves.setdefault(tag.removeprefix("valid/"), []).append((record["seconds"] / 60, value))
+    return curves

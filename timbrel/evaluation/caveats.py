@@ -1,0 +1,52 @@
+"""What could make a report's figures mislead."""
+
+from collections.abc import Iterator, Sequence
+
+from model.content.huggingface import HuggingFaceSettings
+from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.columns import COLUMNS
+from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.protocol import GROUPS, Protocol
+
+_FEW_SENTENCES = 20
+_EQUAL_BUDGETS = 1.25  # a run may end a tenth early, on a whole epoch
+
+
+def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: Judges) -> Iterator[str]:
+    yield from protocol.warnings
+    for role, reason in judges.missing.items():
+        titles = ", ".join(column.title for column in COLUMNS.values() if column.judge == role)
+        yield f"There is no {role} judge, so these are missing: {titles}. {reason}"
+    for voice in voices:
+        yield from _familiar_audio(voice, protocol)
+        yield from _partial_judges(voice, judges)
+        if set(voice.statistics.speakers) != set(voices[0].statistics.speakers):
+            yield f"{voice.name} has other speakers than {voices[0].name}, which decides who counts as seen."
+    for group in GROUPS:
+        if 0 < (count := len({pair.sentence for pair in protocol.pairs if pair.group == group})) < _FEW_SENTENCES:
+            yield f"The {group} speakers have only {count} sentence(s), so their intervals are too narrow to trust."
+    budgets = [voice.minutes_in_all for voice in voices]
+    same_steps = len({voice.config["max_steps"] for voice in voices}) == 1 and voices[0].config["max_steps"]
+    if not same_steps and max(budgets) > _EQUAL_BUDGETS * min(budgets):
+        yield f"The budgets differ: the voices trained for {min(budgets):.2f} to {max(budgets):.2f} minutes."
+
+
+def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
+    splits = {pair.source: voice.ledger.splits_of(pair.source, protocol.hashes[pair.source]) for pair in protocol.pairs}
+    trained = [source for source in splits if "train" in splits[source]]
+    validated = [source for source in splits if splits[source] - {"test"} == {"valid"}]
+    for sources, use in ((trained, "trained"), (validated, "validated")):
+        if sources:
+            yield (
+                f"{voice.name} was {use} on {len(sources)} of the {len(splits)} test recordings, such as "
+                f"{sources[0].name} (the same file, or the same speaker and words). Its figures flatter it."
+            )
+
+
+def _partial_judges(voice: Candidate, judges: Judges) -> Iterator[str]:
+    content = voice.settings.content
+    for role, judge in judges.identities().items():
+        if isinstance(content, HuggingFaceSettings) and (
+            judge["name"] == content.name or judge["revision"] == content.revision
+        ):
+            yield f"The {role} judge, {judge['name']}, also conditions {voice.name}, and is likely to favour it."

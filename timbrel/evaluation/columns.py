@@ -1,0 +1,69 @@
+"""Every figure of a report: its key, how it is shown, and its definition."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    better: Literal[1, -1]  # 1 if higher is better
+    judge: str | None  # the role without which it is missing
+    decimals: int
+    definition: str
+    scale: int = 1  # 100 shows a share as a percentage
+
+    def show(self, value: float, signed: bool = False) -> str:
+        return f"{value * self.scale:{'+' if signed else ''}z.{self.decimals}f}"
+
+
+_ALL = (
+    Column(
+        "wer", "WER %", -1, "asr", 1, scale=100,
+        definition="Words substituted, dropped or added in Whisper's reading, over all words expected. Both texts go "
+        "through Whisper's normaliser. Without a transcript, its reading of the unconverted recording is expected.",
+    ),
+    Column(
+        "similarity", "Similarity", 1, "speaker", 3,
+        "Cosine between the speaker embedding and the target's centroid, taken from a minute of other recordings.",
+    ),
+    Column(
+        "naturalness", "DNSMOS", 1, "naturalness", 2,
+        "DNSMOS P.808, from 1 to 5. It was trained to predict listeners' ratings of noise suppressors, not of "
+        "synthesis: it hears roughness and noise, but not a wrong accent or rhythm.",
+    ),
+    Column("cer", "CER %", -1, "asr", 1, "As WER, for characters. Use it for languages without spaces.", scale=100),
+    Column("leakage", "Leakage", -1, "speaker", 3, "The cosine to the source speaker's centroid."),
+    Column(
+        "identification", "Identified %", 1, "speaker", 1, scale=100,
+        definition="How often the target's centroid is the nearest, among all sources and targets in the report.",
+    ),
+    Column(
+        "eer", "EER %", -1, "speaker", 1, scale=100,
+        definition="Equal error rate of accepting the speech as the target's and refusing it as any other speaker's. "
+        "Low means that it passes for the target.",
+    ),
+    Column(
+        "f0_correlation", "F0 corr.", 1, None, 3,
+        "Correlation of log pitch with the source's, over frames voiced in both. Pitch is read by pYIN.",
+    ),
+    Column(
+        "pitch_error", "Pitch error, cents", -1, None, 0,
+        "Mean absolute distance from the intended pitch: the source's, moved into the target's range.",
+    ),
+    Column("voicing_error", "Voicing error %", -1, None, 1, "Frames whose voicing is not the source's.", scale=100),
+    Column(
+        "mcd", "MCD dB", -1, None, 2,
+        "Where the target read the same held-out sentence: (10 / ln 10) sqrt(2 sum d²) over cepstra 1 to 24 of an "
+        "80-band log-mel spectrum at 16 kHz, without pauses, averaged along the DTW path. Figures from WORLD or SPTK "
+        "cepstra are not comparable.",
+    ),
+    Column(
+        "rtf", "RTF", -1, None, 3,
+        "Seconds of work for a second of audio, from file to file, with the encoder and vocoder, once all is loaded.",
+    ),
+)  # fmt: skip
+COLUMNS = {column.key: column for column in _ALL}
+# The words, the voice and the sound. They decide the ranks.
+HEADLINE = ("wer", "similarity", "naturalness")

@@ -1,0 +1,105 @@
+"""The folder of a report: its layout, its lock, and the names of the systems in it."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from model.checkpoint import FOLDER_NAME
+from util.errors import TimbrelError
+
+SOURCE, TARGET, VOCODER, KNN = REFERENCE_NAMES = ("source", "target", "vocoder", "knn")
+_MARKER = ".timbrel-report"
+_PER_SYSTEM = ("audio", "spectrograms")
+_OWN_NAMES = (*_PER_SYSTEM, "charts", "scores", "runs", "metrics.json", "utterances.csv", "report.html")
+_LONGEST_NAME = 60
+
+
+def unique_name(wanted: str, taken: Collection[str], reference: bool = False) -> str:
+    """A name that is safe as a folder's, even where case is ignored, and that no other row has."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", wanted)[:_LONGEST_NAME].strip(". ") or "voice"
+    used = {one.casefold() for one in (*taken, *(() if reference else REFERENCE_NAMES))}
+    candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in used)
+
+
+def name_of_run(place: Path) -> str:
+    """exp/vits/exp1 is vits-exp1, and its ckpt/epoch_3.pth is vits-exp1-epoch_3."""
+    path = place.resolve()
+    if not path.is_dir():
+        return f"{name_of_run(path.parent)}-{path.stem}" if path.parent.name == FOLDER_NAME else path.stem
+    return "-".join((path.parent if path.name == FOLDER_NAME else path).parts[1:][-2:])
+
+
+@dataclass(frozen=True)
+class ReportFolder:
+    path: Path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def utterances(self) -> Path:
+        return self.path / "utterances.csv"
+
+    @property
+    def page(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def charts(self) -> Path:
+        return self.path / "charts"
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    def audio(self, system: str, pair: int) -> Path:
+        return self.path / "audio" / system / f"{pair:03}.wav"
+
+    def spectrogram(self, system: str, pair: int) -> Path:
+        return self.path / "spectrograms" / system / f"{pair:03}.jpg"
+
+    def scores(self, system: str) -> Path:
+        return self.path / "scores" / f"{system}.json"
+
+    def clear(self, system: str) -> None:
+        """The scores go first, so that they never vouch for audio that has gone."""
+        self.scores(system).unlink(missing_ok=True)
+        for kind in _PER_SYSTEM:
+            shutil.rmtree(self.path / kind / system, ignore_errors=True)
+
+    def keep_only(self, systems: Collection[str]) -> None:
+        for path in list((self.path / "scores").glob("*.json")):
+            if path.stem not in systems:
+                self.clear(path.stem)
+
+    def check_outside(self, corpora: Iterable[str | None]) -> None:
+        for corpus in corpora:
+            if corpus is not None and self.path.resolve().is_relative_to(Path(corpus).expanduser().resolve()):
+                raise TimbrelError(f"{self.path} is inside {corpus}, where it would pass for a speaker. Change -o.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder and keep other commands out of it. Files that Timbrel did not write are never replaced."""
+        marker, lock = self.path / _MARKER, FileLock(self.path / f"{_MARKER}.lock")
+        try:
+            if not marker.exists() and (clashes := [name for name in _OWN_NAMES if (self.path / name).exists()]):
+                raise TimbrelError(f"{self.path} holds {clashes[0]}, which is not from a report. Choose another -o.")
+            self.path.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise TimbrelError(f"Another command is using {self.path}. Stop it, or choose another -o.") from None
+        except OSError as error:
+            raise TimbrelError(f"Cannot write to {self.path}: {error.strerror}. Choose another -o.") from error
+        try:
+            yield
+        finally:
+            lock.release()

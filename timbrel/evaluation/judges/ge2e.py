@@ -1,0 +1,48 @@
+"""The GE2E speaker encoder, with the weights that its makers ship in the Resemblyzer package."""
+
+import numpy as np
+import torch
+from torch import nn
+from torchaudio.transforms import MelSpectrogram
+
+from timbrel.evaluation.judges.hearing import RATE, heard, packaged_weights
+from util.audio import Audio
+from util.errors import TimbrelError
+
+_HOP, _BANDS, _WIDTH = 160, 40, 256
+_WINDOW_FRAMES, _STEP_FRAMES = 160, 80
+_PAUSE_POWER_SHARE = 0.01  # of the mean power
+_KEPT_AROUND_SPEECH = 10  # frames
+
+
+class GE2E:
+    """Its makers drop long pauses with a voice detector; here the power of the frames decides."""
+
+    name = "ge2e"
+
+    def __init__(self) -> None:
+        # Its own dependencies need a C compiler, and none of them is used here.
+        path, self.revision = packaged_weights("resemblyzer", "pretrained.pt", "--no-deps resemblyzer")
+        self._lstm, self._linear = nn.LSTM(_BANDS, _WIDTH, 3, batch_first=True), nn.Linear(_WIDTH, _WIDTH)
+        network = nn.ModuleDict({"lstm": self._lstm, "linear": self._linear})
+        try:
+            weights = torch.load(path, map_location="cpu", weights_only=True)["model_state"]
+            network.load_state_dict({key: weights[key] for key in network.state_dict()})
+        except Exception as error:  # a damaged archive can raise almost anything
+            raise TimbrelError(f"Cannot read {path}. Install resemblyzer again, with --no-deps.") from error
+        self._mel_power = MelSpectrogram(
+            RATE, n_fft=400, hop_length=_HOP, n_mels=_BANDS, pad_mode="constant", norm="slaney", mel_scale="slaney"
+        )
+
+    @torch.inference_mode()
+    def embed(self, audio: Audio) -> np.ndarray:
+        """A unit vector (256,): the mean over windows of 1.6 seconds."""
+        mel = self._mel_power(torch.from_numpy(heard(audio))).T
+        power = mel.sum(dim=1)
+        is_speech = (power >= _PAUSE_POWER_SHARE * power.mean()).float()[None]
+        mel = mel[nn.functional.max_pool1d(is_speech, 2 * _KEPT_AROUND_SPEECH + 1, 1, _KEPT_AROUND_SPEECH)[0] > 0]
+        spare = max(0, len(mel) - _WINDOW_FRAMES)
+        starts = np.linspace(0, spare, -(-spare // _STEP_FRAMES) + 1).round().astype(int)
+        _, (hidden, _) = self._lstm(torch.stack([mel[start : start + _WINDOW_FRAMES] for start in starts]))
+        windows = nn.functional.normalize(self._linear(hidden[-1]).relu(), dim=1)
+        return nn.functional.normalize(windows.mean(dim=0), dim=0).numpy()

@@ -1,0 +1,114 @@
+"""Sorting the recordings at hand by what a voice has done with them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dataset.lists import RecordingNames, read_recording_list
+from dataset.preparation import hash_recording
+from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.splits import Split, split_key
+from timbrel.evaluation.candidate import Candidate
+from util.audio_files import UnreadableAudioError
+from util.errors import TimbrelError
+from util.log import log
+from util.progress import with_progress
+
+BySpeaker = dict[str, list[Recording]]
+
+
+class Material:
+    """Each list is in the order of its files' hashes, which is fixed and mixes the sessions of a corpus."""
+
+    def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
+        self._voice = voice
+        self.hashes: dict[Recording, str] = {}
+        own_root = Path(voice.config["data"] or DEMO_CORPUS)
+        if data is None and not own_root.is_dir() and not has_sources:
+            raise TimbrelError(f"{voice.name} was trained on {own_root}, which is not there now. Give it with --data.")
+        root = own_root if data is None else Path(data)
+        self.given = self._corpus(root) if data is not None or root.is_dir() else []
+        listed = set(read_recording_list(Path(test_list), RecordingNames(self.given))) if test_list else None
+
+        self.held_out: BySpeaker = {}  # what may be converted
+        self.references: BySpeaker = {}  # what shows how a speaker sounds
+        self.validated: BySpeaker = {}
+        self._known_sentences = {self.sentence(one) for one in self.given if self.splits(one) & {"train", "valid"}}
+        self._sort(self.given, listed)
+        self.real = dict(self.held_out)  # speech of the targets that the voice has not learnt from
+        if root != own_root and own_root.is_dir() and not all(map(self._was_trained, voice.statistics.speakers)):
+            self._borrow(self._corpus(own_root))
+
+    def sentence(self, recording: Recording) -> str:
+        return split_key(recording.text, self.hashes[recording])
+
+    def splits(self, recording: Recording) -> set[Split]:
+        return self._voice.ledger.splits_of(recording, self.hashes[recording])
+
+    def add_sources(self, sources: Sequence[Recording]) -> list[Recording]:
+        """Recordings from outside the data. Those that validation converted are used only if there are no others."""
+        hashed = self._hashed(sources)
+        for speaker, recordings in _by_speaker(hashed).items():
+            self.references.setdefault(speaker, recordings)
+        fresh = [recording for recording in hashed if not self.splits(recording) - {"test"}]
+        for speaker, recordings in _by_speaker(fresh or hashed).items():
+            self.held_out[speaker] = list(dict.fromkeys([*self.held_out.get(speaker, ()), *recordings]))
+        return hashed
+
+    def _sort(self, corpus: Sequence[Recording], listed: set[Recording] | None) -> None:
+        for speaker, recordings in _by_speaker(corpus).items():
+            if listed is not None:
+                held_out = [one for one in recordings if one in listed]
+            elif speaker in self._voice.statistics.speakers:
+                held_out = self._in_split(recordings, "test") or [one for one in recordings if not self.splits(one)]
+            else:  # where the others read the same prompts, an unseen speaker's should be unseen too
+                held_out = [one for one in recordings if self.sentence(one) not in self._known_sentences] or recordings
+            self.held_out[speaker] = held_out
+            self.references[speaker] = self._in_split(recordings, "train") or recordings
+            self.validated[speaker] = self._in_split(recordings, "valid")
+
+    def _borrow(self, own_corpus: Sequence[Recording]) -> None:
+        """The targets' real speech from the run's own data, where the data given lacks it."""
+        for speaker, recordings in _by_speaker(own_corpus).items():
+            if not self._was_trained(speaker) and (trained := self._in_split(recordings, "train")):
+                self.references[speaker] = trained
+                self.validated[speaker] = self._in_split(recordings, "valid")
+                self.real[speaker] = self.real.get(speaker) or self._in_split(recordings, "test")
+
+    def _was_trained(self, speaker: str) -> bool:
+        return bool(self._in_split(self.references.get(speaker, ()), "train"))
+
+    def _in_split(self, recordings: Iterable[Recording], split: Split) -> list[Recording]:
+        return [recording for recording in recordings if split in self.splits(recording)]
+
+    def _corpus(self, root: Path) -> list[Recording]:
+        recordings = self._hashed(find_recordings(root))
+        speakers = self._voice.statistics.speakers
+        if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
+            return recordings
+        # A single speaker is named after their folder, which may have been renamed since.
+        aliases = {recording.speaker for recording in self._in_split(recordings, "train")}
+        renamed = {one: replace(one, speaker=speakers[0]) for one in recordings if {one.speaker} == aliases}
+        self.hashes.update({new: self.hashes[old] for old, new in renamed.items()})
+        return [renamed.get(recording, recording) for recording in recordings]
+
+    def _hashed(self, recordings: Sequence[Recording]) -> list[Recording]:
+        hashes = dict(_hashes(recordings))
+        self.hashes.update(hashes)
+        return sorted(hashes, key=hashes.__getitem__)
+
+
+def _hashes(recordings: Sequence[Recording]) -> Iterator[tuple[Recording, str]]:
+    for recording in with_progress(recordings, "Finding the test recordings"):
+        try:
+            yield recording, hash_recording(recording.path)
+        except UnreadableAudioError as error:
+            log.warning(f"{error} Skipping it.")
+
+
+def _by_speaker(recordings: Iterable[Recording]) -> BySpeaker:
+    grouped = defaultdict(list)
+    for recording in recordings:
+        grouped[recording.speaker].append(recording)
+    return dict(sorted(grouped.items()))

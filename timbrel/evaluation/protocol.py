@@ -1,0 +1,121 @@
+"""What an evaluation converts, and what it holds the results against."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from dataset.recordings import Recording
+from dataset.sources import find_sources
+from timbrel.evaluation import clips
+from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.material import Material
+from timbrel.evaluation.pairs import Conversion, read_pairs, spread_evenly
+from util.errors import TimbrelError
+from util.log import log
+from util.seeds import derive_seed
+
+Group = Literal["seen", "unseen"]  # whether the voice was trained on the source's speaker
+GROUPS: tuple[Group, ...] = ("seen", "unseen")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The user's say in the protocol. Paths are absolute."""
+
+    data: str | None
+    sources: str | None
+    test_list: str | None
+    pairs: str | None
+    count: int  # the most conversions in each group, unless `pairs` lists them
+
+
+@dataclass(frozen=True)
+class Pair:
+    number: int  # from 1
+    source: Recording
+    target: str
+    group: Group
+    sentence: str  # pairs that share it are resampled together
+    real: Recording | None  # the target's own speech
+    is_parallel: bool  # whether that is the same sentence
+
+
+@dataclass(frozen=True)
+class Protocol:
+    pairs: Sequence[Pair]
+    references: Mapping[str, Sequence[Recording]]  # of every source and target, for centroids and nearest neighbours
+    hashes: Mapping[Recording, str]
+    warnings: Sequence[str]
+
+    def fingerprint(self) -> int:
+        def known_by(recording: Recording | None) -> str:
+            return "" if recording is None else f"{self.hashes[recording]} {recording.speaker} {recording.text}"
+
+        pairs = [f"{known_by(pair.source)} {pair.target} {known_by(pair.real)}" for pair in self.pairs]
+        return derive_seed(*pairs, *(known_by(one) for recordings in self.references.values() for one in recordings))
+
+
+def draw_up(voice: Candidate, selection: Selection) -> Protocol:
+    material = Material(voice, selection.data, selection.test_list, selection.sources is not None)
+    speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
+    outside = material.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
+    if selection.pairs is not None:
+        conversions = read_pairs(Path(selection.pairs), [*material.given, *outside], speakers)
+        for source, _ in conversions:
+            clips.read_clip(source)  # what was asked for by name is not silently skipped
+    elif not (conversions := _choose(material, speakers, selection.count, is_usable)) and not selection.sources:
+        place = voice.config.get("sources")
+        origin = place or "the demo corpus, which is synthetic speech"
+        if len(speakers) > 1:
+            warnings.append(f"The data has no test recording, so the sources are from {origin}.")
+        else:
+            log.info(f"The voice has one speaker, so the sources are from {origin}. --sources names others.")
+        material.add_sources(find_sources(place, speakers))
+        conversions = _choose(material, speakers, selection.count, is_usable)
+    if not conversions:
+        raise TimbrelError(
+            "There is no held-out recording of anyone but the target to convert. "
+            "Give --sources a folder of others' speech, or train with split.test above 0."
+        )
+
+    pairs, times_heard = [], Counter[Recording]()
+    for number, (source, target) in enumerate(conversions, 1):
+        sentence = material.sentence(source)
+        parallel = [
+            one for one in material.real.get(target, ()) if one != source and material.sentence(one) == sentence
+        ]
+        choices = [*parallel, *sorted(_real_speech(material, target), key=times_heard.__getitem__)]
+        if real := next(filter(is_usable, choices), None):
+            times_heard[real] += 1
+        group: Group = "seen" if source.speaker in speakers else "unseen"
+        pairs.append(Pair(number, source, target, group, sentence, real, real in parallel))
+
+    scored = {*times_heard, *(pair.source for pair in pairs)}
+    references = {}
+    for speaker in sorted({name for pair in pairs for name in (pair.source.speaker, pair.target)}):
+        recordings = material.references.get(speaker, [])
+        references[speaker] = [one for one in recordings if one not in scored] or recordings
+        if not recordings:
+            warnings.append(f"There is no real speech of {speaker} to compare with. Give their recordings with --data.")
+    return Protocol(pairs, references, material.hashes, warnings)
+
+
+def _choose(
+    material: Material, speakers: Sequence[str], count: int, is_usable: Callable[[Recording], bool]
+) -> list[Conversion]:
+    conversions: list[Conversion] = []
+    for seen in (True, False):
+        sources = {name: some for name, some in material.held_out.items() if (name in speakers) == seen}
+        conversions += islice(spread_evenly(sources, speakers, material.sentence, is_usable), count)
+    return conversions
+
+
+def _real_speech(material: Material, target: str) -> Sequence[Recording]:
+    """No model touches these rows, so training recordings will do, as long as some are left for the centroid."""
+    references = material.references.get(target, [])
+    choices = material.real.get(target) or material.validated.get(target) or references
+    return choices[len(choices) // 2 :] if choices == references else choices

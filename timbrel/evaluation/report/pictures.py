@@ -1,0 +1,119 @@
+"""The report's pictures: small spectrograms, quality against speed, and learning curves."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from timbrel.evaluation.bootstrap import Estimate
+from timbrel.evaluation.candidate import Curves
+from timbrel.evaluation.columns import COLUMNS, Column
+from timbrel.evaluation.folder import TARGET
+from timbrel.evaluation.judges.hearing import heard
+from timbrel.evaluation.summary import GroupSummary, Summary
+from util.atomic import write_bytes
+from util.audio import Audio
+from util.spectrum import Spectrogram, Spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = Spectrum(sample_rate=16000, n_mels=96)
+_QUIETEST, _LOUDEST = -9.5, -0.5  # ln magnitude, for speech at the standard level
+# Okabe and Ito's colours, and a shape each, so that no two voices differ by hue alone.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "osD^vPX*"
+_REFERENCE = "#777777"
+
+
+def write_spectrogram(path: Path, audio: Audio) -> None:
+    """A pixel a frame and band, on one colour scale for all."""
+    from matplotlib.image import imsave
+
+    log_mel = Spectrogram(_SHOWN).log_mel(torch.from_numpy(heard(audio))[None])[0].numpy()
+    encoded = io.BytesIO()
+    imsave(encoded, log_mel.T, _QUIETEST, _LOUDEST, "magma", "jpeg", "lower", pil_kwargs={"quality": 88})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(path, encoded.getvalue())
+
+
+def quality_against_speed(summary: Summary, group: GroupSummary, column: Column) -> bytes | None:
+    """SVG, or None if no system has the figure."""
+    axes = _axes("Real-time factor (lower is faster)", _title(column))
+    for name, facts in summary.systems.items():
+        quality, speed = group.figures[name][column.key], group.figures[name]["rtf"]
+        if quality is not None and speed is not None:
+            across, up = _error_bar(speed, 1), _error_bar(quality, column.scale)
+            style = _style(summary, name)
+            axes.errorbar(speed.mean, quality.mean * column.scale, up, across, linestyle="", elinewidth=1, **style)
+        elif quality is not None and facts.kind in ("target", "vocoder"):
+            dashes = "--" if name == TARGET else ":"
+            axes.axhline(quality.mean * column.scale, color=_REFERENCE, linestyle=dashes, label=_label(name))
+    return _svg(axes) if axes.containers else None
+
+
+def learning_curves(summary: Summary, curves: Mapping[str, Curves], figure: str) -> bytes | None:
+    """SVG, or None if no voice was validated by this figure."""
+    column = COLUMNS.get(figure)
+    axes = _axes("Minutes of training", _title(column) if column else "Spectral distance (lower is better)")
+    for name, own in curves.items():
+        if figure in own:
+            minutes, values = np.array(own[figure]).T
+            every = max(1, len(minutes) // 10)
+            axes.plot(minutes, values * (column.scale if column else 1), markevery=every, **_style(summary, name))
+    axes.set_xlim(left=0)
+    return _svg(axes) if axes.lines else None
+
+
+def _axes(horizontal: str, title: str) -> "Axes":
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(4.4, 4.2), layout="constrained").subplots()
+    axes.set_xlabel(horizontal)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _title(column: Column) -> str:
+    return f"{column.title} ({'higher' if column.better > 0 else 'lower'} is better)"
+
+
+def _style(summary: Summary, name: str) -> dict[str, Any]:
+    voices = [voice for voice, facts in summary.systems.items() if facts.kind == "voice"]
+    if name not in voices:
+        return {"color": _REFERENCE, "marker": "o", "markerfacecolor": "white", "label": _label(name)}
+    place = voices.index(name)
+    return {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)], "label": _label(name)}
+
+
+def _label(name: str) -> str:
+    """matplotlib would hide a label that starts with an underscore, and read one with dollar signs as mathematics."""
+    short = name if len(name) <= 22 else f"{name[:8]}…{name[-13:]}"
+    return " " + short.replace("$", r"\$")
+
+
+def _error_bar(estimate: Estimate, scale: int) -> np.ndarray | None:
+    if estimate.low is None or estimate.high is None:
+        return None
+    return np.maximum([[estimate.mean - estimate.low], [estimate.high - estimate.mean]], 0) * scale
+
+
+def _svg(axes: "Axes") -> bytes:
+    from matplotlib import rc_context
+
+    figure, encoded = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    longest = max(map(len, axes.get_legend_handles_labels()[1]))
+    figure.legend(loc="outside lower center", ncols=3 if longest < 14 else 2, frameon=False, fontsize=9)
+    # As text, so that the browser finds a font for a name in any script.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "timbrel"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(encoded, format="svg", metadata={"Date": None})
+    return encoded.getvalue()

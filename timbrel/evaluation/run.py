@@ -1,0 +1,120 @@
+"""An evaluation from start to end: draw up the protocol, score each system, write the report."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from timbrel import __version__
+from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.caveats import caveats
+from timbrel.evaluation.clips import read_clip
+from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
+from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.protocol import GROUPS, Protocol, Selection, draw_up
+from timbrel.evaluation.rendering import Renderer
+from timbrel.evaluation.report import write_report
+from timbrel.evaluation.scoring import Scorer
+from timbrel.evaluation.settings import JudgeSettings
+from timbrel.evaluation.summary import GroupSummary, Summary, SystemFacts
+from timbrel.evaluation.systems import Result, list_systems, obtain
+from util.devices import describe_device
+from util.errors import TimbrelError
+from util.log import log
+from util.settings import parse_settings
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `evaluate` and `compare` are both told."""
+
+    folder: ReportFolder
+    selection: Selection
+    judges: Mapping[str, str]  # changes to the `judges` of the first voice's config
+    device: torch.device
+    seed: int
+
+    def judge_settings(self, configured: Mapping[str, Any]) -> JudgeSettings:
+        return parse_settings(JudgeSettings, {**configured, **self.judges}, "judges")
+
+
+def evaluate_voice(place: Path, sampling: Mapping[str, Any], request: Request, overwrite: bool) -> None:
+    if request.folder.metrics.exists() and not overwrite:
+        raise TimbrelError(f"{request.folder.path} already holds a report. Choose another -o, or add --overwrite.")
+    voice = Candidate.load(unique_name(name_of_run(place), ()), place, sampling)
+    request.folder.check_outside([voice.config["data"], request.selection.data, request.selection.sources])
+    with request.folder.claimed():
+        evaluate([voice], request, {})
+
+
+def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Mapping[str, str]) -> Summary:
+    """The first voice decides the test recordings. The folder must be claimed."""
+    settings = request.judge_settings(voices[0].config.get("judges", {}))
+    protocol = draw_up(voices[0], request.selection)
+    counts = {group: sum(pair.group == group for pair in protocol.pairs) for group in GROUPS}
+    log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")
+    judges = Judges.load(settings, request.device)
+    described = {**judges.identities(), **{role: {"missing": reason} for role, reason in judges.missing.items()}}
+    if judges.asr is not None:
+        judges.asr.settle_language([read_clip(pair.source)[0] for pair in protocol.pairs[:8]])
+        described["asr"]["language"] = str(judges.asr.language)
+    for warning in caveats(voices, protocol, judges):
+        log.warning(warning)
+
+    hardware, failures = describe_device(request.device), dict(earlier_failures)
+    present = {role: judge for role, judge in described.items() if "missing" not in judge}
+    terms = json.dumps([protocol.fingerprint(), present, hardware, request.seed], sort_keys=True)
+    try:
+        results = _score_all(voices, request, protocol, judges, terms, failures)
+        scored = [result.system.voice for result in results if result.system.kind == "voice"]
+        summary = Summary(
+            timbrel_version=__version__,
+            hardware=hardware,
+            seed=request.seed,
+            judges=described,
+            warnings=list(caveats(scored, protocol, judges)),
+            failures=failures,
+            systems={result.system.name: SystemFacts.of(result) for result in results},
+            groups={
+                group: GroupSummary.of([pair for pair in protocol.pairs if pair.group == group], results)
+                for group in GROUPS
+                if counts[group]
+            },
+        )
+        write_report(summary, protocol, results, request.folder)
+    except OSError as error:
+        raise TimbrelError(
+            f"Cannot write to {request.folder.path}: {error.strerror or error}. "
+            "Free some space; the same command goes on from what is scored."
+        ) from error
+    return summary
+
+
+def _score_all(
+    voices: Sequence[Candidate],
+    request: Request,
+    protocol: Protocol,
+    judges: Judges,
+    terms: str,
+    failures: dict[str, str],
+) -> list[Result]:
+    """A system that fails is added to `failures`, and the rest go on as long as a voice is left."""
+    folder = request.folder
+    scorer, results = Scorer(protocol, judges, folder), []
+    systems = list_systems(voices, Renderer(protocol, folder, request.device, request.seed))
+    targets = {pair.target for pair in protocol.pairs}
+    for system in systems:
+        try:
+            if absent := sorted(targets.difference(system.voice.statistics.speakers)):
+                raise TimbrelError(f"It has no speaker '{absent[0]}'. Name targets that all voices have with --pairs.")
+            results.append(obtain(system, scorer, folder, terms))
+        except TimbrelError as error:
+            failures[system.name] = str(error)
+            if system.kind in ("source", "target") or all(voice.name in failures for voice in voices):
+                raise
+            log.warning(f"Leaving out {system.name}. {error}")
+    folder.keep_only([result.system.name for result in results])
+    return results

@@ -1,0 +1,140 @@
+"""Putting one system's audio before the judges."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dataset.extraction import extract
+from dataset.recordings import Recording
+from dataset.store import hash_file
+from model.prosody.swift import SwiftF0Extractor
+from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.clips import read_clip, speech_up_to
+from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
+from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
+from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
+from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
+from timbrel.evaluation.measures.prosody import TRACK_CLOCK, compare_pitch, track_pitch
+from timbrel.evaluation.measures.words import character_errors, word_errors
+from timbrel.evaluation.protocol import Pair, Protocol
+from util.audio import Audio
+from util.audio_files import read_audio
+from util.extractor import PITCH, VOICED
+from util.pitch import move_pitch
+from util.progress import with_progress
+
+_FILES_AT_ONCE = 8
+
+
+@dataclass
+class Scores:
+    """One system's result for one pair. A figure that does not apply is absent."""
+
+    pair: int
+    values: dict[str, float] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)  # in a mean, where it is not 1: words, or seconds
+    impostors: list[float] = field(default_factory=list)  # cosines to every speaker but the target
+    expected: str | None = None
+    has_transcript: bool = False  # else `expected` is a reading too
+    reading: str | None = None
+
+    def add_ratio(self, key: str, amount: float, total: float) -> None:
+        if total > 0:
+            self.values[key], self.weights[key] = amount / total, total
+
+
+class Scorer:
+    def __init__(self, protocol: Protocol, judges: Judges, folder: ReportFolder) -> None:
+        self._protocol, self._judges, self._folder = protocol, judges, folder
+        # By the audio's hash. Every system is held against the same sources, and a source may have several targets.
+        self._readings: dict[str, str] = {}
+        self._tracks: dict[str, np.ndarray] = {}
+
+    def score(self, name: str, made_from: str, voice: Candidate, seconds: Mapping[int, float]) -> list[Scores]:
+        """`made_from` is SOURCE or TARGET: the row whose words and melody this one should have kept."""
+        pairs = [pair for pair in self._protocol.pairs if self._folder.audio(name, pair.number).is_file()]
+        results = []
+        for index, pair in enumerate(with_progress(pairs, f"Judging {name}")):
+            if index % _FILES_AT_ONCE == 0:
+                coming = pairs[index : index + _FILES_AT_ONCE]
+                self._read([self._folder.audio(name, one.number) for one in coming])
+            path, original = self._folder.audio(name, pair.number), self._folder.audio(made_from, pair.number)
+            audio, scores = read_audio(path), Scores(pair.number)
+            self._add_words(scores, path, original, pair.source if made_from == SOURCE else pair.real)
+            self._add_identity(scores, audio, pair)
+            if self._judges.naturalness is not None:
+                scores.values["naturalness"] = self._judges.naturalness.rate(audio)
+            if name != TARGET:
+                melody = self._track(original)
+                intended = _intended_pitch(read_audio(original), voice, pair.target) if made_from == SOURCE else melody
+                scores.values |= compare_pitch(self._track(path), melody, intended)
+                if pair.real is not None and pair.is_parallel:
+                    real = read_clip(pair.real)[0]
+                    scores.values["mcd"] = mel_cepstral_distortion(speech_frames(audio), speech_frames(real))
+            if pair.number in seconds:
+                scores.add_ratio("rtf", seconds[pair.number], read_audio(original).seconds)
+            results.append(scores)
+        return results
+
+    def _add_words(self, scores: Scores, path: Path, original: Path, recording: Recording | None) -> None:
+        if self._judges.asr is None or recording is None:
+            return
+        transcript = self._judges.asr.normalise(read_clip(recording)[1] or "")
+        scores.expected, scores.has_transcript = transcript or self._read([original])[0], bool(transcript)
+        scores.reading = self._read([path])[0]
+        if scores.expected:
+            scores.add_ratio("wer", *word_errors(scores.expected, scores.reading))
+            scores.add_ratio("cer", *character_errors(scores.expected, scores.reading))
+
+    def _add_identity(self, scores: Scores, audio: Audio, pair: Pair) -> None:
+        if self._judges.speaker is None:
+            return
+        embedding = self._judges.speaker.embed(audio)
+        cosines = {speaker: float(embedding @ profile) for speaker, profile in self._profiles.items()}
+        if pair.source.speaker in cosines:
+            scores.values["leakage"] = cosines[pair.source.speaker]
+        if pair.target in cosines:
+            scores.values["similarity"] = cosines.pop(pair.target)
+            scores.impostors = list(cosines.values())
+            if cosines:
+                scores.values["identification"] = float(scores.values["similarity"] > max(scores.impostors))
+
+    @cached_property
+    def _profiles(self) -> dict[str, np.ndarray]:
+        judge, profiles = self._judges.speaker, {}
+        assert judge is not None
+        for speaker, recordings in self._protocol.references.items():
+            speech = (audio for _, audio in speech_up_to(PROFILE_SECONDS, recordings))
+            if embeddings := [judge.embed(Audio(one.samples[: WINDOW_SECONDS * one.rate], one.rate)) for one in speech]:
+                profiles[speaker] = centroid(embeddings)
+        return profiles
+
+    def _read(self, paths: Sequence[Path]) -> list[str]:
+        if self._judges.asr is None:
+            return []
+        hashes = [hash_file(path) for path in paths]
+        unread = {key: path for key, path in zip(hashes, paths, strict=True) if key not in self._readings}
+        self._readings |= zip(
+            unread, self._judges.asr.read([read_audio(path) for path in unread.values()]), strict=True
+        )
+        return [self._readings[key] for key in hashes]
+
+    def _track(self, path: Path) -> np.ndarray:
+        if (key := hash_file(path)) not in self._tracks:
+            self._tracks[key] = track_pitch(read_audio(path))
+        return self._tracks[key]
+
+
+def _intended_pitch(source: Audio, voice: Candidate, target: str) -> np.ndarray:
+    """The contour in Hz that the voice's decoder is given, on TRACK_CLOCK."""
+    spectrum, statistics = voice.settings.spectrum, voice.statistics
+    prosody = extract(source, {"prosody": SwiftF0Extractor(voice.settings.prosody, spectrum)})["prosody"]
+    moved = move_pitch(
+        prosody[:, PITCH], prosody[:, VOICED], statistics.pitch_ranges[statistics.speakers.index(target)]
+    )
+    times = TRACK_CLOCK.times(0, int(source.seconds / TRACK_CLOCK.period) + 1)
+    return np.interp(times, spectrum.clock.times(0, len(moved)), moved)

@@ -1,0 +1,14 @@
+"""The config's `judges` section."""
+
+from typing import Literal
+
+from util.settings import Settings
+
+NO_JUDGE = "none"
+
+
+class JudgeSettings(Settings):
+    asr: str = "openai/whisper-base"  # a Whisper model, on the hub or in a folder
+    language: str | None = None  # None has Whisper tell it from the sources
+    speaker: str = "ge2e"  # or an x-vector model, on the hub or in a folder
+    naturalness: Literal["dnsmos", "none"] = "dnsmos"

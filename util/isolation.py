@@ -1,0 +1,74 @@
+"""Running work in a process of its own, so that its memory can be measured and its crash ends nothing else."""
+
+import os
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing import get_context, parent_process
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from util.errors import TimbrelError
+from util.log import log_to_terminal
+
+T = TypeVar("T")
+_SECONDS_TO_LEAVE = 10
+
+
+def in_own_process(work: Callable[[], T]) -> T:
+    """The result of `work`, which must be picklable. However it fails, the caller gets a TimbrelError."""
+    context = get_context("spawn")
+    answers, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_serve, args=(work, sender))
+    process.start()
+    sender.close()
+    try:
+        failure, result = answers.recv()
+    except EOFError:
+        process.join()
+        raise TimbrelError(
+            f"Its process died with status {process.exitcode}. If memory ran out, free some or lower batch_size."
+        ) from None
+    finally:
+        answers.close()
+        process.join(_SECONDS_TO_LEAVE)
+        process.kill()
+    if failure is not None:
+        raise TimbrelError(failure)
+    return result
+
+
+def peak_resident_bytes() -> int | None:
+    """The most memory that this process has held; None where the system does not say."""
+    if sys.platform == "linux":  # getrusage would include the peak of the parent that started this process
+        found = re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
+        return int(found[1]) * 1024 if found else None
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
+def _serve(work: Callable[[], Any], sender: Connection) -> None:
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    try:
+        with log_to_terminal():
+            sender.send((None, work()))
+    except TimbrelError as error:
+        sender.send((str(error), None))
+    except KeyboardInterrupt:  # the terminal has told the parent too
+        sys.exit(130)
+    except Exception as error:
+        traceback.print_exc()
+        sender.send((f"{type(error).__name__}: {error}", None))
+
+
+def _leave_with_parent() -> None:
+    """Else a killed command would leave its work running, and holding its locks."""
+    if (parent := parent_process()) is not None:
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,48 @@
+"""Loading networks with the transformers library: quietly, whole, and without running a repository's code."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from util.errors import TimbrelError
+from util.progress import on_terminal
+
+_PRETRAINING_ONLY = "masked_spec_embed"
+
+
+def load_network(model_class: Any, name: str, advice: str, unused: Collection[str] = (), **options: Any) -> Any:
+    """In float32 and eval mode. `advice` ends the error if it cannot be had; `unused` weights may be absent."""
+    try:
+        with quiet_transformers():
+            network, report = model_class.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+            )
+    except Exception as error:  # from the network, the hub client, safetensors or torch
+        raise TimbrelError(f"Cannot load the weights of '{name}': {first_line(error)} {advice}") from error
+    # transformers fills absent weights with noise.
+    if absent := sorted(key for key in report["missing_keys"] if not key.endswith((_PRETRAINING_ONLY, *unused))):
+        raise TimbrelError(f"'{name}' lacks weights, such as {absent[0]}. Choose a complete model.")
+    return network.eval()
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its loading report would list every layer that we leave out on purpose, and its bars ignore pipes."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if not on_terminal():
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
