@@ -16,6 +16,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Resemblyzer is here for its speaker weights alone; its own dependencies need a C compiler.
 $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(0 if sys.version_info >= (3, 11) else 'Timbrel needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12')"
 	$(PYTHON) -m venv $(VENV)

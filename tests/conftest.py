@@ -1,11 +1,11 @@
-import shutil
-
 import pytest
+import torch
 from hypothesis import settings
 
 import timbrel
-from dataset.recordings import DEMO_CORPUS
-from tests.helpers import CONFIGS
+from tests.helpers import CONFIGS, copy_demo
+from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.settings import JudgeSettings
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -14,13 +14,23 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def small_corpus(tmp_path_factory):
     """Six sentences by two of the demo's voices."""
-    root = tmp_path_factory.mktemp("corpus")
-    shutil.copy(DEMO_CORPUS / "transcripts.tsv", root)
-    for speaker in ("john", "ljspeech"):
-        (root / speaker).mkdir()
-        for path in sorted((DEMO_CORPUS / speaker).iterdir())[:6]:
-            shutil.copy(path, root / speaker)
-    return root
+    return copy_demo(tmp_path_factory.mktemp("corpus"), ["john", "ljspeech"], range(1, 7))
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    """The smallest Whisper that can read."""
+    return loaded_judge("asr", asr="openai/whisper-tiny", language="en")
+
+
+@pytest.fixture(scope="session")
+def ge2e():
+    return loaded_judge("speaker")
+
+
+def loaded_judge(role, **changes):
+    judges = Judges.load(JudgeSettings(**changes), torch.device("cpu"), only=[role])
+    return getattr(judges, role) or pytest.skip(judges.missing[role])
 
 
 @pytest.fixture(scope="session")

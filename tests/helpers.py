@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,10 +10,12 @@ import numpy as np
 import torch
 
 from dataset.batching import Example, collate
+from dataset.recordings import DEMO_CORPUS
 from model import build_model
 from model.voice import Statistics
 from timbrel.training.config import load_config
 from util.audio import Audio
+from util.audio_files import read_audio
 from util.clock import FrameClock
 from util.spectrum import Spectrogram
 
@@ -20,6 +24,34 @@ CONFIGS = ROOT / "tests" / "configs"
 TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem != "tiny")
 CONTENT_DIM = 12
 CONTENT_CLOCK = FrameClock(0.02, 0.0125)
+
+
+def demo_path(speaker, number):
+    return DEMO_CORPUS / speaker / f"demo_{number:03}.opus"
+
+
+def demo_audio(speaker, number):
+    return read_audio(demo_path(speaker, number))
+
+
+def copy_demo(root, speakers, numbers, transcripts=True):
+    """A corpus of these sentences by these of the demo's voices."""
+    for speaker in speakers:
+        (root / speaker).mkdir(parents=True, exist_ok=True)
+        for number in numbers:
+            shutil.copy(demo_path(speaker, number), root / speaker)
+    if transcripts:
+        shutil.copy(DEMO_CORPUS / "transcripts.tsv", root)
+    return root
+
+
+def write_lines(path, *lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def metrics_in(folder):
+    return json.loads((folder / "metrics.json").read_text())
 
 
 def tiny_settings(name, *overrides):

@@ -45,15 +45,15 @@ def list_systems(voices: Sequence[Candidate], renderer: Renderer) -> list[System
     """Real speech first, since the rest is made from it. Each kind of vocoder among the voices gets a row."""
     first = voices[0]
     systems = [
-        System(SOURCE, "source", "The source, unconverted", first, partial(renderer.real_speech, SOURCE)),
-        System(TARGET, "target", "The target's real speech", first, partial(renderer.real_speech, TARGET)),
+        System(SOURCE, "source", "Unconverted", first, partial(renderer.real_speech, SOURCE)),
+        System(TARGET, "target", "Their real speech", first, partial(renderer.real_speech, TARGET)),
     ]
     ceilings: dict[str, System] = {}
     for voice in [voice for voice in voices if voice.uses_vocoder] or [first]:
         if _vocoder_of(voice) not in ceilings:
             taken = [one.name for one in voices] + [one.name for one in ceilings.values()]
             name = unique_name(VOCODER, taken, reference=True)
-            description = "Real speech through the vocoder: the ceiling" + (f" of {voice.name}" if ceilings else "")
+            description = "Real, vocoded: the ceiling" + (f" of {voice.name}" if ceilings else "")
             render = partial(renderer.vocoded, name, voice)
             ceilings[_vocoder_of(voice)] = System(name, "vocoder", description, voice, render)
     for voice in voices:
@@ -61,7 +61,7 @@ def list_systems(voices: Sequence[Candidate], renderer: Renderer) -> list[System
         render = partial(in_own_process, partial(renderer.converted, voice))
         systems.append(System(voice.name, "voice", voice.settings.trainer, voice, render, ceiling))
     render = partial(in_own_process, partial(renderer.nearest_neighbours, KNN, first))
-    return [*systems, *ceilings.values(), System(KNN, "knn", "Nearest neighbours, untrained: the floor", first, render)]
+    return [*systems, *ceilings.values(), System(KNN, "knn", "Untrained: the floor", first, render)]
 
 
 def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> Result:

@@ -13,7 +13,9 @@ from util.audio_files import write_audio
 SCRIPT = ROOT / "train.py"
 
 
-@pytest.mark.parametrize("words", [[SCRIPT], ["-m", "timbrel"], ["-m", "timbrel", "convert"]])
+@pytest.mark.parametrize(
+    "words", [[SCRIPT], ["-m", "timbrel"], ["-m", "timbrel", "convert"], ["-m", "timbrel", "compare"]]
+)
 def test_help_imports_nothing_heavy(tmp_path, words):
     done = python("-X", "importtime", *words, "--help", cwd=tmp_path)
     assert done.returncode == 0 and "usage:" in done.stdout

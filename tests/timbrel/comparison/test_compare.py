@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from filelock import FileLock
+
+from tests.helpers import CONFIGS, ROOT, load, metrics_in, names_in, write_lines
+from timbrel.cli import main
+from timbrel.comparison.entries import Budget, gather_entries
+
+QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
+
+
+@pytest.fixture
+def command(small_corpus, dump_dir, tmp_path):
+    split = f"split.test_list={write_lines(tmp_path / 'test', 'demo_006')}"
+    shared = ["--data", small_corpus, f"dump_dir={dump_dir}", split, "-o", tmp_path / "out", *QUICK]
+    return lambda *words: ["compare", *map(str, (*words, *shared))]
+
+
+def test_configs_and_a_finished_run_are_ranked_together_past_entries_that_fail(
+    command, finished_runs, tmp_path, capsys
+):
+    typo = write_lines(tmp_path / "typo.yaml", f"extends: {CONFIGS / 'flow.yaml'}", "batch_sise: 3")
+    wild = write_lines(tmp_path / "wild.yaml", f"extends: {CONFIGS / 'flow.yaml'}", "optimizer: {lr: 1.0e+30}")
+    before = {path: path.stat().st_mtime_ns for path in finished_runs["vits"].rglob("*")}
+    words = command(CONFIGS / "flow.yaml", typo, wild, finished_runs["vits"], "--steps", 30)
+    assert main(words) == 2 and "The report lacks typo, wild" in capsys.readouterr().err
+
+    metrics = metrics_in(tmp_path / "out")
+    assert "batch_size" in metrics["failures"]["typo"] and "diverged" in metrics["failures"]["wild"]
+    group = metrics["groups"]["seen"]
+    assert group["ranks"] == {"flow": 1, "vits-default": 1} and "tie for first" in group["verdict"]  # one sentence
+    pairs = {frozenset((one["first"], one["second"])) for one in group["differences"]}
+    assert len(pairs) == 3 and load(tmp_path / "out/runs/flow/ckpt/epoch_15.pth")["iters"] == 30
+    assert [warning.split()[0] for warning in metrics["warnings"] if "trained on" in warning] == ["vits-default"]
+    assert before == {path: path.stat().st_mtime_ns for path in finished_runs["vits"].rglob("*")}
+
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 30)) == 0
+    assert "Scoring" not in capsys.readouterr().out and "vits-default" not in names_in(tmp_path / "out" / "audio")
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 30, "optimizer.lr=0.1")) == 2
+    assert "other settings (optimizer.lr: 0.005 -> 0.1)" in capsys.readouterr().out
+
+
+def test_a_killed_comparison_leaves_nothing_running_and_goes_on_where_it_was(command, tmp_path):
+    words, run = command(CONFIGS / "fastspeech2.yaml", "--steps"), tmp_path / "out" / "runs" / "fastspeech2"
+    place = words.index("--steps") + 1
+    endless = [sys.executable, "-m", "timbrel", *words[:place], "1000000", *words[place:]]
+    with subprocess.Popen(endless, env={**os.environ, "PYTHONPATH": str(ROOT)}, cwd=tmp_path) as process:
+        while not any(run.glob("ckpt/epoch_*.pth")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.kill()
+    with FileLock(run / ".lock", timeout=60):  # the training process holds it for as long as it lives
+        reached = max(load(path)["iters"] for path in run.glob("ckpt/*.pth"))
+    assert main([*words[:place], str(reached + 2), *words[place:]]) == 0
+    log = (run / "train.log").read_text()
+    assert f"at step {reached}, after" in log and f"Finished at step {reached + 2}," in log
+    assert metrics_in(tmp_path / "out")["failures"] == {}
+
+
+def test_every_config_gets_the_same_budget_split_and_validation(tmp_path, finished_runs):
+    other = write_lines(tmp_path / "source.yaml", "extends: paper/vits", "split: {test: 0.3}", "max_steps: 5")
+    entries = gather_entries(["flow", "paper/flow", str(other)], Budget(10, None), [], None, None)
+    assert [entry.name for entry in entries] == ["flow", "paper-flow", "source-2"]
+    for settings in (entry.config.settings for entry in entries):
+        assert (settings.epochs, settings.max_steps, settings.max_minutes) == (None, None, 10)
+        assert (settings.split.test, settings.valid_items, settings.valid_freq) == (0.05, 24, "2.0000 minutes")
+
+    config, _ = gather_entries(["flow", str(finished_runs["vits"])], Budget(None, 7), [], None, None)
+    saved = load(finished_runs["vits"] / "ckpt" / "best.pth")["config"]
+    assert (config.config.settings.data, config.config.settings.split.test) == (saved["data"], 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["flow"], "--minutes 5"),
+        (["flow", "--steps", 1, "max_minutes=3"], "Leave out max_minutes=3"),
+        (["--steps", 1], "Name the configs"),
+        (["flow", "--steps", 1, "--pairs", "nowhere"], "Cannot read"),
+        (["flwo", "--steps", 1], "No entry is left"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(command, tmp_path, capsys, words, message):
+    assert main(command(*words)) == 2 and message in capsys.readouterr().err
+    assert not (tmp_path / "out" / "runs").exists()

@@ -1,0 +1,28 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.helpers import copy_demo, python, write_lines
+
+# Legal in a file's name on every system, and dangerous in a page, a link or a spreadsheet.
+SPEAKER, RUN = "=1+1 &amp; 'ü' #%41", "@$x^$ &lt; #1"
+MARKUP = '=cmd</script><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
+
+
+@pytest.fixture(scope="session")
+def report(train_into, tmp_path_factory):
+    """One real evaluation. A judge that this machine lacks is missing from it, as it would be for a user."""
+    root = tmp_path_factory.mktemp("report")
+    data = copy_demo(root / "data", ["cori", "john", "ljspeech"], range(1, 7))
+    (data / "ljspeech").rename(data / SPEAKER)
+    table = data / "transcripts.tsv"
+    write_lines(table, table.read_text(encoding="utf-8"), f"cori/demo_006\t{MARKUP}")
+    split = [f"split.test_list={write_lines(root / 'test', 'demo_005', 'demo_006')}", "split.held_out_speakers=[cori]"]
+    run = train_into(root, "fastspeech2", *split, data=data, model_name=RUN, exp_name="x")
+    pairs = [f"john/demo_005\t{SPEAKER}", f"{SPEAKER}/demo_006\tjohn", "cori/demo_006\tjohn"]
+    words = ["--pairs", write_lines(root / "pairs", *pairs), "--asr", "openai/whisper-tiny"]
+    done = python("-m", "timbrel", "evaluate", run, "-o", "made", *words, cwd=root)
+    assert (done.returncode, done.stderr) == (0, "")
+    # Moved, since the folder must need nothing outside it.
+    folder = (root / "made").rename(root / "a report")
+    return SimpleNamespace(folder=folder, run=run, data=data, name=f"{RUN}-x", words=words, output=done.stdout)

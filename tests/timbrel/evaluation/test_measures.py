@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import demo_audio, tone
+from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
+from timbrel.evaluation.measures.identity import centroid, equal_error_rate
+from timbrel.evaluation.measures.prosody import compare_pitch, track_pitch
+from timbrel.evaluation.measures.words import character_errors, word_errors
+from util.audio import Audio
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("reading", "errors"), [("a b c d", 0), ("a x c d", 1), ("a c d", 1), ("a b c d e f", 2), ("", 4), ("x b d e", 3)]
+)
+def test_word_errors(reading, errors):
+    assert word_errors("a b c d", reading) == (errors, 4)
+
+
+def test_character_errors():
+    assert character_errors("kitten", "sitting") == (3, 6)
+    assert character_errors("今天 天气", "今天天器") == (2, 5)
+
+
+def eer(genuine, impostors):
+    cosines = np.array([*genuine, *impostors], float)
+    return equal_error_rate(cosines, np.arange(len(cosines)) < len(genuine), np.ones((1, len(cosines))))[0]
+
+
+@pytest.mark.parametrize(
+    ("genuine", "impostors", "rate"),
+    [([3, 4], [1, 2], 0), ([1, 2], [3, 4], 1), ([1, 1], [1, 1, 1], 0.5), ([2, 6, 7, 8], [0, 1, 3, 6.5], 0.25)],
+)
+def test_equal_error_rate(genuine, impostors, rate):
+    assert eer(genuine, impostors) == pytest.approx(rate)
+
+
+def test_gaussians_two_deviations_apart_have_the_rate_of_one_tail():
+    assert eer(RANDOM.normal(2, 1, 20000), RANDOM.normal(0, 1, 50000)) == pytest.approx(0.1587, abs=0.005)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(0, 3)), max_size=12))
+def test_a_weight_is_as_good_as_repeating_the_trial(trials):
+    cosines, is_genuine, weights = map(np.array, zip((2, True, 1), (3, False, 1), *trials, strict=True))
+    repeated = [cosines[kind].repeat(weights[kind]) for kind in (is_genuine, ~is_genuine)]
+    assert equal_error_rate(cosines, is_genuine, weights[None])[0] == pytest.approx(eer(*repeated))
+
+
+def test_a_centroid_is_a_unit_vector():
+    np.testing.assert_allclose(centroid([np.array([1.0, 0]), np.array([0, 1.0])]), [0.5**0.5] * 2)
+
+
+def test_pitch_figures():
+    source = 100 * 2 ** np.sin(np.arange(100) / 9)
+    source[:20] = np.nan
+    found = source * 2 ** (13 / 12)
+    found[90:] = np.nan
+    expected = {"f0_correlation": 1, "pitch_error": 100, "voicing_error": 0.1}
+    assert compare_pitch(found, source, 2 * source) == pytest.approx(expected)
+    assert compare_pitch(1e4 / source, source, source)["f0_correlation"] == pytest.approx(-1)
+    assert compare_pitch(source * 0 + 100, source, source)["f0_correlation"] == 0
+    assert compare_pitch(source * np.nan, source, source) == {"voicing_error": 0.8}
+
+
+def test_the_tracker_finds_a_tone_and_no_pitch_in_the_silence_after_it():
+    track = track_pitch(Audio(np.pad(tone(220, 0.5, 22050).samples, (0, 11025)), 22050))
+    assert np.abs(1200 * np.log2(track[5:45] / 220)).max() < 15 and np.isnan(track[60:]).all()
+
+
+def test_distortion_is_the_rms_difference_of_the_spectra_whatever_their_level_and_timing():
+    spectra = RANDOM.normal(0, 3, (30, 80))
+    ripple = 0.2 * np.cos(np.pi * 5 * (np.arange(80) + 0.5) / 80)
+    slower_and_louder = spectra.repeat(RANDOM.integers(1, 4, 30), axis=0) + 7
+    assert mel_cepstral_distortion(spectra, slower_and_louder) == pytest.approx(0, abs=1e-6)
+    decibels = 20 * np.log10(np.exp(ripple))
+    assert mel_cepstral_distortion(spectra, slower_and_louder + ripple) == pytest.approx(np.sqrt(np.mean(decibels**2)))
+
+
+def test_distortion_hears_another_voice_but_not_a_pause():
+    john = demo_audio("john", 1)
+    late, other = Audio(np.pad(john.samples, (john.rate, 0)) / 3, john.rate), demo_audio("cori", 1)
+    same, different = (mel_cepstral_distortion(speech_frames(john), speech_frames(one)) for one in (late, other))
+    assert same < 0.1 and different > 4

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+from timbrel.evaluation import ranking, verdicts
+from timbrel.evaluation.bootstrap import Bootstrap
+from timbrel.evaluation.scoring import Scores
+
+
+def draws_of(values, key="mcd", sentences=None):
+    bootstrap = Bootstrap(dict(enumerate(range(len(values)) if sentences is None else sentences)))
+    return bootstrap.draws(key, [Scores(pair, {key: float(value)}) for pair, value in enumerate(values)])
+
+
+def figures_of(**systems):
+    """WER, similarity and DNSMOS by system, each with a difficulty that all share and a little noise of its own."""
+    random = np.random.default_rng(0)
+    difficulty = random.normal(0, 0.1, 40)
+
+    def around(mean):
+        noise = random.normal(0, 0.01, 40)
+        return mean + difficulty - difficulty.mean() + noise - noise.mean()
+
+    keys = ("wer", "similarity", "naturalness")
+    return {
+        name: {key: draws_of(around(mean), key) for key, mean in zip(keys, means, strict=True)}
+        for name, means in systems.items()
+    }
+
+
+def test_intervals_hold_the_true_mean_about_nineteen_times_in_twenty():
+    bootstrap, samples = Bootstrap({pair: pair for pair in range(50)}), np.random.default_rng(0).normal(size=(400, 50))
+    scores = ([Scores(pair, {"mcd": value}) for pair, value in enumerate(sample)] for sample in samples)
+    estimates = [bootstrap.draws("mcd", one).estimate() for one in scores]
+    assert 0.91 < np.mean([estimate.low < 0 < estimate.high for estimate in estimates]) < 0.98
+
+
+def test_converting_each_sentence_again_narrows_nothing():
+    values = np.random.default_rng(0).normal(size=20)
+    once, often = draws_of(values).estimate(), draws_of(values.repeat(5), sentences=np.arange(20).repeat(5)).estimate()
+    assert (often.low, often.high, often.count) == pytest.approx((once.low, once.high, 100))
+
+
+def test_an_error_rate_is_of_all_words_together_and_an_absent_figure_is_not_zero():
+    scores = [Scores(0), Scores(1), Scores(2)]
+    scores[0].add_ratio("wer", 1, 1)
+    scores[1].add_ratio("wer", 0, 9)
+    bootstrap = Bootstrap({0: "a", 1: "b", 2: "c"})
+    estimate = bootstrap.draws("wer", scores).estimate()
+    assert (estimate.mean, estimate.low, estimate.high, estimate.count) == (0.1, 0, 1, 2)
+    assert bootstrap.draws("mcd", scores) is None
+
+
+def test_the_equal_error_rate_pools_the_trials():
+    scores = [Scores(pair, {"similarity": own}, impostors=[0.1, other]) for pair, (own, other) in TRIALS]
+    assert Bootstrap({pair: pair for pair in range(4)}).draws("eer", scores).mean == pytest.approx(0.25)
+
+
+TRIALS = list(enumerate([(0.9, 0.2), (0.9, 0.6), (0.9, 0.6), (0.3, 0.2)]))
+
+
+def test_too_few_sentences_give_no_verdict_and_one_gives_no_interval():
+    assert (draws_of([1, 2, 3, 4, 5]).sign(), draws_of([1, 2, 3, 4, 5, 6]).sign()) == (0, 1)
+    assert draws_of([1]).estimate().low is None
+
+
+def test_pairing_finds_a_small_steady_lead_and_calls_a_tie_a_tie():
+    figures = figures_of(a=(0.1, 0.81, 3), twin=(0.1, 0.81, 3), b=(0.1, 0.8, 3), c=(0.2, 0.8, 3))
+    assert figures["a"]["similarity"].estimate().low < figures["b"]["similarity"].mean  # the intervals overlap
+    ranks = ranking.ranks(figures, ["c", "b", "a", "twin"])
+    assert list(ranks.items()) == [("a", 1), ("twin", 1), ("b", 2), ("c", 3)]
+    assert set(ranking.leaders(figures, list(figures))["wer"]) == {"a", "twin", "b"}
+    better = {one.figure: one.better for one in ranking.differences(figures, ["c", "a"])}
+    assert better == {"wer": "a", "similarity": "a", "naturalness": None}
+    assert verdicts.winners(figures, ranks).startswith("a and twin tie for first")
+
+
+def test_a_trade_off_has_no_winner():
+    figures = figures_of(clear=(0.1, 0.7, 3), alike=(0.2, 0.9, 3))
+    sentence = verdicts.winners(figures, ranking.ranks(figures, list(figures)))
+    assert "clear is ahead of alike in WER; alike is ahead of clear in similarity" in sentence
+
+
+@pytest.mark.parametrize(
+    ("vocoder", "voice", "ceiling", "opening"),
+    [
+        ((0.05, 0.9, 3.0), (0.05, 0.9, 2.9), "vocoder", "The vocoder loses most: 0.0 points of WER, 0.000 of sim"),
+        ((0.05, 0.9, 3.9), (0.05, 0.7, 3.9), "vocoder", "The encoder and decoder lose most: 0.0 points of WER, 0.200"),
+        ((0.05, 0.9, 3.5), (0.05, 0.9, 3.0), "vocoder", "No stage clearly loses most"),
+        ((0.05, 0.9, 3.0), (0.15, 0.9, 4.0), None, "It has no separate vocoder"),
+    ],
+)
+def test_the_stage_that_loses_most_is_named(vocoder, voice, ceiling, opening):
+    figures = figures_of(source=(0.05, 0.6, 4), target=(0.05, 0.9, 4), vocoder=vocoder, voice=voice)
+    assert verdicts.weakest_stage(figures, "voice", ceiling).startswith(opening)
+
+
+def test_a_voice_is_held_against_the_floor():
+    sentence = verdicts.against_floor(figures_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
+    assert sentence.endswith("better in WER; level in DNSMOS; worse in similarity.")

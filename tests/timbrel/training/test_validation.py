@@ -1,0 +1,72 @@
+import io
+import json
+import shutil
+
+import pytest
+import soundfile
+import torch
+
+from tests.helpers import demo_audio, demo_path, load, names_in
+from tests.timbrel.training.test_reports import events
+from util.errors import TimbrelError
+
+RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversions=1"]
+
+
+def figures(run, name):
+    records = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return {record["step"]: record[f"valid/{name}"] for record in records if f"valid/{name}" in record}
+
+
+@pytest.mark.parametrize(("name", "choose"), [("loss", min), ("mel", min), ("naturalness", max), ("similarity", max)])
+def test_best_follows_the_chosen_figure_in_its_own_direction(train, request, name, choose):
+    if name == "similarity":
+        request.getfixturevalue("ge2e")
+    run = train("fastspeech2", *RESTLESS, f"best_by={name}")
+    scores, best = figures(run, name), load(run / "ckpt" / "best.pth")
+    assert len(set(scores.values())) == 6
+    assert (best["iters"], best["score"]) == (choose(scores, key=scores.get), choose(scores.values()))
+
+
+def test_judged_figures_reach_tensorboard_and_change_no_weight(train, finished_runs, whisper):
+    judged = ["judges.asr=openai/whisper-tiny", "valid_judged=[cer, naturalness]", "best_by=wer", "valid_conversions=1"]
+    run = train("fastspeech2", *judged)
+    for name in ("wer", "cer", "naturalness"):
+        assert [event.step for event in events(run).Scalars(f"valid/{name}")] == [3, 6]
+    assert load(run / "ckpt" / "best.pth")["score"] == min(figures(run, "wer").values()) > 0.5
+    weights = [load(one / "ckpt" / "epoch_2.pth")["model"] for one in (run, finished_runs["fastspeech2"])]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_best_by_another_figure_is_moved_aside_and_a_late_loss_waits_for_its_phase(train):
+    folder = train("vits", "epochs=1") / "ckpt"
+    train("vits", "best_by=adversarial")
+    assert (load(folder / "best.pth")["iters"], load(folder / "superseded_1" / "best.pth")["iters"]) == (6, 3)
+    late = train(
+        "vits", "epochs=1", "best_by=adversarial", "decoder_params.discriminator.start_step=9", exp_name="late"
+    )
+    assert names_in(late / "ckpt") == ["epoch_1.pth"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["best_by=similarty"], "Did you mean 'similarity'"),
+        (["best_by=wer", "judges.asr=none"], "needs judges.asr"),
+        (["sources=nowhere"], "nowhere does not exist"),
+    ],
+)
+def test_what_validation_cannot_do_is_refused_before_preparation(train, tmp_path, overrides, message):
+    with pytest.raises(TimbrelError, match=message):
+        train("flow", *overrides, f"dump_dir={tmp_path / 'dump'}")
+    assert not (tmp_path / "dump").exists()
+
+
+@pytest.mark.parametrize("sources", [None, demo_path("cori", 9)])
+def test_a_single_speaker_has_someone_elses_speech_converted(train, small_corpus, tmp_path, sources):
+    data = shutil.copytree(small_corpus / "john", tmp_path / "anna")
+    run = train("flow", "epochs=1", "valid_previews=1", "valid_judged=[naturalness]", data=data, sources=sources)
+    sounds = {name: events(run).Audio(f"preview_1/{name}")[-1] for name in ("real", "source", "converted")}
+    seconds = {name: soundfile.info(io.BytesIO(one.encoded_audio_string)).duration for name, one in sounds.items()}
+    assert seconds["converted"] == seconds["source"] != seconds["real"] and figures(run, "naturalness")
+    assert sources is None or seconds["source"] == pytest.approx(demo_audio("cori", 9).seconds, abs=0.011)

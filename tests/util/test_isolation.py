@@ -1,0 +1,29 @@
+import os
+import sys
+from functools import partial
+
+import pytest
+
+from util.errors import TimbrelError
+from util.isolation import in_own_process, peak_resident_bytes
+
+MIB = 2**20
+
+
+def peak_after_holding(size):
+    held = b"x" * size
+    del held
+    return peak_resident_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows gives no figure")
+def test_the_peak_is_the_childs_own_and_outlasts_what_was_freed():
+    peak_after_holding(600 * MIB)
+    small, large = (in_own_process(partial(peak_after_holding, size)) for size in (0, 200 * MIB))
+    assert small < 400 * MIB and 180 * MIB < large - small < 220 * MIB
+
+
+@pytest.mark.parametrize(("work", "message"), [(partial(os._exit, 9), "status 9"), (partial(int, "x"), "ValueError")])
+def test_any_failure_becomes_an_error_in_the_caller(work, message):
+    with pytest.raises(TimbrelError, match=message):
+        in_own_process(work)
