@@ -1,38 +1,44 @@
 """A comparison from start to end: train what needs it, then evaluate all together."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
-from dataset.lists import RecordingNames, read_recording_list
-from dataset.recordings import DEMO_CORPUS, find_recordings
-from dataset.sources import find_sources
+from model.settings import SAMPLING
 from timbrel.comparison.entries import Budget, Entry, gather_entries
+from timbrel.comparison.terms import Terms
 from timbrel.comparison.training import train_entry
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.pairs import read_pairs
 from timbrel.evaluation.run import Request, evaluate
 from timbrel.training.run_folder import RunFolder
-from timbrel.training.settings import RunSettings
+from util.config import parse_overrides
 from util.errors import TimbrelError
 from util.log import log
 
 
 def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], request: Request) -> None:
     """If an entry failed, the report on the others is written before the error is raised."""
-    selection = request.selection
+    selection, folder = request.selection, request.folder
     entries = gather_entries(places, budget, overrides, selection.data, selection.sources)
     configs = [entry.config.settings for entry in entries if entry.config]
-    request.folder.check_outside([selection.data, selection.sources, *(settings.data for settings in configs)])
-    if configs:
-        _check_before_training(configs[0], request)
-    voices, failures = [], {entry.name: entry.failure for entry in entries if entry.failure}
-    with request.folder.claimed():
+    runs = [entry.run for entry in entries if entry.run]
+    own_data = [*(settings.data for settings in configs), *(run.config["data"] for run in runs)]
+    folder.check_apart([selection.data, selection.sources, *own_data])
+    voices, failures, terms = [], {entry.name: entry.failure for entry in entries if entry.failure}, None
+    with folder.claimed():
+        if configs:  # what evaluation will need is tried first, so that no mistake waits for hours of training
+            flags = {key: place for key in ("data", "sources") if (place := getattr(selection, key))}
+            terms = Terms.agree(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
+            judges = request.judge_settings(configs[0].judges.model_dump())
+            for role, reason in Judges.load(judges, request.device).missing.items():
+                log.warning(f"The report will have no {role} judge. {reason}")
+            selection = replace(selection, data=terms.settings["data"])
+            request = replace(request, selection=selection, judges=judges.model_dump())
         for number, entry in enumerate(entries, 1):
             if entry.failure is None:
                 log.info(f"Entry {number} of {len(entries)}: {entry.name}")
                 try:
-                    voices.append(Candidate.load(entry.name, _finish(entry, request), {}))
+                    voices.append(entry.run or _trained(entry, terms, RunFolder(folder.runs / entry.name)))
                 except TimbrelError as error:
                     log.warning(f"Leaving out {entry.name}. {error}")
                     failures[entry.name] = str(error)
@@ -45,26 +51,13 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
         )
 
 
-def _finish(entry: Entry, request: Request) -> Path:
-    """The entry's run, at the end of its budget."""
-    if entry.config is None:
-        assert entry.run is not None
-        return entry.run
-    folder = RunFolder(request.folder.runs / entry.name)
-    train_entry(entry.config, folder)
-    return folder.path
-
-
-def _check_before_training(settings: RunSettings, request: Request) -> None:
-    """What evaluation will need, so that no mistake in it waits for hours of training."""
-    selection = request.selection
-    recordings = find_recordings(Path(settings.data or DEMO_CORPUS))
-    sources = find_sources(selection.sources, ()) if selection.sources else []
-    if selection.test_list is not None:
-        read_recording_list(Path(selection.test_list), RecordingNames(recordings))
-    if selection.pairs is not None:
-        targets = {recording.speaker for recording in recordings}.difference(settings.split.held_out_speakers)
-        read_pairs(Path(selection.pairs), [*recordings, *sources], targets)
-    judges = Judges.load(request.judge_settings(settings.judges.model_dump()), request.device)
-    for role, reason in judges.missing.items():
-        log.warning(f"The report will have no {role} judge. {reason}")
+def _trained(entry: Entry, terms: Terms | None, folder: RunFolder) -> Candidate:
+    """The entry's voice at the end of its budget, with today's paths and sampling settings."""
+    assert entry.config is not None and terms is not None
+    own = entry.config.settings
+    if differing := [key for key in ("data", "sources", "split") if getattr(own, key) != terms.settings[key]]:
+        log.info(f"{entry.name} takes the {' and '.join(differing)} that all entries share.")
+    settings = own.model_copy(update=terms.settings)
+    train_entry(replace(entry.config, settings=settings), folder, terms.digest)
+    voice = Candidate.load(entry.name, folder.path, settings.decoder_params.get(SAMPLING, {}))
+    return replace(voice, config={**voice.config, **settings.model_dump(include={"data", "sources", "dump_dir"})})

@@ -8,7 +8,7 @@ from timbrel.evaluation.columns import COLUMNS
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.protocol import GROUPS, Protocol
 
-_FEW_SENTENCES = 20
+FEW_SENTENCES = 20
 _EQUAL_BUDGETS = 1.25  # a run may end a tenth early, on a whole epoch
 
 
@@ -23,7 +23,7 @@ def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: Judges) -> 
         if set(voice.statistics.speakers) != set(voices[0].statistics.speakers):
             yield f"{voice.name} has other speakers than {voices[0].name}, which decides who counts as seen."
     for group in GROUPS:
-        if 0 < (count := len({pair.sentence for pair in protocol.pairs if pair.group == group})) < _FEW_SENTENCES:
+        if 0 < (count := len({pair.sentence for pair in protocol.pairs if pair.group == group})) < FEW_SENTENCES:
             yield f"The {group} speakers have only {count} sentence(s), so their intervals are too narrow to trust."
     budgets = [voice.minutes_in_all for voice in voices]
     same_steps = len({voice.config["max_steps"] for voice in voices}) == 1 and voices[0].config["max_steps"]

@@ -70,8 +70,9 @@ class ReportFolder:
         return self.path / "scores" / f"{system}.json"
 
     def clear(self, system: str) -> None:
-        """The scores go first, so that they never vouch for audio that has gone."""
-        self.scores(system).unlink(missing_ok=True)
+        """The figures go first, so that they never vouch for audio that has gone."""
+        for path in (self.metrics, self.page, self.utterances, self.scores(system)):
+            path.unlink(missing_ok=True)
         for kind in _PER_SYSTEM:
             shutil.rmtree(self.path / kind / system, ignore_errors=True)
 
@@ -80,10 +81,13 @@ class ReportFolder:
             if path.stem not in systems:
                 self.clear(path.stem)
 
-    def check_outside(self, corpora: Iterable[str | None]) -> None:
-        for corpus in corpora:
-            if corpus is not None and self.path.resolve().is_relative_to(Path(corpus).expanduser().resolve()):
+    def check_apart(self, corpora: Iterable[str | None]) -> None:
+        own = self.path.resolve()
+        for corpus in (Path(place).resolve() for place in corpora if place is not None):
+            if own.is_relative_to(corpus):
                 raise TimbrelError(f"{self.path} is inside {corpus}, where it would pass for a speaker. Change -o.")
+            if any(corpus.is_relative_to(own / kind) for kind in _PER_SYSTEM):
+                raise TimbrelError(f"{corpus} is part of the report in {self.path}, and would be replaced. Change -o.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Sorting the recordings at hand by what a voice has done with them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -94,17 +94,19 @@ class Material:
         return [renamed.get(recording, recording) for recording in recordings]
 
     def _hashed(self, recordings: Sequence[Recording]) -> list[Recording]:
-        hashes = dict(_hashes(recordings))
+        hashes = hash_recordings(recordings)
         self.hashes.update(hashes)
         return sorted(hashes, key=hashes.__getitem__)
 
 
-def _hashes(recordings: Sequence[Recording]) -> Iterator[tuple[Recording, str]]:
+def hash_recordings(recordings: Sequence[Recording]) -> dict[Recording, str]:
+    hashes = {}
     for recording in with_progress(recordings, "Finding the test recordings"):
         try:
-            yield recording, hash_recording(recording.path)
+            hashes[recording] = hash_recording(recording.path)
         except UnreadableAudioError as error:
             log.warning(f"{error} Skipping it.")
+    return hashes
 
 
 def _by_speaker(recordings: Iterable[Recording]) -> BySpeaker:

@@ -33,7 +33,7 @@ class Request:
 
     folder: ReportFolder
     selection: Selection
-    judges: Mapping[str, str]  # changes to the `judges` of the first voice's config
+    judges: Mapping[str, Any]  # changes to the `judges` of the first voice's config
     device: torch.device
     seed: int
 
@@ -45,7 +45,7 @@ def evaluate_voice(place: Path, sampling: Mapping[str, Any], request: Request, o
     if request.folder.metrics.exists() and not overwrite:
         raise TimbrelError(f"{request.folder.path} already holds a report. Choose another -o, or add --overwrite.")
     voice = Candidate.load(unique_name(name_of_run(place), ()), place, sampling)
-    request.folder.check_outside([voice.config["data"], request.selection.data, request.selection.sources])
+    request.folder.check_apart([voice.config["data"], request.selection.data, request.selection.sources])
     with request.folder.claimed():
         evaluate([voice], request, {})
 

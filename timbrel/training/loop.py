@@ -38,7 +38,7 @@ class Loop:
 
     def run(self) -> None:
         plan, position = self._plan, self.state.position
-        if limit := self._settings.limits.reached(position):
+        if (limit := self._settings.limits.reached(position)) and not self._owes_validation():
             log.warning(f"Nothing to train: the run has already reached {limit}. Raise that setting to go on.")
             return
         self._ranks.wait_for_all()  # every process has read its checkpoint before any file moves
@@ -59,8 +59,20 @@ class Loop:
         with closing(Reporter(plan.folder, self._settings, position)) as reporter:
             self._train(reporter)
 
+    def _owes_validation(self) -> bool:
+        """A run that was stopped in its last validation has a best.pth that is not yet decided."""
+        plan = self._plan
+        if plan.start is None or not plan.shelf.holds(plan.start.path):
+            return False
+        latest = plan.shelf.latest()
+        is_latest = latest is not None and latest.samefile(plan.start.path)
+        return is_latest and not plan.folder.ends_with_validation(self.state.position.steps)
+
     def _train(self, reporter: Reporter | None) -> None:
         settings, state = self._settings, self.state
+        if settings.limits.reached(state.position):
+            self._validate(reporter)
+            return
         show = Trigger.parse(settings.show_freq, "step")
         check = Trigger.parse(settings.valid_freq, "epoch")
         save = Trigger.parse(settings.save_freq, "epoch")
@@ -86,7 +98,10 @@ class Loop:
                     if not result.skipped:  # a diverged run must not push out its good checkpoints
                         self._plan.shelf.prune()
             if limit or check.fires(before, after):
+                began = time.perf_counter()
                 self._validate(reporter)
+                if not self._plan.validation_is_timed:
+                    origin += time.perf_counter() - began
         log.info(f"Finished at step {after.steps}, after {after.seconds / 60:.1f} minutes: reached {limit}.")
 
     def _batches(self) -> Iterator[Batch]:
@@ -113,15 +128,17 @@ class Loop:
             if reporter is not None:
                 if self._jury is not None:
                     figures.update(self._jury.figures(voice))
-                reporter.report_validation(figures, state.position)
+                reporter.announce_validation(figures, state.position)
                 write_previews(reporter.writer, voice, corpus, items, settings.valid_previews, steps)
         voice.trainer.train()
-        score = figures.get(settings.best_by, math.nan)  # a late phase has no loss until it starts
-        if reporter is not None and math.isfinite(score):
+        if reporter is None:
+            return
+        if math.isfinite(score := figures.get(settings.best_by, math.nan)):  # a late phase has no loss until it starts
             is_judged = settings.best_by in settings.judged_figures
             scored_on = fingerprint([*items, *corpus.sources] if is_judged else items, settings)
             if self._plan.shelf.is_best(score, scored_on, is_judged and settings.best_by in HIGHER_IS_BETTER):
                 self._plan.shelf.put(state.checkpoint(BEST_NAME, score, scored_on))
+        reporter.record_validation(figures, state.position)  # last, since it marks the validation as done
 
     def _watch_for_divergence(self, skipped: bool, batches: Sequence[Batch]) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0

@@ -20,3 +20,4 @@ class Plan:
     hardware: Hardware
     corpus: Corpus
     statistics: Statistics
+    validation_is_timed: bool  # not in a comparison, where slow synthesis would cost a decoder its training

@@ -71,10 +71,11 @@ class Reporter:
         line = f"{_where(position)}: {_listed(scalars, 'train/')}; {speed:.2f} steps/s, {left} left"
         log.info(line, extra={"file_only": on_terminal()})
 
-    def report_validation(self, figures: Mapping[str, float], position: Position) -> None:
-        scalars = {f"valid/{name}": value for name, value in figures.items()}
-        self._write(scalars, position)
-        log.info(f"Validation at step {position.steps}: {_listed(scalars, 'valid/')}")
+    def announce_validation(self, figures: Mapping[str, float], position: Position) -> None:
+        log.info(f"Validation at step {position.steps}: {_listed(figures, '')}")
+
+    def record_validation(self, figures: Mapping[str, float], position: Position) -> None:
+        self._write({f"valid/{name}": value for name, value in figures.items()}, position)
 
     def close(self) -> None:
         self._bar.close()

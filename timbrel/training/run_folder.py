@@ -1,5 +1,6 @@
 """A run's folder: its layout, its identity and its lock."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -64,6 +65,14 @@ class RunFolder:
         if not path.is_file():
             write_bytes(path, uuid.uuid4().hex.encode())
         return path.read_text(encoding="utf-8").strip()
+
+    def ends_with_validation(self, steps: int) -> bool:
+        """Whether the last thing that the run did was to finish validating this step."""
+        try:
+            record = json.loads(self.metrics.read_bytes().splitlines()[-1])
+            return record["step"] == steps and "valid/loss" in record
+        except (OSError, IndexError, ValueError, KeyError, TypeError):
+            return False
 
     def record_config(self, config: Config) -> None:
         write_bytes(self.path / "config.yaml", config.given)

@@ -59,7 +59,7 @@ def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
 def validate(
     voice: Voice, corpus: Corpus, items: Sequence[Item], settings: RunSettings, ranks: Ranks, steps: int
 ) -> dict[str, float]:
-    """The total loss, each loss and the spectral distance, with every item counted once. The trainer must be in eval mode."""
+    """The total loss, each loss and the spectral distance, each item counted once. The trainer is in eval mode."""
     trainer = voice.trainer
     items = sorted(items, key=lambda item: item.frames)
     draws = [(index, derive_seed("valid", item.audio_hash, item.start)) for index, item in enumerate(items)]

@@ -1,0 +1,99 @@
+"""Equal terms: every config of a comparison gets the same recordings, split and validation items."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.sources import find_sources
+from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
+from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.caveats import FEW_SENTENCES
+from timbrel.evaluation.folder import ReportFolder
+from timbrel.evaluation.material import hash_recordings
+from timbrel.evaluation.pairs import read_pairs
+from timbrel.evaluation.protocol import Selection
+from timbrel.training.settings import RunSettings
+from util.atomic import write_bytes
+from util.errors import TimbrelError
+from util.log import log
+from util.seeds import derive_seed
+from util.settings import parse_settings
+
+_LARGEST_TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Terms:
+    settings: Mapping[str, Any]  # to lay over each config's
+    digest: str  # of the recordings and their splits, wherever they lie
+
+    @classmethod
+    def agree(
+        cls,
+        configs: Sequence[RunSettings],
+        runs: Sequence[Candidate],
+        given: Mapping[str, Any],
+        selection: Selection,
+        folder: ReportFolder,
+    ) -> "Terms":
+        """What the command line has `given` stands. A finished run cannot change, so it comes next."""
+        shared = _as_trained(runs[0], configs[0], given) if runs else configs[0]
+        split = shared.split
+        recordings = find_recordings(Path(shared.data or DEMO_CORPUS))
+        hashes = hash_recordings(without_held_out_speakers(recordings, split))
+        speakers = {recording.speaker for recording in hashes}
+        sources = find_sources(selection.sources, speakers) if selection.sources else []
+
+        if selection.test_list is not None:
+            split = split.model_copy(update={"test_list": selection.test_list})
+        elif selection.pairs is not None:
+            conversions = read_pairs(Path(selection.pairs), [*recordings, *sources], speakers)
+            if inside := [source for source, _ in conversions if source in hashes]:
+                split = split.model_copy(update={"test_list": _write_test_list(inside, folder)})
+        elif not (runs or split.lists or "test" in given.get("split", ())) and len(speakers) > 1:
+            share = min(_test_share(hashes), (1 - split.valid) / 2)
+            if share > split.test:
+                log.info(f"There are few sentences, so {share:.0%} of them are kept for the test. split.test sets it.")
+                split = split.model_copy(update={"test": share})
+
+        splits = split_recordings(hashes, listed_splits(recordings, split), split)
+        if selection.pairs is None:
+            _check_same_speakers(runs, {recording.speaker for recording in splits if splits[recording] == "train"})
+        items = min(settings.valid_items for settings in configs)
+        return cls(
+            {"data": shared.data, "sources": shared.sources, "split": split, "valid_items": items},
+            f"{derive_seed(*sorted(f'{hashes[one]} {one.speaker} {name}' for one, name in splits.items())):x}",
+        )
+
+
+def _as_trained(run: Candidate, config: RunSettings, given: Mapping[str, Any]) -> RunSettings:
+    """The run's settings, but for the places and split keys that are given, which `config` has."""
+    saved = parse_settings(RunSettings, run.config)
+    split = saved.split.model_copy(update={key: getattr(config.split, key) for key in given.get("split", ())})
+    places = {key: getattr(config, key) for key in ("data", "sources") if key in given}
+    return saved.model_copy(update={**places, "split": split})
+
+
+def _test_share(hashes: Mapping[Recording, str]) -> float:
+    """Enough sentences for a verdict, as far as training can spare them."""
+    sentences = {split_key(recording.text, audio_hash) for recording, audio_hash in hashes.items()}
+    return min(round(FEW_SENTENCES / len(sentences), 2), _LARGEST_TEST_SHARE)
+
+
+def _write_test_list(recordings: Sequence[Recording], folder: ReportFolder) -> str:
+    """Names are quoted, so that a comma or a quote in one stays part of it."""
+    path = folder.runs / ".test_list"
+    path.parent.mkdir(exist_ok=True)
+    write_bytes(path, "".join('"./{}"\n'.format(one.name.replace('"', '""')) for one in recordings).encode())
+    return str(path)
+
+
+def _check_same_speakers(runs: Sequence[Candidate], speakers: set[str]) -> None:
+    for run in runs:
+        if differing := sorted(speakers.symmetric_difference(run.statistics.speakers)):
+            raise TimbrelError(
+                f"{run.name} has other speakers than the configs would train on, such as '{differing[0]}'. "
+                "Give its data with --data, or name conversions that all can make with --pairs."
+            )
