@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from util.seeds import derive_seed
 
 
 def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recording]:
-    """The recordings at `place`, a folder or a file, or else the demo corpus's, without any of `own_speakers`.
+    """The recordings at `place`, a folder or a file, or else the demo corpus's without any of `own_speakers`.
 
     They come in a fixed order in which the speakers take turns.
     """
@@ -20,6 +21,9 @@ def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recor
         recordings = [Recording(path, path.name, path.stem, None)]
     else:
         recordings = find_recordings(path)
+    # Named after the place and not by a subfolder, so a shared name such as "wavs" is chance.
+    if recordings and "/" not in recordings[0].name and recordings[0].speaker in own_speakers:
+        recordings = [replace(one, speaker=f"{one.speaker} (source)") for one in recordings]
     by_speaker = defaultdict(list)
     for recording in sorted(recordings, key=lambda recording: derive_seed("source", recording.name)):
         by_speaker[recording.speaker].append(recording)

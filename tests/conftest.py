@@ -20,7 +20,7 @@ def small_corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def whisper():
     """The smallest Whisper that can read."""
-    return loaded_judge("asr", asr="openai/whisper-tiny", language="en")
+    return loaded_judge("asr", asr="openai/whisper-tiny")
 
 
 @pytest.fixture(scope="session")

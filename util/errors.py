@@ -1,6 +1,6 @@
 """The error that stands for a mistake the user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -16,3 +16,7 @@ def name_choices(wrong: str, choices: Iterable[str], most: int = 40) -> str:
     guess = f"Did you mean '{by_lower_case[nearest[0]]}'? " if nearest else ""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return f"{guess}Choose from: {', '.join(names[:most])}{rest}."
+
+
+def name_few(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "") or "none"

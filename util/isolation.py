@@ -30,7 +30,8 @@ def in_own_process(work: Callable[[], T]) -> T:
     except EOFError:
         process.join()
         raise TimbrelError(
-            f"Its process died with status {process.exitcode}. If memory ran out, free some or lower batch_size."
+            f"Its process died with status {process.exitcode}. "
+            "Memory may have run out: free some, or in training lower batch_size."
         ) from None
     finally:
         answers.close()

@@ -51,11 +51,11 @@ class Draws:
         low, high = np.nanpercentile(self.values[1:], [2.5, 97.5]).tolist()
         return Estimate(self.mean, low, high, self.count)
 
-    def sign(self) -> int:
-        """1 or -1 if the figure is surely above or below zero, and else 0."""
+    def sign(self) -> int | None:
+        """1 or -1 if the figure is surely above or below zero, else 0, and None if too few sentences can tell."""
         found = self.estimate()
         if found.low is None or found.high is None or self.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
-            return 0
+            return None
         return 1 if found.low > 1e-9 else -1 if found.high < -1e-9 else 0
 
 
@@ -70,17 +70,43 @@ class Bootstrap:
         times_drawn = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), RESAMPLES)
         self._times = np.vstack([np.ones(size), times_drawn])
 
+    def difference(self, key: str, first: Sequence[Scores], second: Sequence[Scores]) -> Draws | None:
+        """Over the conversions where both have the figure; None if there is none."""
+        shared = {one.pair for one in first if _has(one, key)} & {one.pair for one in second if _has(one, key)}
+        ours, theirs = (self.draws(key, [one for one in scores if one.pair in shared]) for scores in (first, second))
+        return None if ours is None or theirs is None else ours - theirs
+
     def draws(self, key: str, scores: Sequence[Scores]) -> Draws | None:
         """None if no conversion has this figure."""
-        present = [
-            one for one in scores if one.pair in self._place and (one.impostors if key == "eer" else key in one.values)
-        ]
-        if not present:
+        if not (present := [one for one in scores if one.pair in self._place and _has(one, key)]):
             return None
         places = [self._place[one.pair] for one in present]
         times = self._times[:, places]
         values = _equal_error_rates(present, times) if key == "eer" else _weighted_means(key, present, times)
         return Draws(values, len(present), len(set(places)))
+
+
+class Figures:
+    """Every system's figures over one group of conversions."""
+
+    def __init__(self, bootstrap: Bootstrap, scores: Mapping[str, Sequence[Scores]]) -> None:
+        self.sentences = bootstrap.sentences
+        self._bootstrap, self._scores = bootstrap, scores
+        self._differences: dict[tuple[str, str, str], Draws | None] = {}
+
+    def of(self, name: str, key: str) -> Draws | None:
+        """None where the system, or its figure, is absent."""
+        return self._bootstrap.draws(key, self._scores.get(name, ()))
+
+    def difference(self, first: str, second: str, key: str) -> Draws | None:
+        if (first, second, key) not in self._differences:
+            scores = (self._scores.get(name, ()) for name in (first, second))
+            self._differences[first, second, key] = self._bootstrap.difference(key, *scores)
+        return self._differences[first, second, key]
+
+
+def _has(scores: Scores, key: str) -> bool:
+    return bool(scores.impostors) if key == "eer" else key in scores.values
 
 
 def _weighted_means(key: str, scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:

@@ -1,14 +1,14 @@
 """A trained voice as evaluation sees it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dataset.ledger import Ledger
 from dataset.store import hash_file
-from model.checkpoint import Checkpoint, find_checkpoint
+from model.checkpoint import BEST_NAME, Checkpoint, find_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics
 from util.errors import TimbrelError
@@ -29,6 +29,7 @@ class Candidate:
     parameters: int  # without discriminators
     steps: int
     minutes: float  # of training, up to this checkpoint
+    budget: tuple[int, float]  # the steps and minutes that it was chosen from: for best.pth, the whole run's
     curves: Curves
 
     @classmethod
@@ -39,6 +40,9 @@ class Candidate:
             raise TimbrelError(f"{path} does not record its test split. Resume its run for a step, and use the result.")
         voice = checkpoint.voice(sampling)
         speaking = [module for phase in voice.trainer.phases().values() if phase.averaged for module in phase.modules]
+        steps, minutes = checkpoint.iters, checkpoint.training["position"]["seconds"] / 60
+        validations = read_validations(path.absolute().parent.parent / "metrics.jsonl")
+        later = [(one["step"], one["seconds"] / 60) for one in validations] if path.name == BEST_NAME else []
         return cls(
             name=name,
             path=path.absolute(),
@@ -49,22 +53,18 @@ class Candidate:
             statistics=voice.statistics,
             ledger=Ledger.from_tensors(checkpoint.recordings),
             parameters=sum(weight.numel() for weight in {one for module in speaking for one in module.parameters()}),
-            steps=checkpoint.iters,
-            minutes=checkpoint.training["position"]["seconds"] / 60,
-            curves=read_curves(path.absolute().parent.parent / "metrics.jsonl"),
+            steps=steps,
+            minutes=minutes,
+            budget=max([(steps, minutes), *later]),
+            curves=curves_of(validations),
         )
 
     @property
     def uses_vocoder(self) -> bool:
         return self.settings.trainer_class.output == "mel"
 
-    @property
-    def minutes_in_all(self) -> float:
-        """The run may have gone on after its best checkpoint."""
-        return max([self.minutes, *(curve[-1][0] for curve in self.curves.values())])
 
-
-def read_curves(path: Path) -> Curves:
+def read_validations(path: Path) -> list[dict[str, Any]]:
     """The validations in a run's metrics.jsonl, without those that it later went back on."""
     validations: list[dict[str, Any]] = []
     for line in path.read_bytes().splitlines() if path.is_file() else ():
@@ -77,6 +77,10 @@ def read_curves(path: Path) -> Curves:
             validations.pop()
         if is_validation:
             validations.append(record)
+    return validations
+
+
+def curves_of(validations: Sequence[Mapping[str, Any]]) -> Curves:
     curves: Curves = {}
     for record in validations:
         for tag, value in record.items():

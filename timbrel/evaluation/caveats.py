@@ -25,10 +25,12 @@ def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: Judges) -> 
     for group in GROUPS:
         if 0 < (count := len({pair.sentence for pair in protocol.pairs if pair.group == group})) < FEW_SENTENCES:
             yield f"The {group} speakers have only {count} sentence(s), so their intervals are too narrow to trust."
-    budgets = [voice.minutes_in_all for voice in voices]
-    same_steps = len({voice.config["max_steps"] for voice in voices}) == 1 and voices[0].config["max_steps"]
-    if not same_steps and max(budgets) > _EQUAL_BUDGETS * min(budgets):
-        yield f"The budgets differ: the voices trained for {min(budgets):.2f} to {max(budgets):.2f} minutes."
+    steps, minutes = zip(*(voice.budget for voice in voices), strict=True)
+    if len(set(steps)) > 1 and max(minutes) > _EQUAL_BUDGETS * min(minutes):
+        yield (
+            f"The budgets differ: the voices trained for {min(minutes):.2f} to {max(minutes):.2f} minutes, "
+            f"and {min(steps)} to {max(steps)} steps."
+        )
 
 
 def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:

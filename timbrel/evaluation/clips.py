@@ -21,6 +21,10 @@ def read_clip(recording: Recording) -> tuple[Audio, str | None]:
     return opening, None
 
 
+def is_cut(recording: Recording) -> bool:
+    return read_speech(recording.path).seconds > WINDOW_SECONDS
+
+
 def is_usable(recording: Recording) -> bool:
     try:
         read_clip(recording)

@@ -34,10 +34,11 @@ _ALL = (
         "synthesis: it hears roughness and noise, but not a wrong accent or rhythm.",
     ),
     Column("cer", "CER %", -1, "asr", 1, "As WER, for characters. Use it for languages without spaces.", scale=100),
-    Column("leakage", "Leakage", -1, "speaker", 3, "The cosine to the source speaker's centroid."),
+    Column("leakage", "Leakage", -1, "speaker", 3, "The cosine to the source speaker's centroid. Aim for the target row's."),
     Column(
         "identification", "Identified %", 1, "speaker", 1, scale=100,
-        definition="How often the target's centroid is the nearest, among all sources and targets in the report.",
+        definition="How often the target's centroid is the nearest, among all sources and targets in the report. "
+        "Chance is one over their number.",
     ),
     Column(
         "eer", "EER %", -1, "speaker", 1, scale=100,
@@ -57,7 +58,7 @@ _ALL = (
         "mcd", "MCD dB", -1, None, 2,
         "Where the target read the same held-out sentence: (10 / ln 10) sqrt(2 sum d²) over cepstra 1 to 24 of an "
         "80-band log-mel spectrum at 16 kHz, without pauses, averaged along the DTW path. Figures from WORLD or SPTK "
-        "cepstra are not comparable.",
+        "cepstra are not comparable. The vocoder row is held against its own input, so no conversion can come near it.",
     ),
     Column(
         "rtf", "RTF", -1, None, 3,

@@ -46,6 +46,11 @@ class Material:
     def splits(self, recording: Recording) -> set[Split]:
         return self._voice.ledger.splits_of(recording, self.hashes[recording])
 
+    def known_strangers(self) -> list[str]:
+        """Speakers of the data whom the voice does not have, though it was trained on their recordings."""
+        speakers = {recording.speaker for recording in self._in_split(self.given, "train")}
+        return sorted(speakers.difference(self._voice.statistics.speakers))
+
     def add_sources(self, sources: Sequence[Recording]) -> list[Recording]:
         """Recordings from outside the data. Those that validation converted are used only if there are no others."""
         hashed = self._hashed(sources)

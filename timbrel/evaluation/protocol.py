@@ -1,7 +1,7 @@
 """What an evaluation converts, and what it holds the results against."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -12,9 +12,11 @@ from dataset.recordings import Recording
 from dataset.sources import find_sources
 from timbrel.evaluation import clips
 from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.folder import SOURCE
+from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
 from timbrel.evaluation.material import Material
 from timbrel.evaluation.pairs import Conversion, read_pairs, spread_evenly
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.log import log
 from util.seeds import derive_seed
 
@@ -42,6 +44,12 @@ class Pair:
     sentence: str  # pairs that share it are resampled together
     real: Recording | None  # the target's own speech
     is_parallel: bool  # whether that is the same sentence
+
+    def spoken_in(self, row: str) -> Recording:
+        """The recording in the SOURCE or the TARGET row, which must have one."""
+        recording = self.source if row == SOURCE else self.real
+        assert recording is not None
+        return recording
 
 
 @dataclass(frozen=True)
@@ -99,18 +107,42 @@ def draw_up(voice: Candidate, selection: Selection) -> Protocol:
     for speaker in sorted({name for pair in pairs for name in (pair.source.speaker, pair.target)}):
         recordings = material.references.get(speaker, [])
         references[speaker] = [one for one in recordings if one not in scored] or recordings
-        if not recordings:
-            warnings.append(f"There is no real speech of {speaker} to compare with. Give their recordings with --data.")
-    return Protocol(pairs, references, material.hashes, warnings)
+    return Protocol(pairs, references, material.hashes, [*warnings, *_shortcomings(material, references, scored)])
+
+
+def _shortcomings(
+    material: Material, references: Mapping[str, Sequence[Recording]], scored: Collection[Recording]
+) -> Iterator[str]:
+    if unheard := [speaker for speaker, recordings in references.items() if not recordings]:
+        yield f"There is no real speech of {name_few(unheard)} to compare with. Give their recordings with --data."
+    if reused := [speaker for speaker, recordings in references.items() if recordings and recordings[0] in scored]:
+        yield (
+            f"Every recording of {name_few(reused)} is scored, so their centroids come from the same ones. "
+            "Similarity and leakage are higher for it, most of all in the reference rows."
+        )
+    if renamed := material.known_strangers():
+        yield (
+            f"The voice was trained on recordings of {name_few(renamed)}, under another name. "
+            "They count as unseen unless their folder gets its old name back."
+        )
+    if long := [recording.name for recording in scored if clips.is_cut(recording)]:
+        yield (
+            f"Only the first {WINDOW_SECONDS} seconds of {name_few(long)} are scored, without a transcript. "
+            "Cut long recordings into sentences."
+        )
 
 
 def _choose(
     material: Material, speakers: Sequence[str], count: int, is_usable: Callable[[Recording], bool]
 ) -> list[Conversion]:
+    def mixed(names: Collection[str]) -> list[str]:
+        """Where not all can take part, the alphabet's first might share an accent or a sex."""
+        return sorted(names, key=lambda name: derive_seed("speaker", name))
+
     conversions: list[Conversion] = []
     for seen in (True, False):
-        sources = {name: some for name, some in material.held_out.items() if (name in speakers) == seen}
-        conversions += islice(spread_evenly(sources, speakers, material.sentence, is_usable), count)
+        sources = {name: material.held_out[name] for name in mixed(material.held_out) if (name in speakers) == seen}
+        conversions += islice(spread_evenly(sources, mixed(speakers), material.sentence, is_usable), count)
     return conversions
 
 
@@ -118,4 +150,5 @@ def _real_speech(material: Material, target: str) -> Sequence[Recording]:
     """No model touches these rows, so training recordings will do, as long as some are left for the centroid."""
     references = material.references.get(target, [])
     choices = material.real.get(target) or material.validated.get(target) or references
-    return choices[len(choices) // 2 :] if choices == references else choices
+    leaves_none = set(references) <= set(choices)
+    return choices[len(choices) // 2 :] if leaves_none else choices

@@ -1,15 +1,18 @@
 """Who is better than whom, as far as the sentences can tell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Literal
 
-from timbrel.evaluation.bootstrap import Draws, Estimate
+from timbrel.evaluation.bootstrap import Estimate, Figures
 from timbrel.evaluation.columns import COLUMNS, HEADLINE
 
-Figures = Mapping[str, Mapping[str, Draws]]  # by system and key; absent where there is no figure
+Outcome = Literal["first", "second", "tie", "too few"]
+_OUTCOMES: dict[int | None, Outcome] = {1: "first", -1: "second", 0: "tie", None: "too few"}
 # Systems are timed one after another, so a machine's drift would pass for a difference.
 _NOT_COMPARED = ("rtf",)
+_WITHOUT_LEADER = (*_NOT_COMPARED, "leakage")  # noise would have the least
 
 
 @dataclass(frozen=True)
@@ -18,28 +21,21 @@ class Difference:
     second: str
     figure: str
     estimate: Estimate  # first minus second
-    better: str | None  # None is a tie
+    better: Outcome
 
 
-def advantage(figures: Figures, first: str, second: str, key: str) -> int:
-    """1 if the first is surely better, -1 if surely worse, and 0 for a tie or where either lacks the figure."""
-    if key not in figures[first] or key not in figures[second]:
-        return 0
-    return (figures[first][key] - figures[second][key]).sign() * COLUMNS[key].better
+def advantage(figures: Figures, first: str, second: str, key: str) -> int | None:
+    """1 if the first is surely better, -1 if surely worse, 0 for a tie, and None with too little to go on."""
+    difference = figures.difference(first, second, key)
+    return None if difference is None else (difference * COLUMNS[key].better).sign()
 
 
 def differences(figures: Figures, names: Sequence[str]) -> list[Difference]:
     return [
-        Difference(
-            first,
-            second,
-            key,
-            (figures[first][key] - figures[second][key]).estimate(),
-            {1: first, -1: second}.get(advantage(figures, first, second, key)),
-        )
+        Difference(first, second, key, difference.estimate(), _OUTCOMES[advantage(figures, first, second, key)])
         for first, second in combinations(names, 2)
         for key in COLUMNS
-        if key in figures[first] and key in figures[second] and key not in _NOT_COMPARED
+        if key not in _NOT_COMPARED and (difference := figures.difference(first, second, key))
     ]
 
 
@@ -50,8 +46,10 @@ def beats(figures: Figures, first: str, second: str) -> bool:
 
 
 def ranks(figures: Figures, names: Sequence[str]) -> dict[str, int]:
-    """Rank 1 goes to all that nobody beats, rank 2 to all that only those beat, and so on."""
+    """Rank 1 goes to all that nobody beats, rank 2 to all that only those beat, and so on. Empty if nothing can tell."""
     ranked: dict[str, int] = {}
+    if all(advantage(figures, *two, key) is None for two in combinations(names, 2) for key in HEADLINE):
+        return ranked
     while left := [name for name in names if name not in ranked]:
         defeats = {name: sum(beats(figures, other, name) for other in left) for name in left}
         rank = max(ranked.values(), default=0) + 1
@@ -63,8 +61,10 @@ def leaders(figures: Figures, names: Sequence[str]) -> dict[str, list[str]]:
     """For each figure, the best and then those that tie with it."""
     found = {}
     for key, column in COLUMNS.items():
-        means = {name: figures[name][key].mean * column.better for name in names if key in figures[name]}
-        if len(means) > 1 and key not in _NOT_COMPARED:
-            in_order = sorted(means, key=means.__getitem__, reverse=True)
-            found[key] = [name for name in in_order if advantage(figures, in_order[0], name, key) < 1]
+        means = {name: draws.mean * column.better for name in names if (draws := figures.of(name, key))}
+        if len(means) > 1 and key not in _WITHOUT_LEADER:
+            best, *rest = sorted(means, key=means.__getitem__, reverse=True)
+            outcomes = {name: advantage(figures, best, name, key) for name in rest}
+            if any(outcome is not None for outcome in outcomes.values()):
+                found[key] = [best, *(name for name in rest if outcomes[name] in (0, -1))]
     return found

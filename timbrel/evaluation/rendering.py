@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from dataset.extraction import MelExtractor, extract
-from dataset.store import FeatureStore
+from dataset.store import FeatureStore, hash_file
 from model.vocoder.griffin_lim import GriffinLim
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.nearest import NearestFrames
@@ -61,6 +61,8 @@ class Renderer:
 
     def converted(self, voice: Candidate) -> Cost:
         converter = Converter(voice.path, device=str(self.device), sampling=voice.sampling)
+        if hash_file(voice.path) != voice.digest:
+            raise TimbrelError(f"{voice.path} has changed since the command began. Let its run end, or score a copy.")
 
         def convert(pair: Pair, source: Path, output: Path) -> None:
             converter.convert(source, output, speaker=pair.target, seed=self.seed)

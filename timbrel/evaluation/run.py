@@ -11,7 +11,6 @@ import torch
 from timbrel import __version__
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.caveats import caveats
-from timbrel.evaluation.clips import read_clip
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.protocol import GROUPS, Protocol, Selection, draw_up
@@ -58,9 +57,9 @@ def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Ma
     log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")
     judges = Judges.load(settings, request.device)
     described = {**judges.identities(), **{role: {"missing": reason} for role, reason in judges.missing.items()}}
+    scorer = Scorer(protocol, judges, request.folder)
     if judges.asr is not None:
-        judges.asr.settle_language([read_clip(pair.source)[0] for pair in protocol.pairs[:8]])
-        described["asr"]["language"] = str(judges.asr.language)
+        described["asr"]["languages"] = " ".join(sorted(set(scorer.languages.values())))
     for warning in caveats(voices, protocol, judges):
         log.warning(warning)
 
@@ -68,7 +67,7 @@ def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Ma
     present = {role: judge for role, judge in described.items() if "missing" not in judge}
     terms = json.dumps([protocol.fingerprint(), present, hardware, request.seed], sort_keys=True)
     try:
-        results = _score_all(voices, request, protocol, judges, terms, failures)
+        results = _score_all(voices, request, protocol, scorer, terms, failures)
         scored = [result.system.voice for result in results if result.system.kind == "voice"]
         summary = Summary(
             timbrel_version=__version__,
@@ -97,13 +96,12 @@ def _score_all(
     voices: Sequence[Candidate],
     request: Request,
     protocol: Protocol,
-    judges: Judges,
+    scorer: Scorer,
     terms: str,
     failures: dict[str, str],
 ) -> list[Result]:
     """A system that fails is added to `failures`, and the rest go on as long as a voice is left."""
-    folder = request.folder
-    scorer, results = Scorer(protocol, judges, folder), []
+    folder, results = request.folder, []
     systems = list_systems(voices, Renderer(protocol, folder, request.device, request.seed))
     targets = {pair.target for pair in protocol.pairs}
     for system in systems:

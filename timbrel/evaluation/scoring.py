@@ -1,5 +1,6 @@
 """Putting one system's audio before the judges."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +16,7 @@ from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
 from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
+from timbrel.evaluation.judges.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECONDS
 from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
 from timbrel.evaluation.measures.prosody import TRACK_CLOCK, compare_pitch, track_pitch
@@ -61,10 +62,10 @@ class Scorer:
         for index, pair in enumerate(with_progress(pairs, f"Judging {name}")):
             if index % _FILES_AT_ONCE == 0:
                 coming = pairs[index : index + _FILES_AT_ONCE]
-                self._read([self._folder.audio(name, one.number) for one in coming])
+                self._read([(self._folder.audio(name, one.number), one.spoken_in(made_from)) for one in coming])
             path, original = self._folder.audio(name, pair.number), self._folder.audio(made_from, pair.number)
             audio, scores = read_audio(path), Scores(pair.number)
-            self._add_words(scores, path, original, pair.source if made_from == SOURCE else pair.real)
+            self._add_words(scores, path, original, pair.spoken_in(made_from))
             self._add_identity(scores, audio, pair)
             if self._judges.naturalness is not None:
                 scores.values["naturalness"] = self._judges.naturalness.rate(audio)
@@ -80,12 +81,12 @@ class Scorer:
             results.append(scores)
         return results
 
-    def _add_words(self, scores: Scores, path: Path, original: Path, recording: Recording | None) -> None:
-        if self._judges.asr is None or recording is None:
+    def _add_words(self, scores: Scores, path: Path, original: Path, recording: Recording) -> None:
+        if self._judges.asr is None:
             return
-        transcript = self._judges.asr.normalise(read_clip(recording)[1] or "")
-        scores.expected, scores.has_transcript = transcript or self._read([original])[0], bool(transcript)
-        scores.reading = self._read([path])[0]
+        transcript = self._judges.asr.normalise(read_clip(recording)[1] or "", self.languages[recording.speaker])
+        scores.expected, scores.has_transcript = transcript or self._read([(original, recording)])[0], bool(transcript)
+        scores.reading = self._read([(path, recording)])[0]
         if scores.expected:
             scores.add_ratio("wer", *word_errors(scores.expected, scores.reading))
             scores.add_ratio("cer", *character_errors(scores.expected, scores.reading))
@@ -113,14 +114,24 @@ class Scorer:
                 profiles[speaker] = centroid(embeddings)
         return profiles
 
-    def _read(self, paths: Sequence[Path]) -> list[str]:
+    @cached_property
+    def languages(self) -> dict[str, str]:
+        """By speaker. It needs the asr judge."""
+        assert self._judges.asr is not None
+        pairs, speech = self._protocol.pairs, defaultdict[str, list[Audio]](list)
+        for recording in dict.fromkeys(one for pair in pairs for one in (pair.source, pair.real) if one):
+            if len(speech[recording.speaker]) < CLIPS_FOR_A_LANGUAGE:
+                speech[recording.speaker].append(read_clip(recording)[0])
+        return self._judges.asr.languages(speech)
+
+    def _read(self, files: Sequence[tuple[Path, Recording]]) -> list[str]:
+        """Each file comes with the recording whose words it should have."""
         if self._judges.asr is None:
             return []
-        hashes = [hash_file(path) for path in paths]
-        unread = {key: path for key, path in zip(hashes, paths, strict=True) if key not in self._readings}
-        self._readings |= zip(
-            unread, self._judges.asr.read([read_audio(path) for path in unread.values()]), strict=True
-        )
+        hashes = [hash_file(path) for path, _ in files]
+        unread = {key: file for key, file in zip(hashes, files, strict=True) if key not in self._readings}
+        clips = [(read_audio(path), self.languages[recording.speaker]) for path, recording in unread.values()]
+        self._readings |= zip(unread, self._judges.asr.read(clips), strict=True)
         return [self._readings[key] for key in hashes]
 
     def _track(self, path: Path) -> np.ndarray:

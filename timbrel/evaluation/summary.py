@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from timbrel.evaluation import ranking, verdicts
-from timbrel.evaluation.bootstrap import Bootstrap, Estimate
+from timbrel.evaluation.bootstrap import Bootstrap, Estimate, Figures
 from timbrel.evaluation.columns import COLUMNS
 from timbrel.evaluation.protocol import Pair
 from timbrel.evaluation.ranking import Difference
@@ -43,7 +43,7 @@ class GroupSummary:
     sentences: int
     without_transcript: int
     figures: dict[str, dict[str, Estimate | None]]  # by system, the voices first and in order of rank
-    ranks: dict[str, int]
+    ranks: dict[str, int]  # empty for a single voice, or where nothing can tell
     leaders: dict[str, list[str]]
     differences: list[Difference]
     verdict: str | None  # None for a single voice
@@ -52,33 +52,30 @@ class GroupSummary:
     @classmethod
     def of(cls, pairs: Sequence[Pair], results: Sequence[Result]) -> "GroupSummary":
         sentences = {pair.number: pair.sentence for pair in pairs}
-        bootstrap = Bootstrap(sentences)
-        figures = {
-            result.system.name: {key: draws for key in COLUMNS if (draws := bootstrap.draws(key, result.scores))}
-            for result in results
-        }
+        figures = Figures(Bootstrap(sentences), {result.system.name: result.scores for result in results})
         voices = {result.system.name: result.system for result in results if result.system.kind == "voice"}
         ranks = ranking.ranks(figures, list(voices))
+        in_order = list(ranks or voices)
         floors = [result.system.name for result in results if result.system.kind == "knn"]
         sources = next(result.scores for result in results if result.system.kind == "source")
         return cls(
             conversions=len(pairs),
-            sentences=bootstrap.sentences,
+            sentences=figures.sentences,
             without_transcript=sum(
                 one.pair in sentences and one.expected is not None and not one.has_transcript for one in sources
             ),
             figures={
-                name: {key: figures[name][key].estimate() if key in figures[name] else None for key in COLUMNS}
-                for name in dict.fromkeys([*ranks, *figures])
+                name: {key: draws.estimate() if (draws := figures.of(name, key)) else None for key in COLUMNS}
+                for name in dict.fromkeys([*in_order, *(result.system.name for result in results)])
             },
             ranks=ranks,
-            leaders=ranking.leaders(figures, list(ranks)),
-            differences=ranking.differences(figures, [*ranks, *floors]),
-            verdict=verdicts.winners(figures, ranks) if len(ranks) > 1 else None,
+            leaders=ranking.leaders(figures, in_order),
+            differences=ranking.differences(figures, [*in_order, *floors]),
+            verdict=verdicts.winners(figures, ranks) if len(voices) > 1 else None,
             diagnoses={
                 name: f"{verdicts.weakest_stage(figures, name, voices[name].ceiling)} "
                 f"{verdicts.against_floor(figures, name)}".strip()
-                for name in ranks
+                for name in in_order
             },
         )
 

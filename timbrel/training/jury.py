@@ -1,5 +1,6 @@
 """Validation figures that need a judge: a few sentences are converted, then read and compared with their target."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from dataset.corpus import Corpus, Item
 from model.voice import Voice
 from timbrel.conversion.converter import retarget
 from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.judges.whisper import Whisper
 from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
 from timbrel.evaluation.measures.words import character_errors, word_errors
 from timbrel.training.settings import RunSettings
@@ -45,12 +47,7 @@ class Jury:
         if not self._conversions:
             raise TimbrelError("Validation has nothing to convert. Give --sources a folder of others' speech.")
         if judges.asr is not None:
-            sources = [self._real(item) for item, _ in self._conversions]
-            judges.asr.settle_language(sources)
-            self._texts = [
-                judges.asr.normalise(self._transcript(item)) or reading
-                for (item, _), reading in zip(self._conversions, judges.asr.read(sources), strict=True)
-            ]
+            self._languages, self._texts = self._expectations(judges.asr)
         if judges.speaker is not None:
             self._profiles = {
                 target: centroid([judges.speaker.embed(self._real(item)) for item in self._profile_items(target)])
@@ -69,7 +66,7 @@ class Jury:
             converted.append(Audio(wave, spectrum.sample_rate))
         figures = {}
         if judges.asr is not None:
-            readings = judges.asr.read(converted)
+            readings = judges.asr.read(list(zip(converted, self._languages, strict=True)))
             for name, count in (("wer", word_errors), ("cer", character_errors)):
                 figures[name] = _rate(list(map(count, self._texts, readings)))
         if judges.speaker is not None:
@@ -80,6 +77,18 @@ class Jury:
         if judges.naturalness is not None:
             figures["naturalness"] = fmean(map(judges.naturalness.rate, converted))
         return {name: figures[name] for name in self._figures}
+
+    def _expectations(self, asr: Whisper) -> tuple[list[str], list[str]]:
+        """The language and the words of each source: its transcript, or else its reading."""
+        sources, speech = [item for item, _ in self._conversions], defaultdict(list)
+        for item in sources:
+            speech[item.recording.speaker].append(self._real(item))
+        spoken = asr.languages(speech)
+        languages = [spoken[item.recording.speaker] for item in sources]
+        return languages, [
+            asr.normalise(self._transcript(item), language) or asr.read([(self._real(item), language)])[0]
+            for item, language in zip(sources, languages, strict=True)
+        ]
 
     def _real(self, item: Item) -> Audio:
         corpus = self._corpus

@@ -13,7 +13,7 @@ from model.speaker.table import SpeakerTable
 from model.voice import Statistics, Voice
 from timbrel.training.settings import RunSettings
 from util.config import differences
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _FIXED_FOR_WEIGHTS = ("trainer", "spectrum", "content", "speaker")
@@ -59,7 +59,7 @@ class Start:
             data = self.config["data"]
             raise TimbrelError(
                 f"{self.path} was trained on {data or 'the demo corpus'}, and today's data has other speakers "
-                f"(missing: {_few(own.difference(speakers))}; new: {_few(set(speakers) - own)}). "
+                f"(missing: {name_few(own.difference(speakers))}; new: {name_few(set(speakers) - own)}). "
                 f"To resume, {f'give --data {data} with its speakers as they were' if data else 'leave out --data'}. "
                 f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true"
             )
@@ -81,7 +81,3 @@ class Start:
             + "".join(f"  {change}\n" for change in changes)
             + "Use the settings that it was trained with, or start a new run with another -e and no -p."
         )
-
-
-def _few(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "") or "none"

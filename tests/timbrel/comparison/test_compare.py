@@ -9,6 +9,7 @@ from filelock import FileLock
 from tests.helpers import CONFIGS, ROOT, load, metrics_in, names_in, write_lines
 from timbrel.cli import main
 from timbrel.comparison.entries import Budget, gather_entries
+from timbrel.training.limits import Limits
 
 QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
 
@@ -32,7 +33,7 @@ def test_configs_and_a_finished_run_are_ranked_together_past_entries_that_fail(
     metrics = metrics_in(tmp_path / "out")
     assert "batch_size" in metrics["failures"]["typo"] and "diverged" in metrics["failures"]["wild"]
     group = metrics["groups"]["seen"]
-    assert group["ranks"] == {"flow": 1, "vits-default": 1} and "tie for first" in group["verdict"]  # one sentence
+    assert list(group["diagnoses"]) == ["flow", "vits-default"] and "too few sentences" in group["verdict"]
     pairs = {frozenset((one["first"], one["second"])) for one in group["differences"]}
     assert len(pairs) == 3 and load(tmp_path / "out/runs/flow/ckpt/epoch_15.pth")["iters"] == 30
     assert [warning.split()[0] for warning in metrics["warnings"] if "trained on" in warning] == ["vits-default"]
@@ -42,6 +43,14 @@ def test_configs_and_a_finished_run_are_ranked_together_past_entries_that_fail(
     assert "Scoring" not in capsys.readouterr().out and "vits-default" not in names_in(tmp_path / "out" / "audio")
     assert main(command(CONFIGS / "flow.yaml", "--steps", 30, "optimizer.lr=0.1")) == 2
     assert "other settings (optimizer.lr: 0.005 -> 0.1)" in capsys.readouterr().out
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 20)) == 2
+    assert "gone past this budget" in capsys.readouterr().out
+
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 30, "decoder_params.sampling.steps=1")) == 0
+    assert metrics_in(tmp_path / "out")["systems"]["flow"]["sampling"]["steps"] == 1
+    write_lines(tmp_path / "test", "demo_001")
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 30)) == 2
+    assert "with another split" in capsys.readouterr().out and metrics_in(tmp_path / "out")
 
 
 def test_a_killed_comparison_leaves_nothing_running_and_goes_on_where_it_was(command, tmp_path):
@@ -61,17 +70,12 @@ def test_a_killed_comparison_leaves_nothing_running_and_goes_on_where_it_was(com
     assert metrics_in(tmp_path / "out")["failures"] == {}
 
 
-def test_every_config_gets_the_same_budget_split_and_validation(tmp_path, finished_runs):
-    other = write_lines(tmp_path / "source.yaml", "extends: paper/vits", "split: {test: 0.3}", "max_steps: 5")
+def test_every_config_gets_the_same_budget(tmp_path):
+    other = write_lines(tmp_path / "source.yaml", "extends: paper/vits", "max_steps: 5")
     entries = gather_entries(["flow", "paper/flow", str(other)], Budget(10, None), [], None, None)
     assert [entry.name for entry in entries] == ["flow", "paper-flow", "source-2"]
     for settings in (entry.config.settings for entry in entries):
-        assert (settings.epochs, settings.max_steps, settings.max_minutes) == (None, None, 10)
-        assert (settings.split.test, settings.valid_items, settings.valid_freq) == (0.05, 24, "2.0000 minutes")
-
-    config, _ = gather_entries(["flow", str(finished_runs["vits"])], Budget(None, 7), [], None, None)
-    saved = load(finished_runs["vits"] / "ckpt" / "best.pth")["config"]
-    assert (config.config.settings.data, config.config.settings.split.test) == (saved["data"], 0)
+        assert (settings.limits, settings.valid_freq) == (Limits(None, None, 10), "2.0000 minutes")
 
 
 @pytest.mark.parametrize(
@@ -81,6 +85,7 @@ def test_every_config_gets_the_same_budget_split_and_validation(tmp_path, finish
         (["flow", "--steps", 1, "max_minutes=3"], "Leave out max_minutes=3"),
         (["--steps", 1], "Name the configs"),
         (["flow", "--steps", 1, "--pairs", "nowhere"], "Cannot read"),
+        (["last.pth"], "it is for configs"),
         (["flwo", "--steps", 1], "No entry is left"),
     ],
 )

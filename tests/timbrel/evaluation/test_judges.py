@@ -34,18 +34,17 @@ def save_tiny_speaker_model(folder):
 def test_whisper_reads_each_clip_as_it_does_alone_and_finds_the_language(whisper):
     texts = {one.name: one.text for one in find_recordings(DEMO_CORPUS)}
     clips = [demo_audio("ljspeech", number) for number in (2, 3, 4)]
-    whisper.language = None
-    whisper.settle_language(clips)
-    readings = whisper.read([*clips, SILENCE])
-    expected = " ".join(whisper.normalise(texts[f"ljspeech/demo_00{number}.opus"]) for number in (2, 3, 4))
+    readings = whisper.read([(clip, "en") for clip in (*clips, SILENCE)])
+    expected = " ".join(whisper.normalise(texts[f"ljspeech/demo_00{number}.opus"], "en") for number in (2, 3, 4))
     errors, words = word_errors(expected, " ".join(readings[:3]))
-    assert whisper.language == "en" and errors / words < 0.2
-    assert whisper.read(clips[1:2]) == readings[1:2]
+    assert whisper.languages({"ljspeech": clips}) == {"ljspeech": "en"} and errors / words < 0.2
+    english, russian = whisper.read([(clips[1], "en"), (clips[1], "ru")])
+    assert english == readings[1] and russian == whisper.read([(clips[1], "ru")])[0] != english
 
 
 def test_spelling_numbers_and_punctuation_are_no_errors(whisper):
-    assert whisper.normalise("Mr. Gray's twenty-one colours, won't fade!") == whisper.normalise(
-        "mister grey's 21 colors will not fade"
+    assert whisper.normalise("Mr. Gray's twenty-one colours, won't fade!", "en") == whisper.normalise(
+        "mister grey's 21 colors will not fade", "en"
     )
 
 

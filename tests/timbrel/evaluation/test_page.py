@@ -13,7 +13,10 @@ DURATIONS = """players => Promise.all(players.map(player => new Promise((resolve
     player.preload = "auto";
     player.load();
 })))"""
-WIDTHS = "images => Promise.all(images.map(image => (image.loading = 'eager', image.decode().then(() => image.naturalWidth))))"
+WIDTHS = """images => Promise.all(images.map(image => {
+    image.loading = "eager";
+    return image.decode().then(() => image.naturalWidth);
+}))"""
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import copy_demo, demo_audio, demo_path, write_lines
 from tests.timbrel.evaluation.test_judges import save_tiny_speaker_model
-from timbrel.evaluation.candidate import Candidate, read_curves
+from timbrel.evaluation.candidate import Candidate, curves_of, read_validations
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.clips import read_clip
 from timbrel.evaluation.judges import Judges
@@ -115,7 +115,7 @@ def test_a_judge_that_is_also_the_encoder_is_named(train, tmp_path):
 def test_a_pair_list_is_followed(trained, tmp_path, separator):
     rows = [("Source", "Target"), ("cori/demo_006.opus", "john"), ("demo_005", " ljspeech")]
     protocol = protocol_of(trained.voice, pairs=write_lines(tmp_path / "pairs", *map(separator.join, rows)))
-    assert [(pair.source.name[:-5], pair.target) for pair in protocol.pairs][0] == ("cori/demo_006", "john")
+    assert (protocol.pairs[0].source.name, protocol.pairs[0].target) == ("cori/demo_006.opus", "john")
     assert {pair.source.name[:-5] for pair in protocol.pairs[1:]} == {"cori/demo_005", "john/demo_005"}
 
 
@@ -140,12 +140,25 @@ def test_a_single_speaker_gets_the_demos_other_voices_but_not_what_validation_co
     assert listed(renamed) == {("demo_009", 9, "john", "unseen")} and len(renamed.references["john"]) == 3
 
 
+def test_names_that_mislead_are_noticed(trained, tmp_path):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    (data / "john").rename(data / "johnny")
+    assert "recordings of johnny, under another name" in warnings_of(
+        trained.voice, protocol_of(trained.voice, data=data)
+    )
+    namesake = (data / "cori").rename(tmp_path / "john")
+    assert ("john (source)", 5, "john", "unseen") in listed(protocol_of(trained.voice, sources=namesake))
+
+
 def test_a_bad_source_is_skipped_and_a_long_one_loses_its_end_and_its_transcript(trained, tmp_path):
     speech = demo_audio("cori", 1)
     write_audio(tmp_path / "long.wav", Audio(np.resize(speech.samples, 31 * speech.rate), speech.rate))
     write_lines(tmp_path / "long.txt", "all of its words")
     write_lines(tmp_path / "broken.wav", "not audio")
-    (source,) = {pair.source for pair in protocol_of(trained.voice, data=tmp_path).pairs}
+    protocol = protocol_of(trained.voice, data=tmp_path)
+    (source,) = {pair.source for pair in protocol.pairs}
+    assert "first 30 seconds of long.wav" in warnings_of(trained.voice, protocol)
+    assert "centroids come from the same" in warnings_of(trained.voice, protocol)
     audio, text = read_clip(source)
     assert (source.name, audio.seconds, text) == ("long.wav", 30, None)
 
@@ -164,4 +177,5 @@ def test_conversions_are_spread_evenly_however_many_are_taken(speakers, sentence
 def test_curves_leave_out_what_the_run_went_back_on(tmp_path):
     records = [(2, 0.9), (4, 0.8), (6, 0.7), (4, 0.5), (5, None)]
     lines = [json.dumps({"step": step, "seconds": 60 * step, "valid/loss": loss}) for step, loss in records]
-    assert read_curves(write_lines(tmp_path / "log", *lines, '{"step": 7, "sec')) == {"loss": [(2, 0.9), (4, 0.5)]}
+    validations = read_validations(write_lines(tmp_path / "log", *lines, '{"step": 7, "sec'))
+    assert curves_of(validations) == {"loss": [(2, 0.9), (4, 0.5)]}

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 import torch
 
-from tests.helpers import demo_audio, demo_path, load, names_in
+from tests.helpers import demo_audio, demo_path, load, names_in, write_lines
 from tests.timbrel.training.test_reports import events
 from util.errors import TimbrelError
 
@@ -46,6 +46,17 @@ def test_a_best_by_another_figure_is_moved_aside_and_a_late_loss_waits_for_its_p
         "vits", "epochs=1", "best_by=adversarial", "decoder_params.discriminator.start_step=9", exp_name="late"
     )
     assert names_in(late / "ckpt") == ["epoch_1.pth"]
+
+
+def test_a_run_stopped_in_its_last_validation_makes_up_for_it_once(train):
+    run = train("fastspeech2", "epochs=1")
+    whole, best = (run / "metrics.jsonl").read_text(), load(run / "ckpt" / "best.pth")
+    write_lines(run / "metrics.jsonl", *whole.splitlines()[:-1])
+    (run / "ckpt" / "best.pth").unlink()
+    for _ in range(2):
+        train("fastspeech2", "epochs=1")
+        assert load(run / "ckpt" / "best.pth")["score"] == best["score"]
+        assert (run / "metrics.jsonl").read_text() == whole and names_in(run / "ckpt") == ["best.pth", "epoch_1.pth"]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,12 @@ def track_pitch(audio: Audio) -> np.ndarray:
 
 
 def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -> dict[str, float]:
-    """From three tracks in Hz, NaN where unvoiced. A figure is left out if too few frames are voiced to give it."""
+    """From three tracks in Hz, NaN where unvoiced. A figure is left out if too few frames are voiced to give it.
+
+    Speech of another length, from a decoder that chooses its own timing, has no frames to pair and gets none.
+    """
+    if abs(len(found) - len(source)) > 1:
+        return {}
     frames = min(len(found), len(source), len(intended))
     found, source, intended = (np.log2(track[:frames]) for track in (found, source, intended))
     figures = {"voicing_error": float(np.mean(np.isnan(found) != np.isnan(source)))}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from timbrel.evaluation.bootstrap import Estimate
 from timbrel.evaluation.columns import COLUMNS, HEADLINE, Column
-from timbrel.evaluation.folder import SOURCE, ReportFolder
+from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Protocol
 from timbrel.evaluation.summary import Summary
 from timbrel.evaluation.systems import Result
@@ -28,10 +28,9 @@ def utterances_csv(protocol: Protocol, results: Sequence[Result], folder: Report
         system = result.system
         for scores in result.scores:
             pair = protocol.pairs[scores.pair - 1]
-            spoken = pair.source if system.made_from == SOURCE else pair.real
             audio = folder.audio(system.name, pair.number).relative_to(folder.path).as_posix()
             names = [pair.group, pair.source.name, pair.source.speaker, pair.target, audio]
-            texts = [spoken.text if spoken else None, scores.expected, scores.reading]
+            texts = [pair.spoken_in(system.made_from).text, scores.expected, scores.reading]
             figures = [f"{scores.values[key]:.6g}" if key in scores.values else "" for key in _PER_UTTERANCE]
             writer.writerow(
                 [_as_text(system.name), pair.number, *map(_as_text, names + texts), scores.weights.get("wer"), *figures]
@@ -52,7 +51,7 @@ def leaderboard_text(summary: Summary) -> str:
         lines += ["", f"From {name} speakers: {group.conversions} conversions, with 95% intervals.", ""]
         lines += [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
         lines += ["", *([group.verdict] if group.verdict else [])]
-        lines += [f"{system}: {sentence}" for system, sentence in group.diagnoses.items() if group.ranks[system] == 1]
+        lines += [f"{system}: {text}" for system, text in group.diagnoses.items() if group.ranks.get(system, 1) == 1]
     return "\n".join([*lines, ""])
 
 
