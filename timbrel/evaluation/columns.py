@@ -34,7 +34,7 @@ _ALL = (
         "synthesis: it hears roughness and noise, but not a wrong accent or rhythm.",
     ),
     Column("cer", "CER %", -1, "asr", 1, "As WER, for characters. Use it for languages without spaces.", scale=100),
-    Column("leakage", "Leakage", -1, "speaker", 3, "The cosine to the source speaker's centroid. Aim for the target row's."),
+    Column("leakage", "Leakage", -1, "speaker", 3, "Cosine to the source's centroid. Aim for the target row's."),
     Column(
         "identification", "Identified %", 1, "speaker", 1, scale=100,
         definition="How often the target's centroid is the nearest, among all sources and targets in the report. "

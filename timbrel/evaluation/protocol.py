@@ -106,7 +106,8 @@ def draw_up(voice: Candidate, selection: Selection) -> Protocol:
     references = {}
     for speaker in sorted({name for pair in pairs for name in (pair.source.speaker, pair.target)}):
         recordings = material.references.get(speaker, [])
-        references[speaker] = [one for one in recordings if one not in scored] or recordings
+        others = [one for one in recordings if one not in scored]
+        references[speaker] = others if any(map(is_usable, others)) else [one for one in recordings if one in scored]
     return Protocol(pairs, references, material.hashes, [*warnings, *_shortcomings(material, references, scored)])
 
 

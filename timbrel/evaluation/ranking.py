@@ -46,7 +46,7 @@ def beats(figures: Figures, first: str, second: str) -> bool:
 
 
 def ranks(figures: Figures, names: Sequence[str]) -> dict[str, int]:
-    """Rank 1 goes to all that nobody beats, rank 2 to all that only those beat, and so on. Empty if nothing can tell."""
+    """Rank 1 for all that nobody beats, rank 2 for all that only those beat, and so on. Empty if nothing can tell."""
     ranked: dict[str, int] = {}
     if all(advantage(figures, *two, key) is None for two in combinations(names, 2) for key in HEADLINE):
         return ranked
