@@ -23,4 +23,4 @@ def describe_device(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", listing.read_text(errors="replace")) if listing.is_file() else None
-    return f"{model[1] if model else platform.processor() or platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{model[1] if model else platform.processor() or platform.machine()}, {torch.get_num_threads()} thread(s)"

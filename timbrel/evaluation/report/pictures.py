@@ -53,6 +53,7 @@ def quality_against_speed(summary: Summary, group: GroupSummary, column: Column)
         elif quality is not None and facts.kind in ("target", "vocoder"):
             dashes = "--" if name == TARGET else ":"
             axes.axhline(quality.mean * column.scale, color=_REFERENCE, linestyle=dashes, label=_label(name))
+    axes.set_xlim(0, 1.05 * axes.get_xlim()[1])  # from zero, or a machine's drift would look like a difference
     return _svg(axes) if axes.containers else None
 
 

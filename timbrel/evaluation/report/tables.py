@@ -46,6 +46,8 @@ def leaderboard_text(summary: Summary) -> str:
         for system, figures in group.figures.items():
             cells = [_cell(column, figures[column.key], summary) for column in columns]
             rows.append([str(group.ranks.get(system, "")), system, *cells])
+        if not group.ranks:
+            rows = [row[1:] for row in rows]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         lines += ["", f"From {name} speakers: {group.conversions} conversions, with 95% intervals.", ""]
