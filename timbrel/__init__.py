@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from timbrel.shadowing import refuse_shadowed_packages
+from timbrel.version import __version__ as __version__
 
 refuse_shadowed_packages()
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from util.errors import TimbrelError
     from util.settings import Settings
 
-__version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Conditioning",

@@ -5,8 +5,8 @@ import io
 import sys
 from collections.abc import Callable, Sequence
 
-from timbrel import __version__
 from timbrel.cli import compare, convert, demo, evaluate, prepare, train
+from timbrel.version import __version__
 from util.errors import TimbrelError
 
 _COMMANDS = {

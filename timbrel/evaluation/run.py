@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from timbrel import __version__
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
@@ -20,6 +19,7 @@ from timbrel.evaluation.scoring import Scorer
 from timbrel.evaluation.settings import JudgeSettings
 from timbrel.evaluation.summary import GroupSummary, Summary, SystemFacts
 from timbrel.evaluation.systems import Result, list_systems, obtain
+from timbrel.version import __version__
 from util.devices import describe_device
 from util.errors import TimbrelError
 from util.log import log
