@@ -1,6 +1,7 @@
 """Bringing one entry of a comparison to the end of its budget."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from model.checkpoint import Checkpoint
@@ -38,7 +39,8 @@ def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
                     f"{folder.path} {', and '.join(obstacles)}. "
                     "Remove that folder to train it afresh, or choose another -o."
                 )
-            if (limit := settings.limits.reached(position)) and folder.ends_with_validation(position.steps):
+            limits = replace(settings.limits, prefers_whole_epochs=False)
+            if (limit := limits.reached(position)) and folder.ends_with_validation(position.steps):
                 log.info(f"{folder.path} has already reached {limit}.")
                 return
     in_own_process(partial(_train, config, folder))
@@ -57,4 +59,4 @@ def _obstacles(start: Start, position: Position, settings: RunSettings) -> Itera
 
 
 def _train(config: Config, folder: RunFolder) -> None:
-    launch_run(config, folder, None, validation_is_timed=False)
+    launch_run(config, folder, None, is_compared=True)

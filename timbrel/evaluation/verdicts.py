@@ -27,9 +27,10 @@ def winners(figures: Figures, ranks: Mapping[str, int]) -> str:
             for key in HEADLINE
             if (ahead := [other for other in ranks if advantage(figures, other, top[0], key) == 1])
         ]
-        return f"{top[0]} is first" + (
-            f", though {'; '.join(rivals)}." if rivals else ", and behind in nothing ranked."
-        )
+        if rivals:
+            return f"{top[0]} is first, though {'; '.join(rivals)}."
+        judged = [_NAMES[key] for key in HEADLINE if figures.of(top[0], key)]
+        return f"{top[0]} is first: it leads or ties in {_listed(judged)}."
     leads = [
         f"{name} is ahead of {_listed(behind)} in {_NAMES[key]}"
         for key in HEADLINE

@@ -12,6 +12,7 @@ class Limits:
     epochs: int | None
     max_steps: int | None
     max_minutes: float | None
+    prefers_whole_epochs: bool = True
 
     def reached(self, position: Position) -> str | None:
         """The setting that ends the run here, as `key=value`."""
@@ -19,7 +20,7 @@ class Limits:
             return f"epochs={self.epochs}"
         if self.max_steps is not None and position.steps >= self.max_steps:
             return f"max_steps={self.max_steps}"
-        if self.max_minutes is not None and _out_of_time(position, self.max_minutes * 60):
+        if self.max_minutes is not None and self._out_of_time(position, self.max_minutes * 60):
             return f"max_minutes={self.max_minutes:g}"
         return None
 
@@ -33,11 +34,10 @@ class Limits:
             estimates.append(self.max_minutes * 60 - position.seconds)
         return max(0.0, min(estimates))
 
-
-def _out_of_time(position: Position, budget: float) -> bool:
-    """Where epochs are short, the run ends with the last whole one that is expected to fit."""
-    if position.epochs > 0:
-        epoch_seconds = position.seconds / position.fractional_epochs
-        if epoch_seconds <= _SHORT_EPOCH_SHARE * budget:
-            return position.step_in_epoch == 0 and position.seconds + epoch_seconds > budget
-    return position.seconds >= budget
+    def _out_of_time(self, position: Position, budget: float) -> bool:
+        """Where epochs are short, the run ends with the last whole one that is expected to fit."""
+        if self.prefers_whole_epochs and position.epochs > 0:
+            epoch_seconds = position.seconds / position.fractional_epochs
+            if epoch_seconds <= _SHORT_EPOCH_SHARE * budget:
+                return position.step_in_epoch == 0 and position.seconds + epoch_seconds > budget
+        return position.seconds >= budget

@@ -38,7 +38,7 @@ class Loop:
 
     def run(self) -> None:
         plan, position = self._plan, self.state.position
-        if (limit := self._settings.limits.reached(position)) and not self._owes_validation():
+        if (limit := plan.limits.reached(position)) and not self._owes_validation():
             log.warning(f"Nothing to train: the run has already reached {limit}. Raise that setting to go on.")
             return
         self._ranks.wait_for_all()  # every process has read its checkpoint before any file moves
@@ -70,7 +70,7 @@ class Loop:
 
     def _train(self, reporter: Reporter | None) -> None:
         settings, state = self._settings, self.state
-        if settings.limits.reached(state.position):
+        if self._plan.limits.reached(state.position):
             self._validate(reporter)
             return
         show = Trigger.parse(settings.show_freq, "step")
@@ -85,7 +85,7 @@ class Loop:
             result = state.stepper.step(batches, before)
             self._watch_for_divergence(result.skipped, batches)
             after = state.position = before.after_step(self._ranks.first(time.perf_counter() - origin))
-            limit = settings.limits.reached(after)
+            limit = self._plan.limits.reached(after)
 
             if reporter is not None:
                 reporter.record(result, after, time.perf_counter() - step_began)
@@ -100,7 +100,7 @@ class Loop:
             if limit or check.fires(before, after):
                 began = time.perf_counter()
                 self._validate(reporter)
-                if not self._plan.validation_is_timed:
+                if self._plan.is_compared:
                     origin += time.perf_counter() - began
         log.info(f"Finished at step {after.steps}, after {after.seconds / 60:.1f} minutes: reached {limit}.")
 

@@ -1,11 +1,12 @@
 """What is settled before any training process starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dataset.corpus import Corpus
 from model.voice import Statistics
 from timbrel.training.config import Config
 from timbrel.training.hardware import Hardware
+from timbrel.training.limits import Limits
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.shelf import Shelf
 from timbrel.training.start import Start
@@ -20,4 +21,9 @@ class Plan:
     hardware: Hardware
     corpus: Corpus
     statistics: Statistics
-    validation_is_timed: bool  # not in a comparison, where slow synthesis would cost a decoder its training
+    # Its minutes then go to steps alone, and to their very end, so that all entries get the same.
+    is_compared: bool
+
+    @property
+    def limits(self) -> Limits:
+        return replace(self.config.settings.limits, prefers_whole_epochs=not self.is_compared)

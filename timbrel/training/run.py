@@ -49,16 +49,14 @@ def train(
     return folder.path
 
 
-def launch_run(
-    config: Config, folder: RunFolder, pretrained_model: PathLike | None, validation_is_timed: bool = True
-) -> Plan:
+def launch_run(config: Config, folder: RunFolder, pretrained_model: PathLike | None, is_compared: bool = False) -> Plan:
     start = None
     if pretrained_model:
         start = Start.read(Path(pretrained_model).expanduser(), resumes=not config.settings.load_only_params)
     with log_to_terminal(), folder.claimed(), log_to_file(folder.log):
         log.info(f"Run folder: {folder.path}")
         try:
-            plan = _plan(config, folder, start, validation_is_timed)
+            plan = _plan(config, folder, start, is_compared)
             launch(partial(_train_rank, plan), plan.hardware)
         except KeyboardInterrupt:
             log.info("Stopped. Without -p, the same command goes on from the newest checkpoint.")
@@ -71,7 +69,7 @@ def launch_run(
     return plan
 
 
-def _plan(config: Config, folder: RunFolder, start: Start | None, validation_is_timed: bool) -> Plan:
+def _plan(config: Config, folder: RunFolder, start: Start | None, is_compared: bool) -> Plan:
     """Quick checks come first, so that a mistake never waits for feature extraction."""
     settings = config.settings
     shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
@@ -99,9 +97,7 @@ def _plan(config: Config, folder: RunFolder, start: Start | None, validation_is_
         statistics = start.statistics
     else:
         statistics = measure(corpus)
-    return Plan(
-        replace(config, settings=settings), folder, shelf, start, hardware, corpus, statistics, validation_is_timed
-    )
+    return Plan(replace(config, settings=settings), folder, shelf, start, hardware, corpus, statistics, is_compared)
 
 
 def _train_rank(plan: Plan, ranks: Ranks) -> None:

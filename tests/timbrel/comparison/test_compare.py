@@ -9,7 +9,9 @@ from filelock import FileLock
 from tests.helpers import CONFIGS, ROOT, load, metrics_in, names_in, write_lines
 from timbrel.cli import main
 from timbrel.comparison.entries import Budget, gather_entries
+from timbrel.comparison.training import train_entry
 from timbrel.training.limits import Limits
+from timbrel.training.run_folder import RunFolder
 
 QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
 
@@ -68,6 +70,16 @@ def test_a_killed_comparison_leaves_nothing_running_and_goes_on_where_it_was(com
     log = (run / "train.log").read_text()
     assert f"at step {reached}, after" in log and f"Finished at step {reached + 2}," in log
     assert metrics_in(tmp_path / "out")["failures"] == {}
+
+
+def test_an_entry_uses_up_its_minutes_and_then_trains_no_more(small_corpus, dump_dir, tmp_path):
+    place, folder = str(CONFIGS / "fastspeech2.yaml"), RunFolder(tmp_path)
+    (entry,) = gather_entries([place], Budget(0.05, None), [f"dump_dir={dump_dir}"], str(small_corpus), None)
+    train_entry(entry.config, folder, "digest")
+    reached = {path: load(path)["training"]["position"]["seconds"] for path in folder.checkpoints.glob("*.pth")}
+    assert max(reached.values()) >= 3
+    train_entry(entry.config, folder, "digest")
+    assert set(folder.checkpoints.glob("*.pth")) == reached.keys()
 
 
 def test_every_config_gets_the_same_budget(tmp_path):

@@ -33,6 +33,7 @@ def test_triggers_fire_on_their_unit(interval, steps):
         (Limits(2, 9, None), 7, 9),
         (Limits(None, None, 2), 7, 119),  # short epochs: the last whole one that fits
         (Limits(None, None, 2), 50, 120),
+        (Limits(None, None, 2, prefers_whole_epochs=False), 7, 120),
     ],
 )
 def test_a_run_ends_at_its_first_limit(limits, steps_per_epoch, last_step):
