@@ -74,7 +74,8 @@ def _plan(config: Config, folder: RunFolder, start: Start | None, is_compared: b
     settings = config.settings
     shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
     if start is None and (latest := shelf.latest()) is not None:
-        log.info("This run already has checkpoints, so it goes on. For a fresh start, choose another name with -e.")
+        afresh = "folder with -o" if is_compared else "name with -e"
+        log.info(f"This run already has checkpoints, so it goes on. For a fresh start, choose another {afresh}.")
         start = Start.read(latest, resumes=True)
     recordings = list_recordings(settings)
     if start is not None:
