@@ -33,7 +33,9 @@ def name_of_run(place: Path) -> str:
     path = place.resolve()
     if not path.is_dir():
         return f"{name_of_run(path.parent)}-{path.stem}" if path.parent.name == FOLDER_NAME else path.stem
-    return "-".join((path.parent if path.name == FOLDER_NAME else path).parts[1:][-2:])
+    run = path.parent if path.name == FOLDER_NAME else path
+    is_entry = (run.parent.parent / _MARKER).exists()  # of an earlier comparison, which has named it already
+    return run.name if is_entry else "-".join(run.parts[1:][-2:])
 
 
 @dataclass(frozen=True)

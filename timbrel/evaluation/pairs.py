@@ -9,6 +9,7 @@ from dataset.recordings import Recording
 from util.errors import TimbrelError, name_choices
 
 Conversion = tuple[Recording, str]  # the source and its target
+_HEADER = ("source", "target")
 _EXAMPLE = "Write each line as a recording, a tab or a comma, then the target: anna/001.wav,ben"
 
 
@@ -49,15 +50,17 @@ def spread_evenly(
 
 def read_pairs(path: Path, recordings: Sequence[Recording], targets: Collection[str]) -> list[Conversion]:
     """A bare file name stands for that file of every speaker but the target."""
-    names, conversions = RecordingNames(recordings), []
+    names, conversions, columns = RecordingNames(recordings), [], [0, 1]
     for place, cells in read_rows(path, "\t,;"):
-        if [cell.lower() for cell in cells[:2]] == ["source", "target"]:
+        if not conversions and set(_HEADER) <= set(titles := [cell.lower() for cell in cells]):
+            columns = list(map(titles.index, _HEADER))
             continue
-        if len(cells) < 2 or not cells[1]:
+        name, target = (cells[column] if column < len(cells) else "" for column in columns)
+        if not target:
             raise TimbrelError(f"{place} names no target. {_EXAMPLE}")
-        if (target := cells[1]) not in targets:
+        if target not in targets:
             raise TimbrelError(f"{place}: the voice has no speaker '{target}'. {name_choices(target, targets)}")
-        found = names.find(cells[0], place)
+        found = names.find(name, place)
         conversions += [(source, target) for source in found if len(found) == 1 or source.speaker != target]
     if not conversions:
         raise TimbrelError(f"{path} names no pair. {_EXAMPLE}")

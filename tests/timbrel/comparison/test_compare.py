@@ -70,6 +70,7 @@ def test_a_killed_comparison_leaves_nothing_running_and_goes_on_where_it_was(com
     log = (run / "train.log").read_text()
     assert f"at step {reached}, after" in log and f"Finished at step {reached + 2}," in log
     assert metrics_in(tmp_path / "out")["failures"] == {}
+    assert [entry.name for entry in gather_entries([str(run)], Budget(None, None), [], None, None)] == ["fastspeech2"]
 
 
 def test_an_entry_uses_up_its_minutes_and_then_trains_no_more(small_corpus, dump_dir, tmp_path):

@@ -112,9 +112,11 @@ def test_a_judge_that_is_also_the_encoder_is_named(train, tmp_path):
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])
-def test_a_pair_list_is_followed(trained, tmp_path, separator):
+@pytest.mark.parametrize("column_order", [1, -1])
+def test_a_pair_list_is_followed(trained, tmp_path, separator, column_order):
     rows = [("Source", "Target"), ("cori/demo_006.opus", "john"), ("demo_005", " ljspeech")]
-    protocol = protocol_of(trained.voice, pairs=write_lines(tmp_path / "pairs", *map(separator.join, rows)))
+    lines = [separator.join(row[::column_order]) for row in rows]
+    protocol = protocol_of(trained.voice, pairs=write_lines(tmp_path / "pairs", *lines))
     assert (protocol.pairs[0].source.name, protocol.pairs[0].target) == ("cori/demo_006.opus", "john")
     assert {pair.source.name[:-5] for pair in protocol.pairs[1:]} == {"cori/demo_005", "john/demo_005"}
 
