@@ -50,7 +50,8 @@ def spread_evenly(
 
 def read_pairs(path: Path, recordings: Sequence[Recording], targets: Collection[str]) -> list[Conversion]:
     """A bare file name stands for that file of every speaker but the target."""
-    names, conversions, columns = RecordingNames(recordings), [], [0, 1]
+    names, columns = RecordingNames(recordings), [0, 1]
+    conversions: list[Conversion] = []
     for place, cells in read_rows(path, "\t,;"):
         if not conversions and set(_HEADER) <= set(titles := [cell.lower() for cell in cells]):
             columns = list(map(titles.index, _HEADER))
