@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from timbrel.cli import run_command
+from timbrel.cli.options import read_overrides
 from timbrel.cli.train import add_arguments
 
 
@@ -14,9 +15,9 @@ def main(arguments: argparse.Namespace) -> None:
     from timbrel.training.run_folder import RunFolder
 
     # This also finds the class that `trainer` names, and has it check its own settings.
-    config = load_config(arguments.model_config, arguments.overrides, arguments.data, arguments.sources)
+    config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)
     folder = RunFolder.named(arguments.log_dir, arguments.model_name or config.name, arguments.exp_name)
-    launch_run(config, folder, arguments.pretrained_model)
+    launch_run(config, folder, arguments.pretrained_model, arguments.reset)
 
 
 if __name__ == "__main__":

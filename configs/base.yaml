@@ -1,9 +1,11 @@
 # Every setting that all trainers share, at its default. Other configs start with `extends: base`.
 config_version: 1
 seed: 1234
+deterministic: false  # true: only algorithms that give the same bits every time
 
 # Data
 data: null            # a folder with a subfolder a speaker; null is the demo corpus. --data sets it.
+                      # Several: [a, b], or [{path: a, weight: 3}, {path: b, weight: 1}]
 sources: null         # others' speech, for a single speaker's conversions; null is the demo corpus. --sources sets it.
 dump_dir: dump        # features are cached in dump_dir/timbrel
 split:
@@ -14,30 +16,51 @@ split:
   test_list: null
   held_out_speakers: []  # never trained on; evaluation converts from them as unseen speakers
 batch_size: 16        # items a process
+batch_frames: null    # in place of batch_size: as many items as fit in so many frames, padding included
 crop_frames: null     # train on a random stretch of each item; null is the whole item
+first_epoch: shuffled # or short_to_long, long_to_short
+balance_speakers: false  # true: every speaker is drawn equally often
 num_workers: 0        # loader processes beside each training process
 
 # Devices
 ngpu: auto            # auto is every GPU present, 0 the CPU
 nproc: 1              # processes on the CPU
 fp16_run: false       # mixed precision, of the kind that the device has natively
+distributed:
+  backend: auto       # for the gradients: nccl on GPUs, else gloo
+  rendezvous: null    # tcp://HOST:PORT or file://PATH; null is the launcher's, or a free local port
+  timeout: 60.0       # seconds without a sign of life, after which a process counts as dead
+  sync_batch_norm: false
 
 # The run ends at the first of these. They count from its very start, across resumptions.
 epochs: 1000
 max_steps: null
 max_minutes: null     # in the training loop; preparing data does not count
+early_stopping: null  # validations in a row without a better best_by
+max_skipped_steps: 25 # steps in a row whose loss or gradient is not finite
 
 # Each *_freq also takes a unit: "500 steps", "2 epochs", "10 minutes".
+verbosity: normal     # or quiet (warnings only), or debug (every step, with its recordings)
 show_freq: 50         # steps between reports
+histogram_freq: null  # steps between histograms of the weights and gradients
 valid_freq: 1         # epochs between validations
-valid_items: 200      # the most items that a validation scores
-valid_previews: 2     # of which so many get figures and audio
+valid_items: 200      # the most items that a validation scores, in each set
+valid_sets: {}        # further folders to score, by name: {noisy: /data/noisy}
+valid_train_items: 0  # so many fixed training items are scored too, as the set "train"
+valid_previews: 2     # items that get figures and audio
 valid_judged: []      # figures of converted speech to add: wer, cer, similarity, naturalness
 valid_conversions: 6  # sentences converted for those
 best_by: spectral_distance  # the validation figure that chooses best.pth: also loss, a loss's name, or a judged one
+min_improvement: 0.0  # what best_by must gain to count, for early_stopping and the plateau schedule
 save_freq: 1          # epochs between checkpoints
 keep_checkpoints: 10  # besides best.pth
+average_checkpoints: null  # the run ends by writing average.pth, the mean of so many last checkpoints
+
+# Fine-tuning. A pattern names weights: network.decoder, "*.postnet.*"
 load_only_params: false  # true: -p takes the weights and nothing else
+skip_weights: []      # patterns of weights that are then not loaded
+freeze: []            # patterns of weights that are not trained
+keep_speakers: true   # the checkpoint's speakers stay in the voice, even if the data lacks them
 
 # Who judges converted speech, in validation and in `timbrel evaluate`. Each can be none.
 judges:
@@ -48,18 +71,24 @@ judges:
 
 # Optimisation. A subsection named after a phase overrides for that phase: optimizer.discriminator.lr
 optimizer:
-  type: adamw         # or adam
+  type: adamw         # or adam, sgd, rmsprop
   lr: 2.0e-4          # the peak, reached when the warm-up ends
-  betas: [0.9, 0.99]
+  betas: [0.9, 0.99]  # adam and adamw
+  momentum: null      # null is 0.9 for sgd, and 0 for rmsprop
+  alpha: 0.99         # rmsprop's smoothing
   eps: 1.0e-8
   weight_decay: 0.0
 scheduler:
-  type: constant      # or noam (1 / sqrt(step)), exponential (times lr_decay each epoch) or linear
+  type: constant      # or noam, linear, step, exponential, cosine, cosine_restarts, plateau
   warmup_steps: 0
-  total_steps: 500000 # where the linear schedule reaches zero, and learning ends
-  lr_decay: 0.999875
-  anneal_steps: []    # past each of these steps, anneal_rate multiplies the rate
-  anneal_rate: 0.3
+  total_steps: 500000 # where linear and cosine reach the floor
+  period_steps: null  # of step and cosine_restarts
+  period_growth: 1    # each cosine restart is so many times as long as the last
+  patience: 5         # plateau: validations without a better best_by before each cut
+  lr_decay: 0.999875  # exponential: multiplies the rate each epoch
+  anneal_steps: []    # with any type, the rate is cut past each of these steps
+  anneal_rate: 0.3    # what a cut multiplies it by, also in step and plateau
+  floor: 0.0          # the share of lr below which it never falls
 accumulate: 1         # batches a process in each step
 clip_norm: null       # the most that a phase's gradient norm may be
 ema_decay: 0.999      # of the averaged weights that validate and convert; 0 is no averaging

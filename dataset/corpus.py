@@ -1,7 +1,7 @@
 """A prepared corpus: what there is to train on, and where its features are."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dataset.batching import Example
 from dataset.recordings import Recording
@@ -31,10 +31,15 @@ class Corpus:
     content_clock: FrameClock
     content_dim: int
     sources: list[Item]  # others' speech for validation to convert; their `speaker` means nothing
+    valid_sets: dict[str, list[Item]] = field(default_factory=dict)  # by name, besides the validation split
 
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)
         return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed)
+
+    def hashes(self) -> dict[Recording, str]:
+        """The recordings of all splits, with the hashes of their bytes."""
+        return {item.recording: item.audio_hash for items in self.items.values() for item in items}
 
     def minutes(self, split: Split) -> float:
         return sum(item.frames for item in self.items[split]) * self.spectrum.clock.period / 60

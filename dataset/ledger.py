@@ -1,7 +1,8 @@
 """What a model did with which recordings, kept in its checkpoints so that evaluation can trust its test set."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -22,8 +23,9 @@ class Ledger:
     def of(cls, corpus: Corpus, earlier: "Ledger | None") -> "Ledger":
         """What an `earlier` run of these weights trained or validated on stays on record."""
         marks = {}
+        also_validated = [*corpus.sources, *chain.from_iterable(corpus.valid_sets.values())]
         for split in SPLITS:
-            items = corpus.items[split] + (corpus.sources if split == "valid" else [])
+            items = corpus.items[split] + (also_validated if split == "valid" else [])
             marks[split] = frozenset(mark for item in items for mark in _marks(item.recording, item.audio_hash))
             if earlier is not None and split != "test":
                 marks[split] |= earlier.marks[split]
@@ -42,6 +44,28 @@ class Ledger:
             if splits := {split for split in SPLITS if mark in self.marks[split]}:
                 return splits
         return set()
+
+    def has_bytes(self, audio_hash: str) -> bool:
+        return any(derive_seed("bytes", audio_hash) in marks for marks in self.marks.values())
+
+    def as_before(
+        self, splits: Mapping[Recording, Split], hashes: Mapping[Recording, str], listed: Collection[Split]
+    ) -> dict[Recording, Split]:
+        """`splits`, but with each recording on record back where it was, and any new one of its words beside it.
+
+        New files and transcripts can move a few. The splits that are `listed` stay as their lists say.
+        """
+        kept, moved = dict(splits), {}
+        on_record = {recording: self.splits_of(recording, hashes[recording]) for recording in splits}
+        for recording, split in splits.items():
+            earlier = on_record[recording].difference(listed)
+            if earlier and split not in {*on_record[recording], *listed}:
+                kept[recording] = min(earlier, key=("train", "test", "valid").index)
+                moved[split_key(recording.text, hashes[recording])] = kept[recording]
+        for recording, split in splits.items() if moved else ():
+            if not on_record[recording] and split not in listed:
+                kept[recording] = moved.get(split_key(recording.text, hashes[recording]), split)
+        return kept
 
 
 def _marks(recording: Recording, audio_hash: str) -> list[int]:

@@ -1,14 +1,19 @@
 """Loading batches, in worker processes if asked."""
 
-from collections.abc import Collection, Iterable, Sequence
+import signal
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import active_children
 
 from torch.utils.data import DataLoader, Dataset
 
-from dataset.batching import collate
+from dataset.batching import Example, collate
 from dataset.corpus import Corpus, Item
 from dataset.sampler import Draw
 from util.batch import Batch
+from util.children import leave_with_parent, spawned_deaf
+from util.errors import TimbrelError
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,18 @@ class _BatchReader(Dataset[Batch]):
     crop_frames: int | None
 
     def __getitem__(self, draws: Sequence[Draw]) -> Batch:
-        examples = (self.corpus.example(self.items[index], self.features, seed) for index, seed in draws)
-        if self.crop_frames is not None:
-            examples = (example.cropped(self.crop_frames) for example in examples)
+        examples = (self._example(self.items[index], seed) for index, seed in draws)
         return collate(examples, self.corpus.spectrum, self.corpus.content_clock)
+
+    def _example(self, item: Item, seed: int) -> Example:
+        try:
+            example = self.corpus.example(item, self.features, seed)
+        except (OSError, ValueError, EOFError) as error:
+            raise TimbrelError(
+                f"Cannot read the features of {item.recording.name}: {error}. Training prepares them again as it "
+                "starts. With several nodes, dump_dir must be on a file system that they share."
+            ) from None
+        return example if self.crop_frames is None else example.cropped(self.crop_frames)
 
 
 def get_dataloader(
@@ -43,4 +56,36 @@ def get_dataloader(
         num_workers=num_workers,
         pin_memory=pin_memory,
         multiprocessing_context="spawn" if num_workers else None,  # the same on every platform
+        worker_init_fn=_start_worker,
     )
+
+
+@contextmanager
+def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
+    """The loader's batches. Its workers work on through Ctrl-C and SIGTERM, and end with the block."""
+    others = set(active_children())
+    with spawned_deaf():
+        batches = iter(loader)
+    workers = set(active_children()) - others
+    try:
+        yield _with_plain_errors(batches)
+    finally:
+        try:
+            if workers:  # torch would do this whenever the last reference goes, which a traceback can hold
+                batches._shutdown_workers()  # type: ignore[attr-defined]
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.join()
+
+
+def _with_plain_errors(batches: Iterator[Batch]) -> Iterator[Batch]:
+    try:
+        yield from batches
+    except TimbrelError as error:  # from a worker, it comes wrapped in a traceback
+        raise TimbrelError(str(error).rpartition("TimbrelError: ")[2].strip()) from None
+
+
+def _start_worker(_: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows cannot block it
+    leave_with_parent()

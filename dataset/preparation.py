@@ -1,18 +1,21 @@
 """From recordings to a corpus: extract what the cache lacks, skip what cannot be used, split the rest."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from dataset.corpus import Corpus, Item
 from dataset.extraction import MelExtractor, WaveExtractor, extract
+from dataset.ledger import Ledger
 from dataset.recordings import Recording
 from dataset.splits import SPLITS, Split, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
 from dataset.store import FeatureStore, hash_file
+from dataset.valid_sets import of_known_speakers, warn_if_trained_on
 from util.audio import Audio
 from util.audio_files import UnreadableAudioError, read_audio
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.extractor import ContentEncoder, Extractor
 from util.log import log
 from util.progress import with_progress
@@ -20,6 +23,14 @@ from util.spectrum import Spectrum
 
 MIN_SECONDS = 0.2
 MAX_ITEM_SECONDS = 20.0  # a longer recording counts as several items, which bounds a batch's memory
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """What a run that goes on must keep, whatever has been added to its data."""
+
+    speakers: Collection[str]
+    ledger: Ledger | None  # None where the user has asked for another split
 
 
 def prepare_corpus(
@@ -30,6 +41,8 @@ def prepare_corpus(
     prosody: Extractor,
     split: SplitSettings,
     find_sources: Callable[[Sequence[str]], Sequence[Recording]] = lambda speakers: (),
+    valid_sets: Mapping[str, Sequence[Recording]] | None = None,
+    resumed: Resumed | None = None,
 ) -> Corpus:
     """`find_sources` is asked for others' speech if the corpus turns out to have a single speaker."""
     extractors: dict[str, Extractor] = {
@@ -41,8 +54,16 @@ def prepare_corpus(
     store = FeatureStore(dump_dir, extractors)
     listed = listed_splits(recordings, split)
     recordings = without_held_out_speakers(recordings, split)
+    if resumed is not None and (newcomers := {one.speaker for one in recordings}.difference(resumed.speakers)):
+        log.warning(
+            f"Leaving out {name_few(newcomers)}: a resumed run keeps its speakers. "
+            "To add speakers, fine-tune under a new -e, with -p and load_only_params=true."
+        )
+        recordings = [recording for recording in recordings if recording.speaker not in newcomers]
     hashes = _fill_store(recordings, store, extractors, "Recordings", "--data")
     splits = split_recordings(hashes, listed, split)
+    if resumed is not None and resumed.ledger is not None:
+        splits = resumed.ledger.as_before(splits, hashes, split.lists)
     speakers = sorted({recording.speaker for recording, name in splits.items() if name == "train"})
     if not speakers:
         raise TimbrelError("The split lists leave no usable recording to train on. Change them.")
@@ -58,8 +79,16 @@ def prepare_corpus(
     if len(speakers) == 1 and (sources := find_sources(speakers)):
         outside = _fill_store(sources, store, extractors, "Sources to convert in validation", "--sources")
     source_items = [_items(recording, audio_hash, 0, store, spectrum)[0] for recording, audio_hash in outside.items()]
+    named: dict[str, list[Item]] = {}
+    for set_name, given in (valid_sets or {}).items():
+        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
+        stored = _fill_store(known, store, extractors, setting, setting)
+        named[set_name] = [
+            item for one in stored for item in _items(one, stored[one], speaker_index[one.speaker], store, spectrum)
+        ]
+        warn_if_trained_on(set_name, named[set_name], items["train"])
 
-    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items)
+    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items, named)
     sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
     log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
     return corpus

@@ -20,6 +20,7 @@ class Recording:
     name: str  # the path inside the corpus, with forward slashes
     speaker: str
     text: str | None
+    corpus: int = 0  # its folder's place in the `data` setting
 
 
 def find_recordings(root: Path) -> list[Recording]:

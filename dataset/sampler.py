@@ -4,49 +4,106 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
+from dataset.mixture import Mixture
 from util.seeds import derive_seed
 
 # Items are sorted by length within pools of this many steps: little padding, yet new batch-mates each epoch.
 _STEPS_PER_POOL = 32
 
 Draw = tuple[int, int]  # an item's index, and the seed of its crop and noise
+Order = Literal["shuffled", "short_to_long", "long_to_short"]
 
 
 @dataclass(frozen=True)
+class BatchLimit:
+    """A batch holds so many `items`, or if `frames` is given, as many as fit in that once they are padded."""
+
+    items: int
+    frames: int | None = None
+
+    def cut(self, order: Sequence[int], lengths: Sequence[int], shares: int = 1) -> list[list[int]]:
+        """`order` in runs that each make `shares` batches. An item too long for any batch gets one of its own."""
+        runs: list[list[int]] = []
+        longest = 0
+        for item in order:
+            longest = max(longest, lengths[item])
+            if not runs or not self._holds(len(runs[-1]) // shares + 1, longest):
+                runs.append([])
+                longest = lengths[item]
+            runs[-1].append(item)
+        return runs
+
+    def _holds(self, count: int, longest: int) -> bool:
+        return count <= self.items if self.frames is None else count == 1 or count * longest <= self.frames
+
+
 class BucketSampler:
     """Deals each step's items, of similar `lengths`, into `shares` batches: one a process and accumulation."""
 
-    lengths: Sequence[int]
-    batch_size: int
-    shares: int
-    seed: int
+    def __init__(
+        self,
+        lengths: Sequence[int],
+        limit: BatchLimit,
+        shares: int,
+        seed: int,
+        *,
+        crop_frames: int | None = None,
+        first_epoch: Order = "shuffled",
+        mixture: Mixture | None = None,
+    ) -> None:
+        self.shares = shares
+        self._whole_lengths, self._lengths = lengths, [min(length, crop_frames or length) for length in lengths]
+        self._limit, self._seed, self._first_epoch, self._mixture = limit, seed, first_epoch, mixture
+        self._steps = lru_cache(maxsize=2)(self._lay_out)  # the loader is often an epoch ahead of the loop
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.lengths) / (self.batch_size * self.shares))
+    def steps_in(self, epoch: int) -> int:
+        """It varies a little with batches by frames, and with a mixture."""
+        return len(self._steps(epoch))
 
-    def epoch(self, epoch: int) -> list[list[list[Draw]]]:
-        """Draws by step and share. Every item appears once, bar repeats that keep a last share from being empty."""
-        random = np.random.default_rng(derive_seed(self.seed, "order", epoch))
-        order = random.permutation(len(self.lengths)).tolist()
-        size = self.batch_size * self.shares
-        steps = []
-        for start in range(0, len(order), size * _STEPS_PER_POOL):
-            pool = sorted(order[start : start + size * _STEPS_PER_POOL], key=self.lengths.__getitem__)
-            steps += [pool[first : first + size] for first in range(0, len(pool), size)]
-        steps[-1] += itertools.islice(itertools.cycle(order), max(0, self.shares - len(steps[-1])))
-        random.shuffle(steps)
-        return [self._deal(items, epoch, step) for step, items in enumerate(steps)]
+    def step(self, epoch: int, step: int) -> list[list[Draw]]:
+        """Draws by share."""
+        items = self._steps(epoch)[step]
+        draws = [(item, derive_seed(self._seed, "item", epoch, step, place)) for place, item in enumerate(items)]
+        return [draws[share :: self.shares] for share in range(self.shares)]
 
     def batches(self, epoch: int, step: int, shares: Sequence[int]) -> Iterator[list[Draw]]:
         """The given shares of every step from this position on, through all later epochs."""
         for later_epoch in itertools.count(epoch):
-            for dealt in self.epoch(later_epoch)[step if later_epoch == epoch else 0 :]:
+            for later_step in range(step if later_epoch == epoch else 0, self.steps_in(later_epoch)):
+                dealt = self.step(later_epoch, later_step)
                 yield from (dealt[share] for share in shares)
 
-    def _deal(self, items: Sequence[int], epoch: int, step: int) -> list[list[Draw]]:
-        draws = [(item, derive_seed(self.seed, "item", epoch, step, place)) for place, item in enumerate(items)]
-        return [draws[share :: self.shares] for share in range(self.shares)]
+    def _lay_out(self, epoch: int) -> list[list[int]]:
+        """Items by step. Each that is drawn appears once, bar repeats that keep a last share from being empty."""
+        random = np.random.default_rng(derive_seed(self._seed, "order", epoch))
+        drawn = np.arange(len(self._lengths)) if self._mixture is None else self._mixture.draw(epoch, self._seed)
+        order = random.permutation(drawn).tolist()
+        if is_sorted := epoch == 0 and self._first_epoch != "shuffled":
+            order.sort(key=self._whole_lengths.__getitem__, reverse=self._first_epoch == "long_to_short")
+            steps = self._limit.cut(order, self._lengths, self.shares)
+        else:
+            steps = self._pooled(order)
+        steps[-1] += itertools.islice(itertools.cycle(steps[-1] if is_sorted else order), self._lacking(steps[-1]))
+        if not is_sorted:
+            random.shuffle(steps)
+        return steps
+
+    def _pooled(self, order: Sequence[int]) -> list[list[int]]:
+        limit = self._limit
+        batch_size = limit.items if limit.frames is None else math.ceil(limit.frames / fmean(self._lengths))
+        size = batch_size * self.shares * _STEPS_PER_POOL
+        steps: list[list[int]] = []
+        for start in range(0, len(order), size):
+            unfilled = steps.pop() if steps and limit.frames is not None else []
+            pool = sorted([*unfilled, *order[start : start + size]], key=self._lengths.__getitem__)
+            steps += limit.cut(pool, self._lengths, self.shares)
+        return steps
+
+    def _lacking(self, step: Sequence[int]) -> int:
+        return max(0, self.shares - len(step))

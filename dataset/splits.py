@@ -12,7 +12,7 @@ from dataset.lists import RecordingNames, read_recording_list
 from dataset.recordings import Recording
 from util.errors import TimbrelError, name_choices
 from util.seeds import derive_seed
-from util.settings import Fraction, Settings
+from util.settings import Fraction, Place, Settings
 
 Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
@@ -22,9 +22,9 @@ class SplitSettings(Settings):
     valid: Fraction = 0.05
     test: Fraction = 0.05
     # A split that has a list consists of the recordings named in it.
-    train_list: str | None = None
-    valid_list: str | None = None
-    test_list: str | None = None
+    train_list: Place | None = None
+    valid_list: Place | None = None
+    test_list: Place | None = None
     held_out_speakers: tuple[str, ...] = ()
 
     @model_validator(mode="after")

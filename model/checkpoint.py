@@ -1,6 +1,7 @@
 """The checkpoint file: its contents, its version and its names. docs/checkpoints.md describes the format."""
 
 import re
+import zipfile
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
@@ -21,6 +22,7 @@ FORMAT = "timbrel-checkpoint"
 FORMAT_VERSION = 1
 FOLDER_NAME = "ckpt"
 BEST_NAME = "best.pth"
+AVERAGE_NAME = "average.pth"
 NUMBERED_NAME = re.compile(r"(epoch|step)_\d+\.pth")
 
 
@@ -40,24 +42,22 @@ class Checkpoint:
     run_id: str
     saved_as: str  # the file's name; a copy under another name is the user's own
     recordings: dict[str, Tensor] = field(default_factory=dict)  # a Ledger's digests, by split
+    versions: dict[str, str] = field(default_factory=dict)  # of the software that wrote it
 
     def save(self, path: Path) -> None:
         contents = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        torch.serialization.set_crc32_options(True)  # the default, on which `check_whole` relies
         with atomic_write(path) as file:
             torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **contents}, file)
 
     @classmethod
     def load(cls, path: Path, lazily: bool = False) -> "Checkpoint":
-        """`lazily` maps the tensors instead of reading them: quick, but on Windows the file then cannot be moved."""
-        if not path.is_file():
-            problem = "is a folder" if path.is_dir() else "does not exist"
-            raise TimbrelError(f"The checkpoint {path} {problem}. Give a .pth file from a run's {FOLDER_NAME} folder.")
+        """`lazily` maps the tensors and checks none of them: quick, but on Windows the file cannot then be moved."""
+        (_check_present if lazily else check_whole)(path)
         try:
             contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
         except Exception as error:  # a damaged archive or pickle can raise almost anything
-            raise TimbrelError(
-                f"Cannot read {path}: it is cut short, damaged, or not a Timbrel checkpoint. Use another checkpoint."
-            ) from error
+            raise _unreadable(path) from error
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
             raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
         if contents.get("format_version") != FORMAT_VERSION:
@@ -88,6 +88,30 @@ class Checkpoint:
             ) from error
         voice.trainer.eval()
         return voice
+
+
+def check_whole(path: Path) -> None:
+    """Hold the file against its checksums. torch.load ignores them, and would take flipped bits for weights."""
+    _check_present(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            first_bad = archive.testzip()
+    except Exception as error:  # as in loading
+        raise _unreadable(path) from error
+    if first_bad is not None:
+        raise _unreadable(path)
+
+
+def _check_present(path: Path) -> None:
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise TimbrelError(f"The checkpoint {path} {problem}. Give a .pth file from a run's {FOLDER_NAME} folder.")
+
+
+def _unreadable(path: Path) -> TimbrelError:
+    return TimbrelError(
+        f"Cannot read {path}: it is cut short, damaged, or not a Timbrel checkpoint. Use another checkpoint."
+    )
 
 
 def find_checkpoint(place: Path) -> Path:

@@ -24,6 +24,22 @@ class Statistics(Settings):
     content_dim: int
     mel_mean: tuple[float, ...]
     mel_deviation: tuple[float, ...]
+    inherited: tuple[str, ...] = ()  # the last of `speakers`: from the model that was fine-tuned, and not in the set
+
+    @property
+    def own_speakers(self) -> tuple[str, ...]:
+        return self.speakers[: len(self.speakers) - len(self.inherited)]
+
+    def with_speakers_of(self, other: "Statistics") -> "Statistics":
+        ranges = dict(zip(other.speakers, other.pitch_ranges, strict=True))
+        more = tuple(name for name in other.speakers if name not in self.speakers)
+        return self.model_copy(
+            update={
+                "speakers": self.speakers + more,
+                "pitch_ranges": self.pitch_ranges + tuple(ranges[name] for name in more),
+                "inherited": self.inherited + more,
+            }
+        )
 
 
 @dataclass(frozen=True)

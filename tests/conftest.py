@@ -1,9 +1,12 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import settings
 
 import timbrel
-from tests.helpers import CONFIGS, copy_demo
+from tests.helpers import CONFIGS, ROOT, copy_demo
+from tests.processes import Running
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.settings import JudgeSettings
 
@@ -58,3 +61,27 @@ def finished_runs(train_into, tmp_path_factory):
     """Shared, so tests must leave them as they are."""
     log_dir = tmp_path_factory.mktemp("runs")
     return {model: train_into(log_dir, model, "valid_previews=1") for model in ("fastspeech2", "vits")}
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """spawn(*words, **environment) starts Python with these arguments. Whatever is left is killed after the test."""
+    started = []
+
+    def start(*words, **environment):
+        started.append(Running(words, tmp_path, environment))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.signal_all(signal.SIGKILL)
+        running.finish()
+
+
+@pytest.fixture
+def script(small_corpus, dump_dir):
+    """script(model, *words) gives the arguments with which Python does what `train` does."""
+    return lambda model, *words: [
+        *(ROOT / "train.py", "-c", CONFIGS / f"{model}.yaml", "--data", small_corpus, f"dump_dir={dump_dir}"),
+        *words,
+    ]

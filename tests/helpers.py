@@ -21,6 +21,8 @@ from util.spectrum import Spectrogram
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "tests" / "configs"
+SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to order
+TRIAL = "../site/trial"  # its config, in place of a tiny model's name
 TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem != "tiny")
 CONTENT_DIM = 12
 CONTENT_CLOCK = FrameClock(0.02, 0.0125)
@@ -88,13 +90,13 @@ def tone(hz, seconds, rate=16000):
     return Audio(sum(0.1 / k * np.sin(2 * np.pi * k * hz * time) for k in range(1, 9)).astype(np.float32), rate)
 
 
-def made_up_example(frames, seed, spectrum):
+def made_up_example(frames, seed, spectrum, content_dim=CONTENT_DIM):
     random = np.random.default_rng(seed)
     hz = 110 + 30 * seed
     wave = tone(hz, frames * spectrum.clock.period, spectrum.sample_rate).samples
     wave = wave + random.normal(0, 0.002, len(wave))
     features = {
-        "content": random.normal(size=(frames // 2 + 1, CONTENT_DIM)),
+        "content": random.normal(size=(frames // 2 + 1, content_dim)),
         "prosody": np.stack([np.full(frames, hz), random.random(frames) < 0.8, random.normal(-3, 1, frames)], axis=1),
         "mel": Spectrogram(spectrum).log_mel(torch.tensor(wave)[None])[0].numpy(),
         "wave": (wave * 32768).astype(np.int16),
@@ -102,8 +104,8 @@ def made_up_example(frames, seed, spectrum):
     return Example(f"item{seed}", features, seed % 2, 0, frames, seed)
 
 
-def made_up_batch(settings, lengths, first_seed=0):
-    examples = [made_up_example(frames, seed, settings.spectrum) for seed, frames in enumerate(lengths, first_seed)]
+def made_up_batch(settings, lengths, first_seed=0, content_dim=CONTENT_DIM):
+    examples = [made_up_example(n, seed, settings.spectrum, content_dim) for seed, n in enumerate(lengths, first_seed)]
     return collate(examples, settings.spectrum, CONTENT_CLOCK)
 
 
@@ -151,6 +153,17 @@ def python(*arguments, cwd, **environment):
 
 def load(path):
     return torch.load(path, weights_only=True)
+
+
+def assert_same_state(found, expected):
+    for key in ("model", "ema", "epochs", "iters"):
+        torch.testing.assert_close(found[key], expected[key], rtol=0, atol=0)
+
+
+def logged(run, tag):
+    """A scalar of the run's metrics.jsonl, by step."""
+    records = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return {record["step"]: record[tag] for record in records if tag in record}
 
 
 def names_in(folder):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from decoder.base import Phase, Setup, Step, Trainer
     from decoder.conditioning import Conditioning
     from timbrel.conversion.converter import Converter
+    from timbrel.training.callbacks import Callback, Progress
     from timbrel.training.run import train
     from util.batch import Batch
     from util.errors import TimbrelError
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Callback",
     "Conditioning",
     "Converter",
     "Phase",
+    "Progress",
     "Settings",
     "Setup",
     "Step",
@@ -33,9 +36,11 @@ __all__ = [
 # Imported on first use, so that `timbrel --help` does not wait for torch.
 _HOMES = {
     "Batch": "util.batch",
+    "Callback": "timbrel.training.callbacks",
     "Conditioning": "decoder.conditioning",
     "Converter": "timbrel.conversion.converter",
     "Phase": "decoder.base",
+    "Progress": "timbrel.training.callbacks",
     "Settings": "util.settings",
     "Setup": "decoder.base",
     "Step": "decoder.base",

@@ -1,5 +1,8 @@
 """YAML configs as plain trees: reading, `extends`, overrides and differences."""
 
+import json
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,24 +68,55 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     return merged
 
 
+def override_words(overrides: Iterable[str] | Mapping[str, Any]) -> list[str]:
+    """Overrides as a command line would give them."""
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    try:
+        return [json.dumps(dict(overrides), ensure_ascii=False, default=os.fspath)] if overrides else []
+    except TypeError as error:
+        raise TimbrelError(f"Overrides can hold only numbers, text, paths, lists and dictionaries: {error}.") from error
+
+
+def _is_json(override: str) -> bool:
+    return override.lstrip().startswith("{")
+
+
 def parse_overrides(overrides: Iterable[str], example: str = "optimizer.lr=1e-4") -> Tree:
-    """The tree that `key.path=value` words spell. Values are YAML; a later word wins."""
+    """The tree that `key.path=value` words with YAML values, and JSON objects, spell. A later word wins."""
     tree: Tree = {}
     for override in overrides:
-        path, equals, text = override.partition("=")
-        keys = path.strip().split(".")
-        if not equals or not all(keys):
-            raise TimbrelError(f"'{override}' is not an override. Write key.path=value, such as {example}.")
-        try:
-            value = yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError) as error:
-            raise TimbrelError(
-                f"The value in '{override}' is not valid YAML. Check its brackets and quotes."
-            ) from error
-        for key in reversed(keys):
-            value = {key: value}
-        tree = merge(tree, value)
+        for path, value in _json_override(override).items() if _is_json(override) else [_override(override, example)]:
+            for key in reversed(path.split(".")):
+                value = {key: value}
+            tree = merge(tree, value)
     return tree
+
+
+def _override(override: str, example: str) -> tuple[str, Any]:
+    path, equals, text = override.partition("=")
+    if not equals or not all(path.strip().split(".")):
+        raise TimbrelError(f"'{override}' is not an override. Write key.path=value, such as {example}.")
+    try:
+        return path.strip(), yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise TimbrelError(f"The value in '{override}' is not valid YAML. Check its brackets and quotes.") from error
+
+
+def _json_override(override: str) -> Tree:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise ValueError(f"'{key}' is set twice")
+        return dict(pairs)
+
+    try:
+        return json.loads(override, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise TimbrelError(
+            f"The override {override[:200]} is not valid JSON: {error}. "
+            """Put keys in double quotes and the whole in single ones: '{"optimizer": {"lr": 1e-4}}'"""
+        ) from error
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:

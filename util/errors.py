@@ -8,6 +8,14 @@ class TimbrelError(Exception):
     """Bad input or a bad set-up. The message names the cause and the fix; commands exit with 2."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Work has stopped in good order for Ctrl-C or SIGTERM. Commands exit with 128 plus the signal's number."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
 def name_choices(wrong: str, choices: Iterable[str], most: int = 40) -> str:
     """A sentence or two that lists the valid names, the nearest to `wrong` first."""
     names = sorted(choices)

@@ -1,18 +1,19 @@
 """Running work in a process of its own, so that its memory can be measured and its crash ends nothing else."""
 
-import os
 import re
+import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable
-from multiprocessing import get_context, parent_process
+from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from util.errors import TimbrelError
+from util.children import leave_with_parent
+from util.errors import Interrupted, TimbrelError
 from util.log import log_to_terminal
+from util.signals import handling
 
 T = TypeVar("T")
 _SECONDS_TO_LEAVE = 10
@@ -26,7 +27,15 @@ def in_own_process(work: Callable[[], T]) -> T:
     process.start()
     sender.close()
     try:
-        failure, result = answers.recv()
+        with handling([signal.SIGTERM], _interrupt):
+            failure, result = answers.recv()
+    except KeyboardInterrupt:
+        process.terminate()  # training saves on this, however long that takes
+        try:
+            process.join()
+        finally:
+            process.kill()
+        raise
     except EOFError:
         process.join()
         raise TimbrelError(
@@ -54,22 +63,19 @@ def peak_resident_bytes() -> int | None:
     return None
 
 
+def _interrupt(signal_number: int) -> None:
+    raise Interrupted(signal_number)
+
+
 def _serve(work: Callable[[], Any], sender: Connection) -> None:
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    leave_with_parent()
     try:
         with log_to_terminal():
             sender.send((None, work()))
     except TimbrelError as error:
         sender.send((str(error), None))
-    except KeyboardInterrupt:  # the terminal has told the parent too
+    except KeyboardInterrupt:  # the parent knows
         sys.exit(130)
     except Exception as error:
         traceback.print_exc()
         sender.send((f"{type(error).__name__}: {error}", None))
-
-
-def _leave_with_parent() -> None:
-    """Else a killed command would leave its work running, and holding its locks."""
-    if (parent := parent_process()) is not None:
-        parent.join()
-        os._exit(1)

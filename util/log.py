@@ -3,13 +3,17 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from tqdm import tqdm
 
+Verbosity = Literal["quiet", "normal", "debug"]
+
 log = logging.getLogger("timbrel")
 log.setLevel(logging.INFO)
+_verbosities: list[Verbosity] = ["normal"]
 
 
 class _TerminalHandler(logging.Handler):
@@ -24,8 +28,50 @@ class _TerminalHandler(logging.Handler):
             self.handleError(record)
 
 
-def file_only(record: logging.LogRecord) -> bool:
-    return bool(getattr(record, "file_only", False))
+class _FileHandler(logging.FileHandler):
+    """A full disk is for whatever writes next to report, once and clearly."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
+def is_quiet() -> bool:
+    return _verbosities[-1] == "quiet"
+
+
+def _is_for_terminal(record: logging.LogRecord) -> bool:
+    is_wanted = record.levelno >= logging.WARNING or not is_quiet() or getattr(record, "always", False)
+    return is_wanted and not getattr(record, "file_only", False)
+
+
+@contextmanager
+def verbosity(wanted: Verbosity) -> Iterator[None]:
+    """`quiet` prints only warnings and lines with `extra={"always": True}`. A log file still gets everything."""
+    _verbosities.append(wanted)
+    try:
+        with _at_level(logging.DEBUG if wanted == "debug" else log.level):
+            yield
+    finally:
+        _verbosities.pop()
+
+
+def silenced() -> AbstractContextManager[None]:
+    return _at_level(logging.CRITICAL)
+
+
+@contextmanager
+def _at_level(level: int) -> Iterator[None]:
+    before = log.level
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.setLevel(before)
 
 
 @contextmanager
@@ -35,14 +81,14 @@ def log_to_terminal() -> Iterator[None]:
         yield
         return
     handler = _TerminalHandler()
-    handler.addFilter(lambda record: not file_only(record))
+    handler.addFilter(_is_for_terminal)
     with _attached(handler):
         yield
 
 
 @contextmanager
 def log_to_file(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     with _attached(handler):
         yield

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from util.errors import TimbrelError
-from util.progress import on_terminal
+from util.progress import shows_bars
 
 _PRETRAINING_ONLY = "masked_spec_embed"
 
@@ -38,7 +38,7 @@ def quiet_transformers() -> Iterator[None]:
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
-    if not on_terminal():
+    if not shows_bars():
         logging.disable_progress_bar()
     try:
         yield

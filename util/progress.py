@@ -7,18 +7,18 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from util.log import log
+from util.log import is_quiet, log
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 20
 
 
-def on_terminal() -> bool:
-    return sys.stdout.isatty()
+def shows_bars() -> bool:
+    return sys.stdout.isatty() and not is_quiet()
 
 
 def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
-    if on_terminal():
+    if shows_bars():
         yield from tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit="file")
         return
     last_line = time.monotonic()

@@ -24,6 +24,10 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         return sorted({*self._classes, *entry_points(group=self._group).names})
 
+    def packages_offering(self, name: str) -> list[str]:
+        points = () if name in self.built_in else entry_points(group=self._group, name=name)
+        return [point.dist.name for point in points if point.dist is not None]
+
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._classes:
             self._classes[name] = self._load(name)

@@ -1,14 +1,24 @@
 """Typed settings: the base class of every config section, and its error messages."""
 
+import os
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from util.errors import TimbrelError, name_choices
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+
+
+def _absolute(path: str) -> str:
+    if not path:
+        raise ValueError("the path is empty. Name one, or leave the setting out.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+Place = Annotated[str, AfterValidator(_absolute)]  # a path, made to mean the same from any folder
 
 
 class Settings(BaseModel):
@@ -50,6 +60,8 @@ def _describe(problem: ErrorDetails, given: Any, section: str) -> str:
     path = [section] if section else []
     for key in problem["loc"]:
         # pydantic puts the chosen member of a union into the location; keep the user's own keys only.
+        if isinstance(given, list) and isinstance(key, int):
+            given = dict(enumerate(given))
         if isinstance(given, dict) and key in given:
             given = given[key]
             path.append(str(key))

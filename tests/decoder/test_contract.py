@@ -23,9 +23,9 @@ from tests.helpers import (
 )
 from timbrel import Converter
 from timbrel.training.config import load_config
+from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
 from timbrel.training.position import Position
-from timbrel.training.ranks import Ranks
 from timbrel.training.run import launch_run
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.stepper import Stepper

@@ -2,12 +2,13 @@
 
 import argparse
 import io
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from timbrel.cli import compare, convert, demo, evaluate, prepare, train
 from timbrel.version import __version__
-from util.errors import TimbrelError
+from util.errors import Interrupted, TimbrelError
 
 _COMMANDS = {
     "demo": demo,
@@ -17,7 +18,7 @@ _COMMANDS = {
     "evaluate": evaluate,
     "compare": compare,
 }
-_USER_ERROR, _INTERRUPTED = 2, 130
+_USER_ERROR, _SIGNALLED = 2, 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +62,7 @@ def run_command(
     except ModuleNotFoundError as error:
         print(f"error: {error}. In Timbrel's folder, run: {sys.executable} -m pip install -e .", file=sys.stderr)
         return _USER_ERROR
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         print("Interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+        return _SIGNALLED + (interruption.signal_number if isinstance(interruption, Interrupted) else signal.SIGINT)
     return 0

@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from timbrel.cli.options import add_json_overrides
 from timbrel.cli.scoring_options import add_scoring, positive_number, read_request, whole_number
 from util.errors import TimbrelError
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="a YAML file, a shipped config's name, or a finished run; key.path=value changes every config",
     )
+    add_json_overrides(parser)
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--minutes", metavar="M", type=positive_number, help="of training for each config")
     budget.add_argument("--steps", metavar="N", type=whole_number, help="in place of --minutes")
@@ -27,4 +29,5 @@ def run(arguments: argparse.Namespace) -> None:
     overrides = [word for word in arguments.entries if "=" in word and not os.path.exists(word)]
     if not (places := [word for word in arguments.entries if word not in overrides]):
         raise TimbrelError("Name the configs or runs to compare, such as: fastspeech2 flow --minutes 5")
+    overrides = [*arguments.flagged_overrides, *overrides]
     compare(places, Budget(arguments.minutes, arguments.steps), overrides, read_request(arguments))

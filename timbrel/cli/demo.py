@@ -2,7 +2,7 @@
 
 import argparse
 
-from timbrel.cli.options import add_log_dir, add_overrides
+from timbrel.cli.options import add_log_dir, add_overrides, read_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.training.demo import run_demo
 
-    run_demo(arguments.log_dir, arguments.exp_name, arguments.overrides)
+    run_demo(arguments.log_dir, arguments.exp_name, read_overrides(arguments))

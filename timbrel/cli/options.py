@@ -16,6 +16,22 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key.path=value", help="changes to the config")
+    add_json_overrides(parser)
+
+
+def add_json_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overrides",
+        dest="flagged_overrides",
+        metavar="JSON",
+        action="append",
+        default=[],
+        help="""changes to the config as JSON, such as '{"optimizer": {"lr": 1e-4}}'; key.path=value wins over it""",
+    )
+
+
+def read_overrides(arguments: argparse.Namespace) -> list[str]:
+    return [*arguments.flagged_overrides, *arguments.overrides]
 
 
 def add_log_dir(parser: argparse.ArgumentParser) -> None:

@@ -2,12 +2,13 @@
 
 import argparse
 
-from timbrel.cli.options import add_config, add_log_dir
+from timbrel.cli.options import add_config, add_log_dir, read_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("-p", "--pretrained_model", metavar="CKPT", help="resume from this checkpoint")
+    parser.add_argument("--reset", action="store_true", help="start afresh, and move the folder's old run aside")
     parser.add_argument("-e", "--exp_name", help="the run is LOG_DIR/MODEL_NAME/EXP_NAME (default: default)")
     parser.add_argument("-m", "--model_name", help="(default: the config's file name)")
     add_log_dir(parser)
@@ -16,4 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.training.run import train
 
-    train(**vars(arguments))
+    flags = {name: value for name, value in vars(arguments).items() if not name.endswith("overrides")}
+    train(**flags, overrides=read_overrides(arguments))

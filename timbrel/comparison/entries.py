@@ -1,6 +1,5 @@
 """What takes part in a comparison: configs with their budget, and finished runs."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from util.config import parse_overrides
 from util.errors import TimbrelError
 from util.log import log
 
+_LIMITS = ("epochs", "max_minutes", "max_steps", "early_stopping")
 _VALIDATIONS = 5  # points on each learning curve
 _MOST_MINUTES_BETWEEN_SAVES = 10
 
@@ -32,7 +32,8 @@ class Budget:
         return [*self.limits(), f"valid_freq={max(1, (self.steps or 0) // _VALIDATIONS)} steps"]
 
     def limits(self) -> list[str]:
-        return ["epochs=null", f"max_minutes={self.minutes or 'null'}", f"max_steps={self.steps or 'null'}"]
+        given = {"max_minutes": self.minutes, "max_steps": self.steps}
+        return [f"{key}={given.get(key) or 'null'}" for key in _LIMITS]
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,8 @@ def gather_entries(
     places: Sequence[str], budget: Budget, overrides: Sequence[str], data: str | None, sources: str | None
 ) -> list[Entry]:
     for override in overrides:
-        if re.match(r"(epochs|max_steps|max_minutes) *=", override):
+        if parse_overrides([override]).keys() & _LIMITS:
             raise TimbrelError(f"Leave out {override}: --minutes or --steps gives every config its budget.")
-    parse_overrides(overrides)
     if all(map(_is_run, places)):
         if overrides or budget.minutes or budget.steps:
             unused = overrides[0] if overrides else "the budget"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dataset.corpora import folders_of
 from model.settings import SAMPLING
 from timbrel.comparison.entries import Budget, Entry, gather_entries
 from timbrel.comparison.terms import Terms
@@ -23,7 +24,7 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
     configs = [entry.config.settings for entry in entries if entry.config]
     runs = [entry.run for entry in entries if entry.run]
     own_data = [*(settings.data for settings in configs), *(run.config["data"] for run in runs)]
-    folder.check_apart([selection.data, selection.sources, *own_data])
+    folder.check_apart([selection.data, selection.sources, *(root for data in own_data for root in folders_of(data))])
     voices, failures, terms = [], {entry.name: entry.failure for entry in entries if entry.failure}, None
     with folder.claimed():
         if configs:  # what evaluation will need is tried first, so that no mistake waits for hours of training
@@ -32,7 +33,8 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
             judges = request.judge_settings(configs[0].judges.model_dump())
             for role, reason in Judges.load(judges, request.device).missing.items():
                 log.warning(f"The report will have no {role} judge. {reason}")
-            selection = replace(selection, data=terms.settings["data"])
+            if isinstance(terms.settings["data"], str):  # several corpora are found through the voices' own settings
+                selection = replace(selection, data=terms.settings["data"])
             request = replace(request, selection=selection, judges=judges.model_dump())
         for number, entry in enumerate(entries, 1):
             if entry.failure is None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.corpora import find_in_corpora, folders_of
+from dataset.recordings import Recording
 from dataset.sources import find_sources
 from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
 from timbrel.evaluation.candidate import Candidate
@@ -41,7 +42,7 @@ class Terms:
         """What the command line has `given` stands. A finished run cannot change, so it comes next."""
         shared = _as_trained(runs[0], configs[0], given) if runs else configs[0]
         split = shared.split
-        recordings = find_recordings(Path(shared.data or DEMO_CORPUS))
+        recordings = find_in_corpora(folders_of(shared.data))
         hashes = hash_recordings(without_held_out_speakers(recordings, split))
         speakers = {recording.speaker for recording in hashes}
         sources = find_sources(selection.sources, speakers) if selection.sources else []
@@ -92,7 +93,7 @@ def _write_test_list(recordings: Sequence[Recording], folder: ReportFolder) -> s
 
 def _check_same_speakers(runs: Sequence[Candidate], speakers: set[str]) -> None:
     for run in runs:
-        if differing := sorted(speakers.symmetric_difference(run.statistics.speakers)):
+        if differing := sorted(speakers.symmetric_difference(run.statistics.own_speakers)):
             raise TimbrelError(
                 f"{run.name} has other speakers than the configs would train on, such as '{differing[0]}'. "
                 "Give its data with --data, or name conversions that all can make with --pairs."

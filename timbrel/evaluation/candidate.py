@@ -1,6 +1,5 @@
 """A trained voice as evaluation sees it."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from dataset.store import hash_file
 from model.checkpoint import BEST_NAME, Checkpoint, find_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics
+from util import metrics_log
 from util.errors import TimbrelError
 
 Curves = dict[str, list[tuple[float, float]]]  # minutes and value, by validation figure
@@ -41,7 +41,7 @@ class Candidate:
         voice = checkpoint.voice(sampling)
         speaking = [module for phase in voice.trainer.phases().values() if phase.averaged for module in phase.modules]
         steps, minutes = checkpoint.iters, checkpoint.training["position"]["seconds"] / 60
-        validations = read_validations(path.absolute().parent.parent / "metrics.jsonl")
+        validations = metrics_log.read_validations(path.absolute().parent.parent / metrics_log.FILE_NAME)
         later = [(one["step"], one["seconds"] / 60) for one in validations] if path.name == BEST_NAME else []
         return cls(
             name=name,
@@ -64,26 +64,10 @@ class Candidate:
         return self.settings.trainer_class.output == "mel"
 
 
-def read_validations(path: Path) -> list[dict[str, Any]]:
-    """The validations in a run's metrics.jsonl, without those that it later went back on."""
-    validations: list[dict[str, Any]] = []
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        try:
-            record = json.loads(line)
-            step, is_validation = int(record["step"]), "valid/loss" in record
-        except (ValueError, KeyError, TypeError):  # a line that a crash cut short
-            continue
-        while validations and validations[-1]["step"] >= step:
-            validations.pop()
-        if is_validation:
-            validations.append(record)
-    return validations
-
-
 def curves_of(validations: Sequence[Mapping[str, Any]]) -> Curves:
     curves: Curves = {}
     for record in validations:
         for tag, value in record.items():
-            if tag.startswith("valid/") and value is not None:
-                curves.setdefault(tag.removeprefix("valid/"), []).append((record["seconds"] / 60, value))
+            if tag.startswith(metrics_log.VALID) and value is not None:
+                curves.setdefault(tag.removeprefix(metrics_log.VALID), []).append((record["seconds"] / 60, value))
     return curves

@@ -83,7 +83,7 @@ class ReportFolder:
             if path.stem not in systems:
                 self.clear(path.stem)
 
-    def check_apart(self, corpora: Iterable[str | None]) -> None:
+    def check_apart(self, corpora: Iterable[Path | str | None]) -> None:
         own = self.path.resolve()
         for corpus in (Path(place).resolve() for place in corpora if place is not None):
             if own.is_relative_to(corpus):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dataset.corpora import find_in_corpora, folders_of
 from dataset.lists import RecordingNames, read_recording_list
 from dataset.preparation import hash_recording
-from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.recordings import Recording
 from dataset.splits import Split, split_key
 from timbrel.evaluation.candidate import Candidate
 from util.audio_files import UnreadableAudioError
@@ -24,11 +25,13 @@ class Material:
     def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
         self._voice = voice
         self.hashes: dict[Recording, str] = {}
-        own_root = Path(voice.config["data"] or DEMO_CORPUS)
-        if data is None and not own_root.is_dir() and not has_sources:
-            raise TimbrelError(f"{voice.name} was trained on {own_root}, which is not there now. Give it with --data.")
-        root = own_root if data is None else Path(data)
-        self.given = self._corpus(root) if data is not None or root.is_dir() else []
+        own_roots = folders_of(voice.config["data"])
+        gone = [root for root in own_roots if not root.is_dir()]
+        if data is None and gone and not has_sources:
+            raise TimbrelError(f"{voice.name} was trained on {gone[0]}, which is not there now. Give it with --data.")
+        own_roots = [root for root in own_roots if root not in gone]
+        roots = own_roots if data is None else [Path(data)]
+        self.given = self._corpus(roots)
         listed = set(read_recording_list(Path(test_list), RecordingNames(self.given))) if test_list else None
 
         self.held_out: BySpeaker = {}  # what may be converted
@@ -37,8 +40,8 @@ class Material:
         self._known_sentences = {self.sentence(one) for one in self.given if self.splits(one) & {"train", "valid"}}
         self._sort(self.given, listed)
         self.real = dict(self.held_out)  # speech of the targets that the voice has not learnt from
-        if root != own_root and own_root.is_dir() and not all(map(self._was_trained, voice.statistics.speakers)):
-            self._borrow(self._corpus(own_root))
+        if roots != own_roots and not all(map(self._was_trained, voice.statistics.own_speakers)):
+            self._borrow(self._corpus(own_roots))
 
     def sentence(self, recording: Recording) -> str:
         return split_key(recording.text, self.hashes[recording])
@@ -87,13 +90,14 @@ class Material:
     def _in_split(self, recordings: Iterable[Recording], split: Split) -> list[Recording]:
         return [recording for recording in recordings if split in self.splits(recording)]
 
-    def _corpus(self, root: Path) -> list[Recording]:
-        recordings = self._hashed(find_recordings(root))
-        speakers = self._voice.statistics.speakers
+    def _corpus(self, roots: Sequence[Path]) -> list[Recording]:
+        recordings = self._hashed(find_in_corpora(roots))
+        speakers = self._voice.statistics.own_speakers
         if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
             return recordings
         # A single speaker is named after their folder, which may have been renamed since.
         aliases = {recording.speaker for recording in self._in_split(recordings, "train")}
+        aliases.difference_update(self._voice.statistics.inherited)
         renamed = {one: replace(one, speaker=speakers[0]) for one in recordings if {one.speaker} == aliases}
         self.hashes.update({new: self.hashes[old] for old, new in renamed.items()})
         return [renamed.get(recording, recording) for recording in recordings]

@@ -70,20 +70,24 @@ class Protocol:
 def draw_up(voice: Candidate, selection: Selection) -> Protocol:
     material = Material(voice, selection.data, selection.test_list, selection.sources is not None)
     speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
+    # A speaker that a fine-tuned voice has inherited is a target only where there is real speech to compare with.
+    targets = [name for name in speakers if name not in voice.statistics.inherited or material.references.get(name)]
     outside = material.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
     if selection.pairs is not None:
         conversions = read_pairs(Path(selection.pairs), [*material.given, *outside], speakers)
         for source, _ in conversions:
             clips.read_clip(source)  # what was asked for by name is not silently skipped
-    elif not (conversions := _choose(material, speakers, selection.count, is_usable)) and not selection.sources:
+    elif (
+        not (conversions := _choose(material, speakers, targets, selection.count, is_usable)) and not selection.sources
+    ):
         place = voice.config.get("sources")
         origin = place or "the demo corpus, which is synthetic speech"
-        if len(speakers) > 1:
+        if len(targets) > 1:
             warnings.append(f"The data has no test recording, so the sources are from {origin}.")
         else:
             log.info(f"The voice has one speaker, so the sources are from {origin}. --sources names others.")
-        material.add_sources(find_sources(place, speakers))
-        conversions = _choose(material, speakers, selection.count, is_usable)
+        material.add_sources(find_sources(place, targets))
+        conversions = _choose(material, speakers, targets, selection.count, is_usable)
     if not conversions:
         raise TimbrelError(
             "There is no held-out recording of anyone but the target to convert. "
@@ -134,7 +138,11 @@ def _shortcomings(
 
 
 def _choose(
-    material: Material, speakers: Sequence[str], count: int, is_usable: Callable[[Recording], bool]
+    material: Material,
+    speakers: Sequence[str],
+    targets: Sequence[str],
+    count: int,
+    is_usable: Callable[[Recording], bool],
 ) -> list[Conversion]:
     def mixed(names: Collection[str]) -> list[str]:
         """Where not all can take part, the alphabet's first might share an accent or a sex."""
@@ -143,7 +151,7 @@ def _choose(
     conversions: list[Conversion] = []
     for seen in (True, False):
         sources = {name: material.held_out[name] for name in mixed(material.held_out) if (name in speakers) == seen}
-        conversions += islice(spread_evenly(sources, mixed(speakers), material.sentence, is_usable), count)
+        conversions += islice(spread_evenly(sources, mixed(targets), material.sentence, is_usable), count)
     return conversions
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dataset.corpora import folders_of
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
@@ -44,7 +45,7 @@ def evaluate_voice(place: Path, sampling: Mapping[str, Any], request: Request, o
     if request.folder.metrics.exists() and not overwrite:
         raise TimbrelError(f"{request.folder.path} already holds a report. Choose another -o, or add --overwrite.")
     voice = Candidate.load(unique_name(name_of_run(place), ()), place, sampling)
-    request.folder.check_apart([voice.config["data"], request.selection.data, request.selection.sources])
+    request.folder.check_apart([*folders_of(voice.config["data"]), request.selection.data, request.selection.sources])
     with request.folder.claimed():
         evaluate([voice], request, {})
 

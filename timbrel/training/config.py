@@ -1,16 +1,16 @@
 """From a config's name and overrides to checked settings."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from dataset.splits import SPLITS
 from decoder.registry import TRAINERS
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
-from util.config import merge, parse_overrides, read_config
+from util.config import merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
-from util.settings import S, parse_settings
+from util.settings import parse_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -22,17 +22,19 @@ class Config:
     name: str
     given: bytes  # the file, untouched
     settings: RunSettings
+    arguments: tuple[str, ...]  # the words of a command that give these settings
 
 
 def load_config(
     config: str | os.PathLike[str],
-    overrides: Iterable[str] = (),
+    overrides: Iterable[str] | Mapping[str, Any] = (),
     data: str | os.PathLike[str] | None = None,
     sources: str | os.PathLike[str] | None = None,
 ) -> Config:
     """Read a file or a shipped config, and check every setting before any data is touched."""
     path = _find_config(os.fspath(config), Path())
-    tree = merge(read_config(path, _find_config), parse_overrides(overrides))
+    words = override_words(overrides)
+    tree = merge(read_config(path, _find_config), parse_overrides(words))
     version = tree.get("config_version")
     if isinstance(version, int) and version > CONFIG_VERSION:
         raise TimbrelError(
@@ -40,19 +42,11 @@ def load_config(
         )
     if tree.get("trainer") is None:
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
-    tree.update({key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None})
-    settings = parse_settings(RunSettings, tree).resolved()
-    for key in ("data", "sources"):
-        if getattr(settings, key) == "":
-            raise TimbrelError(f"The path of the {key} is empty. Name a folder, or leave it out for the demo corpus.")
-    split = _with_absolute_paths(settings.split, [f"{name}_list" for name in SPLITS])
-    settings = _with_absolute_paths(settings, ["data", "sources", "dump_dir"]).model_copy(update={"split": split})
-    return Config(path.stem, path.read_bytes(), settings)
-
-
-def _with_absolute_paths(settings: S, keys: Iterable[str]) -> S:
-    paths = {key: os.path.abspath(os.path.expanduser(place)) for key in keys if (place := getattr(settings, key))}
-    return settings.model_copy(update=paths)
+    places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
+    settings = parse_settings(RunSettings, {**tree, **places}).resolved()
+    settings = settings.model_copy(update={"dump_dir": os.path.abspath(os.path.expanduser(settings.dump_dir))})
+    flags = [word for key, place in places.items() for word in (f"--{key}", place)]
+    return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words))
 
 
 def _find_config(name: str, folder: Path) -> Path:

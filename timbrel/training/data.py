@@ -1,39 +1,61 @@
-"""Joining a config's extractors to its recordings."""
+"""Joining a config to its recordings: finding them, extracting their features, and drawing batches."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch.utils.data import DataLoader
 
+from dataset import get_dataloader
+from dataset.corpora import find_in_corpora, folders_of, weights_of
 from dataset.corpus import Corpus
-from dataset.preparation import prepare_corpus
-from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.mixture import Mixture
+from dataset.preparation import Resumed, prepare_corpus
+from dataset.recordings import Recording, find_recordings
+from dataset.sampler import BucketSampler
 from dataset.sources import find_sources
 from dataset.statistics import mel_statistics, pitch_ranges
 from model.prosody.swift import SwiftF0Extractor
 from model.voice import Statistics
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.hardware import Hardware
+from timbrel.training.position import Position
 from timbrel.training.settings import RunSettings
+from util.batch import Batch
+from util.errors import TimbrelError
 from util.log import log
 
 
-def list_recordings(settings: RunSettings) -> list[Recording]:
+@dataclass(frozen=True)
+class Recordings:
+    data: list[Recording]
+    valid_sets: dict[str, list[Recording]]
+
+
+def list_recordings(settings: RunSettings) -> Recordings:
     if settings.data is None:
         log.info("No --data given: using the demo corpus, three voices of synthetic speech.")
     if settings.sources is not None:
         find_sources(settings.sources, ())  # a wrong path is refused before any features are extracted
-    return find_recordings(DEMO_CORPUS if settings.data is None else Path(settings.data))
+    valid_sets = {name: find_recordings(Path(place)) for name, place in settings.valid_sets.items()}
+    return Recordings(find_in_corpora(folders_of(settings.data)), valid_sets)
 
 
-def prepare_data(settings: RunSettings, recordings: Sequence[Recording], device: torch.device) -> Corpus:
+def prepare_data(
+    settings: RunSettings, recordings: Recordings, device: torch.device, resumed: Resumed | None = None
+) -> Corpus:
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.judged_figures else 0)
     return prepare_corpus(
-        recordings,
+        recordings.data,
         Path(settings.dump_dir),
         settings.spectrum,
         settings.content.build(device),
         SwiftF0Extractor(settings.prosody, settings.spectrum),
         settings.split,
         lambda speakers: find_sources(settings.sources, speakers)[:wanted],
+        recordings.valid_sets,
+        resumed,
     )
 
 
@@ -45,4 +67,49 @@ def measure(corpus: Corpus) -> Statistics:
         content_dim=corpus.content_dim,
         mel_mean=tuple(mean.tolist()),
         mel_deviation=tuple(deviation.tolist()),
+    )
+
+
+def training_sampler(settings: RunSettings, corpus: Corpus, processes: int) -> BucketSampler:
+    items, weights = corpus.items["train"], weights_of(settings.data)
+    lengths = [item.frames for item in items]
+    longest = min(max(lengths), settings.crop_frames or max(lengths))
+    if settings.batch_frames is not None and settings.batch_frames < longest:
+        raise TimbrelError(
+            f"Bad setting batch_frames: the longest item alone has {longest} frames, more than "
+            f"{settings.batch_frames}. Raise it, or set crop_frames to no more than it."
+        )
+    present = {item.recording.corpus for item in items}
+    for index, folder in enumerate(folders_of(settings.data)):
+        if index not in present:
+            log.warning(f"Nothing in {folder} is trained on.")
+    return BucketSampler(
+        lengths,
+        settings.batch_limit,
+        processes * settings.accumulate,
+        settings.seed,
+        crop_frames=settings.crop_frames,
+        first_epoch=settings.first_epoch,
+        mixture=Mixture(items, weights, settings.balance_speakers) if weights or settings.balance_speakers else None,
+    )
+
+
+def training_loader(
+    settings: RunSettings,
+    corpus: Corpus,
+    sampler: BucketSampler,
+    position: Position,
+    features: Collection[str],
+    hardware: Hardware,
+    ranks: Ranks,
+) -> DataLoader[Batch]:
+    """This process's batches from `position` on, without end."""
+    return get_dataloader(
+        corpus,
+        corpus.items["train"],
+        sampler.batches(position.epochs, position.step_in_epoch, range(ranks.rank, sampler.shares, ranks.size)),
+        features,
+        crop_frames=settings.crop_frames,
+        num_workers=settings.num_workers,
+        pin_memory=hardware.kind == "cuda",
     )

@@ -1,11 +1,13 @@
 """Which devices a run uses, and at what precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 
+from timbrel.training.distributed.rendezvous import Seat
 from timbrel.training.settings import RunSettings
+from util.errors import TimbrelError
 from util.log import log
 
 
@@ -15,8 +17,12 @@ class Hardware:
     processes: int
     reduced_precision: torch.dtype | None  # of autocast; None is float32 throughout
 
-    def device(self, rank: int) -> torch.device:
-        return torch.device("cuda", rank) if self.kind == "cuda" else torch.device("cpu")
+    def device(self, local_rank: int) -> torch.device:
+        return torch.device("cuda", local_rank) if self.kind == "cuda" else torch.device("cpu")
+
+    def current_device(self) -> torch.device:
+        """This process's own."""
+        return self.device(torch.cuda.current_device() if self.kind == "cuda" else 0)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.kind, self.reduced_precision, enabled=self.reduced_precision is not None)
@@ -29,7 +35,20 @@ class Hardware:
         return f"{place}, {precision}"
 
 
-def choose_hardware(settings: RunSettings) -> Hardware:
+def choose_hardware(settings: RunSettings, seat: Seat | None = None) -> Hardware:
+    """With a `seat`, the launcher has decided the number of processes, and the settings decide only their kind."""
+    hardware = _of_this_machine(settings)
+    if seat is None:
+        return hardware
+    if hardware.kind == "cuda" and seat.local_rank >= (present := torch.cuda.device_count()):
+        raise TimbrelError(
+            f"LOCAL_RANK is {seat.local_rank}, but this process sees {present} GPU(s). "
+            "Start one process a GPU, or set ngpu=0 for the CPU."
+        )
+    return replace(hardware, processes=seat.size)
+
+
+def _of_this_machine(settings: RunSettings) -> Hardware:
     present = torch.cuda.device_count()
     if settings.ngpu == "auto":
         gpus = 0 if settings.nproc > 1 else present

@@ -1,12 +1,12 @@
 """Telling the user how training goes: terminal, log, metrics.jsonl and TensorBoard."""
 
-import json
 import math
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 
+from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -14,10 +14,12 @@ from timbrel.training.position import Position
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.settings import TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import StepResult
+from util import metrics_log
 from util.log import log
-from util.progress import on_terminal
+from util.progress import shows_bars
 
 _SMOOTHING = 0.95
+_TIME = "seconds_per_step/"
 
 
 class Reporter:
@@ -31,17 +33,14 @@ class Reporter:
             file=sys.stdout,
             dynamic_ncols=True,
             leave=False,
-            disable=not on_terminal(),
+            disable=not shows_bars(),
         )
         self._results: list[StepResult] = []
-        self._busy_seconds = 0.0
         self._smoothed_loss = math.nan
 
-    def record(self, result: StepResult, position: Position, busy_seconds: float) -> None:
-        """Take note of a step that took `busy_seconds`, loading included."""
+    def record(self, result: StepResult, position: Position) -> None:
         if not result.skipped:
             self._results.append(result)
-            self._busy_seconds += busy_seconds
             loss, smoothed = self._settings.total_loss(result.losses), self._smoothed_loss
             self._smoothed_loss = loss if math.isnan(smoothed) else _SMOOTHING * smoothed + (1 - _SMOOTHING) * loss
         left = self._seconds_left(position)
@@ -50,32 +49,45 @@ class Reporter:
         )
         self._bar.update(position.seconds / (position.seconds + left) - self._bar.n)
 
-    def report(self, position: Position) -> None:
-        """Write the means since the last report."""
+    def report(self, position: Position) -> bool:
+        """Write the means since the last report; False if no step has counted since."""
         if not self._results:
-            return
+            return False
         series = defaultdict(list)
         for result in self._results:
             for name, value in {TOTAL_LOSS: self._settings.total_loss(result.losses), **result.losses}.items():
                 series[f"train/{name}"].append(value)
             for phase, norm in result.gradient_norms.items():
                 series[f"grad_norm/{phase}"].append(norm)
+            for stage, seconds in result.timer.seconds().items():
+                series[f"{_TIME}{stage}"].append(seconds)
         scalars = {tag: fmean(values) for tag, values in series.items()}
         scalars.update({f"learning_rate/{phase}": rate for phase, rate in self._results[-1].learning_rates.items()})
         audio_seconds = sum(result.frames for result in self._results) * self._settings.spectrum.clock.period
-        speed = scalars["throughput/steps_per_second"] = len(self._results) / self._busy_seconds
-        scalars["throughput/audio_seconds_per_second"] = audio_seconds / self._busy_seconds
-        self._results, self._busy_seconds = [], 0.0
+        times = _section(scalars, _TIME)
+        speed = scalars["throughput/steps_per_second"] = 1 / sum(times.values())
+        scalars["throughput/audio_seconds_per_second"] = audio_seconds / len(self._results) * speed
+        self._results = []
         self._write(scalars, position)
+        shares = ", ".join(f"{stage} {seconds * speed:.0%}" for stage, seconds in times.items())
         left = tqdm.format_interval(self._seconds_left(position))
-        line = f"{_where(position)}: {_listed(scalars, 'train/')}; {speed:.2f} steps/s, {left} left"
-        log.info(line, extra={"file_only": on_terminal()})
+        line = f"{_where(position)}: {listed(_section(scalars, 'train/'))}; {speed:.2f} steps/s ({shares}), {left} left"
+        log.info(line, extra={"file_only": shows_bars()})
+        return True
+
+    def write_histograms(self, model: nn.Module, position: Position) -> None:
+        """Of each parameter, and of its gradient after clipping."""
+        for name, parameter in model.named_parameters():
+            for kind, values in (("weights", parameter), ("gradients", parameter.grad)):
+                if values is not None and values.numel() and values.isfinite().all():
+                    self.writer.add_histogram(f"{kind}/{name}", values.detach().float(), position.steps, max_bins=64)
 
     def announce_validation(self, figures: Mapping[str, float], position: Position) -> None:
-        log.info(f"Validation at step {position.steps}: {_listed(figures, '')}")
+        log.info(f"Validation at step {position.steps}: {listed(figures)}")
 
     def record_validation(self, figures: Mapping[str, float], position: Position) -> None:
-        self._write({f"valid/{name}": value for name, value in figures.items()}, position)
+        self._write({metrics_log.VALID + name: value for name, value in figures.items()}, position)
+        self.writer.flush()
 
     def close(self) -> None:
         self._bar.close()
@@ -89,16 +101,21 @@ class Reporter:
         for tag, value in scalars.items():
             self.writer.add_scalar(tag, value, position.steps)
         record = {"step": position.steps, "epochs": position.epochs, "seconds": round(position.seconds, 2)}
-        finite = {tag: value if math.isfinite(value) else None for tag, value in scalars.items()}  # JSON has no NaN
-        with self._folder.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({**record, **finite}) + "\n")
+        metrics_log.append_record(self._folder.metrics, {**record, **scalars})
 
 
 def _where(position: Position) -> str:
     return f"epoch {math.ceil(position.fractional_epochs)}, step {position.steps}"
 
 
-def _listed(scalars: Mapping[str, float], prefix: str) -> str:
-    return ", ".join(
-        f"{tag.removeprefix(prefix)} {value:.3f}" for tag, value in scalars.items() if tag.startswith(prefix)
-    )
+def _section(scalars: Mapping[str, float], prefix: str) -> dict[str, float]:
+    return {tag.removeprefix(prefix): value for tag, value in scalars.items() if tag.startswith(prefix)}
+
+
+def listed(figures: Mapping[str, float]) -> str:
+    """Those of a named validation set get a line of their own."""
+    by_set = defaultdict(list)
+    for name, value in figures.items():
+        set_name, _, figure = name.rpartition("/")
+        by_set[f"\n  {set_name}: " if set_name else ""].append(f"{figure} {value:.3f}")
+    return "".join(heading + ", ".join(entries) for heading, entries in by_set.items())

@@ -1,34 +1,37 @@
 """A run from start to end: claim its folder, find where it starts, prepare its data, launch."""
 
-import logging
+import errno
 import os
-import shlex
-import subprocess
-import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
-
+from timbrel.training.averaging import write_average
+from timbrel.training.callbacks import Callback
+from timbrel.training.commands import resume_command, tensorboard_command
 from timbrel.training.config import Config, load_config
-from timbrel.training.data import list_recordings, measure, prepare_data
-from timbrel.training.hardware import choose_hardware
-from timbrel.training.jury import check_judges
-from timbrel.training.launch import launch
+from timbrel.training.determinism import determinism
+from timbrel.training.distributed.group import joined
+from timbrel.training.distributed.launch import launched
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.distributed.rendezvous import Seat, meeting, was_restarted
+from timbrel.training.hardware import Hardware, choose_hardware
 from timbrel.training.loop import Loop
 from timbrel.training.plan import Plan
-from timbrel.training.ranks import Ranks
+from timbrel.training.planning import Draft
+from timbrel.training.resuming import choose_start, read_given
 from timbrel.training.run_folder import RunFolder
-from timbrel.training.settings import RunSettings
 from timbrel.training.shelf import Shelf
 from timbrel.training.start import Start
+from util.children import hear_signals
 from util.errors import TimbrelError
-from util.log import log, log_to_file, log_to_terminal
+from util.log import log, log_to_file, log_to_terminal, silenced, verbosity
+from util.signals import StopRequest
 
 PathLike = str | os.PathLike[str]
+_STOPPING = "Stopping: the run is saved after this step. Ctrl-C again leaves at once."
 
 
 def train(
@@ -40,81 +43,118 @@ def train(
     model_name: str | None = None,
     log_dir: PathLike = "exp",
     pretrained_model: PathLike | None = None,
-    overrides: Iterable[str] = (),
+    reset: bool = False,
+    overrides: Iterable[str] | Mapping[str, Any] = (),
+    callbacks: Iterable[Callback] = (),
 ) -> Path:
-    """What `timbrel train` does, with arguments named after its flags. Returns the run's folder."""
+    """What `timbrel train` does, with arguments named after its flags. Returns the run's folder.
+
+    After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt.
+    """
+    callbacks = list(callbacks)
+    if not all(isinstance(callback, Callback) for callback in callbacks):
+        raise TimbrelError("Each of `callbacks` needs its trigger: timbrel.Callback(function, on='100 steps').")
     config = load_config(model_config, overrides, data, sources)
     folder = RunFolder.named(log_dir, model_name or config.name, exp_name)
-    launch_run(config, folder, pretrained_model)
+    launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path
 
 
-def launch_run(config: Config, folder: RunFolder, pretrained_model: PathLike | None, is_compared: bool = False) -> Plan:
-    start = None
-    if pretrained_model:
-        start = Start.read(Path(pretrained_model).expanduser(), resumes=not config.settings.load_only_params)
-    with log_to_terminal(), folder.claimed(), log_to_file(folder.log):
+def launch_run(
+    config: Config,
+    folder: RunFolder,
+    pretrained_model: PathLike | None,
+    reset: bool = False,
+    callbacks: Sequence[Callback] = (),
+    is_compared: bool = False,
+) -> Plan:
+    """This process is the run's first, unless a launcher such as torchrun has given it another seat."""
+    settings, seat, ranks = config.settings, None if is_compared else Seat.from_environment(), None
+    with ExitStack() as stack:
+        stack.enter_context(log_to_terminal())
+        stack.enter_context(silenced() if seat is not None and seat.rank > 0 else verbosity(settings.verbosity))
+        hardware = choose_hardware(settings, seat)
+        given_path = Path(pretrained_model).expanduser() if pretrained_model else None
+        if seat is not None and seat.size > 1:
+            place, device = settings.distributed.rendezvous, hardware.device(seat.local_rank)
+            ranks = stack.enter_context(joined(meeting(place, seat), seat, device, settings.distributed))
+            if not ranks.writes:
+                return _follow(ranks)
+
+        given = None if given_path is None else read_given(given_path, settings)
+        stack.enter_context(folder.claimed())
+        draft = _reset(config, folder, given, hardware) if reset and not was_restarted() else None
+        stack.enter_context(log_to_file(folder.log))
+        stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
+        shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
+        if draft is None:
+            afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
+            draft = Draft.checked(config, choose_start(shelf, given, afresh), hardware)
         try:
-            plan = _plan(config, folder, start, is_compared)
-            launch(partial(_train_rank, plan), plan.hardware)
+            with determinism(settings.deterministic):
+                plan = draft.prepared(folder, is_compared)
+                _lead(plan, ranks, shelf, callbacks)
         except KeyboardInterrupt:
-            log.info("Stopped. Without -p, the same command goes on from the newest checkpoint.")
+            unsaved = draft.start.path if draft.start and given and not shelf.has_grown else None
+            _tell_how_to_resume(config, folder, unsaved, seat, is_compared)
             raise
-        except Exception as error:
-            log.error(str(error), exc_info=not isinstance(error, TimbrelError), extra={"file_only": True})
-            raise
+        if settings.average_checkpoints:
+            write_average(plan, shelf)
         if folder.tensorboard.is_dir():
-            log.info(f"See the curves, figures and audio with: {_tensorboard_command(folder)}")
+            log.info(f"See the curves, figures and audio with: {tensorboard_command(folder)}")
     return plan
 
 
-def _plan(config: Config, folder: RunFolder, start: Start | None, is_compared: bool) -> Plan:
-    """Quick checks come first, so that a mistake never waits for feature extraction."""
-    settings = config.settings
-    shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
-    if start is None and (latest := shelf.latest()) is not None:
-        afresh = "folder with -o" if is_compared else "name with -e"
-        log.info(f"This run already has checkpoints, so it goes on. For a fresh start, choose another {afresh}.")
-        start = Start.read(latest, resumes=True)
-    recordings = list_recordings(settings)
-    if start is not None:
-        settings = start.with_same_encoder(settings)
-    settings = settings.model_copy(update={"content": settings.content.pinned()})
-    if start is not None:
-        start.check_settings(settings)
-        start.check_speakers({recording.speaker for recording in recordings}, among=True)
-
-    hardware = choose_hardware(settings)
-    check_judges(settings)
-    corpus = prepare_data(settings, recordings, hardware.device(0))
-    torch.cuda.empty_cache()  # the encoder's memory goes back before the training processes want it
-    if not corpus.items["valid"]:
-        log.warning("No recording can be held out, so validation uses training items and will flatter the model.")
-    if start is not None and start.resumes:
-        start.check_speakers(corpus.speakers)
-        if changes := start.changes(settings, RunSettings.model_fields):
-            log.info(f"Changed since the checkpoint: {'; '.join(changes)}.")
-        statistics = start.statistics
-    else:
-        statistics = measure(corpus)
-    return Plan(replace(config, settings=settings), folder, shelf, start, hardware, corpus, statistics, is_compared)
+def _reset(config: Config, folder: RunFolder, given: Start | None, hardware: Hardware) -> Draft:
+    """The old run is moved only once the new one has passed the quick checks."""
+    draft = Draft.checked(config, given, hardware)
+    is_inside = given is not None and given.path.resolve().is_relative_to(folder.checkpoints.resolve())
+    inside = given.path.resolve().relative_to(folder.path.resolve()) if given and is_inside else None
+    if (aside := folder.move_run_aside()) is not None:
+        log.info(f"Moved the old run to {aside}.")
+        if given is not None and inside is not None:
+            return replace(draft, start=replace(given, path=aside / inside))
+    return draft
 
 
-def _train_rank(plan: Plan, ranks: Ranks) -> None:
-    with ExitStack() as stack:
-        if not ranks.writes:
-            log.setLevel(logging.CRITICAL)
-        elif ranks.size > 1:  # a new process, without the launcher's handlers
-            stack.enter_context(log_to_terminal())
-            stack.enter_context(log_to_file(plan.folder.log))
-        Loop(plan, ranks).run()
+def _lead(plan: Plan, ranks: Ranks | None, shelf: Shelf, callbacks: Sequence[Callback]) -> None:
+    """Without `ranks` from a launcher, it starts the other processes itself."""
+    request, hardware = StopRequest(), plan.hardware
+    with request.listening(_STOPPING), ExitStack() as stack:
+        if ranks is None:
+            devices = [hardware.device(rank) for rank in range(hardware.processes)]
+            ranks = stack.enter_context(launched(_follow, devices, plan.config.settings.distributed))
+        if ranks.size > 1:
+            ranks.broadcast(plan.to_bytes())
+        Loop(plan, ranks, request, shelf).run(callbacks)
 
 
-def _tensorboard_command(folder: RunFolder) -> str:
-    """By its full path where it is not on PATH, as after `make demo`."""
-    beside_python = Path(sys.executable).with_name("tensorboard")
-    on_path = str(beside_python.parent) in os.get_exec_path()
-    program = str(beside_python) if beside_python.is_file() and not on_path else "tensorboard"
-    words = [program, "--logdir", str(folder.tensorboard)]
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+def _follow(ranks: Ranks) -> Plan:
+    plan, request = Plan.from_bytes(ranks.broadcast(b"")), StopRequest()
+    with silenced(), determinism(plan.config.settings.deterministic), request.listening():
+        hear_signals()
+        Loop(plan, ranks, request).run()
+    return plan
+
+
+def _tell_how_to_resume(
+    config: Config, folder: RunFolder, pretrained_model: Path | None, seat: Seat | None, is_compared: bool
+) -> None:
+    where = "To resume" if seat is None else "To resume, have the launcher start this on every node"
+    advice = f"{where}:\n  {resume_command(config, folder, pretrained_model)}"
+    log.info("The same command resumes the comparison." if is_compared else advice, extra={"always": True})
+
+
+@contextmanager
+def _logging_errors(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.error(str(error), exc_info=not isinstance(error, TimbrelError), extra={"file_only": True})
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise TimbrelError(
+                f"Cannot write to {error.filename or folder.path}: {error.strerror}. "
+                "The checkpoints are intact. Free some space, then resume."
+            ) from error
+        raise

@@ -1,11 +1,13 @@
 """A run's folder: its layout, its identity and its lock."""
 
+import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import yaml
@@ -13,8 +15,11 @@ from filelock import FileLock, Timeout
 
 from model.checkpoint import FOLDER_NAME
 from timbrel.training.config import Config
+from util import metrics_log
 from util.atomic import write_bytes
 from util.errors import TimbrelError
+
+_GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class RunFolder:
 
     @property
     def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
+        return self.path / metrics_log.FILE_NAME
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -61,20 +66,48 @@ class RunFolder:
 
     def run_id(self) -> str:
         """Stamped into each checkpoint, to tell the run's own files from those that a user put beside them."""
-        path = self.path / "run_id"
+        path = self.path / _RUN_ID
         if not path.is_file():
             write_bytes(path, uuid.uuid4().hex.encode())
         return path.read_text(encoding="utf-8").strip()
 
-    def ends_with_validation(self, steps: int) -> bool:
-        """Whether the last thing that the run did was to finish validating this step."""
-        try:
-            record = json.loads(self.metrics.read_bytes().splitlines()[-1])
-            return record["step"] == steps and "valid/loss" in record
-        except (OSError, IndexError, ValueError, KeyError, TypeError):
-            return False
+    def arguments(self) -> list[str]:
+        """The flags that name this folder."""
+        path = self.path if len(self.path.parts) > 2 else self.path.absolute()
+        return ["-l", str(path.parent.parent), "-m", path.parent.name, "-e", path.name]
 
-    def record_config(self, config: Config) -> None:
-        write_bytes(self.path / "config.yaml", config.given)
+    def validation_at(self, steps: int) -> dict[str, float] | None:
+        """The figures, if the run has finished validating this step."""
+        for record in metrics_log.read_validations(self.metrics):
+            if record["step"] == steps:
+                return {tag.removeprefix(metrics_log.VALID): one for tag, one in record.items() if one is not None}
+        return None
+
+    def record_start(self, config: Config, versions: Mapping[str, str], steps: int, hardware: str) -> None:
+        write_bytes(self.path / _GIVEN, config.given)
         resolved = yaml.safe_dump(config.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-        write_bytes(self.path / "config.resolved.yaml", resolved.encode())
+        write_bytes(self.path / _RESOLVED, resolved.encode())
+        began = datetime.now().astimezone().isoformat(timespec="seconds")
+        start = {"time": began, "step": steps, "arguments": config.arguments, "hardware": hardware, **versions}
+        with (self.path / _VERSIONS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(start) + "\n")
+
+    def move_run_aside(self) -> Path | None:
+        """Move the run's own files, if it has any, to a new folder beside this one. The folder must be claimed."""
+        # The checkpoints go first: if this is cut short, what stays is a run that never saved.
+        own = [self.checkpoints, self.tensorboard, self.metrics, self.log]
+        own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS)]
+        if not any(path.exists() for path in own[1:]) and not any(self.checkpoints.iterdir()):
+            return None
+        here = Path(os.path.abspath(self.path))
+        aside = next(path for n in itertools.count(1) if not (path := here.with_name(f"{here.name}.old_{n}")).exists())
+        try:
+            aside.mkdir()
+            for path in filter(Path.exists, own):
+                path.rename(aside / path.name)
+            self.checkpoints.mkdir()
+        except OSError as error:
+            raise TimbrelError(
+                f"Cannot move {error.filename} to {aside}: {error.strerror}. Choose another name with -e."
+            ) from error
+        return aside

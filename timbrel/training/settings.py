@@ -1,9 +1,11 @@
 """Every setting of a run. configs/base.yaml explains them."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -13,20 +15,25 @@ from pydantic import (
     model_validator,
 )
 
+from dataset.corpora import Data
+from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
 from model.settings import ModelSettings
 from timbrel.evaluation.settings import JudgeSettings
+from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.limits import Limits
 from timbrel.training.optimizers import OptimizerSettings
 from timbrel.training.schedules import ScheduleSettings
 from timbrel.training.triggers import Interval
 from util.errors import TimbrelError, name_choices
-from util.settings import Fraction, Settings, parse_settings
+from util.log import Verbosity
+from util.settings import Fraction, Place, Settings, parse_settings
 
 CONFIG_VERSION = 1
 # Mean absolute log-mel error of what synthesis gives: it needs no judge, and means the same for every decoder.
 SPECTRAL_DISTANCE = "spectral_distance"
 TOTAL_LOSS = "loss"
+TRAINING_SLICE = "train"  # the name of the validation set that `valid_train_items` makes
 JudgedFigure = Literal["wer", "cer", "similarity", "naturalness"]
 S = TypeVar("S", bound=Settings)
 
@@ -37,37 +44,57 @@ def _check_gpu_count(count: Any) -> Any:
     return count
 
 
+_Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
 class RunSettings(ModelSettings):
     config_version: PositiveInt = CONFIG_VERSION
     seed: NonNegativeInt = 1234
+    deterministic: bool = False
 
-    data: str | None = None
-    sources: str | None = None
+    data: Data | None = None
+    sources: Place | None = None
     dump_dir: str = "dump"
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt = 16
+    batch_frames: PositiveInt | None = None
     crop_frames: PositiveInt | None = None
+    first_epoch: Order = "shuffled"
+    balance_speakers: bool = False
     num_workers: NonNegativeInt = 0
 
     ngpu: Annotated[int | Literal["auto"], PlainValidator(_check_gpu_count)] = "auto"
     nproc: PositiveInt = 1
     fp16_run: bool = False
+    distributed: DistributedSettings = DistributedSettings()
 
     epochs: PositiveInt | None = 1000
     max_steps: PositiveInt | None = None
     max_minutes: PositiveFloat | None = None
+    early_stopping: PositiveInt | None = None
+    max_skipped_steps: PositiveInt = 25
 
+    verbosity: Verbosity = "normal"
     show_freq: Interval = 50
+    histogram_freq: Interval | None = None
     valid_freq: Interval = 1
     valid_items: PositiveInt = 200
+    valid_sets: dict[str, Place] = Field(default_factory=dict)
+    valid_train_items: NonNegativeInt = 0
     valid_previews: NonNegativeInt = 2
     valid_judged: tuple[JudgedFigure, ...] = ()
     valid_conversions: PositiveInt = 6
     judges: JudgeSettings = JudgeSettings()
     best_by: str = SPECTRAL_DISTANCE
+    min_improvement: NonNegativeFloat = 0.0
     save_freq: Interval = 1
     keep_checkpoints: PositiveInt = 10
+    average_checkpoints: Annotated[int, Field(ge=2)] | None = None
+
     load_only_params: bool = False
+    skip_weights: _Patterns = ()
+    freeze: _Patterns = ()
+    keep_speakers: bool = True
 
     optimizer: dict[str, Any] = Field(default_factory=dict)
     scheduler: dict[str, Any] = Field(default_factory=dict)
@@ -80,7 +107,16 @@ class RunSettings(ModelSettings):
     def _check(self) -> Self:
         if self.epochs is None and self.max_steps is None and self.max_minutes is None:
             raise ValueError("the run would never end. Set one of epochs, max_steps and max_minutes.")
+        if (self.average_checkpoints or 0) > self.keep_checkpoints:
+            raise ValueError(f"average_checkpoints needs keep_checkpoints at {self.average_checkpoints} or more.")
+        for name in self.valid_sets:
+            if name == TRAINING_SLICE or not re.fullmatch(r"[\w-]+", name):
+                raise ValueError(f"valid_sets cannot have '{name}'. Use letters, digits, - and _, and not 'train'.")
         return self
+
+    @property
+    def batch_limit(self) -> BatchLimit:
+        return BatchLimit(self.batch_size, self.batch_frames)
 
     @property
     def limits(self) -> Limits:
@@ -111,14 +147,17 @@ class RunSettings(ModelSettings):
             raise TimbrelError(
                 f"Bad setting losses.{name}: {self.trainer} has no such loss. {name_choices(name, weights)}"
             )
-        if self.best_by not in (figures := {SPECTRAL_DISTANCE, TOTAL_LOSS, *get_args(JudgedFigure), *weights}):
+        measured = {SPECTRAL_DISTANCE, TOTAL_LOSS, *weights}
+        sets = [*self.valid_sets, *([TRAINING_SLICE] if self.valid_train_items else [])]
+        figures = {*measured, *get_args(JudgedFigure), *(f"{name}/{figure}" for name in sets for figure in measured)}
+        if self.best_by not in figures:
             raise TimbrelError(
                 f"Bad setting best_by: validation has no such figure. {name_choices(self.best_by, figures)}"
             )
         for schedule in map(self.schedule_of, phases):
-            if schedule.type == "linear" and (self.max_steps or 0) > schedule.total_steps:
+            if schedule.zero_from is not None and (self.max_steps or 0) > schedule.zero_from:
                 raise TimbrelError(
-                    f"max_steps is {self.max_steps}, but the learning rate is zero from step {schedule.total_steps}. "
+                    f"max_steps is {self.max_steps}, but the learning rate is zero from step {schedule.zero_from}. "
                     "Raise scheduler.total_steps too."
                 )
         return self.model_copy(
@@ -146,3 +185,11 @@ class RunSettings(ModelSettings):
             if phase in given:
                 filled[phase] = self._per_phase(cls, section, phase).model_dump(mode="json", include=set(given[phase]))
         return filled
+
+
+def with_later_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's settings, with those that Timbrel has gained since at their defaults."""
+    defaults = RunSettings(trainer="").model_dump(mode="json")
+    sections = {"optimizer": OptimizerSettings(), "scheduler": ScheduleSettings()}
+    filled = {key: {**section.model_dump(mode="json"), **saved[key]} for key, section in sections.items()}
+    return {**defaults, **saved, **filled}

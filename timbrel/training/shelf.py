@@ -1,13 +1,13 @@
 """Looking after the checkpoints in a run's folder."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.checkpoint import BEST_NAME, NUMBERED_NAME, Checkpoint
+from model.checkpoint import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, Checkpoint, check_whole
 from util.atomic import PARTIAL_PATTERN
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.log import log
 
 
@@ -27,28 +27,52 @@ class Shelf:
         self._folder, self._keep = folder, keep
         self._own: dict[str, _Entry] = {}
         self._others: dict[str, _Entry] = {}
+        self._damaged: list[str] = []
+        self.has_grown = False  # by a checkpoint that the run would resume from
         for path in sorted(folder.iterdir()):
-            if path.name == BEST_NAME or NUMBERED_NAME.fullmatch(path.name):
-                entry = self._read(path)
-                if entry is not None:
-                    (self._own if entry.is_own else self._others)[path.name] = entry
-                if entry is None or not entry.is_own:
-                    log.warning(
-                        f"Leaving {path} alone: {'this run did not write it' if entry else 'it is unreadable'}."
-                    )
+            if path.name in (BEST_NAME, AVERAGE_NAME) or NUMBERED_NAME.fullmatch(path.name):
+                if (entry := self._read(path)) is None:
+                    self._pass_over(path.name)
+                elif entry.is_own:
+                    self._own[path.name] = entry
+                else:
+                    self._others[path.name] = entry
+                    log.warning(f"Leaving {path} alone: this run did not write it.")
 
     def latest(self) -> Path | None:
-        """The run's own checkpoint that has come furthest; None if there is nothing to go on from."""
-        entries = self._own or self._others
-        if not entries:
-            return None
-        path = self._folder / max(entries, key=lambda name: (entries[name].steps, name != BEST_NAME))
-        if not self._own:  # someone who put it there hardly wants a fresh start
+        """The run's own sound checkpoint that has come furthest. Files are read through until one is found."""
+        for name in reversed(_by_progress(self._own)):
+            try:
+                check_whole(self._folder / name)
+            except TimbrelError:
+                self._pass_over(name)
+            else:
+                return self._folder / name
+        return None
+
+    def check_unused(self, afresh: str) -> None:
+        """Whoever has such files in the folder hardly expects a fresh start. `afresh` says how to ask for one."""
+        if brought := _by_progress(self._others):
             raise TimbrelError(
                 f"{self._folder} holds only checkpoints that were brought from elsewhere. "
-                f"Add -p {path} to resume, or choose another -e to start afresh."
+                f"Add -p {self._folder / brought[-1]} to resume. For a fresh start, {afresh}."
             )
-        return path
+        if self._damaged:
+            raise TimbrelError(
+                f"No checkpoint in {self._folder} can be read: {name_few(self._damaged)}. "
+                f"Restore one from a copy. For a fresh start, {afresh}."
+            )
+
+    def numbered(self) -> list[Path]:
+        """The run's own, oldest first."""
+        return [self._folder / name for name in _by_progress(self._own) if name != BEST_NAME]
+
+    def newest_before(self, steps: int) -> Path | None:
+        earlier = [name for name in _by_progress(self._own) if self._own[name].steps < steps]
+        return self._folder / earlier[-1] if earlier else None
+
+    def is_newest(self, path: Path) -> bool:
+        return any((self._folder / name).resolve() == path.resolve() for name in _by_progress(self._own)[-1:])
 
     def holds(self, path: Path) -> bool:
         return any((self._folder / name).resolve() == path.resolve() for name in self._own)
@@ -67,27 +91,29 @@ class Shelf:
             log.info(f"Removed {partial}, which an interrupted save left.")
         self._move_aside([name for name, entry in self._own.items() if entry.steps > steps])
 
-    def put(self, checkpoint: Checkpoint) -> None:
-        """Save it under the name that it carries. It replaces nothing but a best.pth that it has fairly beaten."""
+    def put(self, checkpoint: Checkpoint) -> Path:
+        """Save it under the name that it carries. It replaces only an average, or a best.pth that it has beaten."""
         name = checkpoint.saved_as
         path = self._folder / name
         try:
-            old = self._read(path) if name == BEST_NAME else None
+            old = self._read(path) if name in (BEST_NAME, AVERAGE_NAME) else None
             if path.exists() and not (old and old.is_own and old.scored_on == checkpoint.scored_on):
                 self._move_aside([name])
             checkpoint.save(path)
         except (OSError, RuntimeError) as error:  # torch's writer reports a full disk as a RuntimeError
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise TimbrelError(
-                f"Cannot save {path}: {error}. Earlier checkpoints are intact. Free some space, then resume."
+                f"Cannot save {path}: {getattr(cause, 'strerror', None) or cause}. "
+                "Earlier checkpoints are intact. Free some space, then resume."
             ) from error
         self._own[name] = _Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own=True)
+        self.has_grown |= name != AVERAGE_NAME
         log.info(f"Saved {path}")
+        return path
 
     def prune(self) -> None:
-        numbered = sorted(self._own.keys() - {BEST_NAME}, key=lambda name: self._own[name].steps)
-        for name in numbered[: -self._keep]:
-            del self._own[name]
-            path = self._folder / name
+        for path in self.numbered()[: -self._keep]:
+            del self._own[path.name]
             if (entry := self._read(path)) and entry.is_own:  # the user may have moved or replaced it since
                 try:
                     path.unlink()
@@ -95,6 +121,11 @@ class Shelf:
                     log.warning(f"Could not remove {path}: {error.strerror}.")
                 else:
                     log.info(f"Removed {path} (keep_checkpoints is {self._keep}).")
+
+    def _pass_over(self, name: str) -> None:
+        self._own.pop(name, None)
+        self._damaged.append(name)
+        log.warning(f"Leaving {self._folder / name} alone: it is damaged, or from a newer Timbrel.")
 
     def _move_aside(self, names: Collection[str]) -> None:
         if not names:
@@ -113,3 +144,8 @@ class Shelf:
             return None
         is_own = checkpoint.run_id == self.run_id and checkpoint.saved_as == path.name and not path.is_symlink()
         return _Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own)
+
+
+def _by_progress(entries: Mapping[str, _Entry]) -> list[str]:
+    """The names of those that a run can go on from, with the furthest last."""
+    return sorted(entries.keys() - {AVERAGE_NAME}, key=lambda name: (entries[name].steps, name != BEST_NAME))

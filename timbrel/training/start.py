@@ -1,22 +1,24 @@
-"""Where a run starts from: nothing, a checkpoint's whole state, or its weights alone."""
+"""A checkpoint that a run starts from, with its whole state or its weights alone, and whether it fits."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dataset.corpora import folders_of
 from dataset.ledger import Ledger
 from model.checkpoint import Checkpoint
 from model.content.huggingface import HuggingFaceSettings
 from model.settings import SAMPLING, ModelSettings
-from model.speaker.table import SpeakerTable
-from model.voice import Statistics, Voice
-from timbrel.training.settings import RunSettings
+from model.voice import Statistics
+from timbrel.training.position import Position
+from timbrel.training.settings import RunSettings, with_later_defaults
 from util.config import differences
 from util.errors import TimbrelError, name_few
+from util.log import log
 
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
-_FIXED_FOR_WEIGHTS = ("trainer", "spectrum", "content", "speaker")
+_OUTPUTS, _INPUTS = ("trainer", "spectrum"), ("content", "speaker")
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key != "vocoder")
 
 
@@ -27,12 +29,32 @@ class Start:
     config: dict[str, Any]
     statistics: Statistics
     ledger: Ledger
+    position: Position
+    run_id: str
+    origin: dict[str, Any]  # `as_origin` of the checkpoint that its own run began from, if any
+    circumstances: dict[str, Any]  # what shapes a run besides its settings
 
     @classmethod
     def read(cls, path: Path, resumes: bool) -> "Start":
         checkpoint = Checkpoint.load(path, lazily=True)
-        ledger = Ledger.from_tensors(checkpoint.recordings)
-        return cls(path, resumes, checkpoint.config, checkpoint.model_statistics(), ledger)
+        return cls(
+            path,
+            resumes,
+            with_later_defaults(checkpoint.config),
+            checkpoint.model_statistics(),
+            Ledger.from_tensors(checkpoint.recordings),
+            Position(**checkpoint.training["position"]),
+            checkpoint.run_id,
+            checkpoint.training.get("origin", {}),
+            checkpoint.training.get("circumstances", {}),
+        )
+
+    def as_origin(self) -> dict[str, Any]:
+        return {"path": str(self.path.resolve()), "state": f"{self.run_id} at step {self.position.steps}"}
+
+    def began(self, later: "Start") -> bool:
+        """Whether the run of `later` began from this file, which may have been moved or replaced since."""
+        return bool(self.as_origin().items() & later.origin.items())
 
     def with_same_encoder(self, settings: RunSettings) -> RunSettings:
         """Unless the config names a revision, the checkpoint's own is used, whatever the hub has since been given."""
@@ -47,37 +69,35 @@ class Start:
         # The revision identifies an encoder, so its folder may move.
         return [change for change in changes if not change.startswith("content.name:")]
 
-    def check_settings(self, settings: RunSettings) -> None:
-        changes = self.changes(settings, _FIXED_FOR_RESUMING if self.resumes else _FIXED_FOR_WEIGHTS)
-        if changes := [change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")]:
-            raise self._misfit(changes)
+    def model_changes(self, settings: RunSettings) -> list[str]:
+        changes = self.changes(settings, _FIXED_FOR_RESUMING)
+        return [change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")]
 
-    def check_speakers(self, speakers: Collection[str], among: bool = False) -> None:
-        """A resumed run needs its own speakers: exactly, or at least `among` those given."""
-        own = set(self.statistics.speakers)
-        if self.resumes and not (own <= set(speakers) if among else own == set(speakers)):
-            data = self.config["data"]
+    def check_settings(self, settings: RunSettings) -> None:
+        if self.resumes:
+            changes = self.model_changes(settings)
+        else:  # with `skip_weights`, the user can leave out the layers that read the inputs
+            changes = self.changes(settings, _OUTPUTS if settings.skip_weights else _OUTPUTS + _INPUTS)
+        if changes:
+            raise self.misfit(changes)
+        if not self.resumes and (changes := self.changes(settings, _INPUTS)):
+            log.warning(f"The weights were trained on other inputs ({'; '.join(changes)}), and must learn these anew.")
+
+    def check_speakers(self, speakers: Collection[str]) -> None:
+        """A resumed run needs all of its own speakers."""
+        if self.resumes and (missing := set(self.statistics.own_speakers).difference(speakers)):
+            data = self.config["data"] and ", ".join(map(str, folders_of(self.config["data"])))
+            new = set(speakers).difference(self.statistics.own_speakers)
             raise TimbrelError(
                 f"{self.path} was trained on {data or 'the demo corpus'}, and today's data has other speakers "
-                f"(missing: {name_few(own.difference(speakers))}; new: {name_few(set(speakers) - own)}). "
-                f"To resume, {f'give --data {data} with its speakers as they were' if data else 'leave out --data'}. "
+                f"(missing: {name_few(missing)}; new: {name_few(new)}). "
+                f"To resume, {'give that data with its speakers as they were' if data else 'leave out --data'}. "
                 f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true"
             )
 
-    def load_weights(self, checkpoint: Checkpoint, voice: Voice, settings: RunSettings) -> None:
-        """Every weight, or an error. Speakers are matched by name, and new ones keep their fresh vectors."""
-        weights = dict(checkpoint.model)
-        for name, module in voice.trainer.named_modules():
-            if isinstance(module, SpeakerTable) and (key := f"{name}.vectors") in weights:
-                weights[key] = module.adopt(weights[key], self.statistics.speakers)
-        wanted = voice.trainer.state_dict()
-        if wanted.keys() != weights.keys() or any(wanted[name].shape != weights[name].shape for name in wanted):
-            raise self._misfit(self.changes(settings, _FIXED_FOR_RESUMING))
-        voice.trainer.load_state_dict(weights)
-
-    def _misfit(self, changes: Collection[str]) -> TimbrelError:
+    def misfit(self, changes: Collection[str], advice: str = "") -> TimbrelError:
         return TimbrelError(
             f"{self.path} does not fit this config (checkpoint -> config):\n"
             + "".join(f"  {change}\n" for change in changes)
-            + "Use the settings that it was trained with, or start a new run with another -e and no -p."
+            + f"Use the settings that it was trained with, or start afresh: no -p, and another -e or --reset. {advice}"
         )

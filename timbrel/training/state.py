@@ -7,12 +7,16 @@ from typing import Any, Protocol
 import torch
 
 from dataset.ledger import Ledger
+from dataset.sampler import BucketSampler
 from model import build_model
 from model.checkpoint import Checkpoint
+from timbrel.training.distributed.batch_norm import synchronise_batch_norm
+from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.plan import Plan
 from timbrel.training.position import Position
-from timbrel.training.ranks import Ranks
+from timbrel.training.resuming import circumstances
 from timbrel.training.stepper import Stepper
+from timbrel.training.weights import load_weights, warn_of_frozen_newcomers
 from util.log import log
 from util.seeds import derive_seed
 
@@ -24,30 +28,39 @@ class _Stateful(Protocol):
 
 
 class RunState:
-    def __init__(self, plan: Plan, ranks: Ranks, steps_per_epoch: int) -> None:
+    def __init__(self, plan: Plan, ranks: Ranks, sampler: BucketSampler) -> None:
         self._plan = plan
-        settings, start = plan.config.settings, plan.start
+        settings, start, device = plan.config.settings, plan.start, plan.hardware.current_device()
         torch.manual_seed(derive_seed(settings.seed, "weights"))
         self.voice = build_model(settings, plan.statistics)
-        checkpoint = None
+        trainer, checkpoint = self.voice.trainer, None
         if start is not None:
             checkpoint = Checkpoint.load(start.path)
-            start.load_weights(checkpoint, self.voice, settings)
-        self.voice.trainer.to(plan.hardware.device(ranks.rank))
-        self.stepper = Stepper(self.voice.trainer, settings, plan.hardware, ranks)
-        self.position = Position(steps_per_epoch)
+            load_weights(trainer, checkpoint.model, start, settings)
+        trainer.to(device)
+        if settings.distributed.sync_batch_norm and ranks.size > 1:
+            log.info(f"Synchronised {synchronise_batch_norm(trainer, device)} batch norm layer(s).")
+        self.stepper = Stepper(trainer, settings, plan.hardware, ranks)
+        self.position = Position(sampler.steps_in(0))
         self._recordings = Ledger.of(plan.corpus, start.ledger if start else None).tensors()
+        self._facts = {"origin": self._origin(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
 
         if start is None or checkpoint is None:
             log.info("Starting from fresh weights.")
+            if settings.freeze or settings.skip_weights:
+                log.warning("freeze and skip_weights are for fine-tuning, but no -p gives weights to start from.")
         elif start.resumes:
+            self.position = start.position.with_epoch_length(sampler.steps_in(start.position.epochs))
             self._resume(checkpoint)
             log.info(
                 f"Resumed from {start.path} at step {checkpoint.iters}, after {checkpoint.epochs} epochs: "
                 "weights, optimisers, schedules, EMA and counters."
             )
         else:
-            log.info(f"Loaded weights only from {start.path} (load_only_params): optimisers and counters start afresh.")
+            warn_of_frozen_newcomers(trainer, start.statistics.speakers)
+
+    def is_finite(self) -> bool:
+        return all(bool(parameter.isfinite().all()) for parameter in self.voice.trainer.parameters())
 
     def checkpoint(self, name: str, score: float | None = None, scored_on: str | None = None) -> Checkpoint:
         training = {key: part.state_dict() for key, part in self._parts().items()}
@@ -58,25 +71,30 @@ class RunState:
             ema=_on_cpu(self.stepper.ema.state_dict()),
             epochs=self.position.epochs,
             iters=self.position.steps,
-            training={"position": asdict(self.position), **_on_cpu(training)},
+            training={"position": asdict(self.position), **self._facts, **_on_cpu(training)},
             score=score,
             scored_on=scored_on,
-            run_id=self._plan.shelf.run_id,
+            run_id=self._plan.run_id,
             saved_as=name,
             recordings=self._recordings,
+            versions=self._plan.versions,
         )
+
+    def _origin(self) -> dict[str, Any]:
+        if (start := self._plan.start) is None:
+            return {}
+        return start.origin if start.resumes and start.run_id == self._plan.run_id else start.as_origin()
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.stepper.ema.load_state_dict(checkpoint.ema)
-        self.position = Position(**checkpoint.training["position"]).with_epoch_length(self.position.steps_per_epoch)
         for key, part in self._parts().items():
-            if saved := checkpoint.training[key]:  # the scaler has no state unless it ran in float16
+            if saved := checkpoint.training.get(key):  # the scaler has no state unless it ran in float16
                 part.load_state_dict(saved)
 
     def _parts(self) -> dict[str, _Stateful]:
         """State that registers here is saved and resumed with no further code."""
         optimizers = {f"optimizer.{phase}": optimizer for phase, optimizer in self.stepper.optimizers.items()}
-        return {**optimizers, "scaler": self.stepper.scaler}
+        return {**optimizers, "scaler": self.stepper.scaler, "scores": self.stepper.scores}
 
 
 def _on_cpu(state: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -10,25 +10,32 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from decoder.base import Phase, Step, Trainer
+from timbrel.training.buffers import Buffers
+from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.ema import MovingAverage
+from timbrel.training.faults import names_in
 from timbrel.training.hardware import Hardware
 from timbrel.training.optimizers import ScheduledOptimizer
 from timbrel.training.position import Position
-from timbrel.training.ranks import Ranks
+from timbrel.training.scores import ScoreHistory
 from timbrel.training.settings import RunSettings
+from timbrel.training.weights import freeze
 from util.batch import Batch
 from util.seeds import derive_seed
+from util.timer import Timer
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """The same on every process."""
+    """The same on every process, bar the timer."""
 
     losses: dict[str, float]  # unweighted means
     gradient_norms: dict[str, float]  # by phase, before clipping
     learning_rates: dict[str, float]
     frames: float
+    timer: Timer
     skipped: bool  # a loss or gradient was not finite, so no weight changed
+    suspects: list[str]  # the recordings behind that; none where it was only float16's loss scale being too high
 
 
 class _PhaseLosses(nn.Module):
@@ -48,57 +55,77 @@ class Stepper:
         self._trainer, self._settings, self._hardware, self._ranks = trainer, settings, hardware, ranks
         self._phases = trainer.phases()
         modules = {name: _PhaseLosses(trainer, name, phase) for name, phase in self._phases.items()}
-        self._parameters = {name: _trainable(module) for name, module in modules.items()}
-        owned = sorted(id(parameter) for parameters in self._parameters.values() for parameter in parameters)
-        if owned != sorted(map(id, _trainable(trainer))):
+        # Optimisers and averages hold frozen parameters too, so that `freeze` may change when a run resumes.
+        owned = {name: _trainable(module) for name, module in modules.items()}
+        if sorted(id(one) for some in owned.values() for one in some) != sorted(map(id, _trainable(trainer))):
             raise ValueError(f"Each parameter of {type(trainer).__name__} must belong to exactly one of its phases.")
-        self._modules: Mapping[str, nn.Module] = modules
-        if ranks.size > 1:
-            self._modules = {name: DistributedDataParallel(module) for name, module in modules.items()}
         self.optimizers = {
             name: ScheduledOptimizer(parameters, settings.optimizer_of(name), settings.schedule_of(name))
-            for name, parameters in self._parameters.items()
+            for name, parameters in owned.items()
         }
-        self.scaler = torch.GradScaler(hardware.kind, enabled=hardware.reduced_precision == torch.float16)
-        averaged = {id(p) for name, phase in self._phases.items() if phase.averaged for p in self._parameters[name]}
+        self.buffers = Buffers(trainer, freeze(trainer, settings.freeze))
+        self._learning = {name: _trainable(module) for name, module in modules.items()}
+        self._modules = {name: self._distributed(module) for name, module in modules.items()}
+        averaged = {id(p) for name, phase in self._phases.items() if phase.averaged for p in owned[name]}
         self.ema = MovingAverage({n: p for n, p in trainer.named_parameters() if id(p) in averaged}, settings.ema_decay)
+        self.scaler = torch.GradScaler(hardware.kind, enabled=hardware.reduced_precision == torch.float16)
+        self.scores = ScoreHistory(settings.min_improvement)
+        self.is_updating = False  # left True by an exception that came with the weights half changed
 
-    def step(self, batches: Sequence[Batch], position: Position) -> StepResult:
-        """Train on this process's `batches`, which are on its device."""
-        trainer, ranks = self._trainer, self._ranks
+    def step(self, batches: Sequence[Batch], position: Position, timer: Timer | None = None) -> StepResult:
+        """Train on this process's `batches`, which are on its device. The gradients stay until the next step."""
+        timer = timer or Timer(batches[0].mask.device)
         phases = started_phases(self._phases, position.steps)
-        counts = ranks.sum(
-            {name: sum(trainer.loss_count(name, batch) for batch in batches) for name in self._settings.losses}
+        counts = self._ranks.sum(
+            {name: sum(self._trainer.loss_count(name, batch) for batch in batches) for name in self._settings.losses}
         )
-        means: dict[str, Tensor] = {}
+        frames = self._ranks.sum({"frames": sum(sum(batch.lengths) for batch in batches)})["frames"]
+        timer.lap("data")  # with the wait for the other processes' data
+        with self.buffers.changing() as keep_buffers:
+            by_batch = self._gradients(batches, phases, position, counts, timer)
+            norms = {phase: self._clip(phase) for phase in phases if self._learning[phase]}
+            losses = self._ranks.sum({name: sum(one.get(name, 0) for one in by_batch) for name in _keys(by_batch)})
+            skipped = not all(map(math.isfinite, [*losses.values(), *norms.values()]))
+            is_fault = skipped and not self._is_overflow(losses)
+            suspects = self._suspects(batches, by_batch) if is_fault else []
+
+            self.is_updating = True
+            rates = {phase: self._update(phase, position, skipped) for phase in norms}
+            if norms:  # a fault says nothing about the scale, so that stays as it is
+                self.scaler.update(self.scaler.get_scale() if is_fault else None)
+            if not skipped:
+                keep_buffers()
+                self.ema.update(position.steps)
+        self.is_updating = False
+        timer.lap("optimizer")
+        return StepResult(losses, norms, rates, frames, timer, skipped, suspects)
+
+    def _distributed(self, module: nn.Module) -> nn.Module:
+        if self._ranks.size == 1 or not _trainable(module):
+            return module
+        # DDP regroups its gradients after a process's first step, unless it has unused ones to look for. With over
+        # two processes the grouping decides the order of the sums, so a resumed run would differ in its last bits.
+        keeps_order = self._settings.deterministic and self._ranks.size > 2
+        return DistributedDataParallel(module, find_unused_parameters=keeps_order)
+
+    def _gradients(
+        self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float], timer: Timer
+    ) -> list[dict[str, float]]:
+        """Accumulate them; returns each batch's share of each loss's mean."""
+        self._trainer.zero_grad()
+        by_batch: list[dict[str, Tensor]] = []
         for index, batch in enumerate(batches):
             # Dropout and the like follow from the position, so there is no random state to save.
-            torch.manual_seed(derive_seed(self._settings.seed, "step", position.steps, ranks.rank, index))
+            torch.manual_seed(derive_seed(self._settings.seed, "step", position.steps, self._ranks.rank, index))
             step = Step(position.steps)
+            by_batch.append({})
             for phase in phases:
-                shares = self._backward(phase, batch, step, counts, synchronise=index == len(batches) - 1)
-                means.update({name: means.get(name, 0) + share for name, share in shares.items()})
-
-        norms = {phase: self._clip(phase) for phase in phases}
-        losses = ranks.sum({name: mean.item() for name, mean in means.items()})
-        skipped = not all(map(math.isfinite, [*losses.values(), *norms.values()]))
-        rates = {}
-        for phase in phases:
-            scheduled = self.optimizers[phase]
-            rates[phase] = scheduled.set_rate(position.steps - self._phases[phase].start_step + 1, position.epochs)
-            if not skipped:
-                self.scaler.step(scheduled.optimizer)
-            scheduled.optimizer.zero_grad()
-        self.scaler.update()
-        if not skipped:
-            self.ema.update(position.steps)
-        frames = ranks.sum({"frames": sum(sum(batch.lengths) for batch in batches)})["frames"]
-        return StepResult(losses, norms, rates, frames, skipped)
+                by_batch[-1] |= self._backward(phase, batch, step, counts, timer, index == len(batches) - 1)
+        return [{name: share.item() for name, share in shares.items()} for shares in by_batch]
 
     def _backward(
-        self, phase: str, batch: Batch, step: Step, counts: Mapping[str, float], synchronise: bool
+        self, phase: str, batch: Batch, step: Step, counts: Mapping[str, float], timer: Timer, synchronise: bool
     ) -> dict[str, Tensor]:
-        """Add the batch's gradient; returns its share of each loss's mean."""
         module = self._modules[phase]
         unsynchronised = module.no_sync if isinstance(module, DistributedDataParallel) else nullcontext
         with self._others_frozen(phase), nullcontext() if synchronise else unsynchronised():
@@ -106,22 +133,43 @@ class Stepper:
                 sums = module(batch, step)
             shares = {name: total / max(counts[name], 1) for name, total in sums.items()}
             weighted = torch.stack([self._settings.losses[name] * share for name, share in shares.items()]).sum()
-            # DDP averages over the processes, but the counts have divided by them already.
-            self.scaler.scale(weighted * self._ranks.size).backward()
+            timer.lap("forward")
+            if self._learning[phase]:
+                # DDP averages over the processes, but the counts have divided by them already.
+                self.scaler.scale(weighted * self._ranks.size).backward()
+            timer.lap("backward")
         return {name: share.detach() for name, share in shares.items()}
 
     def _clip(self, phase: str) -> float:
         self.scaler.unscale_(self.optimizers[phase].optimizer)
-        parameters = self._parameters[phase]
+        parameters = self._learning[phase]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         if self._settings.clip_norm is not None:
             nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
         return norm.item()
 
+    def _is_overflow(self, losses: Mapping[str, float]) -> bool:
+        """Finite losses whose gradients are not, under a loss scale that can still back off. That is routine."""
+        return self.scaler.get_scale() > 1 and all(map(math.isfinite, losses.values()))
+
+    def _suspects(self, batches: Sequence[Batch], by_batch: Sequence[Mapping[str, float]]) -> list[str]:
+        """The batches whose losses are not finite. A gradient has been mixed by now, so for that it is all of them."""
+        bad = [one for one, shares in zip(batches, by_batch, strict=True) if not math.isfinite(sum(shares.values()))]
+        by_rank = self._ranks.gather({"bad": names_in(bad), "all": names_in(batches)})
+        kind = "bad" if any(names["bad"] for names in by_rank) else "all"
+        return [name for names in by_rank for name in names[kind]]
+
+    def _update(self, phase: str, position: Position, skipped: bool) -> float:
+        scheduled, own_step = self.optimizers[phase], position.steps - self._phases[phase].start_step + 1
+        rate = scheduled.set_rate(own_step, position.epochs, self.scores.stalls)
+        if not skipped:
+            self.scaler.step(scheduled.optimizer)
+        return rate
+
     @contextmanager
     def _others_frozen(self, phase: str) -> Iterator[None]:
         """A generator's loss runs through the discriminator, whose gradients would be wasted work."""
-        others = [parameter for name, owned in self._parameters.items() if name != phase for parameter in owned]
+        others = [parameter for name, owned in self._learning.items() if name != phase for parameter in owned]
         for parameter in others:
             parameter.requires_grad_(False)
         try:
@@ -137,3 +185,7 @@ def started_phases(phases: Mapping[str, Phase], steps: int) -> list[str]:
 
 def _trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _keys(mappings: Sequence[Mapping[str, float]]) -> list[str]:
+    return list(dict.fromkeys(key for mapping in mappings for key in mapping))

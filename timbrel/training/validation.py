@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 import torch
@@ -13,15 +13,20 @@ from decoder.base import Step
 from decoder.layers.masking import frame_l1
 from model.settings import SAMPLING
 from model.voice import Voice
-from timbrel.training.ranks import Ranks
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.faults import naming_recordings
 from timbrel.training.settings import SPECTRAL_DISTANCE, TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import started_phases
 from util.seeds import derive_seed
 
 
 def validation_items(corpus: Corpus, most: int) -> list[Item]:
-    """A fixed choice that mixes the speakers. Without a validation split, training items stand in."""
-    items = corpus.items["valid"] or corpus.items["train"]
+    """Without a validation split, training items stand in."""
+    return fixed_choice(corpus.items["valid"] or corpus.items["train"], most)
+
+
+def fixed_choice(items: Sequence[Item], most: int) -> list[Item]:
+    """The same whatever the seed, and with the speakers mixed."""
     return sorted(items, key=lambda item: (item.audio_hash, item.start))[:most]
 
 
@@ -47,7 +52,7 @@ def validation_conversions(corpus: Corpus, items: Sequence[Item]) -> list[tuple[
 def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
     """Scores can be compared only where this is the same."""
     terms = [settings.best_by, settings.decoder_params.get(SAMPLING)]
-    if settings.best_by == TOTAL_LOSS:
+    if settings.best_by.rpartition("/")[2] == TOTAL_LOSS:
         terms.append(settings.losses)
     if settings.best_by in settings.judged_figures:
         terms += [settings.judges.model_dump(), settings.valid_conversions, settings.vocoder.model_dump()]
@@ -57,24 +62,34 @@ def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
 
 @torch.no_grad()
 def validate(
-    voice: Voice, corpus: Corpus, items: Sequence[Item], settings: RunSettings, ranks: Ranks, steps: int
+    voice: Voice,
+    corpus: Corpus,
+    items: Sequence[Item],
+    settings: RunSettings,
+    ranks: Ranks,
+    steps: int,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> dict[str, float]:
     """The total loss, each loss and the spectral distance, each item counted once. The trainer is in eval mode."""
     trainer = voice.trainer
     items = sorted(items, key=lambda item: item.frames)
     draws = [(index, derive_seed("valid", item.audio_hash, item.start)) for index, item in enumerate(items)]
-    batches = [draws[first : first + settings.batch_size] for first in range(0, len(draws), settings.batch_size)]
+    runs = settings.batch_limit.cut(range(len(items)), [item.frames for item in items])
+    batches = [[draws[index] for index in run] for run in runs[ranks.rank :: ranks.size]]
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
-    for batch in get_dataloader(corpus, items, batches[ranks.rank :: ranks.size], trainer.features | {"mel"}):
-        torch.manual_seed(batch.seeds[0])
-        batch, step = batch.to(voice.device), Step(steps)
-        for phase in started_phases(trainer.phases(), steps):
-            for name, total in trainer.losses(phase, batch, step).items():
-                sums[name] += total.item()
-                counts[name] += trainer.loss_count(name, batch)
-        sums[SPECTRAL_DISTANCE] += frame_l1(voice.to_mel(trainer.synthesize(batch)), batch.mel, batch.mask).item()
-        counts[SPECTRAL_DISTANCE] += sum(batch.lengths)
+    for batch in get_dataloader(corpus, items, batches, trainer.features | {"mel"}):
+        if should_stop():
+            break
+        with naming_recordings([batch], "validation", settings, is_cropped=False):
+            torch.manual_seed(batch.seeds[0])
+            batch, step = batch.to(voice.device), Step(steps)
+            for phase in started_phases(trainer.phases(), steps):
+                for name, total in trainer.losses(phase, batch, step).items():
+                    sums[name] += total.item()
+                    counts[name] += trainer.loss_count(name, batch)
+            sums[SPECTRAL_DISTANCE] += frame_l1(voice.to_mel(trainer.synthesize(batch)), batch.mel, batch.mask).item()
+            counts[SPECTRAL_DISTANCE] += sum(batch.lengths)
     names = [*settings.losses, SPECTRAL_DISTANCE]
     sums, counts = (ranks.sum({name: values[name] for name in names}) for values in (sums, counts))
     figures = {name: sums[name] / counts[name] for name in names if counts[name]}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import copy_demo, demo_audio, demo_path, write_lines
 from tests.timbrel.evaluation.test_judges import save_tiny_speaker_model
-from timbrel.evaluation.candidate import Candidate, curves_of, read_validations
+from timbrel.evaluation.candidate import Candidate, curves_of
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.clips import read_clip
 from timbrel.evaluation.judges import Judges
@@ -23,6 +23,7 @@ from timbrel.evaluation.settings import JudgeSettings
 from util.audio import Audio
 from util.audio_files import read_audio, write_audio
 from util.errors import TimbrelError
+from util.metrics_log import read_validations
 
 
 @pytest.fixture(scope="module")

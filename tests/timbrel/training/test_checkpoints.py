@@ -1,33 +1,42 @@
+import json
 import os
 import shutil
 
 import pytest
 import torch
 
-from model.checkpoint import Checkpoint, find_checkpoint
-from tests.helpers import load, names_in
+import timbrel
+from model.checkpoint import FORMAT_VERSION, Checkpoint, find_checkpoint
+from tests.helpers import ROOT, assert_same_state, load, made_up_batch, names_in
+from timbrel import Converter
 from timbrel.training.run_folder import RunFolder
 from util.errors import TimbrelError
 
-
-def assert_same_state(found, expected):
-    for key in ("model", "ema", "epochs", "iters"):
-        torch.testing.assert_close(found[key], expected[key], rtol=0, atol=0)
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @pytest.mark.parametrize("model", ["fastspeech2", "vits"])
 @pytest.mark.parametrize(("stop", "name"), [(1, "step_1.pth"), (3, "epoch_1.pth"), (4, "step_4.pth")])
-def test_resuming_gives_the_very_weights_of_an_unbroken_run(train, finished_runs, model, stop, name):
+def test_resuming_elsewhere_gives_the_very_weights_of_an_unbroken_run(train, finished_runs, model, stop, name):
     first = train(model, f"max_steps={stop}", exp_name="first")
     second = train(model, exp_name="second", pretrained_model=first / "ckpt" / name)
     assert_same_state(load(second / "ckpt" / "epoch_2.pth"), load(finished_runs[model] / "ckpt" / "epoch_2.pth"))
     assert f"Resumed from {first / 'ckpt' / name} at step {stop}" in (second / "train.log").read_text()
 
 
-def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finished_runs, caplog):
+def flip_a_weight(path):
+    """One bit, in a file that torch still loads."""
+    data = bytearray(path.read_bytes())
+    data[data.index(max(load(path)["model"].values(), key=torch.numel).numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    assert load(path)
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"damaged"), flip_a_weight])
+def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finished_runs, caplog, damage):
     run = train("fastspeech2", "max_steps=4")
     (run / "ckpt" / "best.pth").unlink()
-    (run / "ckpt" / "step_4.pth").write_bytes(b"damaged")
+    damage(run / "ckpt" / "step_4.pth")
     train("fastspeech2")
     assert "step_4.pth alone" in caplog.text and "epoch_1.pth at step 3" in caplog.text
     assert_same_state(load(run / "ckpt" / "epoch_2.pth"), load(finished_runs["fastspeech2"] / "ckpt" / "epoch_2.pth"))
@@ -40,26 +49,6 @@ def test_resuming_takes_todays_learning_rate_and_batch_size(train, caplog):
     run = train("fastspeech2", "optimizer.lr=1e-5", "batch_size=2", "scheduler.type=constant")
     assert "batch_size: 4 -> 2" in caplog.text
     assert load(run / "ckpt" / "epoch_2.pth")["training"]["optimizer.generator"]["param_groups"][0]["lr"] == 1e-5
-
-
-def test_weights_only_starts_the_counters_afresh_and_matches_speakers_by_name(
-    train, finished_runs, small_corpus, tmp_path
-):
-    shutil.copytree(small_corpus / "john", tmp_path / "data" / "john")
-    shutil.copytree(small_corpus / "ljspeech", tmp_path / "data" / "anna")
-    source, data = finished_runs["fastspeech2"] / "ckpt" / "epoch_2.pth", tmp_path / "data"
-    with pytest.raises(TimbrelError, match=r"missing: ljspeech; new: anna.*load_only_params=true"):
-        train("fastspeech2", data=data, pretrained_model=source)
-
-    run = train(
-        "fastspeech2", "load_only_params=true", "max_steps=1", "optimizer.lr=1e-12", data=data, pretrained_model=source
-    )
-    old, new = load(source), load(run / "ckpt" / "step_1.pth")
-    table = "network.conditioning.speaker.vectors"
-    torch.testing.assert_close(new["model"].pop(table)[1], old["model"].pop(table)[0])
-    torch.testing.assert_close(new["model"], old["model"])
-    assert new["training"]["optimizer.generator"]["state"][0]["step"] == 1
-    assert "Loaded weights only" in (run / "train.log").read_text()
 
 
 @pytest.mark.parametrize("weights_only", [False, True])
@@ -105,13 +94,6 @@ def test_going_back_moves_later_checkpoints_aside_whole(train):
     assert names_in(folder) == ["best.pth", "epoch_1.pth", "epoch_2.pth", "superseded_1", "superseded_2"]
 
 
-def test_starting_from_another_run_moves_all_of_this_ones_checkpoints_aside(train, finished_runs):
-    folder = train("fastspeech2", "epochs=1") / "ckpt"
-    other = finished_runs["fastspeech2"] / "ckpt" / "epoch_2.pth"
-    train("fastspeech2", "epochs=3", "keep_checkpoints=1", pretrained_model=other)
-    assert names_in(folder / "superseded_1") == ["best.pth", "epoch_1.pth"]
-
-
 def test_a_checkpoint_from_a_superseded_history_costs_todays_history_nothing(train):
     folder = train("fastspeech2", "epochs=3") / "ckpt"
     train("fastspeech2", "epochs=1", "load_only_params=true", pretrained_model=folder / "epoch_3.pth")
@@ -121,7 +103,7 @@ def test_a_checkpoint_from_a_superseded_history_costs_todays_history_nothing(tra
 
 def test_a_diverged_run_stops_and_keeps_its_good_checkpoints(train):
     folder = train("fastspeech2", "keep_checkpoints=2") / "ckpt"
-    with pytest.raises(TimbrelError, match="diverged"):
+    with pytest.raises(TimbrelError, match=r"diverged.*-p .*epoch_2.pth"):
         train("fastspeech2", "keep_checkpoints=2", "epochs=20", "optimizer.lr=1e30", "valid_previews=1")
     assert {"epoch_1.pth", "epoch_2.pth"} <= set(names_in(folder))
     assert load(folder / "best.pth")["iters"] == 6
@@ -142,17 +124,48 @@ def test_checkpoints_brought_from_elsewhere_are_not_passed_over_for_a_fresh_star
         train("vits")
 
 
-def test_a_save_that_fails_costs_no_earlier_checkpoint(train, monkeypatch):
-    folder = train("fastspeech2", "epochs=1", "keep_checkpoints=1") / "ckpt"
+def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_afresh_unasked(train):
+    for path in (train("fastspeech2", "epochs=1") / "ckpt").iterdir():
+        flip_a_weight(path)
+    with pytest.raises(TimbrelError, match=r"can be read: best.pth, epoch_1.pth.*--reset"):
+        train("fastspeech2")
 
-    def fill_the_disk(contents, file):
-        file.write(b"half")
-        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(TimbrelError, match="No space left"):
-        train("fastspeech2", "keep_checkpoints=1")
-    assert names_in(folder) == ["best.pth", "epoch_1.pth"]
+def test_reset_moves_the_old_run_aside_whole_but_not_for_a_mistaken_command(train, tmp_path, monkeypatch):
+    run = train("fastspeech2")
+    (run / "notes.txt").write_text("mine")
+    old = {path.relative_to(run): path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    with pytest.raises(TimbrelError, match="does not exist"):
+        train("fastspeech2", data=tmp_path / "typo", reset=True)
+    train("fastspeech2", "epochs=1", "decoder_params.width=32", reset=True)
+    assert names_in(run / "ckpt") == ["best.pth", "epoch_1.pth"] and len(names_in(run / "tb")) == 1
+    assert "fresh weights" in (run / "train.log").read_text() and (run / "notes.txt").exists()
+    moved = {name: data for name, data in old.items() if name.name not in ("notes.txt", ".lock")}
+    assert {name: (run.with_name("default.old_1") / name).read_bytes() for name in moved} == moved
+
+    own = {"pretrained_model": run / "ckpt" / "best.pth", "reset": True}
+    train("fastspeech2", "epochs=1", "decoder_params.width=32", "load_only_params=true", **own)
+    assert f"weights only from {run.with_name('default.old_2')}" in (run / "train.log").read_text()
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    train("fastspeech2", "decoder_params.width=32", reset=True)
+    assert names_in(run.parent) == ["default", "default.old_1", "default.old_2"]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_checkpoint_of_every_format_converts_as_it_did_and_resumes(version, small_corpus, tmp_path):
+    path = FIXTURES / f"checkpoint_v{version}.pth"
+    assert load(path)["format_version"] == version
+    voice = Checkpoint.load(path).voice()
+    expected = torch.tensor(json.loads(path.with_suffix(".json").read_text()))
+    spoken = voice.synthesize(made_up_batch(voice.settings, [5], content_dim=voice.statistics.content_dim))
+    torch.testing.assert_close(spoken[0, :, ::16], expected, rtol=0, atol=1e-3)
+    Converter(path, device="cpu").convert(small_corpus / "john" / "demo_001.opus", tmp_path / "a.wav", speaker="john")
+
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps(load(path)["config"]))
+    overrides = ["max_steps=5", f"dump_dir={tmp_path}"]
+    run = timbrel.train(config, data=small_corpus, log_dir=tmp_path, pretrained_model=path, overrides=overrides)
+    assert load(run / "ckpt" / "step_5.pth")["training"]["optimizer.generator"]["state"][0]["step"] == 5
 
 
 def test_two_live_runs_cannot_share_a_folder(train, tmp_path):
@@ -168,13 +181,15 @@ class Trap:
         return os.mkdir, (str(self.path),)
 
 
-def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(finished_runs, tmp_path):
+def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(train, finished_runs, tmp_path):
     source = finished_runs["vits"] / "ckpt" / "best.pth"
     (tmp_path / "cut").write_bytes(source.read_bytes()[:-100])
     torch.save({"model": {}, "epochs": 1, "iters": 1}, tmp_path / "foreign")
     torch.save({**load(source), "format_version": 2}, tmp_path / "newer")
     torch.save({**load(source), "score": Trap(tmp_path / "sprung")}, tmp_path / "trap")
+    flip_a_weight(shutil.copy(source, tmp_path / "flipped"))
     causes = {
+        "flipped": "damaged",
         "absent": "not exist",
         "cut": "cut short",
         "foreign": "not written by",
@@ -183,5 +198,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(finished
     }
     for name, cause in causes.items():
         with pytest.raises(TimbrelError, match=cause):
+            train("vits", pretrained_model=tmp_path / name)
+        with pytest.raises(TimbrelError, match=cause):
             Checkpoint.load(tmp_path / name)
-    assert not (tmp_path / "sprung").exists()
+    assert not (tmp_path / "sprung").exists() and not (tmp_path / "exp").exists()

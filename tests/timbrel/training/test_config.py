@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 from hypothesis import given
@@ -5,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.helpers import fresh_voice, made_up_batch
 from timbrel.training.config import SHIPPED_CONFIGS, load_config
+from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
 from timbrel.training.position import Position
-from timbrel.training.ranks import Ranks
 from timbrel.training.settings import RunSettings
 from timbrel.training.stepper import Stepper
 from util.config import parse_overrides
@@ -66,6 +68,19 @@ def test_overrides_reach_nested_keys_and_single_phases():
         ("decoder_params.flow.kernel=4", "decoder_params.flow.kernel: .*odd"),
         ("decoder_params.generator.type=hifigan", "multiply to 240.*hop_length is 160"),
         ("config_version=2", "Upgrade"),
+        ("{epochs: 1}", "not valid JSON.*double quotes"),
+        ('{"epochs": 1, "epochs": 2}', "set twice"),
+        ("data=''", "data: the path is empty"),
+        ("data=[a, {path: b, weight: 1}]", "data: give every corpus a weight"),
+        ("data=[{path: a, wieght: 1}]", "data.0.wieght: .*weight"),
+        ("data=[]", "data: .*at least 1"),
+        ("valid_sets.train=a", "valid_sets cannot have"),
+        ("best_by=noisy/loss", "no such figure"),
+        ("optimizer.momentum=0.9", "for sgd and rmsprop"),
+        ("scheduler.type=step", "needs period_steps"),
+        ("average_checkpoints=11", "keep_checkpoints at 11"),
+        ("first_epoch=sorted", "short_to_long"),
+        ("distributed.rendezvous=node1:5", "distributed.rendezvous: write tcp://"),
         ("epochs", "key.path=value"),
         ("epochs=[1", "not valid YAML"),
     ],
@@ -131,3 +146,10 @@ def test_an_override_spells_its_tree(keys, value):
     for key in keys:
         found = found[key]
     assert found == value
+
+
+def test_json_words_and_dictionaries_override_alike():
+    changes = {"optimizer": {"lr": 1e-4}, "optimizer.discriminator.betas": [0.5, 0.9], "max_minutes": 3}
+    words = ["optimizer.lr=1e-4", "optimizer.discriminator.betas=[0.5, 0.9]", "max_minutes=3"]
+    found = [load_config("vits", overrides).settings for overrides in (changes, json.dumps(changes), words)]
+    assert found[0] == found[1] == found[2] != load_config("vits").settings

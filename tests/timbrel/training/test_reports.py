@@ -34,6 +34,7 @@ def test_tensorboard_has_named_losses_rates_norms_and_throughput(finished_runs):
     assert set(events(finished_runs["vits"]).Tags()["scalars"]) == {
         *(f"{split}/{name}" for split in ("train", "valid") for name in losses),
         *(f"{kind}/{phase}" for kind in ("learning_rate", "grad_norm") for phase in ("generator", "discriminator")),
+        *(f"seconds_per_step/{stage}" for stage in ("data", "forward", "backward", "optimizer")),
         "valid/spectral_distance",
         "throughput/steps_per_second",
         "throughput/audio_seconds_per_second",

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from tests.helpers import TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings
+from timbrel.training.distributed.launch import launched
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.hardware import Hardware
-from timbrel.training.launch import launch
 from timbrel.training.position import Position
-from timbrel.training.ranks import Ranks
 from timbrel.training.stepper import Stepper
 
 CPU = Hardware("cpu", 1, None)
@@ -54,7 +55,8 @@ def test_accumulation_gives_the_gradient_of_the_joined_batch(model):
 
 
 def test_two_processes_agree_and_give_the_gradient_of_the_joined_batch(tmp_path):
-    launch(partial(save_steps, tmp_path), Hardware("cpu", 2, None))
+    with launched(partial(save_steps, tmp_path), [torch.device("cpu")] * 2, DistributedSettings()) as ranks:
+        save_steps(tmp_path, ranks)
     first, second = load(tmp_path / "0.pt"), load(tmp_path / "1.pt")
     for model in TINY_MODELS:
         assert torch.equal(first[model]["weights"], second[model]["weights"])
@@ -100,6 +102,10 @@ def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
     _, _, scaled = stepper_for("fastspeech2", hardware=Hardware("cpu", 1, torch.float16))
     scaled.scaler.load_state_dict({**scaled.scaler.state_dict(), "scale": 2.0**24})
     batch = made_up_batch(settings, LENGTHS)
+    overflow = scaled.step([batch], Position(1))
+    assert overflow.skipped and not overflow.suspects
+    fault = scaled.step([replace(batch, content=batch.content * torch.inf)], Position(1))
+    assert fault.suspects == list(batch.names) and scaled.scaler.get_scale() == 2.0**23
     results = (scaled.step([batch], Position(1)) for _ in range(20))
     first_good = next(result for result in results if not result.skipped)
     assert scaled.scaler.get_scale() < 2.0**24

@@ -1,12 +1,11 @@
 import io
-import json
 import shutil
 
 import pytest
 import soundfile
 import torch
 
-from tests.helpers import demo_audio, demo_path, load, names_in, write_lines
+from tests.helpers import demo_audio, demo_path, load, logged, names_in, write_lines
 from tests.timbrel.training.test_reports import events
 from util.errors import TimbrelError
 
@@ -14,8 +13,7 @@ RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversi
 
 
 def figures(run, name):
-    records = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    return {record["step"]: record[f"valid/{name}"] for record in records if f"valid/{name}" in record}
+    return logged(run, f"valid/{name}")
 
 
 @pytest.mark.parametrize(("name", "choose"), [("loss", min), ("mel", min), ("naturalness", max), ("similarity", max)])

@@ -1,0 +1,61 @@
+"""The `data` setting: one folder of recordings, or several with their weights."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import permutations
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveFloat, Tag
+
+from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from util.errors import TimbrelError, name_few
+from util.log import log
+from util.settings import Place, Settings
+
+
+class CorpusSettings(Settings):
+    path: Place
+    weight: PositiveFloat | None = None  # its share of the items drawn, relative to the others'
+
+
+def _check_weights(corpora: tuple[CorpusSettings, ...]) -> tuple[CorpusSettings, ...]:
+    if len({corpus.weight is None for corpus in corpora}) > 1:
+        raise ValueError("give every corpus a weight, or none.")
+    return corpora
+
+
+_Listed = Annotated[CorpusSettings, BeforeValidator(lambda one: {"path": one} if isinstance(one, str) else one)]
+_Several = Annotated[tuple[_Listed, ...], Field(min_length=1), AfterValidator(_check_weights)]
+Data = Annotated[
+    Annotated[Place, Tag("one")] | Annotated[_Several, Tag("several")],
+    Discriminator(lambda given: "several" if isinstance(given, list | tuple) else "one"),
+]
+# The setting itself, or as a checkpoint holds it.
+AnyData = str | Sequence[CorpusSettings] | Sequence[Mapping[str, Any]] | None
+
+
+def folders_of(data: AnyData) -> list[Path]:
+    if data is None or isinstance(data, str):
+        return [Path(data or DEMO_CORPUS)]
+    return [Path(one.path if isinstance(one, CorpusSettings) else one["path"]) for one in data]
+
+
+def weights_of(data: Data | None) -> list[float] | None:
+    """None where the recordings are simply pooled."""
+    return [one.weight for one in data if one.weight] or None if isinstance(data, tuple) else None
+
+
+def find_in_corpora(folders: Sequence[Path]) -> list[Recording]:
+    """The recordings of all the folders. Speakers of the same name are one speaker."""
+    for inner, outer in permutations(folders, 2):
+        if Path(os.path.realpath(inner)).is_relative_to(os.path.realpath(outer)):
+            raise TimbrelError(f"Bad setting data: {outer} already includes {inner}. List each recording once.")
+    found = [replace(one, corpus=index) for index, folder in enumerate(folders) for one in find_recordings(folder)]
+    homes = Counter(speaker for speaker, _ in {(one.speaker, one.corpus) for one in found})
+    if shared := [speaker for speaker, count in homes.items() if count > 1]:
+        log.warning(f"Several corpora have {name_few(shared)}, each taken as one person. If not so, rename a folder.")
+    names = Counter(one.name for one in found)
+    return [replace(one, name=one.path.as_posix()) if names[one.name] > 1 else one for one in found]

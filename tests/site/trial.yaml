@@ -1,0 +1,2 @@
+extends: ../configs/tiny.yaml
+trainer: TrialTrainer

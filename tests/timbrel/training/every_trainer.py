@@ -1,0 +1,32 @@
+"""A script that trains every tiny model, so that one start of Python serves them all: STAGE DATA DUMP_DIR."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import timbrel
+from tests.helpers import CONFIGS, TINY_MODELS
+
+MODELS = [model for model in TINY_MODELS if (CONFIGS.parents[1] / "configs" / f"{model}.yaml").is_file()]
+
+
+def main(stage, data, dump_dir):
+    def train(model, exp_name, *overrides, **options):
+        # Dropout, accumulation and a late phase are on. A step has 4 items with one process, and 8 with two.
+        overrides = [f"dump_dir={dump_dir}", "batch_size=2", "accumulate=2", "epochs=null", "max_steps=7", *overrides]
+        overrides += ["valid_freq=100", "valid_items=1"]
+        timbrel.train(CONFIGS / f"{model}.yaml", data=data, exp_name=exp_name, overrides=overrides, **options)
+
+    for model in MODELS:
+        if stage == "begin":
+            train(model, "unbroken")
+            with suppress(KeyboardInterrupt):
+                terminate = timbrel.Callback(lambda _: os.kill(os.getpid(), signal.SIGTERM), on="5 steps")
+                train(model, "broken", callbacks=[terminate])
+        else:
+            train(model, "broken", "num_workers=1")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

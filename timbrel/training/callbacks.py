@@ -1,0 +1,78 @@
+"""A user's own functions, called as a run goes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from decoder.base import Trainer
+from timbrel.training.position import Position
+from timbrel.training.triggers import Trigger
+from util.errors import TimbrelError
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+_EVENTS = ("start", "report", "validation", "checkpoint", "end")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What a callback is told."""
+
+    step: int  # steps completed
+    epochs: int  # completed
+    minutes: float  # of training, over all resumptions
+    losses: Mapping[str, float]  # of the latest step, unweighted
+    validation: Mapping[str, float]  # the latest figures since this start, by the names that `best_by` takes
+    checkpoint: Path | None  # the latest numbered one since this start
+    folder: Path  # the run's
+    trainer: Trainer  # the live model, with the latest step's gradients; it is for reading
+    writer: "SummaryWriter"  # the run's TensorBoard
+    stop: Callable[[], None]  # ends the run at this step, with a checkpoint and a validation
+
+
+@dataclass(frozen=True)
+class Callback:
+    """`function` is called in the first process alone.
+
+    `on` is an interval ("100 steps", "2 epochs", "10 minutes") or one of "start", "report", "validation",
+    "checkpoint" and "end".
+    """
+
+    function: Callable[[Progress], object]
+    on: str
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TimbrelError(f"A Callback takes a function first, not {self.function!r}: Callback(print, on='end')")
+        try:
+            self._trigger()
+        except ValueError:
+            raise TimbrelError(
+                f"A Callback cannot be on {self.on!r}. Give an interval, such as '100 steps', '2 epochs' or "
+                f"'10 minutes', or one of: {', '.join(_EVENTS)}."
+            ) from None
+
+    def _trigger(self) -> Trigger | None:
+        return None if self.on in _EVENTS else Trigger.parse(self.on, "step")
+
+
+class Callbacks:
+    def __init__(self, callbacks: Iterable[Callback], progress: Callable[[], Progress]) -> None:
+        self._triggered = [(callback, callback._trigger()) for callback in callbacks]
+        self._progress = progress
+
+    def on_event(self, event: str) -> None:
+        self._call(callback for callback, _ in self._triggered if callback.on == event)
+
+    def on_step(self, before: Position, after: Position) -> None:
+        self._call(callback for callback, trigger in self._triggered if trigger and trigger.fires(before, after))
+
+    def _call(self, callbacks: Iterable[Callback]) -> None:
+        for callback in callbacks:
+            progress = self._progress()
+            try:
+                callback.function(progress)
+            finally:
+                progress.trainer.train()  # it may have synthesised in eval mode

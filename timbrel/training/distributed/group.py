@@ -1,0 +1,67 @@
+"""Joining a run's process groups, and leaving them."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import cast
+
+import torch
+import torch.distributed as dist
+
+from timbrel.training.distributed.heartbeat import Heartbeat
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.distributed.rendezvous import MEETING_TIME, Seat
+from timbrel.training.distributed.settings import DistributedSettings
+from util.errors import TimbrelError
+
+_NO_HURRY = timedelta(days=20)  # a death is for the heartbeat to find; milliseconds must still fit 32 bits
+
+
+def choose_backend(settings: DistributedSettings, device_kind: str) -> str:
+    has_nccl = device_kind == "cuda" and dist.is_nccl_available()
+    if settings.backend == "nccl" and not has_nccl:
+        raise TimbrelError("Bad setting distributed.backend: nccl needs NVIDIA GPUs under Linux. Use auto or gloo.")
+    return "nccl" if has_nccl and settings.backend != "gloo" else "gloo"
+
+
+@contextmanager
+def joined(
+    meeting: AbstractContextManager[dist.Store], seat: Seat, device: torch.device, settings: DistributedSettings
+) -> Iterator[Ranks]:
+    """Gradients travel in the default group. Every wait for a slower process happens in the group of `Ranks`."""
+    backend, excepthook = choose_backend(settings, device.type), sys.excepthook
+    # Channels-last convolutions give gradients other strides on axes of length one: the same memory, so no cost.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    try:
+        try:
+            with meeting as store:
+                dist.init_process_group(
+                    backend, store=store, rank=seat.rank, world_size=seat.size, timeout=MEETING_TIME
+                )
+                ranks = Ranks(seat.rank, seat.size, _gloo_group(_NO_HURRY))
+                pulse = replace(ranks, group=_gloo_group(timedelta(seconds=settings.timeout)))
+                ranks.wait_for_all()
+        except (RuntimeError, OSError) as error:
+            raise TimbrelError(
+                f"Process {seat.rank} of {seat.size} could not meet the others: {str(error).splitlines()[0]}. Check "
+                "distributed.rendezvous, that all were started, and that GLOO_SOCKET_IFNAME names a shared network."
+            ) from error
+        with Heartbeat(pulse).beating():
+            yield ranks
+    except Exception:
+        if backend == "nccl" and dist.group.WORLD is not None:
+            dist.group.WORLD.abort()  # or destroying it would wait for the dead
+        raise
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        sys.excepthook = excepthook  # torch has replaced it
+
+
+def _gloo_group(timeout: timedelta) -> dist.ProcessGroup:
+    return cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout))

@@ -1,0 +1,88 @@
+"""Starting a process for each further device of this machine. The one that starts them is the first."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+
+import torch
+
+from timbrel.training.distributed.group import joined
+from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.distributed.rendezvous import Seat, local_meeting, meeting
+from timbrel.training.distributed.settings import DistributedSettings
+from util.children import leave_with_parent, spawned_deaf
+from util.errors import TimbrelError
+
+_SECONDS_TO_LEAVE = 5
+
+
+@contextmanager
+def launched(
+    follow: Callable[[Ranks], object], devices: Sequence[torch.device], settings: DistributedSettings
+) -> Iterator[Ranks]:
+    """The block is the first rank's work. The others run `follow`, which must be picklable, and end with the block."""
+    if len(devices) == 1:
+        yield Ranks()
+        return
+    size, all_threads = len(devices), torch.get_num_threads()
+    threads, context = max(1, all_threads // size), get_context("spawn")
+    store, place = (None, settings.rendezvous) if settings.rendezvous else local_meeting()
+    with ExitStack() as stack:
+        processes, arrivals = [], []
+        for rank, device in enumerate(devices[1:], 1):
+            arrival, door = context.Pipe(duplex=False)
+            arguments = (follow, Seat(rank, size, rank), device, settings, place, threads, door)
+            process = context.Process(target=_serve, args=arguments)
+            with door, spawned_deaf():
+                process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            processes.append(process)
+            arrivals.append(stack.enter_context(arrival))
+        _await_arrivals(arrivals)
+        torch.set_num_threads(threads)
+        stack.callback(torch.set_num_threads, all_threads)
+        seat = Seat(0, size, 0)
+        with joined(meeting(place, seat) if store is None else nullcontext(store), seat, devices[0], settings) as ranks:
+            yield ranks
+        for process in processes:
+            process.join(_SECONDS_TO_LEAVE)
+
+
+def _await_arrivals(arrivals: Sequence[Connection]) -> None:
+    """The rendezvous itself would wait long for a process that has died on the way."""
+    try:
+        for arrival in arrivals:
+            arrival.recv_bytes()
+    except EOFError:
+        raise TimbrelError(
+            "A training process died as it started. A script that trains in several processes must call "
+            'timbrel.train under `if __name__ == "__main__":`, since each of them imports it.'
+        ) from None
+
+
+def _serve(
+    follow: Callable[[Ranks], object],
+    seat: Seat,
+    device: torch.device,
+    settings: DistributedSettings,
+    place: str,
+    threads: int,
+    door: Connection,
+) -> None:
+    leave_with_parent()
+    torch.set_num_threads(threads)
+    door.send_bytes(b"here")
+    try:
+        with joined(meeting(place, seat), seat, device, settings) as ranks:
+            follow(ranks)
+    except (TimbrelError, KeyboardInterrupt):  # the first process reports these
+        sys.exit(1)
+    except Exception:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)  # the traceback keeps the connections open, and the others learn from their closing

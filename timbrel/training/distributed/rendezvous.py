@@ -1,0 +1,123 @@
+"""How the processes of a run find each other: through a store that the first of them serves."""
+
+import itertools
+import os
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import torch.distributed as dist
+
+from timbrel.training.distributed.settings import FILE_SCHEME
+from util.atomic import write_bytes
+from util.errors import TimbrelError
+
+MEETING_TIME = timedelta(minutes=15)
+_LOOPBACK = "127.0.0.1"
+_USE_LIBUV = sys.platform != "win32"  # torch's Windows builds lack it
+_NOTE = re.compile(r"timbrel-rendezvous (\S+) (\d+)\n")
+_meetings = itertools.count()
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A process's place in a run."""
+
+    rank: int
+    size: int
+    local_rank: int  # on its own machine
+
+    @classmethod
+    def from_environment(cls) -> "Seat | None":
+        """As torchrun and its like announce it; None for a process that was started on its own."""
+        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+            return None
+        given = [os.environ.get(name, "0") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+        if not all(map(str.isdecimal, given)) or int(given[0]) >= int(given[1]):
+            raise TimbrelError(
+                f"The environment has RANK, WORLD_SIZE and LOCAL_RANK at {', '.join(given)}. They must be whole "
+                "numbers, with RANK below WORLD_SIZE. Unset them to have Timbrel start its own processes."
+            )
+        return cls(*map(int, given))
+
+
+def was_restarted() -> bool:
+    """Whether torchrun or Slurm has run this command again, after a failure or a pre-emption."""
+    return any(os.environ.get(name, "0") != "0" for name in ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"))
+
+
+def local_meeting() -> tuple[dist.Store, str]:
+    """A store with its address. The system picks a free port, which is held from then on, so no run can clash."""
+    store = _store(_LOOPBACK, 0, serves=True)
+    return store, f"tcp://{_LOOPBACK}:{store.port}"
+
+
+@contextmanager
+def meeting(place: str | None, seat: Seat) -> Iterator[dist.Store]:
+    """The store at `place`, or where the environment says. All must have joined when the block ends."""
+    launchers = f"tcp://{os.environ.get('MASTER_ADDR', '').lower()}:{os.environ.get('MASTER_PORT')}"
+    if place is None or place.lower() == launchers:
+        yield _launchers_store(seat)
+    elif place.startswith(FILE_SCHEME):
+        with _store_named_in(Path(place.removeprefix(FILE_SCHEME)), seat) as store:
+            yield store
+    else:
+        address = urlsplit(place)
+        yield _store(address.hostname or "", address.port or 0, serves=seat.rank == 0)
+
+
+def _launchers_store(seat: Seat) -> dist.Store:
+    if not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):
+        raise TimbrelError(
+            "RANK and WORLD_SIZE are set, but nothing says where the processes meet. "
+            "Set distributed.rendezvous to tcp://HOST:PORT or file://PATH, or start the run with torchrun."
+        )
+    store, _, _ = next(dist.rendezvous("env://", seat.rank, seat.size, timeout=MEETING_TIME))
+    # torchrun's store outlives a restart, and a script may train twice.
+    return dist.PrefixStore(f"timbrel/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_meetings)}", store)
+
+
+@contextmanager
+def _store_named_in(path: Path, seat: Seat) -> Iterator[dist.Store]:
+    """The file holds only the first process's address. Unlike torch's FileStore, one left by a crash does no harm."""
+    if seat.rank > 0:
+        yield _store(*_live_address(path), serves=False)
+        return
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _address_in(path))):
+        raise TimbrelError(f"Bad setting distributed.rendezvous: {path} would be overwritten. Name a new file.")
+    store = _store(_LOOPBACK, 0, serves=True)
+    write_bytes(path, f"timbrel-rendezvous {socket.gethostname()} {store.port}\n".encode())
+    try:
+        yield store
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _live_address(path: Path) -> tuple[str, int]:
+    deadline = time.monotonic() + MEETING_TIME.total_seconds()
+    while time.monotonic() < deadline:
+        if address := _address_in(path):
+            with suppress(OSError), socket.create_connection(address, timeout=5):
+                return address
+        time.sleep(0.2)
+    raise TimbrelError(f"The first process never answered through {path}. Check that all nodes share that folder.")
+
+
+def _address_in(path: Path) -> tuple[str, int] | None:
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        if note := _NOTE.fullmatch(file.read(1024)):
+            return _LOOPBACK if note[1] == socket.gethostname() else note[1], int(note[2])
+    return None
+
+
+def _store(host: str, port: int, serves: bool) -> dist.TCPStore:
+    return dist.TCPStore(
+        host, port, is_master=serves, timeout=MEETING_TIME, wait_for_workers=False, use_libuv=_USE_LIBUV
+    )

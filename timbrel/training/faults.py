@@ -1,0 +1,48 @@
+"""What goes wrong in a step, told with the recordings that it had."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from timbrel.training.settings import RunSettings
+from util.batch import Batch
+from util.errors import TimbrelError
+
+# Only a GPU's allocator has an exception of its own.
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def names_in(batches: Sequence[Batch]) -> list[str]:
+    return list(dict.fromkeys(name for batch in batches for name in batch.names))
+
+
+def had(names: Collection[str]) -> str:
+    return f"It had {', '.join(names)}."
+
+
+@contextmanager
+def naming_recordings(batches: Sequence[Batch], work: str, settings: RunSettings, is_cropped: bool) -> Iterator[None]:
+    """`work` says what was being done with the batches, such as "step 7"."""
+    try:
+        yield
+    except TimbrelError as error:
+        raise TimbrelError(f"In {work}: {error} {had(names_in(batches))}") from error
+    except Exception as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _NO_MEMORY):
+            items, frames = max(((len(batch.lengths), max(batch.lengths)) for batch in batches), key=math.prod)
+            raise TimbrelError(
+                f"Out of memory in {work}, with {items} items of up to {frames} frames. "
+                f"{_way_to_save_memory(settings, is_cropped)} {had(names_in(batches))}"
+            ) from error
+        error.add_note(f"This was in {work}. {had(names_in(batches))}")
+        raise
+
+
+def _way_to_save_memory(settings: RunSettings, is_cropped: bool) -> str:
+    key = "batch_size" if settings.batch_frames is None else "batch_frames"
+    advice = f"Lower {key} from {getattr(settings, key)}; raising accumulate by the same factor keeps the step's size."
+    return (
+        f"{advice} {'A lower' if settings.crop_frames else 'Setting'} crop_frames helps too." if is_cropped else advice
+    )

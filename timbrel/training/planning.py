@@ -1,0 +1,72 @@
+"""From a command's arguments to a Plan. Quick checks come first, so that no mistake waits for feature extraction."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from dataset.preparation import Resumed
+from timbrel.training.config import Config
+from timbrel.training.data import Recordings, list_recordings, measure, prepare_data
+from timbrel.training.distributed.group import choose_backend
+from timbrel.training.hardware import Hardware
+from timbrel.training.jury import check_judges
+from timbrel.training.plan import Plan
+from timbrel.training.resuming import tell_changes
+from timbrel.training.run_folder import RunFolder
+from timbrel.training.start import Start
+from timbrel.training.versions import current_versions
+from util.errors import name_few
+from util.log import log
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run that has passed the quick checks."""
+
+    config: Config
+    start: Start | None
+    hardware: Hardware
+    recordings: Recordings
+
+    @classmethod
+    def checked(cls, config: Config, start: Start | None, hardware: Hardware) -> "Draft":
+        settings = config.settings
+        recordings = list_recordings(settings)
+        if start is not None:
+            settings = start.with_same_encoder(settings)
+        settings = settings.model_copy(update={"content": settings.content.pinned()})
+        if start is not None:
+            start.check_settings(settings)
+            start.check_speakers({recording.speaker for recording in recordings.data})
+        if hardware.processes > 1:
+            choose_backend(settings.distributed, hardware.kind)
+        check_judges(settings)
+        return cls(replace(config, settings=settings), start, hardware, recordings)
+
+    def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
+        settings, start, resumed = self.config.settings, self.start, None
+        if start is not None and start.resumes:
+            resumed = Resumed(
+                start.statistics.own_speakers, None if start.changes(settings, ["split"]) else start.ledger
+            )
+        corpus = prepare_data(settings, self.recordings, self.hardware.current_device(), resumed)
+        torch.cuda.empty_cache()  # the encoder's memory goes back before training wants it
+        if not corpus.items["valid"]:
+            log.warning("No recording can be held out, so validation uses training items and will flatter the model.")
+        if start is not None and start.resumes:
+            start.check_speakers(corpus.speakers)
+            tell_changes(start, settings, corpus, self.hardware)
+            statistics = start.statistics
+        else:
+            statistics = measure(corpus)
+            if start is not None and settings.keep_speakers:
+                statistics = statistics.with_speakers_of(start.statistics)
+            if statistics.inherited:
+                log.info(
+                    f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
+                    "weights change. keep_speakers=false drops them."
+                )
+        versions = current_versions(settings.trainer)
+        return Plan(
+            self.config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared
+        )
