@@ -11,13 +11,14 @@ from timbrel.training.config import Config
 from timbrel.training.run_folder import RunFolder
 
 
-def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | None) -> str:
+def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | None, launcher: str | None) -> str:
     """It never has --reset. `pretrained_model` is for a run that has saved nothing since it began from that file."""
     script = Path(sys.argv[0]) if sys.argv else Path()
     is_own_script = script.name == "train.py" and script.resolve().parent == Path(__file__).resolve().parents[2]
-    program = [_program("python"), *([str(script)] if is_own_script else ["-m", "timbrel", "train"])]
+    program = [str(script)] if is_own_script else ["-m", "timbrel", "train"]
     start = [] if pretrained_model is None else ["-p", str(pretrained_model)]
-    return _joined([*program, *config.arguments, *folder.arguments(), *start])
+    words = _joined([*program, *config.arguments, *folder.arguments(), *start])
+    return f"{launcher or _joined([_program('python')])} {words}"
 
 
 def tensorboard_command(folder: RunFolder) -> str:

@@ -1,10 +1,12 @@
 """The `deterministic` setting."""
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+import torch.distributed as dist
 
 from util.errors import TimbrelError
 
@@ -33,3 +35,13 @@ def determinism(is_on: bool) -> Iterator[None]:
     finally:
         torch.set_deterministic_debug_mode(mode)
         torch.backends.cudnn.benchmark = benchmark
+
+
+def mean_in_rank_order(_: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """A DDP hook. An all-reduce sums in an order that depends on a gradient's place in its bucket.
+
+    DDP refills its buckets after a process's first step, so a resumed run would differ in its last bits.
+    """
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+    gathered = dist.all_gather(parts, bucket.buffer(), async_op=True).get_future()
+    return gathered.then(lambda _: functools.reduce(torch.add, parts) / len(parts))

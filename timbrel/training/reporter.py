@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
@@ -35,6 +36,7 @@ class Reporter:
             leave=False,
             disable=not shows_bars(),
         )
+        self._excepthook, threading.excepthook = threading.excepthook, self._hush_the_writer
         self._results: list[StepResult] = []
         self._smoothed_loss = math.nan
 
@@ -91,7 +93,15 @@ class Reporter:
 
     def close(self) -> None:
         self._bar.close()
-        self.writer.close()
+        try:
+            self.writer.close()
+        finally:
+            threading.excepthook = self._excepthook
+
+    def _hush_the_writer(self, failure: threading.ExceptHookArgs) -> None:
+        """On a full disk TensorBoard's thread would print a traceback; its next call raises the error anyway."""
+        if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard")):
+            self._excepthook(failure)
 
     def _seconds_left(self, position: Position) -> float:
         seconds_per_step = (position.seconds - self._start.seconds) / (position.steps - self._start.steps)

@@ -141,8 +141,9 @@ def _follow(ranks: Ranks) -> Plan:
 def _tell_how_to_resume(
     config: Config, folder: RunFolder, pretrained_model: Path | None, seat: Seat | None, is_compared: bool
 ) -> None:
-    where = "To resume" if seat is None else "To resume, have the launcher start this on every node"
-    advice = f"{where}:\n  {resume_command(config, folder, pretrained_model)}"
+    where = "To resume" if seat is None else "To resume, on every node and with the launcher's options as before"
+    launcher = "torchrun ..." if "TORCHELASTIC_RUN_ID" in os.environ else None
+    advice = f"{where}:\n  {resume_command(config, folder, pretrained_model, launcher)}"
     log.info("The same command resumes the comparison." if is_compared else advice, extra={"always": True})
 
 

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from decoder.base import Phase, Step, Trainer
 from timbrel.training.buffers import Buffers
+from timbrel.training.determinism import mean_in_rank_order
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.ema import MovingAverage
 from timbrel.training.faults import names_in
@@ -103,10 +104,10 @@ class Stepper:
     def _distributed(self, module: nn.Module) -> nn.Module:
         if self._ranks.size == 1 or not _trainable(module):
             return module
-        # DDP regroups its gradients after a process's first step, unless it has unused ones to look for. With over
-        # two processes the grouping decides the order of the sums, so a resumed run would differ in its last bits.
-        keeps_order = self._settings.deterministic and self._ranks.size > 2
-        return DistributedDataParallel(module, find_unused_parameters=keeps_order)
+        wrapped = DistributedDataParallel(module)
+        if self._settings.deterministic and self._ranks.size > 2:
+            wrapped.register_comm_hook(None, mean_in_rank_order)
+        return wrapped
 
     def _gradients(
         self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float], timer: Timer

@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import re
@@ -126,6 +127,24 @@ def test_synchronised_batch_norm_gives_the_step_of_the_joined_batch():
     assert not any(
         torch.allclose(apart[name], expected[name], 1e-4, 1e-6) for name in ("norm.running_var", "out.weight")
     )
+
+
+def gradients_of_the_same_step_twice(ranks):
+    """A process's first step, as after resuming, and a later one."""
+    settings = tiny_settings("fastspeech2", "deterministic=true")
+    trainer, found = fresh_voice(settings).trainer, []
+    stepper, initial = Stepper(trainer, settings, Hardware("cpu", 3, None), ranks), copy.deepcopy(trainer.state_dict())
+    for _ in range(2):
+        trainer.load_state_dict(initial)
+        stepper.step([made_up_batch(settings, [LENGTHS[ranks.rank]], first_seed=ranks.rank)], Position(1))
+        found.append(torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()]))
+    return found
+
+
+def test_deterministic_mode_sums_three_processes_gradients_in_a_fixed_order():
+    with launched(gradients_of_the_same_step_twice, [CPU] * 3, DistributedSettings()) as ranks:
+        first, later = gradients_of_the_same_step_twice(ranks)
+    assert first.any() and torch.equal(first, later)
 
 
 def test_a_script_without_a_main_guard_is_told_so(spawn, small_corpus, dump_dir, tmp_path):
