@@ -13,7 +13,9 @@ from dataset.corpus import Corpus, Item
 from dataset.sampler import Draw
 from util.batch import Batch
 from util.children import leave_with_parent, spawned_deaf
-from util.errors import TimbrelError
+from util.errors import TimbrelError, is_out_of_memory
+
+_LESS_MEMORY = "Lower num_workers, or batch_size or batch_frames."
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,16 @@ class _BatchReader(Dataset[Batch]):
 
     def __getitem__(self, draws: Sequence[Draw]) -> Batch:
         examples = (self._example(self.items[index], seed) for index, seed in draws)
-        return collate(examples, self.corpus.spectrum, self.corpus.content_clock)
+        try:
+            return collate(examples, self.corpus.spectrum, self.corpus.content_clock)
+        except TimbrelError:
+            raise
+        except Exception as error:
+            batch = f"a batch of {', '.join(self.items[index].recording.name for index, _ in draws)}"
+            if is_out_of_memory(error):
+                raise TimbrelError(f"Out of memory in loading {batch}. {_LESS_MEMORY}") from error
+            error.add_note(f"This was in loading {batch}.")
+            raise
 
     def _example(self, item: Item, seed: int) -> Example:
         try:
@@ -69,6 +80,12 @@ def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
     workers = set(active_children()) - others
     try:
         yield _with_plain_errors(batches)
+    except RuntimeError as error:  # torch raises it wherever this process is when it hears of the death
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        raise TimbrelError(
+            f"A loader worker has died, most likely for lack of memory or of room in /dev/shm. {_LESS_MEMORY}"
+        ) from error
     finally:
         try:
             if workers:  # torch would do this whenever the last reference goes, which a traceback can hold

@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+# torch has no exception for it that all of its allocators raise.
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
 
 class TimbrelError(Exception):
     """Bad input or a bad set-up. The message names the cause and the fix; commands exit with 2."""
@@ -14,6 +17,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    is_named_so = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_named_so or any(sign in str(error) for sign in _NO_MEMORY)
 
 
 def name_choices(wrong: str, choices: Iterable[str], most: int = 40) -> str:

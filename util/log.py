@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Literal
 
@@ -87,10 +88,23 @@ def log_to_terminal() -> Iterator[None]:
 
 
 @contextmanager
-def log_to_file(path: Path) -> Iterator[None]:
+def log_kept() -> Iterator[list[logging.LogRecord]]:
+    """The block's lines, for a log file that cannot be opened yet."""
+    handler = BufferingHandler(capacity=sys.maxsize)
+    log.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        log.removeHandler(handler)  # closing it would drop them
+
+
+@contextmanager
+def log_to_file(path: Path, earlier: Iterable[logging.LogRecord] = ()) -> Iterator[None]:
     handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     with _attached(handler):
+        for record in earlier:
+            handler.handle(record)
         yield
 
 

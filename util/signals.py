@@ -30,12 +30,28 @@ def handling(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator
             signal.signal(number, earlier if earlier is not None else signal.SIG_DFL)
 
 
+class _Keystrokes:
+    def __init__(self) -> None:
+        self._first_ctrl_c: float | None = None
+
+    def is_second_ctrl_c(self, number: int) -> bool:
+        """torchrun passes the first on as it is, and the second as SIGTERM."""
+        if number == signal.SIGINT:
+            self._first_ctrl_c = self._first_ctrl_c or time.monotonic()
+        elif number != signal.SIGTERM or "TORCHELASTIC_RUN_ID" not in os.environ:
+            return False
+        return self._first_ctrl_c is not None and time.monotonic() - self._first_ctrl_c > _ECHO_SECONDS
+
+
 class StopRequest:
     """The first signal is only noted. A second Ctrl-C raises KeyboardInterrupt."""
 
     def __init__(self) -> None:
         self.signal_number = 0  # none yet
-        self._first_ctrl_c: float | None = None
+        self._keystrokes = _Keystrokes()
+
+    def has_come(self) -> bool:
+        return bool(self.signal_number)
 
     @contextmanager
     def listening(self, notice: str = "") -> Iterator[None]:
@@ -44,10 +60,8 @@ class StopRequest:
 
     def _hear(self, number: int, notice: str) -> None:
         is_first, self.signal_number = not self.signal_number, self.signal_number or number
-        if number == signal.SIGINT:
-            self._first_ctrl_c = self._first_ctrl_c or time.monotonic()
-            if time.monotonic() - self._first_ctrl_c > _ECHO_SECONDS:
-                raise KeyboardInterrupt
+        if self._keystrokes.is_second_ctrl_c(number):
+            raise KeyboardInterrupt
         if is_first and notice:
             try:
                 os.write(2, f"\n{notice}\n".encode())  # unbuffered, since the signal may have come inside a print
@@ -70,13 +84,11 @@ def _exit_on_second_ctrl_c() -> Iterator[None]:
     before, has_left = signal.set_wakeup_fd(teller.fileno()), threading.Event()
 
     def watch() -> None:
-        first = None
+        keystrokes = _Keystrokes()
         with heard:
             while number := heard.recv(1):
-                if number[0] == signal.SIGINT:
-                    first = first or time.monotonic()
-                    if time.monotonic() - first > _ECHO_SECONDS and not has_left.wait(_SECONDS_TO_UNWIND):
-                        os._exit(128 + signal.SIGINT)
+                if keystrokes.is_second_ctrl_c(number[0]) and not has_left.wait(_SECONDS_TO_UNWIND):
+                    os._exit(128 + signal.SIGINT)
 
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -36,7 +36,7 @@ class TrialTrainer(Trainer):
 
     def synthesize(self, batch, spoil=0.0):
         frames, speaker = self.conditioning(batch)
-        valid, normed = batch.mask[..., 0], torch.zeros_like(frames)
+        valid, normed = batch.mask[..., 0], torch.zeros_like(frames, dtype=torch.float32)
         normed[valid] = self.norm((frames + speaker[:, None])[valid] + spoil)
         return self.out(normed) - 5
 

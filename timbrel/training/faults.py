@@ -4,14 +4,9 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-import torch
-
 from timbrel.training.settings import RunSettings
 from util.batch import Batch
-from util.errors import TimbrelError
-
-# Only a GPU's allocator has an exception of its own.
-_NO_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+from util.errors import TimbrelError, is_out_of_memory
 
 
 def names_in(batches: Sequence[Batch]) -> list[str]:
@@ -30,7 +25,7 @@ def naming_recordings(batches: Sequence[Batch], work: str, settings: RunSettings
     except TimbrelError as error:
         raise TimbrelError(f"In {work}: {error} {had(names_in(batches))}") from error
     except Exception as error:
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _NO_MEMORY):
+        if is_out_of_memory(error):
             items, frames = max(((len(batch.lengths), max(batch.lengths)) for batch in batches), key=math.prod)
             raise TimbrelError(
                 f"Out of memory in {work}, with {items} items of up to {frames} frames. "

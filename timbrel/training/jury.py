@@ -1,7 +1,7 @@
 """Validation figures that need a judge: a few sentences are converted, then read and compared with their target."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -54,13 +54,15 @@ class Jury:
                 for target in {target for _, target in self._conversions}
             }
 
-    def figures(self, voice: Voice) -> Mapping[str, float]:
-        """The trainer must be in eval mode."""
+    def figures(self, voice: Voice, should_stop: Callable[[], bool]) -> Mapping[str, float]:
+        """The trainer must be in eval mode. A signal leaves it without figures."""
         judges, spectrum = self._judges, self._corpus.spectrum
         converted = []
         for item, target in self._conversions:
             example = retarget(self._corpus.example(item, ["content", "prosody"], seed=0), voice, target)
             wave = voice.to_wave(voice.synthesize(collate([example], spectrum, self._corpus.content_clock)))
+            if should_stop():
+                return {}
             if not np.isfinite(wave).all():
                 return dict.fromkeys(self._figures, np.nan)
             converted.append(Audio(wave, spectrum.sample_rate))
@@ -69,6 +71,8 @@ class Jury:
             readings = judges.asr.read(list(zip(converted, self._languages, strict=True)))
             for name, count in (("wer", word_errors), ("cer", character_errors)):
                 figures[name] = _rate(list(map(count, self._texts, readings)))
+        if should_stop():
+            return {}
         if judges.speaker is not None:
             figures["similarity"] = fmean(
                 float(judges.speaker.embed(audio) @ self._profiles[target])

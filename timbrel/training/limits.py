@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from timbrel.training.position import Position
 
+LIMIT_KEYS = ("epochs", "max_steps", "max_minutes")
 _SHORT_EPOCH_SHARE = 0.1  # of max_minutes
 
 

@@ -59,6 +59,8 @@ class Loop:
                 self._steward.announce("start")
                 self._train()
                 self._steward.announce("end")
+                if self._request.has_come():  # or a script would go on to its next run
+                    raise Interrupted(self._request.signal_number)
             except Exception:
                 if not self._faults_in_a_row and not self._state.stepper.is_updating:
                     self._steward.rescue()
@@ -82,7 +84,7 @@ class Loop:
                     self._steward.wind_up()
         if not self._signal and not self._is_validated:
             self._validate()
-        if self._signal:
+        if self._agree_on_signal():
             log.info(f"Stopped at step {state.position.steps}.")
             raise Interrupted(self._signal)
         log.info(f"Finished at step {state.position.steps}, after {state.position.seconds / 60:.1f} minutes: {reason}.")
@@ -112,7 +114,9 @@ class Loop:
     def _limit(self) -> str | None:
         if self._scores.has_stalled(self._settings.early_stopping):
             return f"early_stopping={self._settings.early_stopping}"
-        return self._plan.limits.reached(self._state.position)
+        state = self._state
+        is_spent = state.stepper.is_spent(state.position.steps)
+        return self._plan.limits.reached(state.position) or ("scheduler.total_steps" if is_spent else None)
 
     def _reason_to_stop(self) -> str | None:
         if self._agree_on_signal():
@@ -132,9 +136,9 @@ class Loop:
         state.stepper.buffers.take_the_firsts(self._ranks)
         state.voice.trainer.eval()
         with state.stepper.ema.applied():
-            figures = validator.figures(state.voice, state.position.steps, lambda: bool(self._request.signal_number))
+            figures = validator.figures(state.voice, state.position.steps, self._request.has_come)
             if figures is not None and self._steward is not None:
-                self._steward.show_validation(figures, validator.items)
+                self._steward.show_validation(figures, validator.items, self._request.has_come)
         state.voice.trainer.train()
         if figures is None:
             self._agree_on_signal()

@@ -51,11 +51,11 @@ class ScheduledOptimizer:
     def __init__(
         self, parameters: Sequence[nn.Parameter], settings: OptimizerSettings, schedule: ScheduleSettings
     ) -> None:
-        self._settings, self._schedule = settings, schedule
+        self._settings, self.schedule = settings, schedule
         self.optimizer = settings.build(parameters)
 
     def set_rate(self, step: int, epochs: int, stalls: Sequence[int]) -> float:
-        rate = self._settings.lr * self._schedule.factor(step, epochs, stalls)
+        rate = self._settings.lr * self.schedule.factor(step, epochs, stalls)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         return rate

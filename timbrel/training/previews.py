@@ -1,6 +1,6 @@
 """Figures and audio of validation items: real, reconstructed, and converted to another speaker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle
 
@@ -20,12 +20,20 @@ _MAX_SECONDS = 8.0
 
 
 def write_previews(
-    writer: SummaryWriter, voice: Voice, corpus: Corpus, items: Sequence[Item], count: int, steps: int
+    writer: SummaryWriter,
+    voice: Voice,
+    corpus: Corpus,
+    items: Sequence[Item],
+    count: int,
+    steps: int,
+    should_stop: Callable[[], bool],
 ) -> None:
     """The trainer must be in eval mode."""
     chosen = speakers_in_turn(items)[:count]
     conversions = cycle(validation_conversions(corpus, items) or [None])
     for number, (item, conversion) in enumerate(zip(chosen, conversions, strict=False), 1):
+        if should_stop():
+            return
         _write_preview(writer, f"preview_{number}", voice, corpus, item, conversion, steps)
 
 

@@ -16,7 +16,8 @@ from timbrel.training.determinism import determinism
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import Seat, meeting, was_restarted
+from timbrel.training.distributed.rendezvous import Seat, meeting
+from timbrel.training.distributed.restarts import attempts, is_restart
 from timbrel.training.hardware import Hardware, choose_hardware
 from timbrel.training.loop import Loop
 from timbrel.training.plan import Plan
@@ -27,7 +28,7 @@ from timbrel.training.shelf import Shelf
 from timbrel.training.start import Start
 from util.children import hear_signals
 from util.errors import TimbrelError
-from util.log import log, log_to_file, log_to_terminal, silenced, verbosity
+from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
 from util.signals import StopRequest
 
 PathLike = str | os.PathLike[str]
@@ -73,24 +74,30 @@ def launch_run(
     with ExitStack() as stack:
         stack.enter_context(log_to_terminal())
         stack.enter_context(silenced() if seat is not None and seat.rank > 0 else verbosity(settings.verbosity))
-        hardware = choose_hardware(settings, seat)
+        with log_kept() as on_hardware:
+            hardware = choose_hardware(settings, seat)
         given_path = Path(pretrained_model).expanduser() if pretrained_model else None
         if seat is not None and seat.size > 1:
             place, device = settings.distributed.rendezvous, hardware.device(seat.local_rank)
             ranks = stack.enter_context(joined(meeting(place, seat), seat, device, settings.distributed))
-            if not ranks.writes:
-                return _follow(ranks)
+        attempt = attempts(ranks or Ranks())
+        if ranks is not None and not ranks.writes:
+            return _follow(ranks)
 
         given = None if given_path is None else read_given(given_path, settings)
         stack.enter_context(folder.claimed())
-        draft = _reset(config, folder, given, hardware) if reset and not was_restarted() else None
-        stack.enter_context(log_to_file(folder.log))
+        is_reset_done = reset and is_restart(folder.last_reset(), attempt)
+        with log_kept() as on_reset:
+            draft = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
+        stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
+        if is_reset_done:
+            log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
         shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
         if draft is None:
             afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
-            draft = Draft.checked(config, choose_start(shelf, given, afresh), hardware)
+            draft = Draft.checked(config, choose_start(shelf, given, settings, afresh), hardware)
         try:
             with determinism(settings.deterministic):
                 plan = draft.prepared(folder, is_compared)
@@ -106,12 +113,16 @@ def launch_run(
     return plan
 
 
-def _reset(config: Config, folder: RunFolder, given: Start | None, hardware: Hardware) -> Draft:
+def _reset(
+    config: Config, folder: RunFolder, given: Start | None, hardware: Hardware, attempt: Mapping[str, str]
+) -> Draft:
     """The old run is moved only once the new one has passed the quick checks."""
     draft = Draft.checked(config, given, hardware)
     is_inside = given is not None and given.path.resolve().is_relative_to(folder.checkpoints.resolve())
     inside = given.path.resolve().relative_to(folder.path.resolve()) if given and is_inside else None
-    if (aside := folder.move_run_aside()) is not None:
+    aside = folder.move_run_aside()
+    folder.record_reset(attempt)
+    if aside is not None:
         log.info(f"Moved the old run to {aside}.")
         if given is not None and inside is not None:
             return replace(draft, start=replace(given, path=aside / inside))

@@ -20,6 +20,7 @@ from util.atomic import write_bytes
 from util.errors import TimbrelError
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
+_RESET_BY = ".reset_by"
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,15 @@ class RunFolder:
         start = {"time": began, "step": steps, "arguments": config.arguments, "hardware": hardware, **versions}
         with (self.path / _VERSIONS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(start) + "\n")
+
+    def record_reset(self, attempt: Mapping[str, str]) -> None:
+        """`attempt` identifies the job, if it is one that a launcher may restart."""
+        if attempt:
+            write_bytes(self.path / _RESET_BY, json.dumps(attempt).encode())
+
+    def last_reset(self) -> dict[str, str]:
+        path = self.path / _RESET_BY
+        return json.loads(path.read_bytes()) if path.is_file() else {}
 
     def move_run_aside(self) -> Path | None:
         """Move the run's own files, if it has any, to a new folder beside this one. The folder must be claimed."""

@@ -50,13 +50,15 @@ class Shelf:
                 return self._folder / name
         return None
 
-    def check_unused(self, afresh: str) -> None:
+    def check_none_brought(self, afresh: str) -> None:
         """Whoever has such files in the folder hardly expects a fresh start. `afresh` says how to ask for one."""
         if brought := _by_progress(self._others):
             raise TimbrelError(
                 f"{self._folder} holds only checkpoints that were brought from elsewhere. "
                 f"Add -p {self._folder / brought[-1]} to resume. For a fresh start, {afresh}."
             )
+
+    def check_none_damaged(self, afresh: str) -> None:
         if self._damaged:
             raise TimbrelError(
                 f"No checkpoint in {self._folder} can be read: {name_few(self._damaged)}. "

@@ -32,6 +32,7 @@ class Start:
     position: Position
     run_id: str
     origin: dict[str, Any]  # `as_origin` of the checkpoint that its own run began from, if any
+    went_back_to: str | None  # the checkpoint of its own that its run was last given with -p
     circumstances: dict[str, Any]  # what shapes a run besides its settings
 
     @classmethod
@@ -46,6 +47,7 @@ class Start:
             Position(**checkpoint.training["position"]),
             checkpoint.run_id,
             checkpoint.training.get("origin", {}),
+            checkpoint.training.get("went_back_to"),
             checkpoint.training.get("circumstances", {}),
         )
 

@@ -43,7 +43,7 @@ class RunState:
         self.stepper = Stepper(trainer, settings, plan.hardware, ranks)
         self.position = Position(sampler.steps_in(0))
         self._recordings = Ledger.of(plan.corpus, start.ledger if start else None).tensors()
-        self._facts = {"origin": self._origin(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
+        self._facts = {**self._descent(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
 
         if start is None or checkpoint is None:
             log.info("Starting from fresh weights.")
@@ -60,7 +60,10 @@ class RunState:
             warn_of_frozen_newcomers(trainer, start.statistics.speakers)
 
     def is_finite(self) -> bool:
-        return all(bool(parameter.isfinite().all()) for parameter in self.voice.trainer.parameters())
+        """A buffer may hold infinities, as an attention mask does."""
+        trainer = self.voice.trainer
+        has_nan = any(bool(buffer.isnan().any()) for buffer in trainer.buffers())
+        return not has_nan and all(bool(parameter.isfinite().all()) for parameter in trainer.parameters())
 
     def checkpoint(self, name: str, score: float | None = None, scored_on: str | None = None) -> Checkpoint:
         training = {key: part.state_dict() for key, part in self._parts().items()}
@@ -80,10 +83,11 @@ class RunState:
             versions=self._plan.versions,
         )
 
-    def _origin(self) -> dict[str, Any]:
-        if (start := self._plan.start) is None:
-            return {}
-        return start.origin if start.resumes and start.run_id == self._plan.run_id else start.as_origin()
+    def _descent(self) -> dict[str, Any]:
+        start = self._plan.start
+        if start is not None and start.resumes and start.run_id == self._plan.run_id:
+            return {"origin": start.origin, "went_back_to": start.went_back_to}
+        return {"origin": start.as_origin() if start else {}, "went_back_to": None}
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.stepper.ema.load_state_dict(checkpoint.ema)

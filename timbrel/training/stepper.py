@@ -87,7 +87,8 @@ class Stepper:
             norms = {phase: self._clip(phase) for phase in phases if self._learning[phase]}
             losses = self._ranks.sum({name: sum(one.get(name, 0) for one in by_batch) for name in _keys(by_batch)})
             skipped = not all(map(math.isfinite, [*losses.values(), *norms.values()]))
-            is_fault = skipped and not self._is_overflow(losses)
+            may_overflow = skipped and self.scaler.get_scale() > 1 and all(map(math.isfinite, losses.values()))
+            is_fault = skipped and not (may_overflow and self._is_finite_unscaled(batches, phases, position, counts))
             suspects = self._suspects(batches, by_batch) if is_fault else []
 
             self.is_updating = True
@@ -100,6 +101,11 @@ class Stepper:
         self.is_updating = False
         timer.lap("optimizer")
         return StepResult(losses, norms, rates, frames, timer, skipped, suspects)
+
+    def is_spent(self, steps: int) -> bool:
+        """Whether every learning rate has fallen to zero for good."""
+        ends = {name: self.optimizers[name].schedule.zero_from for name in self._phases if self._learning[name]}
+        return all(end is not None and steps >= self._phases[name].start_step + end for name, end in ends.items())
 
     def _distributed(self, module: nn.Module) -> nn.Module:
         if self._ranks.size == 1 or not _trainable(module):
@@ -149,9 +155,16 @@ class Stepper:
             nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
         return norm.item()
 
-    def _is_overflow(self, losses: Mapping[str, float]) -> bool:
-        """Finite losses whose gradients are not, under a loss scale that can still back off. That is routine."""
-        return self.scaler.get_scale() > 1 and all(map(math.isfinite, losses.values()))
+    def _is_finite_unscaled(
+        self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float]
+    ) -> bool:
+        """Tells float16's routine overflow from a bad recording, which would else wear the loss scale down unnamed."""
+        scaler, self.scaler = self.scaler, torch.GradScaler(self._hardware.kind, enabled=False)
+        try:
+            self._gradients(batches, phases, position, counts, Timer(batches[0].mask.device))
+            return all(math.isfinite(self._clip(phase)) for phase in phases if self._learning[phase])
+        finally:
+            self.scaler = scaler
 
     def _suspects(self, batches: Sequence[Batch], by_batch: Sequence[Mapping[str, float]]) -> list[str]:
         """The batches whose losses are not finite. A gradient has been mixed by now, so for that it is all of them."""

@@ -1,6 +1,6 @@
 """What the first process alone does as a run trains: report, save, draw, and call the user's callbacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from dataset.corpus import Item
@@ -58,11 +58,13 @@ class Steward:
             self._save()
         self._callbacks.on_step(before, after)
 
-    def show_validation(self, figures: Mapping[str, float], items: Sequence[Item]) -> None:
+    def show_validation(
+        self, figures: Mapping[str, float], items: Sequence[Item], should_stop: Callable[[], bool]
+    ) -> None:
         """The model must hold the weights that were validated."""
-        state, count = self._state, self._settings.valid_previews
+        state, count, writer = self._state, self._settings.valid_previews, self._reporter.writer
         self._reporter.announce_validation(figures, state.position)
-        write_previews(self._reporter.writer, state.voice, self._plan.corpus, items, count, state.position.steps)
+        write_previews(writer, state.voice, self._plan.corpus, items, count, state.position.steps, should_stop)
 
     def after_validation(self, figures: Mapping[str, float], criterion: Criterion) -> None:
         self._figures, self._validated_at = figures, self._state.position.steps

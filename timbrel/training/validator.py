@@ -58,5 +58,5 @@ class Validator:
                 return None
             figures |= {prefix + name: value for name, value in found.items()}
         if self._jury is not None:
-            figures |= self._jury.figures(voice)
-        return figures
+            figures |= self._jury.figures(voice, should_stop)
+        return None if any(self._ranks.each(should_stop())) else figures

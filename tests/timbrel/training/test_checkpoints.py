@@ -7,7 +7,7 @@ import torch
 
 import timbrel
 from model.checkpoint import FORMAT_VERSION, Checkpoint, find_checkpoint
-from tests.helpers import ROOT, assert_same_state, load, made_up_batch, names_in
+from tests.helpers import ROOT, TRIAL, assert_same_state, load, made_up_batch, names_in
 from timbrel import Converter
 from timbrel.training.run_folder import RunFolder
 from util.errors import TimbrelError
@@ -88,10 +88,19 @@ def test_saves_come_every_save_freq_epochs_and_at_the_end(train):
 def test_going_back_moves_later_checkpoints_aside_whole(train):
     folder = train("fastspeech2", "epochs=3") / "ckpt"
     later = {name: (folder / name).read_bytes() for name in ("epoch_2.pth", "epoch_3.pth", "best.pth")}
-    for _ in range(2):
-        train("fastspeech2", "epochs=2", "seed=7", pretrained_model=folder / "epoch_1.pth")
+    for seed in (7, 8):
+        train("fastspeech2", "epochs=2", f"seed={seed}", pretrained_model=folder / "epoch_1.pth")
     assert {path.name: path.read_bytes() for path in (folder / "superseded_1").iterdir()} == later
     assert names_in(folder) == ["best.pth", "epoch_1.pth", "epoch_2.pth", "superseded_1", "superseded_2"]
+
+
+def test_a_command_that_has_gone_back_once_goes_on_from_then(train, caplog):
+    folder = train("fastspeech2", "epochs=2") / "ckpt"
+    back = {"pretrained_model": folder / "epoch_1.pth"}
+    train("fastspeech2", "max_steps=4", "seed=7", **back)
+    train("fastspeech2", "max_steps=5", "seed=7")
+    train("fastspeech2", "seed=7", **back)
+    assert "step_5.pth at step 5" in caplog.text and not (folder / "superseded_2").exists()
 
 
 def test_a_checkpoint_from_a_superseded_history_costs_todays_history_nothing(train):
@@ -124,14 +133,15 @@ def test_checkpoints_brought_from_elsewhere_are_not_passed_over_for_a_fresh_star
         train("vits")
 
 
-def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_afresh_unasked(train):
+def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_afresh_unasked(train, finished_runs):
     for path in (train("fastspeech2", "epochs=1") / "ckpt").iterdir():
         flip_a_weight(path)
-    with pytest.raises(TimbrelError, match=r"can be read: best.pth, epoch_1.pth.*--reset"):
-        train("fastspeech2")
+    for base in (None, finished_runs["fastspeech2"] / "ckpt" / "best.pth"):
+        with pytest.raises(TimbrelError, match=r"can be read: best.pth, epoch_1.pth.*--reset"):
+            train("fastspeech2", "load_only_params=true", pretrained_model=base)
 
 
-def test_reset_moves_the_old_run_aside_whole_but_not_for_a_mistaken_command(train, tmp_path, monkeypatch):
+def test_reset_moves_the_old_run_aside_whole_but_not_for_a_mistaken_command(train, tmp_path):
     run = train("fastspeech2")
     (run / "notes.txt").write_text("mine")
     old = {path.relative_to(run): path.read_bytes() for path in run.rglob("*") if path.is_file()}
@@ -146,9 +156,16 @@ def test_reset_moves_the_old_run_aside_whole_but_not_for_a_mistaken_command(trai
     own = {"pretrained_model": run / "ckpt" / "best.pth", "reset": True}
     train("fastspeech2", "epochs=1", "decoder_params.width=32", "load_only_params=true", **own)
     assert f"weights only from {run.with_name('default.old_2')}" in (run / "train.log").read_text()
-    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    train("fastspeech2", "decoder_params.width=32", reset=True)
-    assert names_in(run.parent) == ["default", "default.old_1", "default.old_2"]
+
+
+def test_a_requeued_job_resets_once_even_if_its_first_try_never_came_so_far(train, monkeypatch, caplog):
+    run = train(TRIAL, "max_steps=1")
+    for job, restarts, resets in [("7", "1", 1), ("7", "2", 1), ("8", "0", 2), ("8", "0", 3)]:
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        monkeypatch.setenv("SLURM_RESTART_COUNT", restarts)
+        train(TRIAL, "max_steps=1", reset=True)
+        assert len(names_in(run.parent)) == 1 + resets
+    assert caplog.text.count("Ignoring --reset") == 1
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -63,6 +63,13 @@ def test_early_stopping_ends_the_run_with_a_checkpoint_and_stays_ended(train, ca
     assert max(logged(improving, "valid/loss")) == 12
 
 
+def test_a_run_ends_when_its_rate_is_zero_for_good(train, caplog):
+    for _ in range(2):
+        run = train(TRIAL, "scheduler={type: cosine, warmup_steps: 1, total_steps: 4}")
+    assert (run / "ckpt/step_4.pth").exists() and "already reached scheduler.total_steps" in caplog.text
+    assert (train(TRIAL, "scheduler={type: cosine, warmup_steps: 1, total_steps: 9}") / "ckpt/epoch_2.pth").exists()
+
+
 @pytest.mark.parametrize("stop", ["at a validation", "between two", "before its validation"])
 def test_the_plateau_schedule_cuts_the_rate_and_resumes_exactly(train, stop):
     same = [*NEVER_BETTER, "scheduler={type: plateau, patience: 2, anneal_rate: 0.5}", "show_freq=1", "epochs=4"]

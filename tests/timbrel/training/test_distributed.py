@@ -5,18 +5,22 @@ import re
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
+import torch.distributed as dist
 
-from tests.helpers import ROOT, TRIAL, fresh_voice, load, logged, made_up_batch, tiny_settings
-from tests.processes import free_port
+from tests.helpers import ROOT, TRIAL, fresh_voice, load, logged, made_up_batch, names_in, tiny_settings
+from tests.processes import free_port, wait_until
 from tests.timbrel.training.test_checkpoints import Trap
 from timbrel.training.distributed.batch_norm import synchronise_batch_norm
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import Seat
+from timbrel.training.distributed.rendezvous import Seat, fresh_name
 from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.hardware import Hardware, choose_hardware
 from timbrel.training.plan import Plan
@@ -48,6 +52,49 @@ def test_two_nodes_train_as_one_process_does_and_only_one_prepares(spawn, script
     for tag in ("train/loss", "valid/loss", "valid/train/loss"):
         assert logged(run, tag) == pytest.approx(logged(alone, tag), rel=1e-4)
     torch.testing.assert_close(*(load(one / "ckpt/epoch_2.pth")["model"] for one in (run, alone)), rtol=0, atol=1e-4)
+
+
+def test_two_nodes_that_torchrun_restarts_meet_again_and_go_on_despite_reset(spawn, script, tmp_path):
+    """The one whose process did not fail by itself need not count the restart."""
+    words = script(TRIAL, "epochs=100000", "valid_freq=100000", "save_freq=2 steps", "--reset")
+    nodes = two_nodes(spawn, ["--max-restarts=3", *words])
+
+    def output():
+        return "".join(node.output for node in nodes)
+
+    wait_until(lambda: "epoch_2.pth" in output(), output)
+    first, second = sorted(nodes, key=lambda node: "epoch_2.pth" not in node.output)
+    workers = {node: [one for one in node.family() if one.ppid() == node.process.pid] for node in nodes}
+    workers[first][0].suspend()  # so that its torchrun learns of the failure from the other
+    workers[second][0].kill()
+    with suppress(psutil.TimeoutExpired):
+        workers[first][0].wait(3)
+    workers[first][0].resume()
+    wait_until(lambda: "Resumed from" in output() or output().count("fresh weights") > 1, output)
+    assert "Ignoring --reset" in output() and names_in(tmp_path / "exp/trial") == ["default"]
+
+
+def test_keys_that_an_earlier_try_left_in_the_launchers_store_mislead_nobody():
+    store, names = dist.HashStore(), []
+    for late in (0, 0, 2):
+        with ThreadPoolExecutor(3) as pool:
+            early = [pool.submit(fresh_name, store, Seat(rank, 3, 0)) for rank in range(3) if rank != late]
+            time.sleep(0.2)
+            (name,) = {fresh_name(store, Seat(late, 3, 0)), *(one.result() for one in early)}
+        names.append(name)
+    assert len(set(names)) == 3
+
+
+def test_a_second_ctrl_c_to_torchrun_leaves_without_waiting_for_the_step(spawn, script):
+    words = script(TRIAL, "decoder_params.sampling={kind: hang}")
+    running = spawn("-m", "torch.distributed.run", f"--master-port={free_port()}", *words)
+    running.wait_for("Hanging.")
+    running.process.send_signal(signal.SIGINT)
+    running.wait_for("Stopping:")
+    time.sleep(0.2)
+    running.process.send_signal(signal.SIGINT)
+    running.finish()
+    assert "To resume" in running.output  # a process that torchrun had to kill says nothing
 
 
 def test_sigterm_to_one_process_saves_and_stops_all_and_a_left_over_file_does_no_harm(spawn, script, tmp_path):

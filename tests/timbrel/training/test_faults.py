@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -37,9 +38,10 @@ def test_a_streak_stops_the_run_with_the_last_good_checkpoints_intact(train, tmp
     assert names_in(tmp_path / "exp/trial/default/ckpt") == ["step_4.pth", "step_5.pth"]
 
 
-def test_weights_that_are_not_finite_are_never_saved(train, caplog):
+@pytest.mark.parametrize(("name", "value"), [("out.bias", torch.inf), ("norm.running_var", torch.nan)])
+def test_weights_that_are_not_finite_are_never_saved(train, caplog, name, value):
     train(TRIAL, "epochs=1", "keep_checkpoints=1")
-    spoil = Callback(lambda at: at.trainer.out.bias.data.fill_(torch.inf), "5 steps")
+    spoil = Callback(lambda at: at.trainer.state_dict()[name].fill_(value), "5 steps")
     assert names_in(train(TRIAL, "keep_checkpoints=1", callbacks=[spoil]) / "ckpt") == ["best.pth", "epoch_1.pth"]
     assert "Not saving step 6" in caplog.text
 
@@ -66,3 +68,14 @@ def test_features_that_vanish_under_a_loader_worker_give_one_message(train, dump
     remove = Callback(lambda _: shutil.rmtree(dump), "start")
     with pytest.raises(TimbrelError, match=r"^Cannot read the features of \w+/demo_\d+.opus: .* that they share.$"):
         train(TRIAL, f"dump_dir={dump}", "num_workers=1", callbacks=[remove])
+
+
+def test_features_that_make_no_batch_are_named(train, dump_dir, tmp_path):
+    dump = shutil.copytree(dump_dir, tmp_path / "dump")
+
+    def narrow_the_prosody(_):
+        for path in dump.glob("timbrel/prosody*/*/*.npy"):
+            np.save(path, np.load(path)[:, :1])
+
+    with pytest.raises(IndexError, match=r"This was in loading a batch of \w+/demo_\d+.opus"):
+        train(TRIAL, f"dump_dir={dump}", callbacks=[Callback(narrow_the_prosody, "start")])

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.helpers import TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings
+from tests.helpers import TINY_MODELS, TRIAL, fresh_voice, load, made_up_batch, steady_settings
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.settings import DistributedSettings
@@ -110,6 +110,13 @@ def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
     first_good = next(result for result in results if not result.skipped)
     assert scaled.scaler.get_scale() < 2.0**24
     assert first_good.gradient_norms == pytest.approx(exact.step([batch], Position(1)).gradient_norms, rel=0.02)
+
+
+def test_in_float16_a_gradient_that_no_scale_would_mend_is_a_fault_and_leaves_the_scale():
+    spoilt = "decoder_params.sampling={kind: nan_gradient}"
+    settings, _, stepper = stepper_for(TRIAL, spoilt, hardware=Hardware("cpu", 1, torch.float16))
+    batch, scale = made_up_batch(settings, LENGTHS), stepper.scaler.get_scale()
+    assert stepper.step([batch], Position(1)).suspects == list(batch.names) and stepper.scaler.get_scale() == scale
 
 
 def test_the_average_trails_the_weights_and_is_lent_only_inside_the_block():

@@ -15,6 +15,7 @@ from tests.helpers import TRIAL, assert_same_state, load, logged, names_in, tiny
 from tests.processes import free_port, wait_until
 from tests.timbrel.training.every_trainer import MODELS
 from tests.timbrel.training.test_reports import events
+from timbrel import Callback
 from util.atomic import PARTIAL_PATTERN
 from util.errors import TimbrelError
 
@@ -79,6 +80,20 @@ def test_a_second_ctrl_c_leaves_without_waiting_for_the_step(spawn, script, run)
         os.killpg(running.process.pid, signal.SIGINT)
     assert running.finish() == 130 and "Traceback" not in running.output
     assert all(Checkpoint.load(path) for path in (run / "ckpt").glob("*.pth"))
+
+
+@pytest.mark.parametrize("moment", ["validation", "end"])
+def test_a_signal_after_the_last_step_is_not_swallowed(train, run, moment):
+    with pytest.raises(KeyboardInterrupt):
+        train(TRIAL, "valid_freq=99", callbacks=[Callback(lambda _: signal.raise_signal(signal.SIGTERM), moment)])
+    assert names_in(run / "ckpt") == ["best.pth", "epoch_1.pth", "epoch_2.pth"]
+
+
+def test_a_killed_loader_worker_ends_the_run_with_one_message(spawn, script):
+    running = spawn(*script(TRIAL, *ENDLESS))
+    running.wait_for("step 4:")
+    next(one for one in running.family() if "spawn_main" in " ".join(one.cmdline())).kill()
+    assert running.finish() == 2 and "Lower num_workers" in running.output and "Traceback" not in running.output
 
 
 def test_kills_in_the_middle_of_saves_cost_no_checkpoint_and_no_exactness(spawn, script, train, run):

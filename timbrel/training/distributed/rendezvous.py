@@ -1,11 +1,11 @@
 """How the processes of a run find each other: through a store that the first of them serves."""
 
-import itertools
 import os
 import re
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,7 +23,6 @@ MEETING_TIME = timedelta(minutes=15)
 _LOOPBACK = "127.0.0.1"
 _USE_LIBUV = sys.platform != "win32"  # torch's Windows builds lack it
 _NOTE = re.compile(r"timbrel-rendezvous (\S+) (\d+)\n")
-_meetings = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,6 @@ class Seat:
                 "numbers, with RANK below WORLD_SIZE. Unset them to have Timbrel start its own processes."
             )
         return cls(*map(int, given))
-
-
-def was_restarted() -> bool:
-    """Whether torchrun or Slurm has run this command again, after a failure or a pre-emption."""
-    return any(os.environ.get(name, "0") != "0" for name in ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"))
 
 
 def local_meeting() -> tuple[dist.Store, str]:
@@ -80,8 +74,28 @@ def _launchers_store(seat: Seat) -> dist.Store:
             "Set distributed.rendezvous to tcp://HOST:PORT or file://PATH, or start the run with torchrun."
         )
     store, _, _ = next(dist.rendezvous("env://", seat.rank, seat.size, timeout=MEETING_TIME))
-    # torchrun's store outlives a restart, and a script may train twice.
-    return dist.PrefixStore(f"timbrel/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_meetings)}", store)
+    return dist.PrefixStore(f"timbrel/{fresh_name(dist.PrefixStore('timbrel', store), seat)}", store)
+
+
+def fresh_name(store: dist.Store, seat: Seat) -> str:
+    """The same in all processes, and new to the store, which outlives a restart with all its keys.
+
+    Nodes count restarts differently, so each process asks the first, under a random word that no old answer has.
+    """
+    word = uuid.uuid4().hex
+    if seat.rank > 0:
+        store.set(f"asks/{seat.rank}", word)
+        name = store.get(f"answer/{word}").decode()
+        store.set(f"heard/{name}/{seat.rank}", "yes")
+        return name
+    waiting, deadline = list(range(1, seat.size)), time.monotonic() + MEETING_TIME.total_seconds()
+    while waiting := [rank for rank in waiting if not store.check([f"heard/{word}/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"process {waiting[0]} never came")
+        for rank in waiting:
+            store.set(f"answer/{store.get(f'asks/{rank}').decode()}", word)
+        time.sleep(0.05)
+    return word
 
 
 @contextmanager
