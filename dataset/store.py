@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dataset.cache import cache_root
 from dataset.extraction import FRONT_END_VERSION
 from util.atomic import atomic_write
 from util.errors import TimbrelError
@@ -27,7 +28,7 @@ class FeatureStore:
     """
 
     def __init__(self, dump_dir: Path, extractors: Mapping[str, Extractor]) -> None:
-        self.root = dump_dir.absolute() / "timbrel"
+        self.root = cache_root(dump_dir)
         self._folders = {name: self.root / f"{name}-{_fingerprint(one)}" for name, one in extractors.items()}
 
     def missing(self, audio_hash: str) -> list[str]:
