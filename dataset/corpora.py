@@ -1,4 +1,4 @@
-"""The `data` setting: one folder of recordings, or several with their weights."""
+"""The `data` setting: one corpus, or several with their weights."""
 
 import os
 from collections import Counter
@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveFloat, Tag
 
-from dataset.recordings import DEMO_CORPUS, Recording, find_recordings
+from dataset.layouts import list_corpus
+from dataset.recordings import DEMO_CORPUS, Listing, name_with_span, printable
 from util.errors import TimbrelError, name_few
 from util.log import log
 from util.settings import Place, Settings
@@ -48,14 +49,23 @@ def weights_of(data: Data | None) -> list[float] | None:
     return [one.weight for one in data if one.weight] or None if isinstance(data, tuple) else None
 
 
-def find_in_corpora(folders: Sequence[Path]) -> list[Recording]:
-    """The recordings of all the folders. Speakers of the same name are one speaker."""
-    for inner, outer in permutations(folders, 2):
+def list_corpora(places: Sequence[Path]) -> Listing:
+    """The recordings of all of them. Speakers of the same name are one speaker."""
+    for inner, outer in permutations(places, 2):
         if Path(os.path.realpath(inner)).is_relative_to(os.path.realpath(outer)):
             raise TimbrelError(f"Bad setting data: {outer} already includes {inner}. List each recording once.")
-    found = [replace(one, corpus=index) for index, folder in enumerate(folders) for one in find_recordings(folder)]
+    found, left_out = [], []
+    for index, listing in enumerate(map(list_corpus, places)):
+        found += [replace(one, corpus=index) for one in listing.recordings]
+        left_out += [(replace(one, corpus=index), reason) for one, reason in listing.left_out]
     homes = Counter(speaker for speaker, _ in {(one.speaker, one.corpus) for one in found})
     if shared := [speaker for speaker, count in homes.items() if count > 1]:
         log.warning(f"Several corpora have {name_few(shared)}, each taken as one person. If not so, rename a folder.")
-    names = Counter(one.name for one in found)
-    return [replace(one, name=one.path.as_posix()) if names[one.name] > 1 else one for one in found]
+    names = Counter(name for name, _ in {(one.name, one.corpus) for one in found})
+    return Listing(
+        [
+            replace(one, name=name_with_span(printable(one.path.as_posix()), one.span)) if names[one.name] > 1 else one
+            for one in found
+        ],
+        left_out,
+    )

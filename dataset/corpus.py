@@ -13,13 +13,19 @@ from util.spectrum import Spectrum
 
 @dataclass(frozen=True)
 class Item:
-    """A recording, or a stretch of a long one: `frames` spectrum frames from `start` on."""
+    """`frames` spectrum frames from `start` on, of the features that the store has under `audio_hash`."""
 
     recording: Recording
     audio_hash: str
     speaker: int
     start: int
     frames: int
+    cut_from: tuple[Recording, str] | None = None  # of a trimmed recording or a slice
+
+    @property
+    def whole(self) -> tuple[Recording, str]:
+        """The recording as its corpus lists it, with its hash."""
+        return self.cut_from or (self.recording, self.audio_hash)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Corpus:
     content_dim: int
     sources: list[Item]  # others' speech for validation to convert; their `speaker` means nothing
     valid_sets: dict[str, list[Item]] = field(default_factory=dict)  # by name, besides the validation split
+    copies: dict[str, str] = field(default_factory=dict)  # the hash of each duplicate, with that of its original
 
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)
@@ -39,7 +46,7 @@ class Corpus:
 
     def hashes(self) -> dict[Recording, str]:
         """The recordings of all splits, with the hashes of their bytes."""
-        return {item.recording: item.audio_hash for items in self.items.values() for item in items}
+        return dict(item.whole for items in self.items.values() for item in items)
 
     def minutes(self, split: Split) -> float:
         return sum(item.frames for item in self.items[split]) * self.spectrum.clock.period / 60

@@ -2,17 +2,39 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from util.audio import SPEECH_LEVEL, Audio
-from util.extractor import WAVE_SCALE, Extractor
+from util.extractor import WAVE_SCALE, ContentEncoder, Extractor
 from util.spectrum import Spectrogram, Spectrum
 
 # Raise this when decoding or levelling changes: it is part of every cache key.
 FRONT_END_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Extractors:
+    content: ContentEncoder
+    prosody: Extractor
+    spectrum: Spectrum
+
+    @cached_property
+    def by_name(self) -> dict[str, Extractor]:
+        mel, wave = MelExtractor(self.spectrum), WaveExtractor(self.spectrum.sample_rate)
+        return {"content": self.content, "prosody": self.prosody, "mel": mel, "wave": wave}
+
+    def bytes_per_second(self) -> dict[str, float]:
+        frames = 1 / self.spectrum.clock.period
+        return {
+            "content": 2 * self.content.dim / self.content.clock.period,
+            "prosody": 4 * 3 * frames,
+            "mel": 4 * self.spectrum.n_mels * frames,
+            "wave": 2 * self.spectrum.sample_rate,
+        }
 
 
 def extract(audio: Audio, extractors: Mapping[str, Extractor]) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dataset.corpus import Corpus
 from dataset.recordings import Recording
-from dataset.splits import SPLITS, Split, split_key
+from dataset.splits import SPLITS, Split, group_key, split_key
 from util.seeds import derive_seed
 
 
@@ -26,7 +26,11 @@ class Ledger:
         also_validated = [*corpus.sources, *chain.from_iterable(corpus.valid_sets.values())]
         for split in SPLITS:
             items = corpus.items[split] + (also_validated if split == "valid" else [])
-            marks[split] = frozenset(mark for item in items for mark in _marks(item.recording, item.audio_hash))
+            marks[split] = frozenset(mark for item in items for mark in _marks(*item.whole))
+            hashes = {item.whole[1] for item in items}
+            marks[split] |= {
+                derive_seed("bytes", copy) for copy, original in corpus.copies.items() if original in hashes
+            }
             if earlier is not None and split != "test":
                 marks[split] |= earlier.marks[split]
         return cls(marks)
@@ -61,10 +65,10 @@ class Ledger:
             earlier = on_record[recording].difference(listed)
             if earlier and split not in {*on_record[recording], *listed}:
                 kept[recording] = min(earlier, key=("train", "test", "valid").index)
-                moved[split_key(recording.text, hashes[recording])] = kept[recording]
+                moved[group_key(recording, hashes[recording])] = kept[recording]
         for recording, split in splits.items() if moved else ():
             if not on_record[recording] and split not in listed:
-                kept[recording] = moved.get(split_key(recording.text, hashes[recording]), split)
+                kept[recording] = moved.get(group_key(recording, hashes[recording]), split)
         return kept
 
 

@@ -13,13 +13,14 @@ from util.text import read_text, split_cells
 
 
 class RecordingNames:
-    """A recording answers to its path inside the corpus, its full path and its file name, with or without extension."""
+    """A recording answers to its path inside the corpus, its full path, its file name and its id; extension or no."""
 
     def __init__(self, recordings: Iterable[Recording]) -> None:
         self._named: dict[str, list[Recording]] = defaultdict(list)
         self._examples: list[str] = []
         for recording in recordings:
-            names = {recording.name, PurePosixPath(recording.name).name, os.path.abspath(recording.path)}
+            names = {recording.name.lstrip("/"), PurePosixPath(recording.name).name, os.path.abspath(recording.path)}
+            names |= {recording.name, recording.path.name, recording.id or recording.name}
             for key in {_key(form) for name in names for form in (name, without_audio_suffix(name))}:
                 self._named[key].append(recording)
             self._examples.append(recording.name)

@@ -1,28 +1,27 @@
-"""From recordings to a corpus: extract what the cache lacks, skip what cannot be used, split the rest."""
+"""From recordings to a corpus: judge each, split those that can be used, and extract what the cache lacks."""
 
-import math
+import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dataset.corpus import Corpus, Item
-from dataset.extraction import MelExtractor, WaveExtractor, extract
-from dataset.ledger import Ledger
-from dataset.recordings import Recording
-from dataset.splits import SPLITS, Split, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
-from dataset.store import FeatureStore, hash_file
-from dataset.valid_sets import of_known_speakers, warn_if_trained_on
-from util.audio import Audio
-from util.audio_files import UnreadableAudioError, read_audio
-from util.errors import TimbrelError, name_few
-from util.extractor import ContentEncoder, Extractor
-from util.log import log
-from util.progress import with_progress
-from util.spectrum import Spectrum
+import torch
 
-MIN_SECONDS = 0.2
-MAX_ITEM_SECONDS = 20.0  # a longer recording counts as several items, which bounds a batch's memory
+from dataset.cache import REPORTS, keep_while
+from dataset.corpus import Corpus, Item
+from dataset.extraction import Extractors
+from dataset.filling import Filler
+from dataset.ledger import Ledger
+from dataset.recordings import Listing, Recording, Split, name_with_span
+from dataset.report import Report, tell_skipped
+from dataset.splits import SPLITS, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
+from dataset.store import FeatureStore
+from dataset.valid_sets import of_known_speakers, warn_if_trained_on
+from dataset.verdicts import Verdict, judge
+from util.errors import TimbrelError, name_few
+from util.log import log
+from util.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -34,114 +33,143 @@ class Resumed:
 
 
 def prepare_corpus(
-    recordings: Sequence[Recording],
+    listing: Listing,
     dump_dir: Path,
-    spectrum: Spectrum,
-    content: ContentEncoder,
-    prosody: Extractor,
+    build_extractors: Callable[[torch.device], Extractors],
+    devices: Sequence[torch.device],
     split: SplitSettings,
     find_sources: Callable[[Sequence[str]], Sequence[Recording]] = lambda speakers: (),
     valid_sets: Mapping[str, Sequence[Recording]] | None = None,
     resumed: Resumed | None = None,
-) -> Corpus:
-    """`find_sources` is asked for others' speech if the corpus turns out to have a single speaker."""
-    extractors: dict[str, Extractor] = {
-        "content": content,
-        "prosody": prosody,
-        "mel": MelExtractor(spectrum),
-        "wave": WaveExtractor(spectrum.sample_rate),
+    report_path: Path | None = None,
+) -> tuple[Corpus, Report]:
+    """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker."""
+    extractors = build_extractors(devices[0])
+    store = FeatureStore(dump_dir, extractors.by_name)
+    keep_while(store, store.root)
+    filler = Filler(store, extractors, build_extractors, devices)
+
+    verdicts, splits = _sort_out(listing, store.root, split, resumed)
+    report = Report(verdicts, splits, extractors.spectrum.sample_rate)
+    _write(report, report_path or _usual_report_path(store.root, listing))
+    _check_some_usable(verdicts, "--data")
+    if not (speakers := sorted({recording.speaker for recording, name in splits.items() if name == "train"})):
+        raise TimbrelError("The split lists, or the corpus's own split, leave no usable recording to train on.")
+    report.warn()
+
+    _fill(verdicts, filler, "Recordings")
+    numbers = {name: index for index, name in enumerate(speakers)}
+    items = {
+        name: _items([one for one in verdicts if splits.get(one.recording) == name], numbers, store) for name in SPLITS
     }
-    store = FeatureStore(dump_dir, extractors)
-    listed = listed_splits(recordings, split)
-    recordings = without_held_out_speakers(recordings, split)
+    source_items = []
+    if len(speakers) == 1 and (sources := find_sources(speakers)):
+        outside = _prepare_aside(sources, filler, "Sources to convert in validation", "--sources")
+        source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
+    named: dict[str, list[Item]] = {}
+    for set_name, given in (valid_sets or {}).items():
+        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
+        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbers, store)
+        warn_if_trained_on(set_name, named[set_name], items["train"])
+
+    spectrum, content = extractors.spectrum, extractors.content
+    copies = {one.audio_hash: one.original for one in verdicts if one.original}
+    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items, named, copies)
+    sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
+    log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
+    return corpus, report
+
+
+def _sort_out(
+    listing: Listing, root: Path, split: SplitSettings, resumed: Resumed | None
+) -> tuple[list[Verdict], dict[Recording, Split]]:
+    """A verdict on every recording, and the split of each that is used."""
+    listed = listed_splits(listing.recordings, split)
+    recordings = without_held_out_speakers(listing.recordings, split)
     if resumed is not None and (newcomers := {one.speaker for one in recordings}.difference(resumed.speakers)):
         log.warning(
             f"Leaving out {name_few(newcomers)}: a resumed run keeps its speakers. "
             "To add speakers, fine-tune under a new -e, with -p and load_only_params=true."
         )
         recordings = [recording for recording in recordings if recording.speaker not in newcomers]
-    hashes = _fill_store(recordings, store, extractors, "Recordings", "--data")
+    verdicts = judge(recordings, root, listed) + [Verdict(one).left_out(reason) for one, reason in listing.left_out]
+    tell_skipped(verdicts)
+
+    hashes = {one.recording: one.audio_hash for one in verdicts if not one.flaw}
     splits = split_recordings(hashes, listed, split)
     if resumed is not None and resumed.ledger is not None:
         splits = resumed.ledger.as_before(splits, hashes, split.lists)
-    speakers = sorted({recording.speaker for recording, name in splits.items() if name == "train"})
-    if not speakers:
-        raise TimbrelError("The split lists leave no usable recording to train on. Change them.")
-    for lost in sorted({recording.speaker for recording in recordings}.difference(speakers)):
-        log.warning(f"Leaving out the speaker '{lost}', who has no usable recording to train on.")
+    trained = {recording.speaker for recording, name in splits.items() if name == "train"}
+    if trained and (lost := {recording.speaker for recording in recordings} - trained):
+        log.warning(
+            f"Leaving out the speaker(s) {name_few(list(map(repr, lost)))}: nothing of theirs can be trained on."
+        )
 
-    speaker_index = {name: index for index, name in enumerate(speakers)}
-    items: dict[Split, list[Item]] = {name: [] for name in SPLITS}
-    for recording, name in splits.items():
-        if recording.speaker in speaker_index:
-            items[name] += _items(recording, hashes[recording], speaker_index[recording.speaker], store, spectrum)
-    outside = {}
-    if len(speakers) == 1 and (sources := find_sources(speakers)):
-        outside = _fill_store(sources, store, extractors, "Sources to convert in validation", "--sources")
-    source_items = [_items(recording, audio_hash, 0, store, spectrum)[0] for recording, audio_hash in outside.items()]
-    named: dict[str, list[Item]] = {}
-    for set_name, given in (valid_sets or {}).items():
-        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
-        stored = _fill_store(known, store, extractors, setting, setting)
-        named[set_name] = [
-            item for one in stored for item in _items(one, stored[one], speaker_index[one.speaker], store, spectrum)
-        ]
-        warn_if_trained_on(set_name, named[set_name], items["train"])
+    def final(verdict: Verdict) -> Verdict:
+        if not verdict.flaw and verdict.recording not in splits:
+            return verdict.left_out("the split lists do not name it")
+        if not verdict.flaw and trained and verdict.recording.speaker not in trained:
+            return verdict.left_out("its speaker has nothing to train on")
+        return verdict
 
-    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items, named)
-    sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
-    log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
-    return corpus
+    judged = set(recordings)
+    absent = [
+        Verdict(one).left_out("its speaker is not in this run") for one in listing.recordings if one not in judged
+    ]
+    return sorted([*map(final, verdicts), *absent], key=lambda one: one.recording.corpus), splits
 
 
-def _items(recording: Recording, audio_hash: str, speaker: int, store: FeatureStore, spectrum: Spectrum) -> list[Item]:
-    frames = len(store.read(audio_hash, ["mel"])["mel"])
-    parts = math.ceil(frames * spectrum.clock.period / MAX_ITEM_SECONDS)
-    bounds = pairwise(frames * part // parts for part in range(parts + 1))
-    return [Item(recording, audio_hash, speaker, start, end - start) for start, end in bounds]
+def _usual_report_path(root: Path, listing: Listing) -> Path:
+    folders = {os.path.abspath(one.path.parent) for one in listing.recordings}
+    home = Path(os.path.commonpath(folders) if len({Path(one).anchor for one in folders}) == 1 else min(folders))
+    name = re.sub(r"\W+", "_", home.name)[:40]
+    return root / REPORTS / f"{name}-{derive_seed(str(home)) % 16**6:06x}.csv"
 
 
-def _fill_store(
-    recordings: Sequence[Recording], store: FeatureStore, extractors: Mapping[str, Extractor], kind: str, flag: str
-) -> dict[Recording, str]:
-    """The audio hash of each usable recording, once all its features are stored."""
-    hashes = {}
-    extracted = 0
-    for recording in with_progress(recordings, "Preparing recordings"):
-        try:
-            audio_hash = hash_recording(recording.path)
-            if missing := store.missing(audio_hash):
-                audio = read_speech(recording.path)
-                store.write(audio_hash, extract(audio, {name: extractors[name] for name in missing}))
-                extracted += 1
-        except UnreadableAudioError as error:
-            log.warning(f"{error} Skipping it.")
-        else:
-            hashes[recording] = audio_hash
-    if not hashes:
+def _write(report: Report, path: Path) -> None:
+    try:
+        report.write(path)
+    except OSError as error:  # a read-only cache that has all the features will do for training
+        log.warning(f"Cannot write the verdicts to {path}: {error.strerror}.")
+    else:
+        log.info(f"The verdict on each recording is in {path}.")
+
+
+def _check_some_usable(verdicts: Sequence[Verdict], flag: str) -> None:
+    if all(verdict.survey is None for verdict in verdicts):
         raise TimbrelError(
-            f"No usable audio: all {len(recordings)} files were skipped, for the reasons above. "
+            f"No usable audio: all {len(verdicts)} files were skipped, for the reasons above. "
             f"Mend them, or give {flag} another folder."
         )
+
+
+def _prepare_aside(recordings: Sequence[Recording], filler: Filler, kind: str, flag: str) -> list[Verdict]:
+    verdicts = judge(recordings, filler.store.root)
+    tell_skipped(verdicts)
+    _check_some_usable(verdicts, flag)
+    _fill(verdicts, filler, kind)
+    return verdicts
+
+
+def _fill(verdicts: Sequence[Verdict], filler: Filler, kind: str) -> None:
+    used = [pieces for verdict in verdicts if (pieces := verdict.pieces())]
+    fresh = filler.fill([piece for pieces in used for piece in pieces])
+    extracted = sum(any(piece.key in fresh for piece in pieces) for pieces in used)
     log.info(
-        f"{kind}: {extracted} newly prepared, {len(hashes) - extracted} already cached, "
-        f"{len(recordings) - len(hashes)} skipped. Features are in {store.root}."
+        f"{kind}: {extracted} newly prepared, {len(used) - extracted} already cached, "
+        f"{len(verdicts) - len(used)} skipped. Features are in {filler.store.root}."
     )
-    return hashes
 
 
-def read_speech(path: Path) -> Audio:
-    """Like `read_audio`, but it also refuses what is too short or silent."""
-    audio = read_audio(path)
-    if audio.seconds < MIN_SECONDS:
-        raise UnreadableAudioError(path, f"it is shorter than {MIN_SECONDS} seconds")
-    if audio.level() == 0:
-        raise UnreadableAudioError(path, "it is silent")
-    return audio
-
-
-def hash_recording(path: Path) -> str:
-    try:
-        return hash_file(path)
-    except OSError as error:
-        raise UnreadableAudioError(path, error.strerror or str(error)) from error
+def _items(verdicts: Sequence[Verdict], numbers: Mapping[str, int], store: FeatureStore) -> list[Item]:
+    items = []
+    for verdict in verdicts:
+        whole, pieces = verdict.recording, verdict.pieces()
+        for piece in pieces:
+            span = piece.start / piece.rate, piece.end / piece.rate
+            # A slice has only some of the words.
+            part = replace(whole, name=name_with_span(whole.name, span), text=None) if len(pieces) > 1 else whole
+            frames = len(store.read(piece.key, ["mel"])["mel"])
+            cut_from = None if verdict.word == "used" else (whole, verdict.audio_hash)
+            items.append(Item(part, piece.key, numbers[whole.speaker], 0, frames, cut_from))
+    return items

@@ -1,20 +1,21 @@
 """Stable training, validation and test splits."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import model_validator
 
+from dataset.hashing import whole_file
 from dataset.lists import RecordingNames, read_recording_list
-from dataset.recordings import Recording
+from dataset.recordings import Recording, Split
 from util.errors import TimbrelError, name_choices
 from util.seeds import derive_seed
 from util.settings import Fraction, Place, Settings
 
-Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 
 
@@ -39,14 +40,14 @@ class SplitSettings(Settings):
 
 
 def listed_splits(recordings: Sequence[Recording], settings: SplitSettings) -> dict[Recording, Split]:
-    """The recordings whose split a list decides."""
+    """The recordings whose split a list decides, or failing that their corpus."""
     listed: dict[Recording, Split] = {}
     names = RecordingNames(recordings if settings.lists else ())
     for split, path in settings.lists.items():
         for recording in read_recording_list(Path(path), names):
             if (other := listed.setdefault(recording, split)) != split:
                 raise TimbrelError(f"{recording.name} is in {settings.lists[other]} and in {path}. Keep it in one.")
-    return listed
+    return {**{one: one.split for one in recordings if one.split and one.split not in settings.lists}, **listed}
 
 
 def without_held_out_speakers(recordings: Sequence[Recording], settings: SplitSettings) -> list[Recording]:
@@ -67,14 +68,22 @@ def split_recordings(
     """The lists' word first, and the hash for the rest. With a training list, what it omits may have no split."""
     rest = [recording for recording in hashes if recording not in listed]
     shares = settings.model_copy(update={split: 0 for split in settings.lists if split != "train"})
-    keys = [split_key(recording.text, hashes[recording]) for recording in rest]
+    keys = [group_key(recording, hashes[recording]) for recording in rest]
     hashed = zip(rest, assign_splits(keys, [recording.speaker for recording in rest], shares), strict=True)
     splits = {**{recording: split for recording, split in hashed if split not in settings.lists}, **listed}
     return {recording: splits[recording] for recording in hashes if recording in splits}
 
 
+def group_key(recording: Recording, audio_hash: str) -> str:
+    """Recordings with the same key share a split: parts of one file, two microphones' takes, or the same words."""
+    if recording.span is not None:
+        return whole_file(audio_hash)
+    take = re.fullmatch(r"(.+)_mic\d", recording.path.stem)
+    return split_key(recording.text, f"{recording.speaker}/{take[1]}" if take else audio_hash)
+
+
 def split_key(text: str | None, audio_hash: str) -> str:
-    """Recordings with the same key share a split: the same words, or failing words, the same file contents."""
+    """What tells one sentence from another: its words, or failing words, its file's contents."""
     folded = unicodedata.normalize("NFKC", text or "").casefold()
     return "".join(character for character in folded if character.isalnum()) or audio_hash
 

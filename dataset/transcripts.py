@@ -1,5 +1,6 @@
 """Transcripts, which are optional: they keep a sentence that several speakers read inside one split."""
 
+import os
 from pathlib import Path, PurePosixPath
 
 from util.audio_files import AUDIO_SUFFIXES
@@ -8,10 +9,11 @@ from util.log import log
 from util.text import read_text, split_cells
 
 TABLE_NAME = "transcripts.tsv"
+_BESIDE = (".txt", ".lab")
 
 
 class Transcripts:
-    """From `transcripts.tsv` in the corpus's folder, else from a `.txt` file beside the recording."""
+    """From `transcripts.tsv` in the corpus's folder, else from a text file beside the recording."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -22,14 +24,20 @@ class Transcripts:
         for key in (without_audio_suffix(recording.as_posix()), without_audio_suffix(recording.name)):
             if key in self._table:
                 return self._table[key]
-        beside = (self._root / recording).with_suffix(".txt")
-        if not beside.is_file():
-            return None
-        try:
-            return " ".join(read_text(beside).split()) or None
-        except TimbrelError as error:
-            log.warning(f"Ignoring a transcript. {error}")
-            return None
+        return next(filter(None, (read_words((self._root / recording).with_suffix(end)) for end in _BESIDE)), None)
+
+
+def read_words(path: Path) -> str | None:
+    return " ".join(read_optional(path).split()) or None
+
+
+def read_optional(path: Path) -> str:
+    """Empty for a file that is absent or cannot be read: no transcript is worth stopping for."""
+    try:
+        return read_text(path) if os.path.isfile(path) else ""
+    except TimbrelError as error:
+        log.warning(f"Ignoring a transcript. {error}")
+        return ""
 
 
 def without_audio_suffix(name: str) -> str:

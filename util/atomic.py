@@ -40,6 +40,6 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with atomic_write(path) as file:
+def write_bytes(path: Path, data: bytes | memoryview, durable: bool = True) -> None:
+    with atomic_write(path, durable) as file:
         file.write(data)

@@ -7,9 +7,25 @@ import soxr
 
 SPEECH_LEVEL = 0.05  # RMS of the active parts, -26 dBFS
 PEAK_LIMIT = 0.99
-_LEVEL_WINDOW_SECONDS = 0.02
+LEVEL_WINDOW_SECONDS = 0.02
+SILENT_LEVEL = 1e-5
 _ACTIVE_POWER_SHARE = 0.05  # of the mean power: anything quieter is a pause
-_SILENT_LEVEL = 1e-5
+_CANCELLED_POWER_SHARE = 0.1
+
+
+def active_power(power: np.ndarray) -> float:
+    """The mean of windows' mean squares (W,), without the pauses."""
+    return float(power[power >= _ACTIVE_POWER_SHARE * power.mean()].mean())
+
+
+def choose_channel(powers: np.ndarray, power_of_mean: float) -> int | None:
+    """None for the mean of the channels; the loudest of `powers` (channels,) where the mean would cancel the voice."""
+    return int(powers.argmax()) if power_of_mean < _CANCELLED_POWER_SHARE * powers.max() else None
+
+
+def mix_down(channels: np.ndarray, channel: int | None) -> np.ndarray:
+    """(N,) from (N, channels), with what `choose_channel` gave."""
+    return channels.mean(axis=1) if channel is None else np.ascontiguousarray(channels[:, channel])
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +53,11 @@ class Audio:
 
     def level(self) -> float:
         """RMS without the pauses; 0 for silence."""
-        window = min(len(self.samples), max(1, round(_LEVEL_WINDOW_SECONDS * self.rate)))
+        window = min(len(self.samples), max(1, round(LEVEL_WINDOW_SECONDS * self.rate)))
         windows = self.samples[: len(self.samples) // window * window].reshape(-1, window)
         power = np.einsum("ij,ij->i", windows, windows, dtype=np.float64) / window
-        level = float(np.sqrt(power[power >= _ACTIVE_POWER_SHARE * power.mean()].mean()))
-        return level if level > _SILENT_LEVEL else 0.0
+        level = float(np.sqrt(active_power(power)))
+        return level if level > SILENT_LEVEL else 0.0
 
     def at_level(self, level: float) -> "Audio":
         """Scaled to `level`, or as near as it gets without clipping. Silence is left alone."""

@@ -1,76 +1,57 @@
-"""Reading and writing audio files."""
+"""Recognising, reading and writing whole audio files."""
 
 import io
+import re
+from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
 from util.atomic import write_bytes
-from util.audio import Audio
+from util.audio import Audio, choose_channel, mix_down
+from util.audio_reader import AudioReader, Span, UnreadableAudioError, sample_range
 from util.errors import TimbrelError
 
+OUTPUT_SUFFIXES = (".wav", ".flac")
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc", ".caf", ".au", ".w64", ".sph"}
-    | {".m4a", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mp4", ".mkv", ".mka", ".mov"}
+    | {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka"}
+    | {".mp4", ".m4v", ".mkv", ".mov", ".avi", ".wmv", ".mpg", ".mpeg", ".mts"}
 )
-OUTPUT_SUFFIXES = (".wav", ".flac")
-# Playlist formats are left out: they would have FFmpeg open whatever they point at.
-_CONTAINERS = "mov,matroska,asf,aac,amr,mp3,ogg,flac,wav,w64,aiff,caf,avi,mpeg,mpegts"
-_CANCELLED_POWER_SHARE = 0.1
+# A corpus may hold millions of these, which are not worth opening.
+_OTHER_SUFFIXES = frozenset({".txt", ".lab", ".textgrid", ".json", ".csv", ".tsv", ".npy", ".pt", ".pth"})
+_SIGNATURE = re.compile(
+    rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|FORM....AIF|caff|\x1a\x45\xdf\xa3"
+    rb"|....ftyp(M4[AB]|mp4|isom|qt|3gp)|\xff[\xf1\xf2\xf3\xf9\xfa\xfb\xe2\xe3]",
+    re.DOTALL,
+)
 
 
-class UnreadableAudioError(TimbrelError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"Cannot use {path}: {reason}.")
-
-
-def read_audio(path: Path) -> Audio:
-    """Decode a file of any common format, whatever its name, and mix it down to mono."""
+def is_audio_file(path: Path) -> bool:
+    """A file with the name of one counts whatever it holds, so that it is reported if it cannot be read."""
+    if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
+        return True
     try:
+        if suffix in _OTHER_SUFFIXES or not path.is_file():
+            return False
         with path.open("rb") as file:
-            try:
-                channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
-            except (soundfile.SoundFileError, ValueError, MemoryError):  # a damaged header can claim any length
-                file.seek(0)
-                channels, rate = _read_with_ffmpeg(file, path)
-    except OSError as error:
-        raise UnreadableAudioError(path, error.strerror or str(error)) from error
-    if channels.size == 0:
-        raise UnreadableAudioError(path, "it holds no samples")
+            return bool(_SIGNATURE.match(file.read(16)))
+    except OSError:
+        return False
+
+
+def read_audio(path: Path, span: Span = None) -> Audio:
+    """Decode a file of any common format, whatever its name, and mix it down to mono."""
+    with closing(AudioReader(path)) as reader:
+        blocks = list(reader.blocks(*sample_range(span, reader.rate)))
+    if not blocks:
+        raise UnreadableAudioError(path, "it ends before the part that is asked for", "empty")
+    channels = np.concatenate(blocks)
     if not np.isfinite(channels).all():
-        raise UnreadableAudioError(path, "some samples are NaN or infinite; export it again")
-    return Audio(_mix_down(channels), rate)
-
-
-def _read_with_ffmpeg(file: BinaryIO, path: Path) -> tuple[np.ndarray, int]:
-    """Samples (N, channels) and rate of the first audio stream."""
-    import av
-
-    try:
-        with av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container:
-            if not container.streams.audio:
-                raise UnreadableAudioError(path, "it has no sound track")
-            stream = container.streams.audio[0]
-            to_float = av.AudioResampler(format="fltp")
-            frames = [out for frame in container.decode(stream) for out in to_float.resample(frame)]
-    except (av.FFmpegError, ValueError, OSError) as error:
-        raise UnreadableAudioError(path, "it is damaged, or not audio; export it again as WAV or FLAC") from error
-    if not frames:
-        raise UnreadableAudioError(path, "it holds no samples")
-    return np.concatenate([frame.to_ndarray() for frame in frames], axis=1).T, frames[0].sample_rate
-
-
-def _mix_down(channels: np.ndarray) -> np.ndarray:
-    """The mean of (N, channels), or the loudest channel where the mean would cancel the voice."""
-    if channels.shape[1] == 1:
-        return np.ascontiguousarray(channels[:, 0])
-    mean = channels.mean(axis=1)
-    power = np.square(channels).mean(axis=0)
-    if np.square(mean).mean() < _CANCELLED_POWER_SHARE * power.max():
-        return np.ascontiguousarray(channels[:, power.argmax()])
-    return mean
+        raise UnreadableAudioError(path, "some samples are NaN or infinite; export it again", "non-finite")
+    channel = choose_channel(np.square(channels).mean(axis=0), np.square(channels.mean(axis=1)).mean())
+    return Audio(mix_down(channels, channel), reader.rate)
 
 
 def check_output_format(path: Path) -> None:

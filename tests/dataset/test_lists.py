@@ -1,6 +1,6 @@
 import pytest
 
-from dataset.recordings import find_recordings
+from dataset.layouts import find_recordings
 from dataset.splits import SplitSettings, listed_splits, split_recordings, without_held_out_speakers
 from tests.helpers import write_lines
 from util.errors import TimbrelError

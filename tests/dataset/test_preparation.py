@@ -2,16 +2,10 @@ import numpy as np
 import pytest
 
 from dataset import get_dataloader
-from dataset.preparation import prepare_corpus
-from dataset.recordings import find_recordings
-from dataset.splits import SplitSettings
-from model.content.cepstral import CepstralEncoder, CepstralSettings
-from model.prosody.swift import SwiftF0Extractor, SwiftF0Settings
+from tests.dataset.preparing import prepare
 from tests.helpers import tone
-from util.audio import Audio
 from util.audio_files import write_audio
 from util.errors import TimbrelError
-from util.spectrum import Spectrum
 
 
 @pytest.fixture
@@ -19,16 +13,6 @@ def data(tmp_path):
     for hz in (120, 150, 180):
         write_audio(tmp_path / "data" / "anna" / f"{hz}.wav", tone(hz, 0.5))
     return tmp_path / "data"
-
-
-def prepare(data, coefficients=20):
-    content = CepstralEncoder(CepstralSettings(coefficients=coefficients))
-    prosody = SwiftF0Extractor(SwiftF0Settings(), Spectrum())
-    return prepare_corpus(find_recordings(data), data.parent / "dump", Spectrum(), content, prosody, SplitSettings())
-
-
-def all_items(corpus):
-    return [item for items in corpus.items.values() for item in items]
 
 
 def cached(data):
@@ -52,18 +36,18 @@ def test_only_what_changed_is_extracted_again(data):
 
 
 def test_features_are_memory_mapped_and_a_damaged_one_is_made_again(data):
-    corpus = prepare(data)
+    corpus = prepare(data).corpus
     item = corpus.items["train"][0]
     wave = np.array(corpus.example(item, ["wave"], 0).features["wave"])
     (path,) = corpus.store.root.glob(f"wave-*/*/{item.audio_hash}.npy")
     path.write_bytes(path.read_bytes()[:500])
-    again = prepare(data).example(item, ["wave"], 0).features["wave"]
+    again = prepare(data).corpus.example(item, ["wave"], 0).features["wave"]
     assert isinstance(again, np.memmap) and (again == wave).all()
 
 
 def test_a_large_batch_holds_few_files_open(data):
     resource = pytest.importorskip("resource")
-    corpus = prepare(data)
+    corpus = prepare(data).corpus
     loader = get_dataloader(corpus, corpus.items["train"], [[(0, 0)] * 300], ["content", "mel", "wave"], crop_frames=9)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))  # as on macOS
@@ -73,25 +57,8 @@ def test_a_large_batch_holds_few_files_open(data):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def test_useless_files_are_named_and_skipped(data, caplog):
-    (data / "ghost").mkdir()
-    (data / "ghost" / "broken.wav").write_bytes(b"RIFF and no more")
-    write_audio(data / "anna" / "silent.wav", Audio(np.zeros(16000, np.float32), 16000))
-    write_audio(data / "anna" / "short.wav", tone(200, 0.05))
-    corpus = prepare(data)
-    assert corpus.speakers == ("anna",) and len(all_items(corpus)) == 3
-    for notice in ("broken.wav: it is damaged", "silent.wav: it is silent", "short.wav: it is shorter", "'ghost'"):
-        assert notice in caplog.text
-
-
 def test_no_usable_audio_is_an_error(data):
     for path in data.rglob("*.wav"):
         path.write_bytes(b"")
     with pytest.raises(TimbrelError, match="No usable audio"):
         prepare(data)
-
-
-def test_a_long_recording_becomes_adjoining_items_of_one_split(data):
-    write_audio(data / "bo" / "long.wav", tone(130, 45))
-    parts = [item for item in prepare(data).items["train"] if item.recording.speaker == "bo"]
-    assert [(item.start, item.frames) for item in parts] == [(0, 1500), (1500, 1500), (3000, 1500)]

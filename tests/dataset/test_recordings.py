@@ -1,21 +1,17 @@
 import pytest
 
-from dataset.recordings import DEMO_CORPUS, find_recordings
+from dataset.layouts import find_recordings
+from dataset.recordings import DEMO_CORPUS
+from tests.dataset.preparing import touch
 from util.audio_files import read_audio
 from util.errors import TimbrelError
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
 
 
 def test_subfolders_are_speakers_and_other_files_are_passed_over(tmp_path, caplog):
     touch(tmp_path, "Zoë [1]/day 1/a.WAV", "bo/b.flac", "bo/._b.flac", "bo/notes.md", ".git/c.wav", "stray.wav")
     found = [(recording.speaker, recording.name) for recording in find_recordings(tmp_path)]
     assert found == [("Zoë [1]", "Zoë [1]/day 1/a.WAV"), ("bo", "bo/b.flac")]
-    assert "stray.wav" in caplog.text
+    assert "in no speaker's folder" in caplog.text
 
 
 def test_a_flat_folder_is_one_speaker(tmp_path):

@@ -1,3 +1,4 @@
+from contextlib import closing
 from fractions import Fraction
 
 import av
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from tests.helpers import tone
 from util.audio import Audio
 from util.audio_files import UnreadableAudioError, read_audio, write_audio
+from util.audio_reader import AudioReader
 
 RATES = st.sampled_from([1234, 8000, 11025, 16000, 22050, 24000, 44100, 48000])
 
@@ -36,13 +38,19 @@ def test_stereo_keeps_the_voice_whatever_the_other_channel_holds(tmp_path, other
     assert read_audio(tmp_path / "a.wav").level() >= 0.49 * sound.level()
 
 
-def test_m4a_is_read_even_under_a_wrong_name(tmp_path):
-    sound = tone(250, 1.0, 44100)
-    with av.open(str(tmp_path / "a.wav"), "w", format="mp4") as container:
+def write_aac(path, sound, with_picture=False):
+    with av.open(str(path), "w", format="matroska" if with_picture else "mp4") as container:
+        picture = container.add_stream("mpeg4", rate=1, width=16, height=16) if with_picture else None
         stream = container.add_stream("aac", rate=sound.rate, layout="mono")
         frame = av.AudioFrame.from_ndarray(sound.samples[None], format="fltp", layout="mono")
         frame.sample_rate = sound.rate
         container.mux([*stream.encode(frame), *stream.encode(None)])
+        if picture:
+            container.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+
+
+def test_m4a_is_read_even_under_a_wrong_name(tmp_path):
+    write_aac(tmp_path / "a.wav", tone(250, 1.0, 44100))
     audio = read_audio(tmp_path / "a.wav")
     assert audio.seconds == pytest.approx(1.0, abs=0.05)
     assert np.abs(np.fft.rfft(audio.samples)).argmax() / audio.seconds == pytest.approx(250, abs=2)
@@ -68,3 +76,19 @@ def test_written_audio_reads_back(tmp_path, name):
     sound = tone(200, 0.1)
     write_audio(tmp_path / "new" / name, sound)
     np.testing.assert_allclose(read_audio(tmp_path / "new" / name).samples, sound.samples, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg", "a.aiff", "a.m4a", "a.mkv"])
+def test_stretches_in_any_order_are_the_samples_of_the_whole(tmp_path, name):
+    path, wave = tmp_path / name, np.random.default_rng(0).normal(0, 0.1, 300_000).astype(np.float32)
+    if name.endswith(("m4a", "mkv")):
+        write_aac(path, Audio(wave, 16000), with_picture=name.endswith("mkv"))
+        whole = read_audio(path).samples
+    else:
+        soundfile.write(path, wave, 16000)
+        whole = soundfile.read(path, dtype="float32")[0]
+    assert len(whole) == pytest.approx(len(wave), abs=2048)
+    with closing(AudioReader(path)) as reader:
+        for start, end in [(250_000, 260_000), (5, 70_000), (69_000, 69_001), (200_000, None), (0, 900_000)]:
+            np.testing.assert_allclose(np.concatenate([*reader.blocks(start, end)])[:, 0], whole[start:end], atol=1e-6)
+        assert not list(reader.blocks(900_000))

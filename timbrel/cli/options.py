@@ -7,7 +7,9 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-c", "--model_config", required=True, metavar="CONFIG", help="a YAML file, or a shipped config's name: vits"
     )
-    parser.add_argument("--data", metavar="PATH", help="a folder with a subfolder a speaker (default: the demo corpus)")
+    parser.add_argument(
+        "--data", metavar="PATH", help="a folder of recordings, a manifest or one file (default: demo corpus)"
+    )
     parser.add_argument(
         "--sources", metavar="PATH", help="for a single speaker, others' speech to convert in validation (demo corpus)"
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset.corpora import find_in_corpora, folders_of
+from dataset.corpora import folders_of, list_corpora
 from dataset.recordings import Recording
 from dataset.sources import find_sources
 from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
@@ -42,7 +42,7 @@ class Terms:
         """What the command line has `given` stands. A finished run cannot change, so it comes next."""
         shared = _as_trained(runs[0], configs[0], given) if runs else configs[0]
         split = shared.split
-        recordings = find_in_corpora(folders_of(shared.data))
+        recordings = list_corpora(folders_of(shared.data)).recordings
         hashes = hash_recordings(without_held_out_speakers(recordings, split))
         speakers = {recording.speaker for recording in hashes}
         sources = find_sources(selection.sources, speakers) if selection.sources else []

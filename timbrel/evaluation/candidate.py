@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dataset.hashing import hash_file
 from dataset.ledger import Ledger
-from dataset.store import hash_file
 from model.checkpoint import BEST_NAME, Checkpoint, find_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics

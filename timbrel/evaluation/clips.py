@@ -1,18 +1,19 @@
 """Reading recordings as clips that the judges can take whole."""
 
+import math
 from collections.abc import Iterable, Iterator
 
-from dataset.preparation import read_speech
 from dataset.recordings import Recording
 from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
 from util.audio import Audio
-from util.audio_files import UnreadableAudioError
+from util.audio_files import UnreadableAudioError, read_audio
 from util.log import log
+from util.pauses import MIN_SECONDS
 
 
 def read_clip(recording: Recording) -> tuple[Audio, str | None]:
     """The recording and its words. Of a long one, the opening alone, whose words are not known."""
-    audio = read_speech(recording.path)
+    audio = _read_speech(recording, WINDOW_SECONDS + 1)
     if audio.seconds <= WINDOW_SECONDS:
         return audio, recording.text
     opening = Audio(audio.samples[: WINDOW_SECONDS * audio.rate].copy(), audio.rate)
@@ -22,7 +23,7 @@ def read_clip(recording: Recording) -> tuple[Audio, str | None]:
 
 
 def is_cut(recording: Recording) -> bool:
-    return read_speech(recording.path).seconds > WINDOW_SECONDS
+    return _read_speech(recording, WINDOW_SECONDS + 1).seconds > WINDOW_SECONDS
 
 
 def is_usable(recording: Recording) -> bool:
@@ -35,13 +36,24 @@ def is_usable(recording: Recording) -> bool:
 
 
 def speech_up_to(seconds: float, recordings: Iterable[Recording]) -> Iterator[tuple[Recording, Audio]]:
-    """Whole recordings until they last so long together. Unusable ones are passed over."""
+    """Recordings until they last so long together; only a long one is cut. Unusable ones are passed over."""
     for recording in recordings:
         if seconds <= 0:
             return
         try:
-            audio = read_speech(recording.path)
+            audio = _read_speech(recording, max(seconds, WINDOW_SECONDS + 1))
         except UnreadableAudioError:
             continue
         yield recording, audio
         seconds -= audio.seconds
+
+
+def _read_speech(recording: Recording, most_seconds: float) -> Audio:
+    """Like `read_audio`, but it also refuses what is too short or silent."""
+    start, end = recording.span or (0, math.inf)
+    audio = read_audio(recording.path, (start, min(end, start + most_seconds)))
+    if audio.seconds < MIN_SECONDS:
+        raise UnreadableAudioError(recording.path, f"it is shorter than {MIN_SECONDS} seconds")
+    if audio.level() == 0:
+        raise UnreadableAudioError(recording.path, "it is silent")
+    return audio

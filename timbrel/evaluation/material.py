@@ -5,16 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dataset.corpora import find_in_corpora, folders_of
+from dataset.corpora import folders_of, list_corpora
+from dataset.hashing import hash_each
 from dataset.lists import RecordingNames, read_recording_list
-from dataset.preparation import hash_recording
 from dataset.recordings import Recording
 from dataset.splits import Split, split_key
 from timbrel.evaluation.candidate import Candidate
-from util.audio_files import UnreadableAudioError
 from util.errors import TimbrelError
 from util.log import log
-from util.progress import with_progress
 
 BySpeaker = dict[str, list[Recording]]
 
@@ -26,7 +24,7 @@ class Material:
         self._voice = voice
         self.hashes: dict[Recording, str] = {}
         own_roots = folders_of(voice.config["data"])
-        gone = [root for root in own_roots if not root.is_dir()]
+        gone = [root for root in own_roots if not root.exists()]
         if data is None and gone and not has_sources:
             raise TimbrelError(f"{voice.name} was trained on {gone[0]}, which is not there now. Give it with --data.")
         own_roots = [root for root in own_roots if root not in gone]
@@ -91,7 +89,7 @@ class Material:
         return [recording for recording in recordings if split in self.splits(recording)]
 
     def _corpus(self, roots: Sequence[Path]) -> list[Recording]:
-        recordings = self._hashed(find_in_corpora(roots))
+        recordings = self._hashed(list_corpora(roots).recordings)
         speakers = self._voice.statistics.own_speakers
         if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
             return recordings
@@ -110,11 +108,11 @@ class Material:
 
 def hash_recordings(recordings: Sequence[Recording]) -> dict[Recording, str]:
     hashes = {}
-    for recording in with_progress(recordings, "Finding the test recordings"):
-        try:
-            hashes[recording] = hash_recording(recording.path)
-        except UnreadableAudioError as error:
-            log.warning(f"{error} Skipping it.")
+    for recording, found in hash_each(recordings, "Finding the test recordings"):
+        if isinstance(found, str):
+            hashes[recording] = found
+        else:
+            log.warning(f"{found} Skipping it.")
     return hashes
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from dataset.extraction import MelExtractor, extract
-from dataset.store import FeatureStore, hash_file
+from dataset.hashing import hash_file
+from dataset.store import FeatureStore
 from model.vocoder.griffin_lim import GriffinLim
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.nearest import NearestFrames

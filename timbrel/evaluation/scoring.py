@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from dataset.extraction import extract
+from dataset.hashing import hash_file
 from dataset.recordings import Recording
-from dataset.store import hash_file
 from model.prosody.swift import SwiftF0Extractor
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import read_clip, speech_up_to

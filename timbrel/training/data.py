@@ -1,22 +1,27 @@
 """Joining a config to its recordings: finding them, extracting their features, and drawing batches."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader
 
 from dataset import get_dataloader
-from dataset.corpora import find_in_corpora, folders_of, weights_of
+from dataset.corpora import folders_of, list_corpora, weights_of
 from dataset.corpus import Corpus
+from dataset.extraction import Extractors
+from dataset.layouts import find_recordings
 from dataset.mixture import Mixture
 from dataset.preparation import Resumed, prepare_corpus
-from dataset.recordings import Recording, find_recordings
+from dataset.recordings import Listing, Recording
+from dataset.report import Report
 from dataset.sampler import BucketSampler
 from dataset.sources import find_sources
 from dataset.statistics import mel_statistics, pitch_ranges
-from model.prosody.swift import SwiftF0Extractor
+from model.content import ContentSettings
+from model.prosody.swift import SwiftF0Extractor, SwiftF0Settings
 from model.voice import Statistics
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
@@ -25,12 +30,14 @@ from timbrel.training.settings import RunSettings
 from util.batch import Batch
 from util.errors import TimbrelError
 from util.log import log
+from util.spectrum import Spectrum
 
 
 @dataclass(frozen=True)
 class Recordings:
     data: list[Recording]
     valid_sets: dict[str, list[Recording]]
+    left_out: list[tuple[Recording, str]] = field(default_factory=list)  # of the data, by its layout, with the reason
 
 
 def list_recordings(settings: RunSettings) -> Recordings:
@@ -39,24 +46,44 @@ def list_recordings(settings: RunSettings) -> Recordings:
     if settings.sources is not None:
         find_sources(settings.sources, ())  # a wrong path is refused before any features are extracted
     valid_sets = {name: find_recordings(Path(place)) for name, place in settings.valid_sets.items()}
-    return Recordings(find_in_corpora(folders_of(settings.data)), valid_sets)
+    listing = list_corpora(folders_of(settings.data))
+    return Recordings(listing.recordings, valid_sets, listing.left_out)
 
 
 def prepare_data(
     settings: RunSettings, recordings: Recordings, device: torch.device, resumed: Resumed | None = None
 ) -> Corpus:
+    return prepare_and_report(settings, recordings, device, resumed)[0]
+
+
+def prepare_and_report(
+    settings: RunSettings,
+    recordings: Recordings,
+    device: torch.device,
+    resumed: Resumed | None = None,
+    report_path: Path | None = None,
+) -> tuple[Corpus, Report]:
+    """With a GPU as `device`, the others that `ngpu` allows help."""
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.judged_figures else 0)
+    gpus = range(torch.cuda.device_count())[: None if settings.ngpu == "auto" else settings.ngpu]
+    others = [torch.device("cuda", index) for index in gpus if device.type == "cuda" and index != (device.index or 0)]
     return prepare_corpus(
-        recordings.data,
+        Listing(recordings.data, recordings.left_out),
         Path(settings.dump_dir),
-        settings.spectrum,
-        settings.content.build(device),
-        SwiftF0Extractor(settings.prosody, settings.spectrum),
+        partial(build_extractors, settings.content.pinned(), settings.prosody, settings.spectrum),
+        [device, *others],
         settings.split,
         lambda speakers: find_sources(settings.sources, speakers)[:wanted],
         recordings.valid_sets,
         resumed,
+        report_path,
     )
+
+
+def build_extractors(
+    content: ContentSettings, prosody: SwiftF0Settings, spectrum: Spectrum, device: torch.device
+) -> Extractors:
+    return Extractors(content.build(device), SwiftF0Extractor(prosody, spectrum), spectrum)
 
 
 def measure(corpus: Corpus) -> Statistics:

@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from dataset.recordings import DEMO_CORPUS, find_recordings
+from dataset.layouts import find_recordings
+from dataset.recordings import DEMO_CORPUS
 from dataset.splits import listed_splits
 from tests.helpers import demo_path, write_lines
 from timbrel.comparison.terms import Terms

@@ -3,7 +3,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForAudioXVector, Wav2Vec2FeatureExtractor
 
-from dataset.recordings import DEMO_CORPUS, find_recordings
+from dataset.layouts import find_recordings
+from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, tone
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.judges.dnsmos import Dnsmos

@@ -10,8 +10,8 @@ from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Protocol
 from timbrel.evaluation.summary import Summary
 from timbrel.evaluation.systems import Result
+from util.tables import as_text
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _PER_UTTERANCE = [key for key in COLUMNS if key != "eer"]
 
 
@@ -33,7 +33,7 @@ def utterances_csv(protocol: Protocol, results: Sequence[Result], folder: Report
             texts = [pair.spoken_in(system.made_from).text, scores.expected, scores.reading]
             figures = [f"{scores.values[key]:.6g}" if key in scores.values else "" for key in _PER_UTTERANCE]
             writer.writerow(
-                [_as_text(system.name), pair.number, *map(_as_text, names + texts), scores.weights.get("wer"), *figures]
+                [as_text(system.name), pair.number, *map(as_text, names + texts), scores.weights.get("wer"), *figures]
             )
     return table.getvalue()
 
@@ -63,8 +63,3 @@ def _cell(column: Column, estimate: Estimate | None, summary: Summary) -> str:
     if estimate.low is None or estimate.high is None:
         return column.show(estimate.mean)
     return f"{column.show(estimate.mean)} ({column.show(estimate.low)} to {column.show(estimate.high)})"
-
-
-def _as_text(cell: str | None) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell and cell.lstrip().startswith(_FORMULA_STARTS) else cell or ""

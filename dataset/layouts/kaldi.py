@@ -1,0 +1,75 @@
+"""Kaldi's data folders: wav.scp, with utt2spk, segments and text where they exist."""
+
+import re
+from pathlib import Path
+
+from dataset.manifest import MAX_ROWS, locate, name_from, read_span
+from dataset.recordings import Listing, Recording, name_with_span, printable
+from util.audio_reader import Span
+from util.errors import TimbrelError
+from util.text import read_text
+
+SCRIPT_NAME = "wav.scp"
+# What most recipes write for FLAC files. It changes no sample, so the file can be read in its place.
+_PLAIN_FLAC = re.compile(r"flac(?: +-[cds]+)+ +([^\s|;&$`'\"<>]+) *\|")
+_ARCHIVE = re.compile(r".*\.ark:\d+")
+
+
+def list_kaldi(folder: Path) -> Listing:
+    sources, texts = _entries(folder / SCRIPT_NAME), _entries(folder / "text")
+    speakers, listing = _entries(folder / "utt2spk"), Listing()
+    if not sources:
+        raise TimbrelError(f"{folder / SCRIPT_NAME} is empty. Write a line for each recording: its id, then its path.")
+    for utterance, (source, span) in _utterances(folder / "segments", sources).items():
+        if speakers and not speakers.get(utterance):
+            raise TimbrelError(f"{folder / 'utt2spk'} gives no speaker for '{utterance}'. Add a line for it.")
+        if plain := _PLAIN_FLAC.fullmatch(source):
+            source = plain[1]
+        obstacle = _obstacle(source)
+        path = folder / SCRIPT_NAME if obstacle else locate(source, folder)
+        name = utterance if obstacle else name_with_span(name_from(folder, path), span)
+        speaker = speakers.get(utterance) or printable(folder.resolve().name)
+        recording = Recording(path, name, speaker, texts.get(utterance) or None, span=span, id=utterance)
+        if obstacle:
+            listing.left_out.append((recording, obstacle))
+        else:
+            listing.recordings.append(recording)
+    return listing
+
+
+def _obstacle(source: str) -> str | None:
+    if source.endswith("|"):
+        return "wav.scp gives a command, and Timbrel runs none; write its output to a file and list that"
+    if _ARCHIVE.fullmatch(source) or not source:
+        return "wav.scp gives no audio file; write it to one and list that"
+    return None
+
+
+def _utterances(segments: Path, sources: dict[str, str]) -> dict[str, tuple[str, Span]]:
+    if not segments.is_file():
+        return {utterance: (source, None) for utterance, source in sources.items()}
+    utterances = {}
+    for utterance, rest in _entries(segments).items():
+        place = f"{segments}, at '{utterance}'"
+        if len(cells := rest.split()) != 3:
+            raise TimbrelError(f"{place}: write the utterance, the recording, its start and its end, and no more.")
+        if cells[0] not in sources:
+            raise TimbrelError(f"{place}: wav.scp has no recording '{cells[0]}'. Add it, or remove the segment.")
+        utterances[utterance] = sources[cells[0]], read_span(cells[1], cells[2], place)
+    if not utterances:
+        raise TimbrelError(f"{segments} is empty. Remove it to use the recordings whole.")
+    return utterances
+
+
+def _entries(path: Path) -> dict[str, str]:
+    """Each line's first word, with the rest. Nothing if there is no such file."""
+    lines = read_text(path).split("\n") if path.is_file() else []
+    if len(lines) > MAX_ROWS + 1:
+        raise TimbrelError(f"{path} has more than {MAX_ROWS:,} rows. Divide the corpus into several.")
+    entries: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        if cells := line.split(maxsplit=1):
+            if cells[0] in entries:
+                raise TimbrelError(f"{path}, line {number}: '{cells[0]}' is there twice. Remove one.")
+            entries[cells[0]] = "".join(cells[1:]).strip()
+    return entries

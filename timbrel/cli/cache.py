@@ -1,0 +1,37 @@
+"""Show the size of the feature cache, or prune it."""
+
+import argparse
+from pathlib import Path
+
+from util.errors import TimbrelError
+
+_USUAL_DAYS = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dump_dir", default="dump", metavar="PATH", help="as in the config (default: dump)")
+    parser.add_argument(
+        "--prune",
+        nargs="?",
+        type=float,
+        const=_USUAL_DAYS,
+        metavar="DAYS",
+        help=f"remove what no run has used for so many days (default: {_USUAL_DAYS}; 0 for everything)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from dataset.cache import bytes_in, cache_root, entry_folders, prune, size_text
+    from util.log import log
+
+    root = cache_root(Path(arguments.dump_dir))
+    if arguments.prune is not None:
+        if not arguments.prune >= 0:
+            raise TimbrelError("--prune takes a number of days, 0 or more.")
+        log.info(f"Freed {size_text(prune(root, arguments.prune))}.")
+    if not (sizes := {folder.name: bytes_in(folder) for folder in entry_folders(root)}):
+        log.info(f"There are no features in {root}. --dump_dir names another cache.")
+        return
+    for name, size in sizes.items():
+        log.info(f"{size_text(size):>10}  {name}")
+    log.info(f"{size_text(sum(sizes.values())):>10}  in {root}")
