@@ -1,5 +1,6 @@
 """When periodic work falls due: every N steps, epochs or minutes."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, cast
@@ -9,7 +10,7 @@ from pydantic import PlainValidator
 from timbrel.training.position import Position
 
 Unit = Literal["step", "epoch", "minute"]
-_INTERVAL = re.compile(r"(\d+(?:\.\d+)?) *(?:(step|epoch|minute)s?)?")
+_INTERVAL = re.compile(r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*(?:(step|epoch|minute)s?)?")
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,10 @@ class Trigger:
 
     @classmethod
     def parse(cls, interval: int | str, default_unit: Unit) -> "Trigger":
-        match = _INTERVAL.fullmatch(str(interval).strip())
+        match = _INTERVAL.fullmatch(str(interval).strip().lower())
         if match is not None:
             every, unit = float(match[1]), cast(Unit, match[2] or default_unit)
-            if every > 0 and (every.is_integer() or unit == "minute"):
+            if 0 < every < math.inf and (every.is_integer() or unit == "minute"):
                 return cls(every, unit)
         raise ValueError(f"write a whole number above 0, or '500 steps', '2 epochs' or '10 minutes', not {interval!r}.")
 
@@ -37,7 +38,7 @@ class Trigger:
 
 def _check_interval(interval: Any) -> Any:
     Trigger.parse(interval, "step")
-    return interval
+    return int(interval) if isinstance(interval, float) else interval  # 1e3
 
 
 Interval = Annotated[int | str, PlainValidator(_check_interval)]
