@@ -77,8 +77,8 @@ class _Budget:
                 self.spend_on_node(part, depth + 1)
 
 
-def _problem(problem: str, node: yaml.Node | yaml.Event) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+def _problem(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 class _Loader(yaml.SafeLoader):
@@ -98,12 +98,14 @@ class _Loader(yaml.SafeLoader):
             return _TAG + next((name for name, form in _UNQUOTED.items() if re.fullmatch(form, value)), "str")
         return super().resolve(kind, value, implicit)
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         try:
             if isinstance(event, yaml.AliasEvent) and (named := self.anchors.get(event.anchor)):
                 if named.end_mark is None:
-                    raise _problem(f"the alias *{event.anchor} stands inside what it names. Remove it", event)
+                    raise _problem(
+                        f"the alias *{event.anchor} stands inside what it names. Remove it", event.start_mark
+                    )
                 self._budget.spend_on_node(named, self._depth)
             else:
                 self._budget.spend(self._depth, getattr(event, "value", ""))
@@ -121,10 +123,10 @@ class _Loader(yaml.SafeLoader):
         lines: dict[str, int] = {}
         for place, (key, value) in enumerate(node.value):
             if not isinstance(key, yaml.ScalarNode):
-                raise _problem("a key must be a name, not a list or a section", key)
+                raise _problem("a key must be a name, not a list or a section", key.start_mark)
             if key.value in lines:
                 raise _problem(
-                    f"'{shortened(key.value)}' is set twice, first in line {lines[key.value]}. Keep one", key
+                    f"'{shortened(key.value)}' is set twice, first in line {lines[key.value]}. Keep one", key.start_mark
                 )
             lines[key.value] = key.start_mark.line + 1
             tag = _TAG + ("merge" if key.value == "<<" and key.style is None else "str")
@@ -134,13 +136,17 @@ class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         kind = node.tag.removeprefix(_TAG)
         if kind not in (*_UNQUOTED, "str", "seq", "map"):
-            raise _problem(f"a config has no use for the tag {shortened(kind)}. Remove it", node)
+            raise _problem(f"a config has no use for the tag {shortened(kind)}. Remove it", node.start_mark)
         if kind in ("int", "float") and len(node.value) > _MAX_DIGITS:
-            raise _problem(f"a number has more than {_MAX_DIGITS} digits. If it is text, put it in quotes", node)
+            raise _problem(
+                f"a number has more than {_MAX_DIGITS} digits. If it is text, put it in quotes", node.start_mark
+            )
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError) as error:
-            raise _problem(f"'{shortened(node.value)}' is no {kind}. Remove the !!{kind} before it", node) from error
+            raise _problem(
+                f"'{shortened(node.value)}' is no {kind}. Remove the !!{kind} before it", node.start_mark
+            ) from error
 
 
 def _parse_yaml(text: str, budget: _Budget, depth: int = 0) -> Any:
@@ -150,12 +156,12 @@ def _parse_yaml(text: str, budget: _Budget, depth: int = 0) -> Any:
     except yaml.reader.ReaderError as error:
         mark = yaml.Mark("", error.position, text.count("\n", 0, error.position), 0, None, 0)
         problem = f"the character U+{error.character:04X} is not text. Remove it"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark) from error
+        raise _problem(problem, mark) from error
     try:
         return loader.get_single_data()
     except (ValueError, OverflowError) as error:  # the scanner's, for an escape such as \UFFFFFFFF
         problem = "a code here is out of range. Put text with backslashes in single quotes"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=loader.get_mark()) from error
+        raise _problem(problem, loader.get_mark()) from error
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:
