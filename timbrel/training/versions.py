@@ -2,24 +2,32 @@
 
 import platform
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import torch
-
-from decoder.registry import TRAINERS
 from timbrel.version import __version__
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_PACKAGES = ("torchaudio", "numpy", "transformers", "librosa", "soundfile", "swift-f0")
+_PACKAGES = ("torch", "torchaudio", "numpy", "transformers", "librosa", "soundfile", "swift-f0")
 
 
 def current_versions(trainer: str) -> dict[str, str]:
-    versions = {"timbrel": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
+    # Imported late, since `timbrel doctor` needs the rest of this file where torch is broken.
+    import torch
+
+    from decoder.registry import TRAINERS
+
+    return {**installed_versions(TRAINERS.packages_offering(trainer)), "torch": str(torch.__version__)}
+
+
+def installed_versions(further_packages: Iterable[str]) -> dict[str, str]:
+    """Imports no package, and leaves out those that are not installed."""
+    versions = {"timbrel": __version__, "python": platform.python_version()}
     if commit := git_commit(_CHECKOUT):
         versions["git_commit"] = commit
-    for package in (*_PACKAGES, *TRAINERS.packages_offering(trainer)):
+    for package in (*_PACKAGES, *further_packages):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return {**versions, "platform": platform.platform()}
