@@ -24,7 +24,7 @@ _ENTRY = re.compile(r"[0-9a-f_]{32,}\.(npy|json)")
 
 def cache_root(dump_dir: Path) -> Path:
     """All that Timbrel keeps in `dump_dir`. The rest may be another tool's."""
-    return dump_dir.expanduser().absolute() / "timbrel"
+    return Path(os.path.expanduser(dump_dir)).absolute() / "timbrel"
 
 
 def entry_folder(root: Path, kind: str, identity: object) -> Path:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from util.config import shortened
 from util.errors import TimbrelError, name_choices
+from util.typed_yaml import shortened
 
 _MOST_PROBLEMS = 20
 

@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
+from timbrel.cli.options import add_dump_dir
 from util.errors import TimbrelError
 
 _USUAL_DAYS = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dump_dir", default="dump", metavar="PATH", help="as in the config (default: dump)")
+    add_dump_dir(parser)
     parser.add_argument(
         "--prune",
         nargs="?",

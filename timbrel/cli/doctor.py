@@ -1,15 +1,14 @@
 """Check the installation: versions, devices, precision, the model hub and the caches."""
 
 import argparse
-import os
 from pathlib import Path
 
+from timbrel.cli.options import add_dump_dir
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dump_dir", default="dump", metavar="DIR", help="the config's dump_dir (default: dump)")
+add_arguments = add_dump_dir
 
 
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.training.checkup.report import report_on_installation
 
-    report_on_installation(Path(os.path.expanduser(arguments.dump_dir)))
+    report_on_installation(Path(arguments.dump_dir))

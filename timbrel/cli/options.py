@@ -40,6 +40,10 @@ def add_log_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-l", "--log_dir", default="exp", help="where runs are kept (default: exp)")
 
 
+def add_dump_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dump_dir", default="dump", metavar="DIR", help="the config's dump_dir (default: dump)")
+
+
 def add_voice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("voice", metavar="VOICE", help="a run's folder (its best checkpoint is used), or a checkpoint")
 

@@ -116,7 +116,7 @@ def test_a_sound_installation_is_described(run, hub, tmp_path):
         f"answers, and offers {ENCODER}",
         f"{ENCODER} (content encoder): cached",
         f"{RECOGNISER} (speech recogniser): not cached",
-        f"Features: 250kB in {tmp_path / 'my dump' / 'timbrel'}",
+        f"Features: 0.2 MB in {tmp_path / 'my dump' / 'timbrel'}",
         "Hub models: 3.00MB",
     ):
         assert expected in done.stdout
