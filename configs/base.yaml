@@ -8,6 +8,7 @@ data: null            # a folder with a subfolder a speaker; null is the demo co
                       # Several: [a, b], or [{path: a, weight: 3}, {path: b, weight: 1}]
 sources: null         # others' speech, for a single speaker's conversions; null is the demo corpus. --sources sets it.
 dump_dir: dump        # features are cached in dump_dir/timbrel
+easyvc: null          # where an EasyVC config's data is; filled in from that config
 split:
   valid: 0.05
   test: 0.05
@@ -103,11 +104,13 @@ spectrum:
   fmin: 0.0
   fmax: null          # half the sample rate
   log_floor: 1.0e-5
+  convention: timbrel # or EasyVC's framing and scaling: mel, ppgvc_mel, bigvgan_mel, vits_spec
 content:
   type: huggingface   # or cepstral, which needs no download
   name: facebook/wav2vec2-base-960h  # a wav2vec 2.0, HuBERT or WavLM model: a hub name or a folder
   layer: 8
   revision: null      # the run records the exact one
 prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}
+prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder
 speaker: {type: table, dim: 64}
 vocoder: {type: griffin_lim, iterations: 32}  # for decoders that give a mel spectrum

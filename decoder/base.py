@@ -25,6 +25,7 @@ class Setup:
     speaker_dim: int
     mel_mean: Tensor  # (n_mels,) over the training set
     mel_deviation: Tensor  # (n_mels,)
+    prosody_inputs: tuple[str, ...] = ("pitch", "energy")  # those that the conditioning passes on
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Conditioning(nn.Module):
         self.content = MaskedConv(setup.content_dim, encoder_width or width, content_kernel)
         self.encoder = encoder
         self.prosody = nn.Linear(len(self.comb_hz) + 3, width)
-        self.speaker = setup.speaker_encoder
+        self.speaker, self.prosody_inputs = setup.speaker_encoder, setup.prosody_inputs
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frames (B, T, width), zero in padding, and speaker vectors (B, speaker_dim)."""
@@ -56,7 +56,12 @@ class Conditioning(nn.Module):
         energy = masked(batch.energy[..., None] - math.log(SPEECH_LEVEL), batch.mask) / _ENERGY_SPREAD
         # Peaks at the harmonics: a network takes far longer to learn their places from one number.
         comb = torch.cos(2 * math.pi * self.comb_hz / pitch) * voiced
-        return torch.cat([comb, 2 * torch.log2(pitch / _REFERENCE_HZ), 2 * voiced - 1, 2 * energy + 1], dim=2)
+        parts = {"pitch": [comb, 2 * torch.log2(pitch / _REFERENCE_HZ), 2 * voiced - 1], "energy": [2 * energy + 1]}
+        # Zeros, not fewer columns, so that weights can be fine-tuned with other inputs.
+        return torch.cat(
+            [part if name in self.prosody_inputs else torch.zeros_like(part) for name in parts for part in parts[name]],
+            dim=2,
+        )
 
 
 def align(frames: Tensor, position: Tensor, mask: Tensor) -> Tensor:

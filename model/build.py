@@ -4,7 +4,8 @@ import torch
 
 from decoder.base import Setup
 from model.settings import ModelSettings
-from model.speaker.table import SpeakerTable
+from model.speaker.easyvc import FixedVectors
+from model.speaker.table import SpeakerTable, TableSettings
 from model.vocoder.griffin_lim import GriffinLim
 from model.voice import Statistics, Voice
 
@@ -14,10 +15,15 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
     setup = Setup(
         spectrum=settings.spectrum,
         content_dim=statistics.content_dim,
-        speaker_encoder=SpeakerTable(settings.speaker, statistics.speakers),
+        speaker_encoder=(
+            SpeakerTable(settings.speaker, statistics.speakers)
+            if isinstance(settings.speaker, TableSettings)
+            else FixedVectors(statistics.speaker_vectors)
+        ),
         speaker_dim=settings.speaker.dim,
         mel_mean=torch.tensor(statistics.mel_mean),
         mel_deviation=torch.tensor(statistics.mel_deviation),
+        prosody_inputs=settings.prosody_inputs,
     )
     trainer = settings.trainer_class(settings.decoder_settings(), setup)
     return Voice(settings, statistics, trainer, GriffinLim(settings.vocoder, settings.spectrum))

@@ -1,5 +1,6 @@
 """The checkpoint file: its contents, its version and its names. docs/checkpoints.md describes the format."""
 
+import pickletools
 import re
 import zipfile
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ FOLDER_NAME = "ckpt"
 BEST_NAME = "best.pth"
 AVERAGE_NAME = "average.pth"
 NUMBERED_NAME = re.compile(r"(epoch|step)_\d+\.pth")
+_EASYVC_KEYS = {"model", "epochs", "iters"}
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,9 @@ class Checkpoint:
         try:
             contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
         except Exception as error:  # a damaged archive or pickle can raise almost anything
-            raise _unreadable(path) from error
+            raise (_foreign(path, is_easyvc=True) if _names_easyvc_keys(path) else _unreadable(path)) from error
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-            raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
+            raise _foreign(path, is_easyvc=isinstance(contents, dict) and _EASYVC_KEYS <= contents.keys())
         if contents.get("format_version") != FORMAT_VERSION:
             raise TimbrelError(
                 f"{path} has checkpoint format {contents.get('format_version')}, "
@@ -71,7 +73,8 @@ class Checkpoint:
         return cls(**{entry.name: contents[entry.name] for entry in fields(cls) if entry.name in contents})
 
     def model_settings(self) -> ModelSettings:
-        return parse_settings(ModelSettings, {key: self.config[key] for key in ModelSettings.model_fields})
+        saved = {key: value for key, value in self.config.items() if key in ModelSettings.model_fields}
+        return parse_settings(ModelSettings, saved)
 
     def model_statistics(self) -> Statistics:
         return parse_settings(Statistics, self.statistics, "statistics")
@@ -106,6 +109,27 @@ def _check_present(path: Path) -> None:
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TimbrelError(f"The checkpoint {path} {problem}. Give a .pth file from a run's {FOLDER_NAME} folder.")
+
+
+def _names_easyvc_keys(path: Path) -> bool:
+    """For a file that holds objects which are unsafe to load. Its pickle is only listed, never run."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            with archive.open(name) as file:
+                words = {word for _, word, _ in pickletools.genops(file) if isinstance(word, str)}
+    except Exception:  # as in loading
+        return False
+    return words >= _EASYVC_KEYS and FORMAT not in words
+
+
+def _foreign(path: Path, is_easyvc: bool) -> TimbrelError:
+    if not is_easyvc:
+        return TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
+    return TimbrelError(
+        f"{path} was not written by Timbrel, but looks like EasyVC's. EasyVC's checkpoints cannot be loaded, since "
+        "the networks differ. Train anew in a folder of its own: the same config and dump work as they are."
+    )
 
 
 def _unreadable(path: Path) -> TimbrelError:

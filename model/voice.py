@@ -25,6 +25,7 @@ class Statistics(Settings):
     mel_mean: tuple[float, ...]
     mel_deviation: tuple[float, ...]
     inherited: tuple[str, ...] = ()  # the last of `speakers`: from the model that was fine-tuned, and not in the set
+    speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
 
     @property
     def own_speakers(self) -> tuple[str, ...]:
@@ -32,11 +33,13 @@ class Statistics(Settings):
 
     def with_speakers_of(self, other: "Statistics") -> "Statistics":
         ranges = dict(zip(other.speakers, other.pitch_ranges, strict=True))
+        vectors = dict(zip(other.speakers, other.speaker_vectors, strict=False))
         more = tuple(name for name in other.speakers if name not in self.speakers)
         return self.model_copy(
             update={
                 "speakers": self.speakers + more,
                 "pitch_ranges": self.pitch_ranges + tuple(ranges[name] for name in more),
+                "speaker_vectors": self.speaker_vectors + tuple(vectors[name] for name in more if name in vectors),
                 "inherited": self.inherited + more,
             }
         )

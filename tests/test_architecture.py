@@ -11,6 +11,7 @@ LAYERS = [
     "timbrel.training",
     "timbrel.evaluation",
     "timbrel.conversion",
+    "timbrel.easyvc",
     "model",
     "decoder",
     "dataset",

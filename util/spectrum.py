@@ -1,7 +1,8 @@
 """The one description of the spectrum, shared by features, losses and the vocoder."""
 
 import warnings
-from typing import Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -16,10 +17,33 @@ from util.settings import Settings
 _KNEE_HZ, _KNEE_MEL, _MELS_PER_LOG_HZ = 1000.0, 15.0, 27 / np.log(6.4)
 
 
+@dataclass(frozen=True)
+class _Convention:
+    """What toolkits do differently in computing a spectrum of the same sizes."""
+
+    reflects: bool = False  # the audio is mirrored at its ends, where otherwise there is silence
+    is_shifted: bool = False  # frame t is centred half a hop after sample t * hop_length
+    peak: float | None = None  # to which the whole recording is scaled first
+    added_power: float = 1e-12  # under the root; it keeps the gradient finite in silence
+    log_ceiling: float | None = None
+
+
+# All but the first are EasyVC's, named after its feature folders.
+_CONVENTIONS = {
+    "timbrel": _Convention(),
+    "mel": _Convention(reflects=True, added_power=0.0),
+    "ppgvc_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9, log_ceiling=2.5),
+    "bigvgan_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9),
+    "vits_spec": _Convention(reflects=True, is_shifted=True, added_power=1e-6),
+}
+# The others scale by the whole recording or add a frame, so they cannot describe a slice of a waveform.
+WAVEFORM_CONVENTIONS = ("timbrel", "vits_spec")
+
+
 class Spectrum(Settings):
     """Hann-windowed magnitudes through Slaney mel filters, as natural logarithms.
 
-    Frame t is centred on sample t * hop_length, with silence beyond both ends of the audio.
+    Frame t is centred on sample t * hop_length, with silence beyond both ends, unless `convention` says otherwise.
     """
 
     sample_rate: PositiveInt = 16000
@@ -30,6 +54,7 @@ class Spectrum(Settings):
     fmin: NonNegativeFloat = 0.0
     fmax: PositiveFloat | None = None  # None is half the sample rate
     log_floor: PositiveFloat = 1e-5
+    convention: Literal["timbrel", "mel", "ppgvc_mel", "bigvgan_mel", "vits_spec"] = "timbrel"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -51,10 +76,18 @@ class Spectrum(Settings):
 
     @property
     def clock(self) -> FrameClock:
-        return FrameClock(self.hop_length / self.sample_rate)
+        return FrameClock(self.hop_length / self.sample_rate, self.first_centre / self.sample_rate)
+
+    @property
+    def first_centre(self) -> int:
+        """The sample on which frame 0 is centred."""
+        return self.hop_length // 2 if _CONVENTIONS[self.convention].is_shifted else 0
 
     def frame_count(self, samples: int) -> int:
-        return -(-samples // self.hop_length)
+        convention = _CONVENTIONS[self.convention]
+        if convention.is_shifted:
+            return max(1, samples // self.hop_length)
+        return samples // self.hop_length + 1 if convention.reflects else -(-samples // self.hop_length)
 
     def mel_filters(self) -> Tensor:
         """Weights (bins, n_mels)."""
@@ -73,41 +106,56 @@ def _mel(hz: np.ndarray) -> np.ndarray:
 
 
 class Spectrogram(nn.Module):
-    """Computes a Spectrum, differentiably and always in float32."""
+    """Computes a Spectrum, differentiably and always in float32.
+
+    In a padded batch, `mask` (B, T, 1) marks each item's frames, so that a reflection starts at the item's own end.
+    """
 
     window: Tensor
     filters: Tensor
 
     def __init__(self, spectrum: Spectrum) -> None:
         super().__init__()
-        self.spectrum = spectrum
+        self.spectrum, self._convention = spectrum, _CONVENTIONS[spectrum.convention]
         self.register_buffer("window", torch.hann_window(spectrum.win_length), persistent=False)
         self.register_buffer("filters", spectrum.mel_filters(), persistent=False)
 
-    def stft(self, wave: Tensor) -> Tensor:
+    def stft(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
         """Samples (B, N) to complex (B, T, bins), where T is `frame_count(N)`."""
-        spectrum = self.spectrum
+        spectrum, reflects = self.spectrum, self._convention.reflects
         frames = torch.stft(
-            wave.float(),
+            (self._reflected(wave, mask) if reflects else wave).float(),
             spectrum.n_fft,
             spectrum.hop_length,
             spectrum.win_length,
             self.window,
+            center=not reflects,
             pad_mode="constant",
             return_complex=True,
         )
         return frames.transpose(1, 2)[:, : spectrum.frame_count(wave.size(1))]
 
-    def magnitude(self, wave: Tensor) -> Tensor:
+    def magnitude(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
         """Samples (B, N) to (B, T, bins)."""
-        frames = self.stft(wave)
-        # The constant keeps the gradient finite in silence.
-        return (frames.real.square() + frames.imag.square() + 1e-12).sqrt()
+        if (peak := self._convention.peak) is not None:
+            wave = wave * (peak / wave.abs().amax(dim=1, keepdim=True).clamp_min(1e-9))
+        frames = self.stft(wave, mask)
+        return (frames.real.square() + frames.imag.square() + self._convention.added_power).sqrt()
 
     def log(self, magnitude: Tensor) -> Tensor:
-        return magnitude.clamp_min(self.spectrum.log_floor).log()
+        logarithm, ceiling = magnitude.clamp_min(self.spectrum.log_floor).log(), self._convention.log_ceiling
+        return logarithm if ceiling is None else logarithm.clamp_max(ceiling)
 
-    def log_mel(self, wave: Tensor) -> Tensor:
+    def log_mel(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
         """Samples (B, N) to (B, T, n_mels)."""
         with torch.autocast(wave.device.type, enabled=False):
-            return self.log(self.magnitude(wave) @ self.filters)
+            return self.log(self.magnitude(wave, mask) @ self.filters)
+
+    def _reflected(self, wave: Tensor, mask: Tensor | None) -> Tensor:
+        """The samples under all the frames. Unlike torch's padding, it takes audio shorter than a window."""
+        spectrum, (rows, samples) = self.spectrum, wave.shape
+        lengths = torch.full((rows, 1), samples) if mask is None else mask.sum(dim=1) * spectrum.hop_length
+        period = (2 * lengths.to(wave.device) - 2).clamp_min(1)
+        covered = (spectrum.frame_count(samples) - 1) * spectrum.hop_length + spectrum.n_fft
+        places = (torch.arange(covered, device=wave.device) + spectrum.first_centre - spectrum.n_fft // 2) % period
+        return wave.gather(1, torch.minimum(places, period - places))

@@ -74,7 +74,7 @@ class SpectrumPrior(StandardPrior):
         self.register_buffer("causal", causal, persistent=False)
 
     def flatten(self, wave: Tensor, batch: Batch) -> Tensor:
-        return self._filter(wave, batch.mask, self.spectrogram.log_mel(self._masked(wave, batch)), -1)
+        return self._filter(wave, batch.mask, self.spectrogram.log_mel(self._masked(wave, batch), batch.mask), -1)
 
     def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
         # Few steps or a low temperature leave a sample less flat than real ones are, so it is flattened once more.

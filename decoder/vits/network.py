@@ -81,7 +81,7 @@ class Synthesizer(nn.Module):
         return Gaussian.split(self.to_prior(self.prior_encoder(frames, batch.mask))), speaker
 
     def _posterior(self, batch: Batch, speaker: Tensor) -> Gaussian:
-        magnitude = self.spectrogram.magnitude(masked(batch.wave, sample_mask(batch.mask, self.hop)))
+        magnitude = self.spectrogram.magnitude(masked(batch.wave, sample_mask(batch.mask, self.hop)), batch.mask)
         frames = (self.spectrogram.log(magnitude) - _LOG_MAGNITUDE_MEAN) / _LOG_MAGNITUDE_DEVIATION
         return Gaussian.split(self.posterior_encoder(frames, batch.mask, speaker))
 

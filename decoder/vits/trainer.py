@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -65,7 +66,7 @@ class VITSTrainer(Trainer):
         slices = Slices.draw(batch, self.settings.segment_frames)
         generated, kl = self.network(batch, slices)
         real = slices.of(batch.wave.unflatten(1, (-1, self.hop))).flatten(1)
-        log_mel = self.network.spectrogram.log_mel
+        log_mel = partial(self.network.spectrogram.log_mel, mask=slices.mask)
         losses = {"mel": frame_l1(log_mel(generated), log_mel(real), slices.mask), "kl": kl}
         if step.number < self.settings.discriminator.start_step:
             return losses

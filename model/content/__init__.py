@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from model.content.cepstral import CepstralSettings
+from model.content.easyvc import EasyVCContentSettings
 from model.content.huggingface import HuggingFaceSettings
 
-ContentSettings = Annotated[HuggingFaceSettings | CepstralSettings, Field(discriminator="type")]
+ContentSettings = Annotated[HuggingFaceSettings | CepstralSettings | EasyVCContentSettings, Field(discriminator="type")]

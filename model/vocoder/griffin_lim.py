@@ -47,7 +47,7 @@ class GriffinLim:
                 length=frames * spectrum.hop_length,
                 rand_init=True,
             )
-        return wave[: len(log_mel) * spectrum.hop_length]
+        return torch.nn.functional.pad(wave, (spectrum.first_centre, 0))[: len(log_mel) * spectrum.hop_length]
 
     def _unmix(self, mel: Tensor) -> Tensor:
         """Magnitudes (T, bins) whose mel bands are `mel`, by multiplicative updates, which stay non-negative."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from decoder.registry import TRAINERS
+from timbrel.easyvc.config import is_easyvc, translate
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
 from util.config import merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
@@ -23,6 +24,7 @@ class Config:
     given: bytes  # the file, untouched
     settings: RunSettings
     arguments: tuple[str, ...]  # the words of a command that give these settings
+    notices: tuple[str, ...] = ()  # what of the file could not be taken as it is
 
 
 def load_config(
@@ -34,7 +36,13 @@ def load_config(
     """Read a file or a shipped config, and check every setting before any data is touched."""
     path = _find_config(os.fspath(config), Path())
     words = override_words(overrides)
-    tree = merge(read_config(path, _find_config), parse_overrides(words))
+    places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
+    written = read_config(path, _find_config)
+    tree = {**merge(written, parse_overrides(words)), **places}
+    notices: tuple[str, ...] = ()
+    if is_easyvc(written):
+        translation = translate(tree, RunSettings.model_fields)
+        tree, notices = translation.tree, translation.notices
     version = tree.get("config_version")
     if isinstance(version, int) and version > CONFIG_VERSION:
         raise TimbrelError(
@@ -42,11 +50,10 @@ def load_config(
         )
     if tree.get("trainer") is None:
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
-    places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
-    settings = parse_settings(RunSettings, {**tree, **places}).resolved()
+    settings = parse_settings(RunSettings, tree).resolved()
     settings = settings.model_copy(update={"dump_dir": os.path.abspath(os.path.expanduser(settings.dump_dir))})
     flags = [word for key, place in places.items() for word in (f"--{key}", place)]
-    return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words))
+    return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words), notices)
 
 
 def _find_config(name: str, folder: Path) -> Path:

@@ -19,6 +19,7 @@ from dataset.corpora import Data
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
 from model.settings import ModelSettings
+from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.evaluation.settings import JudgeSettings
 from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.limits import Limits
@@ -28,6 +29,7 @@ from timbrel.training.triggers import Interval
 from util.errors import TimbrelError, name_choices
 from util.log import Verbosity
 from util.settings import Fraction, Place, Settings, parse_settings
+from util.spectrum import Spectrum
 
 CONFIG_VERSION = 1
 # Mean absolute log-mel error of what synthesis gives: it needs no judge, and means the same for every decoder.
@@ -55,6 +57,7 @@ class RunSettings(ModelSettings):
     data: Data | None = None
     sources: Place | None = None
     dump_dir: str = "dump"
+    easyvc: EasyVCSettings | None = None
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt = 16
     batch_frames: PositiveInt | None = None
@@ -190,6 +193,6 @@ class RunSettings(ModelSettings):
 def with_later_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's settings, with those that Timbrel has gained since at their defaults."""
     defaults = RunSettings(trainer="").model_dump(mode="json")
-    sections = {"optimizer": OptimizerSettings(), "scheduler": ScheduleSettings()}
+    sections = {"optimizer": OptimizerSettings(), "scheduler": ScheduleSettings(), "spectrum": Spectrum()}
     filled = {key: {**section.model_dump(mode="json"), **saved[key]} for key, section in sections.items()}
     return {**defaults, **saved, **filled}

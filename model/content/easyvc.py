@@ -1,0 +1,95 @@
+"""Content as one of EasyVC's encoders gives it. Timbrel has the Whisper ones; the others come from a dump alone."""
+
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+
+from util.audio import Audio
+from util.clock import FrameClock
+from util.errors import TimbrelError
+from util.log import log
+from util.pretrained import load_network
+from util.settings import Settings
+
+WIDTHS = {
+    "conformer_ppg": 144,
+    "vqwav2vec": 512,
+    "hubert_soft": 256,
+    "contentvec_100": 512,
+    "contentvec_500": 512,
+    "whisper_ppg_small": 768,
+    "whisper_ppg_medium": 1024,
+    "whisper_ppg_largev2": 1280,
+}
+WHISPERS = {
+    "whisper_ppg_small": "openai/whisper-small",
+    "whisper_ppg_medium": "openai/whisper-medium",
+    "whisper_ppg_largev2": "openai/whisper-large-v2",
+}
+_HUBERT = "HuBERT: add content.type=huggingface content.name=facebook/hubert-base-ls960"
+_RECOGNISER = "the last layer of a wav2vec 2.0 recogniser: add content.type=huggingface content.layer=12"
+_WAV2VEC2 = "wav2vec 2.0: add content.type=huggingface"
+_NEAREST = {"conformer_ppg": _RECOGNISER, "hubert_soft": _HUBERT, "contentvec_100": _HUBERT, "contentvec_500": _HUBERT}
+_RATE, _STRIDE, _WINDOW_SECONDS = 16000, 320, 30
+
+
+def dumped_clock(period: float) -> FrameClock:
+    """EasyVC lets each frame stand for the stretch of time up to the next."""
+    return FrameClock(period, period / 2)
+
+
+class EasyVCContentSettings(Settings):
+    type: Literal["easyvc"] = "easyvc"
+    name: str  # the feature's folder in the dump
+
+    @property
+    def is_computable(self) -> bool:
+        return self.name in WHISPERS
+
+    @property
+    def nearest(self) -> str:
+        return f"The nearest encoder on offer is {_NEAREST.get(self.name, _WAV2VEC2)}"
+
+    def pinned(self) -> Self:
+        return self
+
+    def build(self, device: torch.device) -> "WhisperEncoder":
+        if not self.is_computable:
+            raise TimbrelError(
+                f"Timbrel lacks the encoder {self.name}, and can only read what EasyVC has dumped with it. "
+                f"For other audio, train with another. {self.nearest}"
+            )
+        return WhisperEncoder(self, device)
+
+
+class WhisperEncoder:
+    """Frames (U, dim) at 50 Hz: the output of Whisper's encoder, in windows that are padded to 30 seconds."""
+
+    def __init__(self, settings: EasyVCContentSettings, device: torch.device) -> None:
+        self._settings, self._device = settings, device
+        self.identity = {"version": 1, **settings.model_dump()}
+        self.dim = WIDTHS[settings.name]
+        self.clock = dumped_clock(_STRIDE / _RATE)
+
+    @torch.inference_mode()
+    def __call__(self, audio: Audio) -> np.ndarray:
+        wave, window = audio.at_rate(_RATE), _WINDOW_SECONDS * _RATE
+        front_end, network = self._parts
+        outputs = []
+        for start in range(0, len(wave), window):
+            mel = front_end(wave[start : start + window], sampling_rate=_RATE, return_tensors="pt").input_features
+            outputs.append(network(mel.to(self._device)).last_hidden_state[0].cpu())
+        return torch.cat(outputs)[: max(1, len(wave) // _STRIDE)].half().numpy()
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        """Loaded on first use, so that a complete dump never needs the weights."""
+        name = WHISPERS[self._settings.name]
+        log.info(f"Loading the content encoder {name}.")
+        from transformers import WhisperFeatureExtractor, WhisperModel
+
+        advice = f"Reach the model hub once, or dump {self._settings.name} with EasyVC."
+        network = load_network(WhisperModel, name, advice).encoder
+        return WhisperFeatureExtractor(network.config.num_mel_bins), network.to(self._device)

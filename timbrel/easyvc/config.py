@@ -1,0 +1,186 @@
+"""An EasyVC training config as a Timbrel one."""
+
+from collections.abc import Collection
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, PositiveInt, model_validator
+
+from decoder.registry import TRAINERS
+from model.content.easyvc import WIDTHS
+from timbrel.easyvc.decoders import DECODERS, Params
+from timbrel.easyvc.optimisation import translate_optimisation
+from timbrel.easyvc.sections import parse_with_rest, section_of, take
+from timbrel.easyvc.spectra import HOP, SAMPLE_RATE, SPECTRA
+from util.config import Tree, merge
+from util.errors import TimbrelError, name_choices
+from util.settings import Settings
+
+_TRAINING_KEYS = {"ling_enc", "spk_enc", "pros_enc", "train_meta", "dev_meta"}
+_EXTRACTION_KEYS = {"hop_size", "fft_size", "num_mels", "f0_floor"}
+_UNUSED = ("drop_last", "sort", "dataset_class", "loss", "losses.alpha")
+_UNUSED_PARAMS = ("prosodic_rep_type", "prosodic_net")
+_SPEAKER_WIDTHS = {"utt_dvec": 256, "utt_ecapa_tdnn": 192}
+_MEL_OF_VOCODER = {"ppgvc_hifigan": "ppgvc_mel", "vctk_hifigan": "mel", "bigvgan": "bigvgan_mel"}
+_PROSODY_INPUTS = {None: [], "ppgvc_f0": ["pitch"], "fastspeech2_pitch_energy": ["pitch", "energy"]}
+
+
+class _TopLevel(Settings):
+    """The keys that Timbrel lacks, or reads differently."""
+
+    dataset: str
+    train_meta: str
+    dev_meta: str
+    train_set: str
+    dev_set: str
+    ling_enc: str
+    spk_enc: str
+    pros_enc: Literal["ppgvc_f0", "fastspeech2_pitch_energy", "norm_fastspeech2_pitch_energy", "none", "f0"] = "none"
+    mel_type: Literal["mel", "norm_mel", "ppgvc_mel", "bigvgan_mel", "norm_bigvgan_mel", "vits_spec"] | None = None
+    mel_stats: str | None = None
+    pros_stats: str | None = None
+    rm_long_utt: bool = False
+    max_utt_duration: PositiveFloat = 10.0
+    frames_per_step: PositiveInt | None = None
+    mel_segment_length: PositiveInt | None = None
+    spec_max_len: PositiveInt | None = None
+    sampling_rate: PositiveInt = SAMPLE_RATE
+    vits_hop_size: PositiveInt = HOP
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.sampling_rate, self.vits_hop_size) != (SAMPLE_RATE, HOP):
+            raise ValueError(f"EasyVC's features need sampling_rate {SAMPLE_RATE} and vits_hop_size {HOP}. Set those.")
+        return self
+
+
+@dataclass(frozen=True)
+class Translation:
+    tree: Tree
+    notices: tuple[str, ...]
+
+
+def is_easyvc(tree: Tree) -> bool:
+    return "config_version" not in tree and not (_TRAINING_KEYS | _EXTRACTION_KEYS).isdisjoint(tree)
+
+
+def translate(given: Tree, timbrels: Collection[str]) -> Translation:
+    """`timbrels` are Timbrel's top-level keys. Overrides may use them, and win over what EasyVC's keys imply."""
+    if _TRAINING_KEYS.isdisjoint(given):
+        raise TimbrelError(
+            "This is one of EasyVC's preprocess configs. Timbrel needs none: give the training config, "
+            "and what its dump lacks is computed."
+        )
+    tree = deepcopy(given)
+    decoder = _take_decoder(tree)
+    cls = DECODERS[decoder]
+    has_prosodic_net = section_of(tree, "decoder_params").get("prosodic_rep_type") not in (None, "none")
+    unused = take(tree, [*_UNUSED, *(f"decoder_params.{key}" for key in (*_UNUSED_PARAMS, *cls.unused))])
+    vocoder = tree.pop("vocoder") if isinstance(tree.get("vocoder"), str) else None
+    sections = {key: section_of(tree, key) for key in ("decoder_params", "optimizer", "scheduler")}
+    take(tree, sections)
+    top, rest = parse_with_rest(_TopLevel, tree, timbrels)
+    trainer = TRAINERS[cls.trainer]
+    params, own_params = parse_with_rest(
+        cls, sections["decoder_params"], trainer.settings_class.model_fields, "decoder_params"
+    )
+
+    notices: list[str] = []
+    spectrum = _spectrum_name(top, params, trainer.output == "wave", vocoder, notices)
+    prosody = _prosody_feature(top, has_prosodic_net, notices)
+    lengths, unused_lengths = _lengths(top, decoder)
+    translated: Tree = {
+        "trainer": cls.trainer,
+        "load_only_params": True,
+        "spectrum": SPECTRA[spectrum].model_dump(),
+        "prosody_inputs": _PROSODY_INPUTS[prosody],
+        **_encoders(top, params, rest),
+        **({} if "data" in rest else _data(top, prosody)),
+        **translate_optimisation(decoder, sections["optimizer"], sections["scheduler"]),
+    }
+    if isinstance(rest.get("ngpu"), int) and rest["ngpu"] > 1:
+        rest["ngpu"] = "auto"
+    for part in (params.translated(), lengths, {"decoder_params": own_params}, rest):
+        translated = merge(translated, part)
+    if unused := unused + unused_lengths:
+        notices.append(f"These keys of the EasyVC config have no effect: {', '.join(unused)}.")
+    if trainer.output == "mel" and vocoder not in (None, "none"):
+        notices.append(f"The vocoder {vocoder} is not at hand, so Griffin-Lim makes the audio, which sounds rougher.")
+    return Translation(translated, tuple(notices))
+
+
+def _take_decoder(tree: Tree) -> str:
+    decoder, trainer = str(tree.pop("decoder", "")), tree.pop("trainer", None)
+    if decoder not in DECODERS:
+        raise TimbrelError(f"Bad setting decoder: EasyVC has none named '{decoder}'. {name_choices(decoder, DECODERS)}")
+    if trainer not in (None, fitting := DECODERS[decoder].trainer):
+        raise TimbrelError(f"Bad setting trainer: {trainer} cannot train the decoder {decoder}. Set it to {fitting}.")
+    return decoder
+
+
+def _spectrum_name(top: _TopLevel, params: Params, makes_waves: bool, vocoder: str | None, notices: list[str]) -> str:
+    *_, bands = params.widths()
+    if top.mel_type is not None:
+        name = top.mel_type.removeprefix("norm_")
+    elif makes_waves:
+        name = "vits_spec"
+    else:
+        name = _MEL_OF_VOCODER.get(vocoder or "", "bigvgan_mel" if bands == 100 else "ppgvc_mel")
+        notices.append(f"The config names no mel_type, so {name} is used. Add mel_type=NAME for another.")
+    if makes_waves != (name == "vits_spec"):
+        fix = "vits_spec" if makes_waves else "ppgvc_mel, norm_mel or norm_bigvgan_mel"
+        raise TimbrelError(f"Bad setting mel_type: {params.trainer} cannot train on {top.mel_type}. Set it to {fix}.")
+    if bands not in (None, SPECTRA[name].n_mels):
+        raise TimbrelError(
+            f"The decoder's output is {bands} wide, but {top.mel_type or name} has {SPECTRA[name].n_mels} bands. "
+            "Change mel_type, or the width in decoder_params (out_dim, output_dim or n_feats)."
+        )
+    return name
+
+
+def _prosody_feature(top: _TopLevel, has_prosodic_net: bool, notices: list[str]) -> str | None:
+    if top.pros_enc == "f0":
+        if has_prosodic_net:
+            raise TimbrelError("Bad setting pros_enc: EasyVC has no feature f0. Set it to ppgvc_f0, or to none.")
+        notices.append(
+            "pros_enc is f0, which is no feature, and the decoder has no prosodic_rep_type, so it gets no prosody. "
+            "Add pros_enc=ppgvc_f0 to give it pitch."
+        )
+    return None if top.pros_enc in ("none", "f0") else top.pros_enc.removeprefix("norm_")
+
+
+def _encoders(top: _TopLevel, params: Params, overridden: Collection[str]) -> Tree:
+    content, speaker, _ = params.widths()
+    for section, name, stated, known in (
+        ("content", top.ling_enc, content, WIDTHS),
+        ("speaker", top.spk_enc, speaker, _SPEAKER_WIDTHS),
+    ):
+        if section not in overridden and name in known and stated not in (None, known[name]):
+            raise TimbrelError(
+                f"decoder_params gives the {section} a width of {stated}, but {name} is {known[name]} wide. "
+                "Change that width, or name the encoder that was meant."
+            )
+    return {
+        "content": {"type": "easyvc", "name": top.ling_enc},
+        "speaker": {"type": "easyvc", "name": top.spk_enc, "dim": speaker or _SPEAKER_WIDTHS.get(top.spk_enc, 256)},
+    }
+
+
+def _data(top: _TopLevel, prosody: str | None) -> Tree:
+    places = top.model_dump(include={"dataset", "train_set", "dev_set", "dev_meta", "mel_stats", "pros_stats"})
+    longest = top.max_utt_duration if top.rm_long_utt else None
+    return {"data": top.train_meta, "easyvc": {**places, "prosody": prosody, "max_seconds": longest}}
+
+
+def _lengths(top: _TopLevel, decoder: str) -> tuple[Tree, list[str]]:
+    """What the one length that this decoder reads comes to, and the others that are set."""
+    lengths = top.model_dump(include={"frames_per_step", "mel_segment_length", "spec_max_len"}, exclude_none=True)
+    tree: Tree = {}
+    if decoder == "TacoMOL" and (frames := lengths.pop("frames_per_step", None)):
+        tree = {"decoder_params": {"frames_per_step": frames}}
+    elif decoder == "GradTTS" and (frames := lengths.pop("mel_segment_length", None)):
+        tree = {"crop_frames": frames, "decoder_params": {"segment_frames": frames}}
+    elif decoder in ("VITS", "DiffWave") and (frames := lengths.pop("spec_max_len", None)):
+        tree = {"crop_frames": frames}
+    return tree, list(lengths)
