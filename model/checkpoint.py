@@ -3,7 +3,7 @@
 import pickletools
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,14 @@ BEST_NAME = "best.pth"
 AVERAGE_NAME = "average.pth"
 NUMBERED_NAME = re.compile(r"(epoch|step)_\d+\.pth")
 _EASYVC_KEYS = {"model", "epochs", "iters"}
+
+
+class EasyVCCheckpointError(TimbrelError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} was not written by Timbrel, but looks like EasyVC's. EasyVC's checkpoints cannot be loaded, since "
+            "the networks differ. Train anew under another -e: the same config and dump work as they are."
+        )
 
 
 @dataclass(frozen=True)
@@ -59,9 +67,11 @@ class Checkpoint:
         try:
             contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
         except Exception as error:  # a damaged archive or pickle can raise almost anything
-            raise (_foreign(path, is_easyvc=True) if _names_easyvc_keys(path) else _unreadable(path)) from error
+            raise (EasyVCCheckpointError(path) if _is_easyvcs(path) else _unreadable(path)) from error
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-            raise _foreign(path, is_easyvc=isinstance(contents, dict) and _EASYVC_KEYS <= contents.keys())
+            if _is_easyvcs(path):
+                raise EasyVCCheckpointError(path)
+            raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
         if contents.get("format_version") != FORMAT_VERSION:
             raise TimbrelError(
                 f"{path} has checkpoint format {contents.get('format_version')}, "
@@ -93,6 +103,11 @@ class Checkpoint:
         return voice
 
 
+def refuse_easyvcs(paths: Iterable[Path]) -> None:
+    for path in filter(_is_easyvcs, paths):
+        raise EasyVCCheckpointError(path)
+
+
 def check_whole(path: Path) -> None:
     """Hold the file against its checksums. torch.load ignores them, and would take flipped bits for weights."""
     _check_present(path)
@@ -111,8 +126,8 @@ def _check_present(path: Path) -> None:
         raise TimbrelError(f"The checkpoint {path} {problem}. Give a .pth file from a run's {FOLDER_NAME} folder.")
 
 
-def _names_easyvc_keys(path: Path) -> bool:
-    """For a file that holds objects which are unsafe to load. Its pickle is only listed, never run."""
+def _is_easyvcs(path: Path) -> bool:
+    """By the words in its pickle, which is only listed: it may hold objects that are unsafe to load."""
     try:
         with zipfile.ZipFile(path) as archive:
             (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
@@ -121,15 +136,6 @@ def _names_easyvc_keys(path: Path) -> bool:
     except Exception:  # as in loading
         return False
     return words >= _EASYVC_KEYS and FORMAT not in words
-
-
-def _foreign(path: Path, is_easyvc: bool) -> TimbrelError:
-    if not is_easyvc:
-        return TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
-    return TimbrelError(
-        f"{path} was not written by Timbrel, but looks like EasyVC's. EasyVC's checkpoints cannot be loaded, since "
-        "the networks differ. Train anew in a folder of its own: the same config and dump work as they are."
-    )
 
 
 def _unreadable(path: Path) -> TimbrelError:
@@ -147,13 +153,17 @@ def find_checkpoint(place: Path) -> Path:
     folder = place / FOLDER_NAME if (place / FOLDER_NAME).is_dir() else place
     if (folder / BEST_NAME).is_file():
         return folder / BEST_NAME
-    steps = {}
+    steps, faults = {}, []
     for path in folder.iterdir():
         if NUMBERED_NAME.fullmatch(path.name):
             try:
                 steps[path] = Checkpoint.load(path, lazily=True).iters
             except TimbrelError as error:
-                log.warning(str(error))
+                faults.append(error)
+    if not steps and faults and isinstance(faults[0], EasyVCCheckpointError):
+        raise faults[0]
+    for fault in faults:
+        log.warning(str(fault))
     if not steps:
         raise TimbrelError(f"{place} holds no checkpoint. Give a run's own folder, LOG_DIR/MODEL_NAME/EXP.")
     return max(steps, key=steps.__getitem__)

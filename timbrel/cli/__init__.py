@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from timbrel.cli import compare, convert, demo, evaluate, prepare, train
+from timbrel.cli import compare, convert, demo, easy_inference, evaluate, inference, prepare, train
 from timbrel.version import __version__
 from util.errors import Interrupted, TimbrelError
 
@@ -17,6 +17,8 @@ _COMMANDS = {
     "convert": convert,
     "evaluate": evaluate,
     "compare": compare,
+    "easy_inference": easy_inference,
+    "inference": inference,
 }
 _USER_ERROR, _SIGNALLED = 2, 128
 
@@ -26,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="timbrel",
         description="Train voice-conversion models and convert recordings with them.",
-        epilog="commands:\n" + "\n".join(f"  {name:9} {module.__doc__}" for name, module in _COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:15} {module.__doc__}" for name, module in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"timbrel {__version__}")

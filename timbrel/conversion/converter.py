@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from dataset.batching import Example, collate
-from dataset.extraction import extract
 from model.checkpoint import Checkpoint, find_checkpoint
-from model.prosody.swift import SwiftF0Extractor
 from model.voice import Voice
+from timbrel.conversion.analysis import Analyser, Source
 from timbrel.conversion.pieces import render_end_to_end, render_in_pieces
 from util.audio import Audio
-from util.audio_files import read_audio, write_audio
+from util.audio_files import write_audio
 from util.devices import choose_device
 from util.errors import TimbrelError
-from util.extractor import ENERGY, PITCH, VOICED, Extractor
+from util.extractor import ENERGY, PITCH, VOICED
 from util.log import log
-from util.pitch import move_pitch
+from util.pitch import PitchRange, move_pitch
 from util.seeds import derive_seed
 
 
@@ -40,13 +39,7 @@ class Converter:
         log.info(f"Using {path}, from step {checkpoint.iters}.")
         self._voice = checkpoint.voice(sampling)
         self._voice.trainer.to(where)
-        settings = self._voice.settings
-        content = settings.content.build(where)
-        self._content_clock = content.clock
-        self._extractors: dict[str, Extractor] = {
-            "content": content,
-            "prosody": SwiftF0Extractor(settings.prosody, settings.spectrum),
-        }
+        self._analyser = Analyser(self._voice.settings, checkpoint.config, self._voice.statistics.content_dim, where)
 
     @property
     def speakers(self) -> tuple[str, ...]:
@@ -69,19 +62,20 @@ class Converter:
         source, output = Path(source).expanduser(), Path(output).expanduser()
         if source.exists() and output.exists() and output.samefile(source):
             raise TimbrelError(f"{output} is the source itself. Choose another output.")
-        write_audio(output, self._convert(read_audio(source), index, operator.index(seed)))
+        pitch = self._voice.statistics.pitch_ranges[index]
+        write_audio(output, self._convert(self._analyser.read(source), index, pitch, operator.index(seed)))
 
-    def _convert(self, source: Audio, speaker: int, seed: int) -> Audio:
+    def _convert(self, source: Source, speaker: int, pitch: PitchRange | None, seed: int) -> Audio:
         voice, spectrum = self._voice, self._voice.settings.spectrum
-        length, level = source.length_at(spectrum.sample_rate), source.level()
+        length, level = source.audio.length_at(spectrum.sample_rate), source.audio.level()
         if level == 0:
             return Audio(np.zeros(length, np.float32), spectrum.sample_rate)
-        features = extract(source, self._extractors)
-        whole = retarget(Example("source", features, speaker, 0, len(features["prosody"]), 0), voice, speaker)
+        features, content_clock = self._analyser.features(source)
+        whole = _in_range(Example("source", features, speaker, 0, len(features["prosody"]), 0), pitch)
 
         def render(start: int, end: int) -> np.ndarray:
             piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", seed, start))
-            batch = collate([piece], spectrum, self._content_clock)
+            batch = collate([piece], spectrum, content_clock)
             wave = voice.to_wave(voice.synthesize(batch, freely=voice.trainer.decides_length))
             if not np.isfinite(wave).all():
                 raise TimbrelError(
@@ -95,11 +89,16 @@ class Converter:
             wave = render_end_to_end(render, energy, spectrum)
         else:
             wave = render_in_pieces(render, energy, spectrum)[:length]
+            wave = np.pad(wave, (0, length - len(wave)))  # some spectra have no frame for a last part of a hop
         return Audio(wave, spectrum.sample_rate).at_level(level)
 
 
 def retarget(example: Example, voice: Voice, speaker: int) -> Example:
     """The example as `speaker` should say it, with its pitch moved into their range."""
+    return replace(_in_range(example, voice.statistics.pitch_ranges[speaker]), speaker=speaker)
+
+
+def _in_range(example: Example, pitch: PitchRange | None) -> Example:
     prosody = np.array(example.features["prosody"])
-    prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], voice.statistics.pitch_ranges[speaker])
-    return replace(example, speaker=speaker, features={**example.features, "prosody": prosody})
+    prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], pitch)
+    return replace(example, features={**example.features, "prosody": prosody})

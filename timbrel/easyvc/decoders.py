@@ -224,7 +224,9 @@ class VITS(_WaveformParams):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(set(self.resblock_dilation_sizes)) != 1:
-            raise ValueError("all residual blocks share their dilations here. Make resblock_dilation_sizes' rows equal.")
+            raise ValueError(
+                "all residual blocks share their dilations here. Make resblock_dilation_sizes' rows equal."
+            )
         if (self.sampling_rate, self.hop_length) != (SAMPLE_RATE, HOP):
             raise ValueError(f"EasyVC's features need sampling_rate {SAMPLE_RATE} and hop_length {HOP}. Set those.")
         if self.spec_channels != (bins := self.filter_length // 2 + 1):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from util.config import Tree
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_choices
 from util.settings import Settings, parse_settings
 
 S = TypeVar("S", bound=Settings)
@@ -34,6 +34,9 @@ def take(tree: Tree, paths: Iterable[str]) -> list[str]:
 def parse_with_rest(cls: type[S], given: Tree, timbrels: Collection[str], section: str = "") -> tuple[S, Tree]:
     """EasyVC's keys, checked, and those that only Timbrel has. A key of neither is refused."""
     rest = {key: value for key, value in given.items() if key in timbrels and key not in cls.model_fields}
+    for key in given.keys() - rest.keys() - cls.model_fields.keys():
+        choices = name_choices(str(key), {*cls.model_fields, *timbrels}, most=80)
+        raise TimbrelError(f"Bad setting {section}{'.' if section else ''}{key}: unknown key. {choices}")
     return parse_settings(cls, {key: value for key, value in given.items() if key not in rest}, section), rest
 
 

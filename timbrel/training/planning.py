@@ -6,8 +6,9 @@ import torch
 
 from dataset.preparation import Resumed
 from timbrel.training.config import Config
-from timbrel.training.data import Recordings, list_recordings, measure, prepare_data
+from timbrel.training.data import Recordings
 from timbrel.training.distributed.group import choose_backend
+from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, with_speakers_at_hand
 from timbrel.training.hardware import Hardware
 from timbrel.training.jury import check_judges
 from timbrel.training.plan import Plan
@@ -31,7 +32,10 @@ class Draft:
     @classmethod
     def checked(cls, config: Config, start: Start | None, hardware: Hardware) -> "Draft":
         settings = config.settings
+        for notice in config.notices:
+            log.warning(notice)
         recordings = list_recordings(settings)
+        settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")
         if start is not None:
             settings = start.with_same_encoder(settings)
         settings = settings.model_copy(update={"content": settings.content.pinned()})

@@ -55,7 +55,10 @@ def _write_preview(
         output = voice.synthesize(batch) if synthesised else None
         mel = batch.mel if output is None else voice.to_mel(output)
         panels.append(Panel(title, mel[0].cpu().numpy(), _contour(batch)))
-        waves[name] = batch.wave[0].numpy() if output is None else voice.to_wave(output)
+        if output is not None:
+            waves[name] = voice.to_wave(output)
+        elif "wave" in example.features:  # a dump may be there without its audio
+            waves[name] = batch.wave[0].numpy()
         return batch
 
     real = show("real", f"real: {item.recording.name}", _opening(corpus, item), False)

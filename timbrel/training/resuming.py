@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset.corpus import Corpus
-from model.checkpoint import check_whole
+from model.checkpoint import EasyVCCheckpointError, check_whole
 from timbrel.training.hardware import Hardware
 from timbrel.training.limits import LIMIT_KEYS
 from timbrel.training.settings import RunSettings
@@ -21,6 +21,8 @@ def read_given(path: Path, settings: RunSettings) -> Start:
     try:
         check_whole(path)
         start = Start.read(path, resumes=not settings.load_only_params)
+    except EasyVCCheckpointError:
+        raise
     except TimbrelError as error:
         raise TimbrelError(f"{error} A run that has checkpoints of its own goes on without -p.") from error
     if start.resumes and settings.skip_weights and start.changes(settings, ["skip_weights"]):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.checkpoint import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, Checkpoint, check_whole
+from model.checkpoint import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, Checkpoint, check_whole, refuse_easyvcs
 from util.atomic import PARTIAL_PATTERN
 from util.errors import TimbrelError, name_few
 from util.log import log
@@ -59,6 +59,7 @@ class Shelf:
             )
 
     def check_none_damaged(self, afresh: str) -> None:
+        refuse_easyvcs(self._folder / name for name in self._damaged)
         if self._damaged:
             raise TimbrelError(
                 f"No checkpoint in {self._folder} can be read: {name_few(self._damaged)}. "
@@ -127,7 +128,7 @@ class Shelf:
     def _pass_over(self, name: str) -> None:
         self._own.pop(name, None)
         self._damaged.append(name)
-        log.warning(f"Leaving {self._folder / name} alone: it is damaged, or from a newer Timbrel.")
+        log.warning(f"Leaving {self._folder / name} alone: it is damaged, or from a newer Timbrel or another toolkit.")
 
     def _move_aside(self, names: Collection[str]) -> None:
         if not names:

@@ -1,0 +1,161 @@
+"""A corpus over an EasyVC dump."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from dataset.corpus import Corpus, Item
+from dataset.recordings import Recording
+from dataset.splits import SPLITS, Split
+from model.content.easyvc import dumped_clock
+from model.settings import ModelSettings
+from model.speaker.easyvc import EasyVCSpeakerSettings
+from timbrel.easyvc.dump import BadDumpError, Dump, content_period, read_vector
+from timbrel.easyvc.features import SLACK_SECONDS, Gatherer, UnusableError, digest
+from timbrel.easyvc.metadata import is_too_long
+from timbrel.easyvc.store import DumpStore, Entry
+from util.audio_files import UnreadableAudioError
+from util.errors import TimbrelError, name_few
+from util.log import log
+from util.progress import with_progress
+
+_MAX_ITEM_SECONDS = 20.0  # a longer recording counts as several items, which bounds a batch's memory
+_MOST_WARNINGS = 10
+
+
+@dataclass(frozen=True)
+class DumpCorpus(Corpus):
+    speaker_vectors: tuple[tuple[float, ...], ...] = ()  # the mean of each speaker's dumped ones
+
+
+@dataclass(frozen=True)
+class _Found:
+    entry: Entry
+    content: tuple[int, ...]  # its shape
+    seconds: float
+
+
+def prepare_dumped(
+    recordings: Sequence[Recording],
+    dumps: Mapping[Split, Dump],
+    gatherer: Gatherer,
+    settings: ModelSettings,
+    kept_speakers: Collection[str] | None = None,
+) -> DumpCorpus:
+    """`kept_speakers` are those of a run that goes on."""
+    if kept_speakers is not None:
+        recordings = _of_speakers(recordings, kept_speakers, "a resumed run keeps its speakers")
+    skipped: list[str] = []
+    found, period, width = _consistent(_gather(recordings, dumps, gatherer, settings, skipped), skipped)
+    for reason in skipped[:_MOST_WARNINGS]:
+        log.warning(f"Skipping an item. {reason}")
+    for reason in skipped[_MOST_WARNINGS:]:
+        log.warning(f"Skipping an item. {reason}", extra={"file_only": True})
+    entries = {_key(one.entry.recording): one.entry for one in found}
+    usable = [entry.recording for entry in entries.values()]
+    if not (speakers := {one.speaker for one in usable if one.split == "train"}):
+        raise TimbrelError(f"No training item can be used. {skipped[0] if skipped else 'All are too long.'}")
+
+    vectors = {}
+    if isinstance(settings.speaker, EasyVCSpeakerSettings):
+        vectors = _mean_vectors(usable, dumps, settings.speaker)
+        if lacking := speakers - vectors.keys():
+            raise TimbrelError(
+                f"{dumps['train'].folder / settings.speaker.name} has no usable vector for {name_few(lacking)}. "
+                "Dump them, or have the speakers learnt: add speaker.type=table"
+            )
+        speakers = set(vectors)  # a vector can stand for a speaker whom only validation has
+    index = {name: number for number, name in enumerate(sorted(speakers))}
+    items: dict[Split, list[Item]] = {split: [] for split in SPLITS}
+    for recording in _of_speakers(usable, speakers, "the model has no vector for them"):
+        key = _key(recording)
+        frames = entries[key].frames
+        parts = math.ceil(frames * settings.spectrum.clock.period / _MAX_ITEM_SECONDS)
+        items[recording.split or "train"] += [
+            Item(recording, key, index[recording.speaker], start, end - start)
+            for start, end in pairwise(frames * part // parts for part in range(parts + 1))
+        ]
+
+    corpus = DumpCorpus(
+        speakers=tuple(index),
+        items=items,
+        store=DumpStore(gatherer.cache, entries, settings.spectrum.sample_rate),
+        spectrum=settings.spectrum,
+        content_clock=dumped_clock(period),
+        content_dim=width,
+        sources=[],
+        speaker_vectors=tuple(vectors[name] for name in index if vectors),
+    )
+    log.info(f"Features: {', '.join(f'{source} ({count})' for source, count in sorted(gatherer.sources.items()))}.")
+    sizes = ", ".join(f"{split} {len(items[split])} ({corpus.minutes(split):.1f} min)" for split in dumps)
+    log.info(f"Speakers: {len(index)}. Items: {sizes}, skipped {len(skipped)}.")
+    return corpus
+
+
+def _key(recording: Recording) -> str:
+    """Not a hash of the audio, which need not be there."""
+    return digest((recording.split, recording.speaker, recording.id or recording.name))
+
+
+def _of_speakers(recordings: Sequence[Recording], speakers: Collection[str], why: str) -> list[Recording]:
+    if others := {one.speaker for one in recordings}.difference(speakers):
+        log.warning(f"Leaving out {name_few(others)}: {why}.")
+    return [one for one in recordings if one.speaker not in others]
+
+
+def _gather(
+    recordings: Sequence[Recording],
+    dumps: Mapping[Split, Dump],
+    gatherer: Gatherer,
+    settings: ModelSettings,
+    skipped: list[str],
+) -> list[_Found]:
+    found = []
+    for recording in with_progress(recordings, "Checking the dump"):
+        dump = dumps[recording.split or "train"]
+        try:
+            entry = gatherer.gather(recording, dump)
+            seconds = entry.frames * settings.spectrum.clock.period
+            if (recording.span and math.isfinite(recording.span[1])) or not is_too_long(seconds, dump.settings):
+                found.append(_Found(entry, gatherer.content_shape(entry), seconds))
+        except (UnusableError, BadDumpError, UnreadableAudioError) as error:
+            skipped.append(str(error))
+    return found
+
+
+def _consistent(found: Sequence[_Found], skipped: list[str]) -> tuple[list[_Found], float, int]:
+    """Those whose content has the period and width that most have, with these two."""
+    kinds = Counter((content_period(one.content[0], one.seconds), one.content[1]) for one in found)
+    period, width = max(kinds, key=kinds.__getitem__, default=(0.0, 0))
+    kept = []
+    for one in found:
+        if one.content[1] == width and abs(one.content[0] * period - one.seconds) <= SLACK_SECONDS:
+            kept.append(one)
+        else:
+            skipped.append(
+                f"The content of {one.entry.recording.id} is {one.content}, but its {one.seconds:.2f} seconds of "
+                f"spectrum need about {(round(one.seconds / period), width)}. Dump it again."
+            )
+    return kept, period, width
+
+
+def _mean_vectors(
+    recordings: Sequence[Recording], dumps: Mapping[Split, Dump], speaker: EasyVCSpeakerSettings
+) -> dict[str, tuple[float, ...]]:
+    """Over a speaker's training items, if there are any."""
+    trained = {one.speaker for one in recordings if one.split == "train"}
+    vectors, faults = defaultdict(list), []
+    for one in recordings:
+        is_counted = one.split == "train" or one.speaker not in trained
+        if is_counted and (path := dumps[one.split or "train"].find(speaker.name, one)):
+            try:
+                vectors[one.speaker].append(read_vector(path, speaker.dim))
+            except BadDumpError as error:
+                faults.append(error)
+    if faults:
+        log.warning(f"Leaving out {len(faults)} speaker vectors. {faults[0]}")
+    return {name: tuple(np.mean(own, axis=0).tolist()) for name, own in vectors.items()}

@@ -1,0 +1,152 @@
+"""Finding and reading the files of an EasyVC dump. Nothing here writes to it."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from dataset.recordings import Recording
+from timbrel.easyvc.settings import EasyVCSettings
+from timbrel.easyvc.spectra import HOP, SAMPLE_RATE, SPECTRA, as_log_mel
+from util.audio import SPEECH_LEVEL
+from util.errors import TimbrelError
+from util.extractor import ENERGY, PITCH, VOICED
+
+FRAME_SECONDS = HOP / SAMPLE_RATE
+_STANDARDISED = "norm_"
+_PITCH_AND_ENERGY = "fastspeech2_pitch_energy"
+_UNVOICED_HZ = 150.0  # the contour where nothing is voiced
+_LOWEST_HZ = 10.0  # undoing the standardisation leaves an unvoiced frame only near zero
+# By Parseval's theorem: the norm of a 2048-point half spectrum, under a Hann window of 1200, at an RMS of 1.
+_NORM_AT_UNIT_RMS = math.sqrt(2048 / 2 * 1200 * 3 / 8)
+_ACTIVE_POWER_SHARE, _LEAST_RMS = 0.05, 1e-5  # as where Timbrel measures audio
+
+
+class BadDumpError(TimbrelError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot use {path}: {reason}. Dump it again, or remove it.")
+
+
+@dataclass(frozen=True)
+class Dump:
+    """One split's features, each at `folder`/<feature>/<speaker>/<ID>.npy."""
+
+    folder: Path
+    settings: EasyVCSettings
+    training_folder: Path  # which holds the statistics
+
+    @classmethod
+    def of(cls, dump_dir: str, settings: EasyVCSettings, split: str, dataset: str | None = None) -> "Dump":
+        root = Path(dump_dir)
+        return cls(root / (dataset or settings.dataset) / split, settings, root / settings.dataset / settings.train_set)
+
+    def find(self, feature: str, recording: Recording) -> Path | None:
+        """The plain feature, or else the standardised one if its statistics are there."""
+        for name in (feature, _STANDARDISED + feature):
+            for speaker in _speaker_folders(self.folder / name, recording.speaker):
+                path = speaker / f"{recording.id}.npy"
+                if path.is_file() and (name == feature or self.statistics(feature).is_file()):
+                    return path
+        return None
+
+    def statistics(self, feature: str) -> Path:
+        given = self.settings.pros_stats if feature == _PITCH_AND_ENERGY else self.settings.mel_stats
+        return Path(given) if given else self.training_folder / feature / f"{self.settings.train_set}.npy"
+
+    def read_mel(self, path: Path) -> np.ndarray:
+        """Natural logarithms (T, n_mels)."""
+        name, is_standardised = _feature_of(path)
+        mel = _finite(path, (None, SPECTRA[name].n_mels))
+        if is_standardised:
+            mean, deviation = _finite(self.statistics(name), (2, mel.shape[1]))
+            mel = mel * deviation + mean
+        return as_log_mel(mel, name).astype(np.float32)
+
+    def read_prosody(self, path: Path) -> np.ndarray:
+        """Frames (T, 3), as Timbrel's own extractor gives them. Without energy in the dump, that column is flat."""
+        name, is_standardised = _feature_of(path)
+        hz, *norms = _finite(path, (2, None)) if name == _PITCH_AND_ENERGY else [_finite(path, (None,))]
+        if is_standardised:
+            pitch_mean, pitch_deviation, mean, deviation = _finite(self.statistics(name), (4, 1))[:, 0]
+            hz, norms = hz * pitch_deviation + pitch_mean, [one * deviation + mean for one in norms]
+        prosody = flat_prosody(len(hz))
+        if len(voiced := np.flatnonzero(hz > _LOWEST_HZ)):
+            prosody[:, PITCH] = np.interp(np.arange(len(hz)), voiced, hz[voiced])
+            prosody[voiced, VOICED] = 1
+        if norms:
+            prosody[:, ENERGY] = _levelled_log_rms(norms[0])
+        return prosody
+
+
+def read_content(path: Path, width: int | None = None) -> np.ndarray:
+    """Frames (U, width), memory-mapped."""
+    return _load(path, (None, width))
+
+
+def read_vector(path: Path, width: int) -> np.ndarray:
+    """A speaker vector (width,)."""
+    return _finite(path, (width,))
+
+
+def flat_prosody(frames: int) -> np.ndarray:
+    prosody = np.zeros((frames, 3), np.float32)
+    prosody[:, PITCH], prosody[:, ENERGY] = _UNVOICED_HZ, math.log(SPEECH_LEVEL)
+    return prosody
+
+
+def with_length(values: np.ndarray, frames: int) -> np.ndarray:
+    """Cut, or extended with the last frame."""
+    return values[np.minimum(np.arange(frames), len(values) - 1)]
+
+
+def content_period(content_frames: int, seconds: float) -> float:
+    """Seconds a frame. A dump does not record it, but it is a whole number of spectrum frames."""
+    return FRAME_SECONDS * max(1, round(seconds / FRAME_SECONDS / content_frames))
+
+
+def _feature_of(path: Path) -> tuple[str, bool]:
+    folder = path.parents[1].name
+    return folder.removeprefix(_STANDARDISED), folder.startswith(_STANDARDISED)
+
+
+def _speaker_folders(feature: Path, speaker: str) -> list[Path]:
+    """With a `dataset` column in the metadata, some extractors write to <dataset>_<speaker>."""
+    if (own := feature / speaker).is_dir():
+        return [own]
+    return _prefixed_folders(feature, speaker, feature.stat().st_mtime_ns) if feature.is_dir() else []
+
+
+@cache
+def _prefixed_folders(feature: Path, speaker: str, _changed: int) -> list[Path]:
+    return sorted(folder for folder in feature.iterdir() if folder.name.endswith(f"_{speaker}"))
+
+
+def _levelled_log_rms(norms: np.ndarray) -> np.ndarray:
+    """EasyVC leaves recordings at their own gain, while conversion measures them at the standard level."""
+    power = np.square(norms.clip(0) / _NORM_AT_UNIT_RMS)
+    active = max(power[power >= _ACTIVE_POWER_SHARE * power.mean()].mean(), _LEAST_RMS**2)
+    return 0.5 * np.log(power * SPEECH_LEVEL**2 / active + _LEAST_RMS**2)
+
+
+def _finite(path: Path, shape: tuple[int | None, ...]) -> np.ndarray:
+    values = np.array(_load(path, shape))
+    if not np.isfinite(values).all():
+        raise BadDumpError(path, "some values are NaN or infinite")
+    return values
+
+
+def _load(path: Path, shape: tuple[int | None, ...]) -> np.ndarray:
+    """None in `shape` is any size but zero."""
+    try:
+        values = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+    except (OSError, ValueError, EOFError) as error:
+        raise BadDumpError(path, "it is cut short, or not a plain NumPy array") from error
+    fits = values.ndim == len(shape) and all(
+        size in (None, found) for size, found in zip(shape, values.shape, strict=True)
+    )
+    if not (fits and values.size and values.dtype.kind == "f"):
+        wanted = ", ".join(str(size or "N") for size in shape)
+        raise BadDumpError(path, f"it holds {values.dtype} {values.shape}, where floats ({wanted}) belong")
+    return values

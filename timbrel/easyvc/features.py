@@ -1,0 +1,119 @@
+"""Gathering a recording's features: from the dump where they are there, else computed into Timbrel's cache."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dataset.extraction import MelExtractor, WaveExtractor
+from dataset.recordings import Recording
+from dataset.store import FeatureStore, hash_file
+from model.content.easyvc import EasyVCContentSettings
+from model.prosody.swift import SwiftF0Extractor
+from model.settings import ModelSettings
+from timbrel.easyvc.audio import cut_to_span
+from timbrel.easyvc.dump import FRAME_SECONDS, Dump, read_content
+from timbrel.easyvc.settings import EasyVCSettings
+from timbrel.easyvc.spectra import SPECTRA
+from timbrel.easyvc.store import Entry
+from util.audio import SPEECH_LEVEL
+from util.audio_files import UnreadableAudioError, read_audio
+from util.errors import TimbrelError
+from util.extractor import Extractor
+
+# Extractors differ by a few frames at the ends. Beyond this, the files were made from different audio.
+SLACK_SECONDS = 0.15
+
+
+def dump_folders(settings: ModelSettings, easyvc: EasyVCSettings) -> dict[str, str]:
+    """The folder of each feature that this model can take from a dump."""
+    folders, spectrum = {}, settings.spectrum
+    if isinstance(settings.content, EasyVCContentSettings):
+        folders["content"] = settings.content.name
+    if settings.trainer_class.output == "mel" and spectrum == SPECTRA.get(spectrum.convention):
+        folders["mel"] = spectrum.convention
+    has_inputs = easyvc.prosody != "ppgvc_f0" or "energy" not in settings.prosody_inputs
+    if easyvc.prosody and has_inputs and spectrum.clock.period == FRAME_SECONDS:
+        folders["prosody"] = easyvc.prosody
+    return {name: folder for name, folder in folders.items() if folder != "vits_spec"}
+
+
+class Gatherer:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        easyvc: EasyVCSettings,
+        dump_dir: str,
+        wanted: Collection[str],
+        device: torch.device,
+    ) -> None:
+        spectrum, content = settings.spectrum, settings.content
+        self._folders, self._wanted, self._period = dump_folders(settings, easyvc), wanted, spectrum.clock.period
+        self._extractors: dict[str, Extractor] = {
+            "mel": MelExtractor(spectrum),
+            "prosody": SwiftF0Extractor(settings.prosody, spectrum),
+            "wave": WaveExtractor(spectrum.sample_rate),
+        }
+        if not isinstance(content, EasyVCContentSettings) or content.is_computable:
+            self._extractors["content"] = content.build(device)
+        # What a dump could hold is computed as EasyVC would, at the recording's own level, so that the two can mix.
+        self._levelled = {"prosody", "wave", *(["mel"] if settings.trainer_class.output == "wave" else [])}
+        self.cache = FeatureStore(Path(dump_dir), self._extractors)
+        self.sources: Counter[str] = Counter()  # recordings, by where a feature came from
+        # Rows of one long file follow each other.
+        self._read_audio, self._hash_file = lru_cache(1)(read_audio), lru_cache(1)(hash_file)
+
+    def gather(self, recording: Recording, dump: Dump) -> Entry:
+        """Raises UnusableError, BadDumpError or UnreadableAudioError if the recording cannot be used."""
+        found = {name: dump.find(folder, recording) for name, folder in self._folders.items() if name in self._wanted}
+        dumped = {name: path for name, path in found.items() if path is not None}
+        computed = tuple(name for name in self._wanted if name not in dumped)
+        if "content" in computed and "content" not in self._extractors:
+            raise UnusableError(f"{dump.folder / self._folders['content']} has nothing for {recording.id}.")
+        key = self._compute(recording, computed) if computed else ""
+        frames = len(dump.read_mel(dumped["mel"]) if "mel" in dumped else self._cached(key, "mel"))
+        if "prosody" in self._wanted:
+            prosody = dump.read_prosody(dumped["prosody"]) if "prosody" in dumped else self._cached(key, "prosody")
+            if abs(len(prosody) - frames) * self._period > SLACK_SECONDS:
+                raise UnusableError(
+                    f"{recording.id} has {frames} frames of spectrum, but {len(prosody)} of prosody. Dump it again."
+                )
+        self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
+        self.sources.update(f"{'pitch by SwiftF0' if name == 'prosody' else name} from audio" for name in computed)
+        return Entry(recording, dump, frames, {name: str(path) for name, path in dumped.items()}, computed, key)
+
+    def content_shape(self, entry: Entry) -> tuple[int, ...]:
+        path = entry.dumped.get("content")
+        return (read_content(Path(path)) if path else self._cached(entry.cache_key, "content")).shape
+
+    def _cached(self, key: str, name: str) -> np.ndarray:
+        return self.cache.read(key, [name])[name]
+
+    def _compute(self, recording: Recording, names: Collection[str]) -> str:
+        try:
+            identity = ("easyvc", self._hash_file(recording.path), recording.span, sorted(self._levelled))
+        except OSError as error:
+            reason = f"{error.strerror}, and the dump has no {' or '.join(names)} in its place"
+            raise UnreadableAudioError(recording.path, reason) from error
+        key = digest(identity)
+        if missing := [name for name in self.cache.missing(key) if name in names]:
+            audio = cut_to_span(self._read_audio(recording.path), recording)
+            if audio.level() == 0:
+                raise UnreadableAudioError(recording.path, "it is silent")
+            levelled = audio.at_level(SPEECH_LEVEL)
+            self.cache.write(
+                key, {name: self._extractors[name](levelled if name in self._levelled else audio) for name in missing}
+            )
+        return key
+
+
+class UnusableError(TimbrelError):
+    """One recording's features are missing, or do not belong together."""
+
+
+def digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
