@@ -153,9 +153,11 @@ def _mean_vectors(
         is_counted = one.split == "train" or one.speaker not in trained
         if is_counted and (path := dumps[one.split or "train"].find(speaker.name, one)):
             try:
-                vectors[one.speaker].append(read_vector(path, speaker.dim))
+                vector = read_vector(path, speaker.dim)
             except BadDumpError as error:
                 faults.append(error)
+            else:
+                vectors[one.speaker].append(vector)
     if faults:
         log.warning(f"Leaving out {len(faults)} speaker vectors. {faults[0]}")
     return {name: tuple(np.mean(own, axis=0).tolist()) for name, own in vectors.items()}

@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 
 from dataset.corpus import Corpus
+from dataset.layouts import find_recordings
 from dataset.preparation import Resumed
-from dataset.recordings import Recording, find_recordings
+from dataset.recordings import Recording
 from dataset.splits import Split
 from dataset.statistics import pitch_ranges
 from model.content.easyvc import EasyVCContentSettings
