@@ -1,4 +1,4 @@
-"""A folder as EasyVC leaves it, made in NumPy from the description of its formats, with none of Timbrel's extractors."""
+"""A folder as EasyVC leaves it, made in NumPy from its formats and with none of Timbrel's extractors."""
 
 import csv
 from pathlib import Path
@@ -66,7 +66,7 @@ def make_workspace(root, dataset="voices", splits=SPLITS | UNLISTED_SPLIT, conte
     )
     for split, speakers in splits.items():
         rows = []
-        for speaker, number in ((speaker, number) for speaker in speakers for number in speakers[speaker]):
+        for speaker, number in ((one, number) for one, numbers in speakers.items() for number in numbers):
             name, path, end = f"{speaker}_{number}", Path("wavs", speaker, f"{number}.wav"), 0.9 + number / 8
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             wave = 0.3 * demo_audio(speaker, number).at_rate(RATE)[: 2 * RATE]
@@ -162,7 +162,8 @@ losses: {mel: 40, kl: 2}
 trainer: GradTTSTrainer
 mel_type: ppgvc_mel
 mel_segment_length: 16
-decoder_params: {n_feats: 80, n_enc_channels: 8, filter_channels: 12, n_enc_layers: 1, dec_dim: 8, use_prior_loss: false}
+decoder_params: {n_feats: 80, n_enc_channels: 8, filter_channels: 12, n_enc_layers: 1, dec_dim: 8,
+  use_prior_loss: false}
 """,
     "DiffWave": """
 trainer: DiffWaveTrainer
