@@ -12,7 +12,6 @@ from dataset.extraction import extract
 from model.content.easyvc import EasyVCContentSettings, dumped_clock
 from model.prosody.swift import SwiftF0Extractor
 from model.settings import ModelSettings
-from timbrel.easyvc.audio import cut_to_span
 from timbrel.easyvc.catalogue import Catalogue, Listed
 from timbrel.easyvc.dump import content_period, read_content, with_length
 from timbrel.easyvc.features import SLACK_SECONDS, dump_folders
@@ -42,10 +41,11 @@ class Analyser:
         self._content = None if is_lacking else content.build(device)
 
     def read(self, path: Path) -> Source:
-        audio, folder = read_audio(path), self._folders.get("content")
+        folder = self._folders.get("content")
         rows = [row for row in self.catalogue.rows_of(path) if row.find(folder)] if folder else []
         if len({row.recording.span for row in rows}) == 1:
-            return Source(cut_to_span(audio, rows[0].recording), rows[0])
+            return Source(read_audio(path, rows[0].recording.span), rows[0])
+        audio = read_audio(path)  # first, so that a missing or damaged file is called that
         if self._content is None:
             problem = "is dumped in several stretches" if rows else f"is not among {self.catalogue.describe()}"
             raise UnreadableAudioError(

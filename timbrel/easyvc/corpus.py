@@ -16,7 +16,7 @@ from model.settings import ModelSettings
 from model.speaker.easyvc import EasyVCSpeakerSettings
 from timbrel.easyvc.dump import BadDumpError, Dump, content_period, read_vector
 from timbrel.easyvc.features import SLACK_SECONDS, Gatherer, UnusableError, digest
-from timbrel.easyvc.metadata import is_too_long
+from timbrel.easyvc.metadata import is_too_long, stated_seconds
 from timbrel.easyvc.store import DumpStore, Entry
 from util.audio_files import UnreadableAudioError
 from util.errors import TimbrelError, name_few
@@ -73,10 +73,11 @@ def prepare_dumped(
     items: dict[Split, list[Item]] = {split: [] for split in SPLITS}
     for recording in _of_speakers(usable, speakers, "the model has no vector for them"):
         key = _key(recording)
-        frames = entries[key].frames
+        frames, audio_hash = entries[key].frames, entries[key].audio_hash
+        whole = None if audio_hash is None else (recording, audio_hash)  # so that evaluation knows what was trained on
         parts = math.ceil(frames * settings.spectrum.clock.period / _MAX_ITEM_SECONDS)
         items[recording.split or "train"] += [
-            Item(recording, key, index[recording.speaker], start, end - start)
+            Item(recording, key, index[recording.speaker], start, end - start, whole)
             for start, end in pairwise(frames * part // parts for part in range(parts + 1))
         ]
 
@@ -120,7 +121,7 @@ def _gather(
         try:
             entry = gatherer.gather(recording, dump)
             seconds = entry.frames * settings.spectrum.clock.period
-            if (recording.span and math.isfinite(recording.span[1])) or not is_too_long(seconds, dump.settings):
+            if not is_too_long(stated_seconds(recording) or seconds, dump.settings):
                 found.append(_Found(entry, gatherer.content_shape(entry), seconds))
         except (UnusableError, BadDumpError, UnreadableAudioError) as error:
             skipped.append(str(error))

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from dataset.cache import keep_while
 from dataset.extraction import MelExtractor, WaveExtractor
+from dataset.hashing import hash_file, hash_of_part
 from dataset.recordings import Recording
-from dataset.store import FeatureStore, hash_file
+from dataset.store import FeatureStore
 from model.content.easyvc import EasyVCContentSettings
 from model.prosody.swift import SwiftF0Extractor
 from model.settings import ModelSettings
-from timbrel.easyvc.audio import cut_to_span
 from timbrel.easyvc.dump import FRAME_SECONDS, Dump, read_content
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.easyvc.spectra import SPECTRA
@@ -63,9 +64,9 @@ class Gatherer:
         # What a dump could hold is computed as EasyVC would, at the recording's own level, so that the two can mix.
         self._levelled = {"prosody", "wave", *(["mel"] if settings.trainer_class.output == "wave" else [])}
         self.cache = FeatureStore(Path(dump_dir), self._extractors)
+        keep_while(self.cache, self.cache.root)
         self.sources: Counter[str] = Counter()  # recordings, by where a feature came from
-        # Rows of one long file follow each other.
-        self._read_audio, self._hash_file = lru_cache(1)(read_audio), lru_cache(1)(hash_file)
+        self._hash_file = lru_cache(1)(hash_file)  # rows of one long file follow each other
 
     def gather(self, recording: Recording, dump: Dump) -> Entry:
         """Raises UnusableError, BadDumpError or UnreadableAudioError if the recording cannot be used."""
@@ -74,7 +75,8 @@ class Gatherer:
         computed = tuple(name for name in self._wanted if name not in dumped)
         if "content" in computed and "content" not in self._extractors:
             raise UnusableError(f"{dump.folder / self._folders['content']} has nothing for {recording.id}.")
-        key = self._compute(recording, computed) if computed else ""
+        audio_hash = self._hash(recording, computed)
+        key = self._compute(recording, audio_hash, computed) if computed else ""
         frames = len(dump.read_mel(dumped["mel"]) if "mel" in dumped else self._cached(key, "mel"))
         if "prosody" in self._wanted:
             prosody = dump.read_prosody(dumped["prosody"]) if "prosody" in dumped else self._cached(key, "prosody")
@@ -84,7 +86,9 @@ class Gatherer:
                 )
         self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
         self.sources.update(f"{'pitch by SwiftF0' if name == 'prosody' else name} from audio" for name in computed)
-        return Entry(recording, dump, frames, {name: str(path) for name, path in dumped.items()}, computed, key)
+        return Entry(
+            recording, dump, frames, {name: str(path) for name, path in dumped.items()}, computed, key, audio_hash
+        )
 
     def content_shape(self, entry: Entry) -> tuple[int, ...]:
         path = entry.dumped.get("content")
@@ -93,15 +97,20 @@ class Gatherer:
     def _cached(self, key: str, name: str) -> np.ndarray:
         return self.cache.read(key, [name])[name]
 
-    def _compute(self, recording: Recording, names: Collection[str]) -> str:
+    def _hash(self, recording: Recording, to_compute: Collection[str]) -> str | None:
         try:
-            identity = ("easyvc", self._hash_file(recording.path), recording.span, sorted(self._levelled))
-        except OSError as error:
-            reason = f"{error.strerror}, and the dump has no {' or '.join(names)} in its place"
-            raise UnreadableAudioError(recording.path, reason) from error
-        key = digest(identity)
+            whole = self._hash_file(recording.path)
+        except UnreadableAudioError as error:
+            if to_compute:
+                reason = f"{error.reason}, and the dump has no {' or '.join(to_compute)} in its place"
+                raise UnreadableAudioError(recording.path, reason) from error
+            return None
+        return whole if recording.span is None else hash_of_part(whole, recording.span)
+
+    def _compute(self, recording: Recording, audio_hash: str | None, names: Collection[str]) -> str:
+        key = digest(("easyvc", audio_hash, sorted(self._levelled)))
         if missing := [name for name in self.cache.missing(key) if name in names]:
-            audio = cut_to_span(self._read_audio(recording.path), recording)
+            audio = read_audio(recording.path, recording.span)
             if audio.level() == 0:
                 raise UnreadableAudioError(recording.path, "it is silent")
             levelled = audio.at_level(SPEECH_LEVEL)

@@ -15,7 +15,7 @@ from util.log import log
 def read_metadata(train_meta: str, settings: EasyVCSettings) -> list[Recording]:
     """Each is fixed in its split."""
     listed = [*_read(Path(train_meta), "train_meta", "train"), *_read(Path(settings.dev_meta), "dev_meta", "valid")]
-    kept = [one for one in listed if not is_too_long(_stated_seconds(one), settings)]
+    kept = [one for one in listed if not is_too_long(stated_seconds(one), settings)]
     if len(kept) < len(listed):
         log.info(f"Leaving out {len(listed) - len(kept)} items of {settings.max_seconds:g} seconds or more.")
     if not any(one.split == "train" for one in kept):
@@ -27,7 +27,8 @@ def is_too_long(seconds: float, settings: EasyVCSettings) -> bool:
     return settings.max_seconds is not None and seconds >= settings.max_seconds
 
 
-def _stated_seconds(recording: Recording) -> float:
+def stated_seconds(recording: Recording) -> float:
+    """0 where the metadata gives no end."""
     start, end = recording.span or (0, math.inf)
     return end - start if math.isfinite(end) else 0.0
 

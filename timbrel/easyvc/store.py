@@ -9,7 +9,6 @@ import numpy as np
 from dataset.extraction import WaveExtractor
 from dataset.recordings import Recording
 from dataset.store import FeatureStore
-from timbrel.easyvc.audio import cut_to_span
 from timbrel.easyvc.dump import Dump, flat_prosody, read_content, with_length
 from util.audio import SPEECH_LEVEL
 from util.audio_files import UnreadableAudioError, read_audio
@@ -25,6 +24,7 @@ class Entry:
     dumped: dict[str, str]  # files, by feature
     computed: tuple[str, ...]  # the features that are in Timbrel's cache
     cache_key: str
+    audio_hash: str | None  # None where the audio is not there
 
 
 class DumpStore(FeatureStore):
@@ -52,7 +52,7 @@ class DumpStore(FeatureStore):
 
     def _decode(self, recording: Recording) -> np.ndarray | None:
         try:
-            audio = cut_to_span(read_audio(recording.path), recording)
+            audio = read_audio(recording.path, recording.span)
         except UnreadableAudioError:
             return None
         return WaveExtractor(self._sample_rate)(audio.at_level(SPEECH_LEVEL))

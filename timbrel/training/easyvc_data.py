@@ -9,6 +9,7 @@ from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
 from dataset.preparation import Resumed
 from dataset.recordings import Recording
+from dataset.report import Report
 from dataset.splits import Split
 from dataset.statistics import pitch_ranges
 from model.content.easyvc import EasyVCContentSettings
@@ -21,6 +22,7 @@ from timbrel.easyvc.features import Gatherer
 from timbrel.easyvc.metadata import read_metadata
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.training import data
+from timbrel.training.config import Config
 from timbrel.training.data import Recordings
 from timbrel.training.settings import RunSettings
 from util.errors import TimbrelError
@@ -57,7 +59,7 @@ def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> R
     if were_learnt:
         reason = "the checkpoint does not use its vectors"
     elif easyvc is None or not isinstance(content, EasyVCContentSettings):
-        reason = "reads no dump beside a content encoder of its own"
+        reason = "no dump is read beside a content encoder of Timbrel's own"
     elif not (folder := _dumps(settings, easyvc)["train"].folder / speaker.name).is_dir():
         reason = f"there is no {folder}"
     else:
@@ -84,6 +86,19 @@ def prepare_data(
     gatherer = Gatherer(settings, settings.easyvc, settings.dump_dir, wanted, device)
     kept = None if resumed is None else resumed.speakers
     return prepare_dumped(recordings.data, _dumps(settings, settings.easyvc), gatherer, settings, kept)
+
+
+def prepare_only(config: Config, device: torch.device, report_path: Path | None = None) -> Report | None:
+    """What a run would prepare. A dump gets no verdicts, only warnings."""
+    for notice in config.notices:
+        log.warning(notice)
+    recordings, settings = list_recordings(config.settings), with_speakers_at_hand(config.settings)
+    if not isinstance(settings.content, EasyVCContentSettings):
+        return data.prepare_and_report(settings, recordings, device, report_path=report_path)[1]
+    if report_path is not None:
+        raise TimbrelError(f"A run on {settings.content.name} has no verdicts to write. Leave out -o.")
+    prepare_data(settings, recordings, device)
+    return None
 
 
 def measure(corpus: Corpus) -> Statistics:

@@ -9,10 +9,12 @@ import torch
 
 from dataset.batching import collate
 from dataset.extraction import extract
+from dataset.hashing import hash_each
+from dataset.ledger import Ledger
 from model.prosody.swift import SwiftF0Extractor
 from tests.timbrel.easyvc.workspace import HOP, RATE, START, spectrum_of, write_config
 from timbrel.training.config import load_config
-from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, with_speakers_at_hand
+from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, prepare_only, with_speakers_at_hand
 from util.audio import Audio
 from util.errors import TimbrelError
 from util.extractor import ENERGY
@@ -61,6 +63,19 @@ def test_the_dumps_values_reach_a_batch_without_any_audio(workspace):
     np.testing.assert_array_equal(batch.voiced[0], hz[:frames] > 0)
     np.testing.assert_allclose(batch.pitch[0, :40], np.interp(range(40), np.flatnonzero(hz), hz[hz > 0]), 1e-6)
     assert {path: path.read_bytes() for path in Path("dump").rglob("*.npy")} == before
+
+
+def test_the_ledger_knows_the_audio_behind_a_dump(workspace):
+    corpus = prepare("GradTTS")
+    ledger, recordings = Ledger.of(corpus, None), list(corpus.hashes())
+    assert [ledger.splits_of(*one) for one in hash_each(recordings, "")] == [{"train"}] * 6 + [{"valid"}] * 2
+
+
+def test_preparing_alone_fills_the_cache_that_a_run_reads(workspace):
+    assert prepare_only(load_config(write_config(workspace, "VITS")), torch.device("cpu")) is None
+    written = set(Path("dump/timbrel").rglob("*.npy"))
+    prepare("VITS")
+    assert written and set(Path("dump/timbrel").rglob("*.npy")) == written
 
 
 def test_slower_content_is_aligned_by_time(workspace):
