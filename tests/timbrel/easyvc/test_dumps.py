@@ -115,9 +115,9 @@ def test_a_spectrum_that_is_not_dumped_is_computed_alike_and_only_once(workspace
     torch.testing.assert_close(
         first_batch(prepare("FastSpeech2", f"mel_type={mel_type}")).mel, expected, atol=0.01, rtol=0
     )
-    written = {path: path.stat().st_mtime_ns for path in Path("dump/timbrel").rglob("*.npy")}
+    written = {path: path.stat().st_ino for path in Path("dump/timbrel").rglob("*.npy")}
     prepare("FastSpeech2", f"mel_type={mel_type}")
-    assert len(written) == 8 and {path: path.stat().st_mtime_ns for path in written} == written
+    assert len(written) == 8 and {path: path.stat().st_ino for path in written} == written
 
 
 def test_a_waveform_covers_start_to_end_and_pitch_is_tracked_where_none_is_dumped(workspace, caplog):

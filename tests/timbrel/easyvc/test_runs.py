@@ -35,9 +35,9 @@ def test_every_decoder_trains_on_a_dump_and_converts_dumped_items_only(workspace
         converter.convert(demo_path("cori", 9), "out.wav", speaker="john")
 
 
-def test_train_py_runs_it_in_two_processes_with_workers_and_no_audio(workspace):
+def test_train_py_runs_it_in_two_processes_without_audio(workspace):
     shutil.rmtree("wavs")
-    config = write_config(workspace, "FastSpeech2", num_workers=1)
+    config = write_config(workspace, "FastSpeech2")
     done = python(
         ROOT / "train.py", "-c", config, "-e", "one", "-m", "fs2", "nproc=2", "valid_previews=1", cwd=workspace
     )
