@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from timbrel.cli import compare, convert, demo, easy_inference, evaluate, inference, prepare, train
+from timbrel.cli import cache, compare, convert, demo, doctor, easy_inference, evaluate, inference, prepare, train
 from timbrel.version import __version__
 from util.errors import Interrupted, TimbrelError
 
@@ -17,6 +17,8 @@ _COMMANDS = {
     "convert": convert,
     "evaluate": evaluate,
     "compare": compare,
+    "cache": cache,
+    "doctor": doctor,
     "easy_inference": easy_inference,
     "inference": inference,
 }

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from timbrel.easyvc.spectra import HOP, SAMPLE_RATE
 from util.config import Tree
@@ -101,7 +101,7 @@ class TacoAR(Params):
     encoder_type: Literal["taco2", "ffn"] = "taco2"
     ar: bool = True
     hidden_dim: PositiveInt = 1024
-    prenet_layers: PositiveInt = 2
+    prenet_layers: PositiveInt = Field(default=2, le=100)
     prenet_dim: PositiveInt = 256
     prenet_dropout_rate: Fraction = 0.5
     lstmp_layers: PositiveInt = 2

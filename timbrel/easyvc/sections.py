@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
-from util.config import Tree
+from util.config import Tree, shortened
 from util.errors import TimbrelError, name_choices
 from util.settings import Settings, parse_settings
 
@@ -35,8 +35,10 @@ def parse_with_rest(cls: type[S], given: Tree, timbrels: Collection[str], sectio
     """EasyVC's keys, checked, and those that only Timbrel has. A key of neither is refused."""
     rest = {key: value for key, value in given.items() if key in timbrels and key not in cls.model_fields}
     for key in given.keys() - rest.keys() - cls.model_fields.keys():
-        choices = name_choices(str(key), {*cls.model_fields, *timbrels}, most=80)
-        raise TimbrelError(f"Bad setting {section}{'.' if section else ''}{key}: unknown key. {choices}")
+        choices = name_choices(shortened(str(key)), {*cls.model_fields, *timbrels}, most=80)
+        raise TimbrelError(
+            f"Bad setting {section}{'.' if section else ''}{shortened(str(key))}: unknown key. {choices}"
+        )
     return parse_settings(cls, {key: value for key, value in given.items() if key not in rest}, section), rest
 
 

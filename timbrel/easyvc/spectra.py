@@ -8,15 +8,13 @@ from util.spectrum import Spectrum
 
 SAMPLE_RATE, HOP = 24000, 240
 _SHARED = {"sample_rate": SAMPLE_RATE, "hop_length": HOP, "win_length": 1024, "n_fft": 1024}
-SPECTRA = {
-    name: Spectrum.model_validate({**_SHARED, "convention": name, **own})
-    for name, own in {
-        "mel": {"n_fft": 2048, "win_length": 1200, "fmin": 80, "fmax": 7600, "log_floor": 1e-10},
-        "ppgvc_mel": {"fmax": 8000},
-        "bigvgan_mel": {"n_mels": 100},
-        "vits_spec": {},  # linear; the mel bands are those of VITS's loss
-    }.items()
+_OWN: dict[str, dict[str, float]] = {
+    "mel": {"n_fft": 2048, "win_length": 1200, "fmin": 80, "fmax": 7600, "log_floor": 1e-10},
+    "ppgvc_mel": {"fmax": 8000},
+    "bigvgan_mel": {"n_mels": 100},
+    "vits_spec": {},  # linear; the mel bands are those of VITS's loss
 }
+SPECTRA = {name: Spectrum.model_validate({**_SHARED, **own, "convention": name}) for name, own in _OWN.items()}
 _PPGVC_LOGS, _PPGVC_VALUES = (-12.0, 2.5), (-4.0, 4.0)
 
 
