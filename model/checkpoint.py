@@ -1,8 +1,9 @@
 """The checkpoint file: its contents, its version and its names. docs/checkpoints.md describes the format."""
 
+import pickletools
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,15 @@ FOLDER_NAME = "ckpt"
 BEST_NAME = "best.pth"
 AVERAGE_NAME = "average.pth"
 NUMBERED_NAME = re.compile(r"(epoch|step)_\d+\.pth")
+_EASYVC_KEYS = {"model", "epochs", "iters"}
+
+
+class EasyVCCheckpointError(TimbrelError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} was not written by Timbrel, but looks like EasyVC's. EasyVC's checkpoints cannot be loaded, since "
+            "the networks differ. Train anew under another -e: the same config and dump work as they are."
+        )
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,10 @@ class Checkpoint:
         try:
             contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
         except Exception as error:  # a damaged archive or pickle can raise almost anything
-            raise _unreadable(path) from error
+            raise (EasyVCCheckpointError(path) if _is_easyvcs(path) else _unreadable(path)) from error
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+            if _is_easyvcs(path):
+                raise EasyVCCheckpointError(path)
             raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
         if contents.get("format_version") != FORMAT_VERSION:
             raise TimbrelError(
@@ -71,7 +83,8 @@ class Checkpoint:
         return cls(**{entry.name: contents[entry.name] for entry in fields(cls) if entry.name in contents})
 
     def model_settings(self) -> ModelSettings:
-        return parse_settings(ModelSettings, {key: self.config[key] for key in ModelSettings.model_fields})
+        saved = {key: value for key, value in self.config.items() if key in ModelSettings.model_fields}
+        return parse_settings(ModelSettings, saved)
 
     def model_statistics(self) -> Statistics:
         return parse_settings(Statistics, self.statistics, "statistics")
@@ -88,6 +101,11 @@ class Checkpoint:
             ) from error
         voice.trainer.eval()
         return voice
+
+
+def refuse_easyvcs(paths: Iterable[Path]) -> None:
+    for path in filter(_is_easyvcs, paths):
+        raise EasyVCCheckpointError(path)
 
 
 def check_whole(path: Path) -> None:
@@ -108,6 +126,18 @@ def _check_present(path: Path) -> None:
         raise TimbrelError(f"The checkpoint {path} {problem}. Give a .pth file from a run's {FOLDER_NAME} folder.")
 
 
+def _is_easyvcs(path: Path) -> bool:
+    """By the words in its pickle, which is only listed: it may hold objects that are unsafe to load."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            with archive.open(name) as file:
+                words = {word for _, word, _ in pickletools.genops(file) if isinstance(word, str)}
+    except Exception:  # as in loading
+        return False
+    return words >= _EASYVC_KEYS and FORMAT not in words
+
+
 def _unreadable(path: Path) -> TimbrelError:
     return TimbrelError(
         f"Cannot read {path}: it is cut short, damaged, or not a Timbrel checkpoint. Use another checkpoint."
@@ -123,13 +153,17 @@ def find_checkpoint(place: Path) -> Path:
     folder = place / FOLDER_NAME if (place / FOLDER_NAME).is_dir() else place
     if (folder / BEST_NAME).is_file():
         return folder / BEST_NAME
-    steps = {}
+    steps, faults = {}, []
     for path in folder.iterdir():
         if NUMBERED_NAME.fullmatch(path.name):
             try:
                 steps[path] = Checkpoint.load(path, lazily=True).iters
             except TimbrelError as error:
-                log.warning(str(error))
+                faults.append(error)
+    if not steps and faults and isinstance(faults[0], EasyVCCheckpointError):
+        raise faults[0]
+    for fault in faults:
+        log.warning(str(fault))
     if not steps:
         raise TimbrelError(f"{place} holds no checkpoint. Give a run's own folder, LOG_DIR/MODEL_NAME/EXP.")
     return max(steps, key=steps.__getitem__)
