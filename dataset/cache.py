@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from util.atomic import PARTIAL_PATTERN, write_bytes
 from util.errors import TimbrelError
+from util.paths import user_path
 
 REPORTS = "reports"
 _USERS, _GATE = ".users", ".gate.lock"
@@ -24,7 +25,7 @@ _ENTRY = re.compile(r"[0-9a-f_]{32,}\.(npy|json)")
 
 def cache_root(dump_dir: Path) -> Path:
     """All that Timbrel keeps in `dump_dir`. The rest may be another tool's."""
-    return Path(os.path.expanduser(dump_dir)).absolute() / "timbrel"
+    return user_path(dump_dir).absolute() / "timbrel"
 
 
 def entry_folder(root: Path, kind: str, identity: object) -> Path:

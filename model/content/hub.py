@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from util.errors import TimbrelError
+from util.paths import user_path
 
 OFFLINE_ADVICE = (
     "To train without the model hub, add the setting content.type=cepstral (no download, lower quality), "
@@ -16,7 +17,7 @@ _MODEL_FILE_SUFFIXES = (".safetensors", ".bin", ".json")
 
 
 def is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
+    return user_path(name).is_dir()
 
 
 def exact_revision(name: str, revision: str | None) -> str:
@@ -24,7 +25,7 @@ def exact_revision(name: str, revision: str | None) -> str:
     if not is_folder(name):
         return _hub_file(name, "config.json", revision).parent.name
     digest = hashlib.sha256()
-    for path in sorted(Path(name).expanduser().iterdir()):
+    for path in sorted(user_path(name).iterdir()):
         if path.suffix in _MODEL_FILE_SUFFIXES:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -38,7 +39,7 @@ def exact_revision(name: str, revision: str | None) -> str:
 
 
 def read_model_config(name: str, revision: str | None) -> dict[str, Any]:
-    path = Path(name).expanduser() / "config.json" if is_folder(name) else _hub_file(name, "config.json", revision)
+    path = user_path(name) / "config.json" if is_folder(name) else _hub_file(name, "config.json", revision)
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:

@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
 from util.log import log
+from util.paths import user_path
 from util.pretrained import load_network
 from util.settings import Settings
 
@@ -33,7 +33,7 @@ class HuggingFaceSettings(Settings):
 
     def pinned(self) -> Self:
         """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
-        name = str(Path(self.name).expanduser().resolve()) if is_folder(self.name) else self.name
+        name = str(user_path(self.name).resolve()) if is_folder(self.name) else self.name
         return self.model_copy(update={"name": name, "revision": exact_revision(self.name, self.revision)})
 
     def build(self, device: torch.device) -> "HuggingFaceEncoder":

@@ -13,7 +13,7 @@ from dataset.cache import bytes_in, cache_root
 from tests.dataset.preparing import prepare, read_report
 from tests.helpers import CONFIGS, copy_demo
 from tests.processes import wait_until
-from timbrel.cli import cache, main, run_command
+from timbrel.cli import main
 from util.errors import TimbrelError
 
 COUNT = 56  # enough speech for workers to be started
@@ -25,7 +25,7 @@ def data(tmp_path):
 
 
 def timbrel_cache(*words):
-    return run_command("timbrel cache", None, cache.add_arguments, cache.run, list(map(str, words)))
+    return main(["cache", *map(str, words)])
 
 
 def features(dump):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from timbrel.cli import cache, compare, convert, demo, doctor, easy_inference, evaluate, inference, prepare, train
+from timbrel.training.checkup.imports import broken_torch_explained
 from timbrel.version import __version__
 from util.errors import Interrupted, TimbrelError
 
@@ -58,7 +59,7 @@ def run_command(
     try:
         from util.log import log_to_terminal
 
-        with log_to_terminal():
+        with log_to_terminal(), broken_torch_explained():
             run(arguments)
     except TimbrelError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from util.paths import user_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model_ckpt", metavar="CKPT", required=True, help="a checkpoint that Timbrel has trained")
@@ -19,8 +21,8 @@ def run(arguments: argparse.Namespace) -> None:
     from util.errors import TimbrelError
     from util.log import log
 
-    source, *references = (Path(path).expanduser() for path in (arguments.source_wav, *arguments.target_wav_list))
-    output = Path(arguments.output_wav_path).expanduser()
+    source, *references = (user_path(path) for path in (arguments.source_wav, *arguments.target_wav_list))
+    output = user_path(arguments.output_wav_path)
     check_output_format(output)
     if output.exists() and any(path.exists() and output.samefile(path) for path in (source, *references)):
         raise TimbrelError(f"{output} is one of the inputs. Choose another --output_wav_path.")

@@ -1,10 +1,10 @@
 """Score a trained voice on held-out recordings, and write a report."""
 
 import argparse
-from pathlib import Path
 
 from timbrel.cli.options import add_sampling, add_voice
 from timbrel.cli.scoring_options import add_scoring, read_request
+from util.paths import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,4 @@ def run(arguments: argparse.Namespace) -> None:
     from util.config import parse_overrides
 
     sampling = parse_overrides(arguments.sampling, example="--sampling steps=4")
-    evaluate_voice(Path(arguments.voice).expanduser(), sampling, read_request(arguments), arguments.overwrite)
+    evaluate_voice(user_path(arguments.voice), sampling, read_request(arguments), arguments.overwrite)

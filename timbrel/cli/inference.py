@@ -1,7 +1,8 @@
 """Convert an eval list, with the flags of EasyVC's inference.py."""
 
 import argparse
-from pathlib import Path
+
+from util.paths import user_path
 
 _AVERAGING, _ONE_SHOT = ("a2a_vc", "m2m_vc"), ("oneshot_vc", "oneshot_resyn")
 
@@ -27,9 +28,9 @@ def run(arguments: argparse.Namespace) -> None:
     from timbrel.easyvc.eval_list import read_eval_list, shard
     from util.errors import TimbrelError, name_few
 
-    listed = read_eval_list(Path(arguments.eval_list).expanduser())
+    listed = read_eval_list(user_path(arguments.eval_list))
     conversions = shard(listed, arguments.sge_task_id, arguments.sge_n_tasks)
-    run_folder = Path(arguments.exp_dir).expanduser()
+    run_folder = user_path(arguments.exp_dir)
     if not (checkpoint := run_folder / FOLDER_NAME / f"epoch_{arguments.epochs}.pth").is_file():
         saved = [path.stem.removeprefix("epoch_") for path in checkpoint.parent.glob("epoch_*.pth")]
         raise TimbrelError(f"There is no {checkpoint}. Check --exp_dir and --epochs (saved there: {name_few(saved)}).")

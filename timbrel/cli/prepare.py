@@ -1,9 +1,9 @@
 """Check a corpus's recordings and cache their features, without training."""
 
 import argparse
-from pathlib import Path
 
 from timbrel.cli.options import add_config, read_overrides
+from util.paths import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,16 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dataset.report import check_report_path
     from timbrel.training.config import load_config
-    from timbrel.training.data import list_recordings, prepare_and_report
+    from timbrel.training.easyvc_data import prepare_only
     from timbrel.training.hardware import choose_hardware
     from util.log import log, verbosity
 
-    settings = load_config(
-        arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources
-    ).settings
-    if path := Path(arguments.output).expanduser() if arguments.output else None:
+    config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)
+    if path := user_path(arguments.output) if arguments.output else None:
         check_report_path(path)
-    with verbosity(settings.verbosity):
-        device = choose_hardware(settings).device(0)
-        _, report = prepare_and_report(settings, list_recordings(settings), device, report_path=path)
-        log.info(f"\n{report.by_speaker()}")
+    with verbosity(config.settings.verbosity):
+        if report := prepare_only(config, choose_hardware(config.settings).device(0), path):
+            log.info(f"\n{report.by_speaker()}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.folder import name_of_run, unique_name
@@ -10,6 +9,7 @@ from timbrel.training.config import Config, load_config
 from util.config import parse_overrides
 from util.errors import TimbrelError
 from util.log import log
+from util.paths import user_path
 
 _LIMITS = ("epochs", "max_minutes", "max_steps", "early_stopping")
 _VALIDATIONS = 5  # points on each learning curve
@@ -63,7 +63,7 @@ def gather_entries(
         name = _name(place, [entry.name for entry in entries])
         try:
             if _is_run(place):
-                entries.append(Entry(name, run=Candidate.load(name, Path(place).expanduser(), {})))
+                entries.append(Entry(name, run=Candidate.load(name, user_path(place), {})))
             else:
                 entries.append(Entry(name, config=load_config(place, [*budget.overrides(), *overrides], data, sources)))
         except TimbrelError as error:
@@ -74,14 +74,14 @@ def gather_entries(
 
 def _is_run(place: str) -> bool:
     """A bare word is a shipped config's name, even beside a folder of that name, unless the folder is a run."""
-    path = Path(place).expanduser()
+    path = user_path(place)
     if path.is_dir():
         return len(path.parts) != 1 or any(path.glob("ckpt/*.pth")) or any(path.glob("*.pth"))
     return path.suffix == ".pth"
 
 
 def _name(place: str, taken: Collection[str]) -> str:
-    path = Path(place).expanduser()
+    path = user_path(place)
     if _is_run(place):
         return unique_name(name_of_run(path), taken)
     return unique_name(f"paper-{path.stem}" if path.parent.name == "paper" else path.stem, taken)

@@ -4,7 +4,6 @@ import operator
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from util.devices import choose_device
 from util.errors import TimbrelError
 from util.extractor import ENERGY, PITCH, VOICED
 from util.log import log
+from util.paths import user_path
 from util.pitch import PitchRange, move_pitch
 from util.seeds import derive_seed
 
@@ -34,7 +34,7 @@ class Converter:
         self, voice: str | os.PathLike[str], *, device: str | None = None, sampling: Mapping[str, Any] | None = None
     ) -> None:
         where = choose_device(device)
-        path = find_checkpoint(Path(voice).expanduser())
+        path = find_checkpoint(user_path(voice))
         checkpoint = Checkpoint.load(path)
         log.info(f"Using {path}, from step {checkpoint.iters}.")
         self._voice = checkpoint.voice(sampling)
@@ -59,7 +59,7 @@ class Converter:
         `seed` decides the decoder's noise: the same seed gives the same audio, and another gives another take.
         """
         index = self._voice.speaker_index(speaker)
-        source, output = Path(source).expanduser(), Path(output).expanduser()
+        source, output = user_path(source), user_path(output)
         if source.exists() and output.exists() and output.samefile(source):
             raise TimbrelError(f"{output} is the source itself. Choose another output.")
         pitch = self._voice.statistics.pitch_ranges[index]

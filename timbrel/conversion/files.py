@@ -7,12 +7,13 @@ from timbrel.conversion.converter import Converter
 from util.audio_files import AUDIO_SUFFIXES, UnreadableAudioError, check_output_format
 from util.errors import TimbrelError
 from util.log import log
+from util.paths import user_path
 
 
 def plan_outputs(sources: Sequence[str], output: str, overwrite: bool) -> dict[Path, Path]:
     """Each output file with its source. Every clash is refused here, before any work is done."""
-    paths = list(dict.fromkeys(Path(source).expanduser() for source in sources))
-    place = Path(output).expanduser()
+    paths = list(dict.fromkeys(user_path(source) for source in sources))
+    place = user_path(output)
     to_folder = len(paths) > 1 or place.is_dir() or output.endswith(("/", "\\"))
     if to_folder and not place.is_dir() and place.suffix.lower() in AUDIO_SUFFIXES:
         raise TimbrelError(f"Several sources need a folder for -o, but {place} names one file.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from util.errors import TimbrelError
+from util.paths import user_path
 from util.text import read_text
 
 _FORM = '{"ID": "p1_p2_001", "src_wav": "source.wav", "trg_wav": ["target.wav"]}'
@@ -53,5 +54,5 @@ def _conversion(entry: Any, place: str) -> Conversion:
         raise TimbrelError(f"{place} needs an ID, a src_wav and at least one trg_wav, as in {_FORM}")
     if name == "" or set(str(name)) & set("/\\\0"):
         raise TimbrelError(f"{place}: the ID {name!r} cannot be part of a file's name. Give it one without slashes.")
-    source, *targets = (Path(str(path)).expanduser() for path in paths)
+    source, *targets = (user_path(str(path)) for path in paths)
     return Conversion(str(name), source, tuple(targets))

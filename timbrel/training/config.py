@@ -11,6 +11,7 @@ from timbrel.easyvc.config import is_easyvc, translate
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
 from util.config import merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
+from util.paths import user_path
 from util.settings import parse_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -58,7 +59,7 @@ def load_config(
 
 def _find_config(name: str, folder: Path) -> Path:
     """A file relative to `folder`, or else a shipped config by its name or by its path in a checkout."""
-    if (path := folder / Path(name).expanduser()).is_file():
+    if (path := folder / user_path(name)).is_file():
         return path
     shipped = {
         path.relative_to(SHIPPED_CONFIGS).with_suffix("").as_posix(): path for path in SHIPPED_CONFIGS.rglob("*.yaml")

@@ -29,6 +29,7 @@ from timbrel.training.start import Start
 from util.children import hear_signals
 from util.errors import TimbrelError
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
+from util.paths import user_path
 from util.signals import StopRequest
 
 PathLike = str | os.PathLike[str]
@@ -76,7 +77,7 @@ def launch_run(
         stack.enter_context(silenced() if seat is not None and seat.rank > 0 else verbosity(settings.verbosity))
         with log_kept() as on_hardware:
             hardware = choose_hardware(settings, seat)
-        given_path = Path(pretrained_model).expanduser() if pretrained_model else None
+        given_path = user_path(pretrained_model) if pretrained_model else None
         if seat is not None and seat.size > 1:
             place, device = settings.distributed.rendezvous, hardware.device(seat.local_rank)
             ranks = stack.enter_context(joined(meeting(place, seat), seat, device, settings.distributed))

@@ -18,6 +18,7 @@ from timbrel.training.config import Config
 from util import metrics_log
 from util.atomic import write_bytes
 from util.errors import TimbrelError
+from util.paths import user_path
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 _RESET_BY = ".reset_by"
@@ -29,7 +30,7 @@ class RunFolder:
 
     @classmethod
     def named(cls, log_dir: str | os.PathLike[str], model_name: str, exp_name: str | None) -> "RunFolder":
-        return cls(Path(log_dir).expanduser() / model_name / (exp_name or "default"))
+        return cls(user_path(log_dir) / model_name / (exp_name or "default"))
 
     @property
     def checkpoints(self) -> Path:

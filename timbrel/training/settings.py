@@ -56,7 +56,7 @@ class RunSettings(ModelSettings):
 
     data: Data | None = None
     sources: Place | None = None
-    dump_dir: str = "dump"
+    dump_dir: Annotated[str, Field(min_length=1)] = "dump"
     easyvc: EasyVCSettings | None = None
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt = 16

@@ -19,22 +19,13 @@ from timbrel.training.hardware import cpu_has_bf16
 
 ENCODER, RECOGNISER = HuggingFaceSettings().name, JudgeSettings().asr
 COMMIT = "a" * 40
-DOCTOR = """
-import sys
-from timbrel.cli import doctor, run_command
-sys.exit(run_command("timbrel doctor", doctor.__doc__, doctor.add_arguments, doctor.run, sys.argv[1:]))
-"""
+DOCTOR = "import sys; from timbrel.cli import main; sys.exit(main(['doctor', *sys.argv[1:]]))"
 HUB_SECTION = """
 from timbrel.training.checkup import downloads
 downloads._SECONDS_TO_ANSWER = {seconds}
 print(*downloads.hub_lines(), sep="\\n")
 """
-TRAIN = """
-import sys
-from timbrel.cli import run_command, train
-from timbrel.training.checkup.imports import broken_torch_explained
-sys.exit(run_command("timbrel train", "", train.add_arguments, broken_torch_explained()(train.run), ["-c", "vits"]))
-"""
+TRAIN = "import sys; from timbrel.cli import main; sys.exit(main(['train', '-c', 'vits']))"
 MISMATCH = "raise OSError('libtorchaudio.so: undefined symbol')"
 
 

@@ -13,8 +13,9 @@ from dataset.hashing import hash_each
 from dataset.ledger import Ledger
 from model.prosody.swift import SwiftF0Extractor
 from tests.timbrel.easyvc.workspace import HOP, RATE, START, spectrum_of, write_config
+from timbrel.cli import main
 from timbrel.training.config import load_config
-from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, prepare_only, with_speakers_at_hand
+from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, with_speakers_at_hand
 from util.audio import Audio
 from util.errors import TimbrelError
 from util.extractor import ENERGY
@@ -72,7 +73,7 @@ def test_the_ledger_knows_the_audio_behind_a_dump(workspace):
 
 
 def test_preparing_alone_fills_the_cache_that_a_run_reads(workspace):
-    assert prepare_only(load_config(write_config(workspace, "VITS")), torch.device("cpu")) is None
+    assert main(["prepare", "-c", str(write_config(workspace, "VITS"))]) == 0
     written = set(Path("dump/timbrel").rglob("*.npy"))
     prepare("VITS")
     assert written and set(Path("dump/timbrel").rglob("*.npy")) == written

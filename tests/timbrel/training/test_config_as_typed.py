@@ -72,6 +72,7 @@ def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("dump_dir: ''", "dump_dir"),
         ("extends: ~nobody-of-this-name/a.yaml", "Check the path in `extends`"),
         ("extends: " + "a" * 5000, "`extends`|no config file"),
         ("dump_dir: ~", "write ~/ for your home folder"),

@@ -10,6 +10,7 @@ import numpy as np
 from model.content.hub import exact_revision, is_folder
 from util.audio import SPEECH_LEVEL, Audio
 from util.errors import TimbrelError
+from util.paths import user_path
 from util.pretrained import first_line, quiet_transformers
 
 RATE = 16000
@@ -32,7 +33,7 @@ def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:
     """The place, exact revision, config and processor of a model on the hub or in a folder."""
     from transformers import AutoConfig
 
-    place = str(Path(name).expanduser().resolve()) if is_folder(name) else name
+    place = str(user_path(name).resolve()) if is_folder(name) else name
     try:
         with quiet_transformers():
             config = AutoConfig.from_pretrained(place, trust_remote_code=False)
