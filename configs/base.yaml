@@ -4,7 +4,7 @@ seed: 1234
 deterministic: false  # true: only algorithms that give the same bits every time
 
 # Data
-data: null            # a folder with a subfolder a speaker; null is the demo corpus. --data sets it.
+data: null            # a folder, a manifest or one recording; null is the demo corpus. --data sets it.
                       # Several: [a, b], or [{path: a, weight: 3}, {path: b, weight: 1}]
 sources: null         # others' speech, for a single speaker's conversions; null is the demo corpus. --sources sets it.
 dump_dir: dump        # features are cached in dump_dir/timbrel
