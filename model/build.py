@@ -6,7 +6,6 @@ from decoder.base import Setup
 from model.settings import ModelSettings
 from model.speaker.easyvc import FixedVectors
 from model.speaker.table import SpeakerTable, TableSettings
-from model.vocoder.griffin_lim import GriffinLim
 from model.voice import Statistics, Voice
 
 
@@ -26,4 +25,4 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
         prosody_inputs=settings.prosody_inputs,
     )
     trainer = settings.trainer_class(settings.decoder_settings(), setup)
-    return Voice(settings, statistics, trainer, GriffinLim(settings.vocoder, settings.spectrum))
+    return Voice(settings, statistics, trainer)

@@ -1,6 +1,7 @@
 """A decoder together with all that it needs to speak."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from decoder.base import Trainer
 from model.settings import ModelSettings
-from model.vocoder.griffin_lim import GriffinLim
+from model.vocoder.base import Melody, Vocoder
 from util.batch import Batch
 from util.errors import TimbrelError, name_choices
 from util.pitch import PitchRange
@@ -50,7 +51,11 @@ class Voice:
     settings: ModelSettings
     statistics: Statistics
     trainer: Trainer
-    vocoder: GriffinLim
+
+    @cached_property
+    def vocoder(self) -> Vocoder:
+        """Loaded on first use, onto the trainer's device at that time."""
+        return self.settings.vocoder.build(self.settings.spectrum, self.device)
 
     @property
     def device(self) -> torch.device:
@@ -72,10 +77,17 @@ class Voice:
             return output.float()
         return Spectrogram(self.settings.spectrum).to(output.device).log_mel(output)
 
-    def to_wave(self, output: Tensor) -> np.ndarray:
-        """What `Trainer.synthesize` gave for a batch of one, as samples (T * hop_length,)."""
-        wave = self.vocoder(output[0]) if self.trainer.output == "mel" else output[0]
-        return wave.float().cpu().numpy()
+    def to_wave(self, output: Tensor, batch: Batch | None) -> np.ndarray:
+        """What `synthesize` gave for a `batch` of one, as samples (T * hop_length,). None if it was made freely."""
+        if self.trainer.output == "wave":
+            return output[0].float().cpu().numpy()
+        if batch is None or "pitch" not in self.settings.prosody_inputs:
+            return self.vocoder(output[0]).numpy()
+        return self.vocoder(output[0], Melody(batch.pitch[0], batch.voiced[0])).numpy()
+
+    def speak(self, batch: Batch, freely: bool = False) -> np.ndarray:
+        """Samples (T * hop_length,) for a batch of one."""
+        return self.to_wave(self.synthesize(batch, freely), None if freely else batch)
 
     @torch.no_grad()
     def synthesize(self, batch: Batch, freely: bool = False) -> Tensor:

@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torchaudio.functional import griffinlim
 
+from model.vocoder.base import Melody
 from util.settings import Settings
 from util.spectrum import Spectrum
 
@@ -18,6 +19,9 @@ class GriffinLimSettings(Settings):
     type: Literal["griffin_lim"] = "griffin_lim"
     iterations: PositiveInt = 32
 
+    def build(self, spectrum: Spectrum, device: torch.device) -> "GriffinLim":
+        return GriffinLim(self, spectrum)
+
 
 class GriffinLim:
     """Runs on the CPU, and gives the same audio for the same spectrum."""
@@ -26,8 +30,7 @@ class GriffinLim:
         self._settings, self._spectrum = settings, spectrum
         self._filters = spectrum.mel_filters()
 
-    def __call__(self, log_mel: Tensor) -> Tensor:
-        """Frames (T, n_mels) to samples (T * hop_length,)."""
+    def __call__(self, log_mel: Tensor, melody: Melody | None = None) -> Tensor:
         spectrum = self._spectrum
         magnitude = self._unmix(log_mel.float().cpu().exp())
         # torchaudio wants a frame on the last sample too, and enough samples to reflect half a transform.

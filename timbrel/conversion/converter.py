@@ -76,7 +76,7 @@ class Converter:
         def render(start: int, end: int) -> np.ndarray:
             piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", seed, start))
             batch = collate([piece], spectrum, content_clock)
-            wave = voice.to_wave(voice.synthesize(batch, freely=voice.trainer.decides_length))
+            wave = voice.speak(batch, freely=voice.trainer.decides_length)
             if not np.isfinite(wave).all():
                 raise TimbrelError(
                     "The decoder's output is not finite, so nothing was written. Lower any sampling temperature or "

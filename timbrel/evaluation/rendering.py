@@ -10,7 +10,6 @@ import torch
 from dataset.extraction import MelExtractor, extract
 from dataset.hashing import hash_file
 from dataset.store import FeatureStore
-from model.vocoder.griffin_lim import GriffinLim
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.nearest import NearestFrames
 from timbrel.evaluation.candidate import Candidate
@@ -52,7 +51,7 @@ class Renderer:
 
     def vocoded(self, name: str, voice: Candidate) -> Cost:
         spectrum = voice.settings.spectrum
-        analysis, vocoder = {"mel": MelExtractor(spectrum)}, GriffinLim(voice.settings.vocoder, spectrum)
+        analysis, vocoder = {"mel": MelExtractor(spectrum)}, voice.settings.vocoder.build(spectrum, self.device)
         for pair in self.protocol.pairs:
             if pair.real is not None:
                 real = read_audio(self.folder.audio(TARGET, pair.number))
@@ -75,7 +74,7 @@ class Renderer:
         spectrum, content = voice.settings.spectrum, voice.settings.content.build(self.device)
         extractors: dict[str, Extractor] = {"content": content, "mel": MelExtractor(spectrum)}
         store = FeatureStore(Path(voice.config["dump_dir"]), extractors)
-        vocoder = GriffinLim(voice.settings.vocoder, spectrum)
+        vocoder = voice.settings.vocoder.build(spectrum, self.device)
         seconds: dict[int, float] = {}
 
         def pool(target: str) -> Iterator[Features]:

@@ -60,7 +60,7 @@ class Jury:
         converted = []
         for item, target in self._conversions:
             example = retarget(self._corpus.example(item, ["content", "prosody"], seed=0), voice, target)
-            wave = voice.to_wave(voice.synthesize(collate([example], spectrum, self._corpus.content_clock)))
+            wave = voice.speak(collate([example], spectrum, self._corpus.content_clock))
             if should_stop():
                 return {}
             if not np.isfinite(wave).all():

@@ -56,7 +56,7 @@ def _write_preview(
         mel = batch.mel if output is None else voice.to_mel(output)
         panels.append(Panel(title, mel[0].cpu().numpy(), _contour(batch)))
         if output is not None:
-            waves[name] = voice.to_wave(output)
+            waves[name] = voice.to_wave(output, batch)
         elif "wave" in example.features:  # a dump may be there without its audio
             waves[name] = batch.wave[0].numpy()
         return batch
