@@ -16,8 +16,8 @@ from util.errors import TimbrelError
 OUTPUT_SUFFIXES = (".wav", ".flac")
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc", ".caf", ".au", ".w64", ".sph"}
-    | {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka"}
-    | {".mp4", ".m4v", ".mkv", ".mov", ".avi", ".wmv", ".mpg", ".mpeg", ".mts"}
+    | {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".wv", ".ac3", ".mp2"}
+    | {".mp4", ".m4v", ".mkv", ".mov", ".avi", ".wmv", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".flv", ".ogv"}
 )
 # A corpus may hold millions of these, which are not worth opening.
 _OTHER_SUFFIXES = frozenset({".txt", ".lab", ".textgrid", ".json", ".csv", ".tsv", ".npy", ".pt", ".pth"})

@@ -19,7 +19,7 @@ _UNKNOWN_LENGTH = 2**60  # libsndfile's word for it lies above this
 # Lossy codecs land near the sample that is asked for, or decode it otherwise than on the way there.
 _EXACT_SEEKING = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 # Playlist formats are left out: they would have FFmpeg open whatever they point at.
-_CONTAINERS = "mov,matroska,asf,aac,amr,mp3,ogg,flac,wav,w64,aiff,caf,avi,mpeg,mpegts"
+_CONTAINERS = "mov,matroska,asf,aac,amr,mp3,ogg,flac,wav,w64,aiff,caf,avi,mpeg,mpegts,flv,wv,ac3"
 
 Span = tuple[float, float] | None  # seconds into a file, the end perhaps infinite; None for all of it
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import tone
 from util.audio import Audio
-from util.audio_files import UnreadableAudioError, read_audio, write_audio
+from util.audio_files import UnreadableAudioError, is_audio_file, read_audio, write_audio
 from util.audio_reader import AudioReader
 
 RATES = st.sampled_from([1234, 8000, 11025, 16000, 22050, 24000, 44100, 48000])
@@ -53,6 +53,31 @@ def test_m4a_is_read_even_under_a_wrong_name(tmp_path):
     write_aac(tmp_path / "a.wav", tone(250, 1.0, 44100))
     audio = read_audio(tmp_path / "a.wav")
     assert audio.seconds == pytest.approx(1.0, abs=0.05)
+    assert np.abs(np.fft.rfft(audio.samples)).argmax() / audio.seconds == pytest.approx(250, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.wv", "wavpack"),
+        ("a.wma", "wmav2"),
+        ("a.ac3", "ac3"),
+        ("a.mp2", "mp2"),
+        ("a.flv", "aac"),
+        ("a.m2ts", "ac3"),
+        ("a.ts", "aac"),
+        ("a.mov", "alac"),
+    ],
+)
+def test_what_cameras_and_recorders_write_is_found_and_read(tmp_path, name, codec):
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream(codec, rate=48000, layout="mono", bit_rate=128_000)
+        frame = av.AudioFrame.from_ndarray(tone(250, 1.0, 48000).samples[None], format="fltp", layout="mono")
+        frame.sample_rate, frame.pts = 48000, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    assert is_audio_file(tmp_path / name)
+    audio = read_audio(tmp_path / name)
+    assert audio.seconds == pytest.approx(1.0, abs=0.06)
     assert np.abs(np.fft.rfft(audio.samples)).argmax() / audio.seconds == pytest.approx(250, abs=2)
 
 
