@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import active_children
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 
 from torch.utils.data import DataLoader, Dataset
 
@@ -16,6 +18,8 @@ from util.children import leave_with_parent, spawned_deaf
 from util.errors import TimbrelError, is_out_of_memory
 
 _LESS_MEMORY = "Lower num_workers, or batch_size or batch_frames."
+_WORKER_DIED = f"A loader worker has died, most likely for lack of memory or of room in /dev/shm. {_LESS_MEMORY}"
+_SECONDS_TO_DIE = 5
 
 
 @dataclass(frozen=True)
@@ -79,13 +83,11 @@ def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
         batches = iter(loader)
     workers = set(active_children()) - others
     try:
-        yield _with_plain_errors(batches)
+        yield _with_plain_errors(batches, workers)
     except RuntimeError as error:  # torch raises it wherever this process is when it hears of the death
         if not str(error).startswith("DataLoader worker"):
             raise
-        raise TimbrelError(
-            f"A loader worker has died, most likely for lack of memory or of room in /dev/shm. {_LESS_MEMORY}"
-        ) from error
+        raise TimbrelError(_WORKER_DIED) from error
     finally:
         try:
             if workers:  # torch would do this whenever the last reference goes, which a traceback can hold
@@ -96,11 +98,16 @@ def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
                 worker.join()
 
 
-def _with_plain_errors(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _with_plain_errors(batches: Iterator[Batch], workers: Collection[BaseProcess]) -> Iterator[Batch]:
     try:
         yield from batches
     except TimbrelError as error:  # from a worker, it comes wrapped in a traceback
         raise TimbrelError(str(error).rpartition("TimbrelError: ")[2].strip()) from None
+    except (OSError, EOFError) as error:  # a worker that dies in handing over a batch breaks the connection first
+        if workers and (ended := wait([worker.sentinel for worker in workers], _SECONDS_TO_DIE)):
+            next(worker for worker in workers if worker.sentinel in ended).join()  # or torch would report it again
+            raise TimbrelError(_WORKER_DIED) from error
+        raise
 
 
 def _start_worker(_: int) -> None:
