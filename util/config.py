@@ -34,7 +34,7 @@ def read_config(path: Path, find_parent: Callable[[str, Path], Path], _children:
         raise TimbrelError(f"{path}: `extends` takes one config's name or path, such as `extends: vits`.")
     try:
         found = find_parent(parent, path.parent)
-    except (OSError, RuntimeError, ValueError) as error:  # a name too long for the system, or an unknown ~user
+    except (OSError, ValueError) as error:  # a name that the system cannot take
         raise TimbrelError(f"{path}: cannot look for '{shortened(parent)}'. Check the path in `extends`.") from error
     return merge(read_config(found, find_parent, (*_children, path.resolve())), tree)
 

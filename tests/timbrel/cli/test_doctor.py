@@ -108,7 +108,7 @@ def test_a_sound_installation_is_described(run, hub, tmp_path):
         f"{ENCODER} (content encoder): cached",
         f"{RECOGNISER} (speech recogniser): not cached",
         f"Features: 0.2 MB in {tmp_path / 'my dump' / 'timbrel'}",
-        "Hub models: 3.00MB",
+        "Hub models: 3.0 MB",
     ):
         assert expected in done.stdout
     assert hub.asked == [f"/{ENCODER}/resolve/main/config.json"] and "uninstall" not in done.stdout

@@ -73,7 +73,7 @@ def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):
     ("line", "message"),
     [
         ("dump_dir: ''", "dump_dir"),
-        ("extends: ~nobody-of-this-name/a.yaml", "Check the path in `extends`"),
+        ("extends: ~nobody-of-this-name/a.yaml", "no config file .*~nobody-of-this-name"),
         ("extends: " + "a" * 5000, "`extends`|no config file"),
         ("dump_dir: ~", "write ~/ for your home folder"),
         ('sources: "a\\0b"', "null character"),

@@ -110,7 +110,7 @@ def test_deterministic_mode_refuses_what_cannot_be_repeated_and_ends_with_the_ru
 
 def test_verbosity_changes_the_terminal_and_never_thins_the_log(train, capsys):
     run = train(TRIAL, "verbosity=quiet", fault("nan_loss", from_step=6))
-    assert re.fullmatch(r"warning: Skipped step 6.*\n", capsys.readouterr().out)
+    assert re.fullmatch(r"warning: Too little speech.*\nwarning: Skipped step 6.*\n", capsys.readouterr().out)
     assert "Finished" in (run / "train.log").read_text()
     for verbosity, lines in [("debug", 6), ("normal", 0)]:
         train(TRIAL, f"verbosity={verbosity}", exp_name=verbosity)
