@@ -82,7 +82,7 @@ class Reporter:
         for name, parameter in model.named_parameters():
             for kind, values in (("weights", parameter), ("gradients", parameter.grad)):
                 if values is not None and values.numel() and values.isfinite().all():
-                    self.writer.add_histogram(f"{kind}/{name}", values.detach().float(), position.steps, max_bins=64)
+                    self.writer.add_histogram(f"{kind}/{name}", values.detach().float(), position.steps)
 
     def announce_validation(self, figures: Mapping[str, float], position: Position) -> None:
         log.info(f"Validation at step {position.steps}: {listed(figures)}")

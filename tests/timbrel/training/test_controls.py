@@ -121,7 +121,9 @@ def test_histograms_show_weights_and_gradients_only_when_asked(train, finished_r
     run = train(TRIAL, "histogram_freq=3", "freeze=norm")
     found, final = events(run), load(run / "ckpt/epoch_2.pth")["model"]["out.weight"]
     assert [event.step for event in found.Histograms("gradients/out.weight")][-1] == 6
-    assert found.Histograms("weights/out.weight")[-1].histogram_value.max == pytest.approx(final.max().item())
+    weights = found.Histograms("weights/out.weight")[-1].histogram_value
+    assert weights.max == pytest.approx(final.max().item())
+    assert (weights.bucket_limit[0], weights.bucket_limit[-1]) == pytest.approx((weights.min, weights.max), rel=0.25)
     assert "gradients/norm.weight" not in found.Tags()["histograms"]
     assert not events(finished_runs["vits"]).Tags()["histograms"]
 
