@@ -38,13 +38,17 @@ def test_stereo_keeps_the_voice_whatever_the_other_channel_holds(tmp_path, other
     assert read_audio(tmp_path / "a.wav").level() >= 0.49 * sound.level()
 
 
+def add_sound(container, sound, codec, **settings):
+    stream = container.add_stream(codec, rate=sound.rate, layout="mono", **settings)
+    frame = av.AudioFrame.from_ndarray(sound.samples[None], format="fltp", layout="mono")
+    frame.sample_rate, frame.pts = sound.rate, 0
+    container.mux([*stream.encode(frame), *stream.encode(None)])
+
+
 def write_aac(path, sound, with_picture=False):
     with av.open(str(path), "w", format="matroska" if with_picture else "mp4") as container:
         picture = container.add_stream("mpeg4", rate=1, width=16, height=16) if with_picture else None
-        stream = container.add_stream("aac", rate=sound.rate, layout="mono")
-        frame = av.AudioFrame.from_ndarray(sound.samples[None], format="fltp", layout="mono")
-        frame.sample_rate = sound.rate
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        add_sound(container, sound, "aac")
         if picture:
             container.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
 
@@ -71,10 +75,7 @@ def test_m4a_is_read_even_under_a_wrong_name(tmp_path):
 )
 def test_what_cameras_and_recorders_write_is_found_and_read(tmp_path, name, codec):
     with av.open(str(tmp_path / name), "w") as container:
-        stream = container.add_stream(codec, rate=48000, layout="mono", bit_rate=128_000)
-        frame = av.AudioFrame.from_ndarray(tone(250, 1.0, 48000).samples[None], format="fltp", layout="mono")
-        frame.sample_rate, frame.pts = 48000, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        add_sound(container, tone(250, 1.0, 48000), codec, bit_rate=128_000)
     assert is_audio_file(tmp_path / name)
     audio = read_audio(tmp_path / name)
     assert audio.seconds == pytest.approx(1.0, abs=0.06)
