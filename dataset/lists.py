@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from dataset.recordings import Recording
 from dataset.transcripts import without_audio_suffix
 from util.errors import TimbrelError, name_choices
+from util.paths import absolute_path
 from util.text import read_text, split_cells
 
 
@@ -27,7 +28,7 @@ class RecordingNames:
 
     def find(self, name: str, place: str) -> list[Recording]:
         """A bare file name means that file of every speaker. `place` says where the name was read."""
-        for key in (_key(name), _key(os.path.abspath(os.path.expanduser(name))), _key(without_audio_suffix(name))):
+        for key in (_key(name), _key(absolute_path(name)), _key(without_audio_suffix(name))):
             if key in self._named:
                 return self._named[key]
         raise TimbrelError(f"{place}: the data has no recording '{name}'. {name_choices(name, self._examples, most=3)}")

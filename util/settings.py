@@ -1,6 +1,5 @@
 """Typed settings: the base class of every config section, and its error messages."""
 
-import os
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -8,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from util.errors import TimbrelError, name_choices
+from util.paths import absolute_path
 from util.typed_yaml import shortened
 
 _MOST_PROBLEMS = 20
@@ -21,7 +21,7 @@ def _absolute(path: str) -> str:
         raise ValueError("the path is empty. Name one, or leave the setting out.")
     if "\0" in path:
         raise ValueError("the path has a null character. Put text with backslashes in single quotes.")
-    return os.path.abspath(os.path.expanduser(path))
+    return absolute_path(path)
 
 
 Place = Annotated[str, AfterValidator(_absolute)]  # a path, made to mean the same from any folder

@@ -2,11 +2,11 @@
 
 import argparse
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from util.errors import TimbrelError
+from util.paths import absolute_path
 
 if TYPE_CHECKING:
     from timbrel.evaluation.run import Request
@@ -42,7 +42,7 @@ def read_request(arguments: argparse.Namespace) -> "Request":
     def path(name: str) -> str | None:
         if (given := getattr(arguments, name)) == "":
             raise TimbrelError(f"The path after --{name.replace('_', '-')} is empty. Name one, or leave the flag out.")
-        return None if given is None else os.path.abspath(os.path.expanduser(given))
+        return None if given is None else absolute_path(given)
 
     return Request(
         folder=ReportFolder(Path(str(path("output")))),

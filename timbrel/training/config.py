@@ -11,7 +11,7 @@ from timbrel.easyvc.config import is_easyvc, translate
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
 from util.config import merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
-from util.paths import user_path
+from util.paths import absolute_path, user_path
 from util.settings import parse_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -52,7 +52,7 @@ def load_config(
     if tree.get("trainer") is None:
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
     settings = parse_settings(RunSettings, tree).resolved()
-    settings = settings.model_copy(update={"dump_dir": os.path.abspath(os.path.expanduser(settings.dump_dir))})
+    settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
     flags = [word for key, place in places.items() for word in (f"--{key}", place)]
     return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words), notices)
 

@@ -1,11 +1,11 @@
 """The `distributed` section of a config."""
 
-import os
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from util.paths import absolute_path
 from util.settings import Settings
 
 FILE_SCHEME = "file://"
@@ -13,7 +13,7 @@ FILE_SCHEME = "file://"
 
 def _check_rendezvous(place: str) -> str:
     if place.startswith(FILE_SCHEME) and (path := place.removeprefix(FILE_SCHEME)):
-        return FILE_SCHEME + os.path.abspath(os.path.expanduser(path))
+        return FILE_SCHEME + absolute_path(path)
     address = urlsplit(place)
     if address.scheme != "tcp" or not address.hostname or not address.port:
         raise ValueError(f"write tcp://HOST:PORT of the first process, or file://PATH on a shared disk, not {place!r}.")
