@@ -112,5 +112,5 @@ content:
   revision: null      # the run records the exact one
 prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder
-speaker: {type: table, dim: 64}
+speaker: {type: table, dim: 64}  # or an encoder, for voices never trained on: ge2e, xvector, ecapa
 vocoder: {type: griffin_lim, iterations: 32}  # for decoders that give a mel spectrum

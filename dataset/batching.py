@@ -47,7 +47,8 @@ def collate(examples: Iterable[Example], spectrum: Spectrum, content_clock: Fram
     fields = {name: _pad([cut[name] for cut in cuts]) for name in cuts[0]}
     if "content" in fields:
         fields["content_mask"] = _mask([len(cut["content"]) for cut in cuts])
-    return Batch(names, lengths, seeds, _mask(lengths), torch.tensor(speakers), **fields)
+    fields.setdefault("speaker", torch.tensor(speakers))
+    return Batch(names, lengths, seeds, _mask(lengths), **fields)
 
 
 def _cut(example: Example, spectrum: Spectrum, content_clock: FrameClock) -> dict[str, np.ndarray]:
@@ -68,6 +69,8 @@ def _cut(example: Example, spectrum: Spectrum, content_clock: FrameClock) -> dic
     if "wave" in features:
         wave = features["wave"][start * spectrum.hop_length : end * spectrum.hop_length] / np.float32(WAVE_SCALE)
         cut["wave"] = np.pad(wave, (0, example.frames * spectrum.hop_length - len(wave)))
+    if "speaker" in features:
+        cut["speaker"] = np.array(features["speaker"])
     return cut
 
 

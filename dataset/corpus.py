@@ -1,6 +1,6 @@
 """A prepared corpus: what there is to train on, and where its features are."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from dataset.batching import Example
@@ -43,6 +43,10 @@ class Corpus:
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)
         return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed)
+
+    def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
+        """With the recording's own speaker vector, if there is one, in place of its speaker's mean."""
+        return self.example(item, [*features, *({"speaker"} & {*self.store.names})], seed)
 
     def hashes(self) -> dict[Recording, str]:
         """The recordings of all splits, with the hashes of their bytes."""

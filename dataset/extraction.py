@@ -21,11 +21,13 @@ class Extractors:
     content: ContentEncoder
     prosody: Extractor
     spectrum: Spectrum
+    speaker: Extractor | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Extractor]:
         mel, wave = MelExtractor(self.spectrum), WaveExtractor(self.spectrum.sample_rate)
-        return {"content": self.content, "prosody": self.prosody, "mel": mel, "wave": wave}
+        optional = {"speaker": self.speaker} if self.speaker else {}
+        return {"content": self.content, "prosody": self.prosody, "mel": mel, "wave": wave, **optional}
 
     def bytes_per_second(self) -> dict[str, float]:
         frames = 1 / self.spectrum.clock.period
@@ -34,6 +36,7 @@ class Extractors:
             "prosody": 4 * 3 * frames,
             "mel": 4 * self.spectrum.n_mels * frames,
             "wave": 2 * self.spectrum.sample_rate,
+            "speaker": 0,  # one small vector, whatever the length
         }
 
 

@@ -28,6 +28,7 @@ class _BatchReader(Dataset[Batch]):
     items: Sequence[Item]
     features: Collection[str]
     crop_frames: int | None
+    for_training: bool
 
     def __getitem__(self, draws: Sequence[Draw]) -> Batch:
         examples = (self._example(self.items[index], seed) for index, seed in draws)
@@ -43,8 +44,9 @@ class _BatchReader(Dataset[Batch]):
             raise
 
     def _example(self, item: Item, seed: int) -> Example:
+        read = self.corpus.training_example if self.for_training else self.corpus.example
         try:
-            example = self.corpus.example(item, self.features, seed)
+            example = read(item, self.features, seed)
         except (OSError, ValueError, EOFError) as error:
             raise TimbrelError(
                 f"Cannot read the features of {item.recording.name}: {error}. Training prepares them again as it "
@@ -60,12 +62,13 @@ def get_dataloader(
     features: Collection[str],
     *,
     crop_frames: int | None = None,
+    for_training: bool = False,
     num_workers: int = 0,
     pin_memory: bool = False,
 ) -> DataLoader[Batch]:
     """One Batch for each entry of `batches`, which index `items`. Workers hold no random state."""
     return DataLoader(
-        _BatchReader(corpus, items, features, crop_frames),
+        _BatchReader(corpus, items, features, crop_frames, for_training),
         batch_size=None,
         sampler=batches,
         num_workers=num_workers,

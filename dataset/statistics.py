@@ -22,14 +22,29 @@ def mel_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
 
 def pitch_ranges(corpus: Corpus) -> list[PitchRange | None]:
     """One a speaker; None for a speaker with no voiced frame."""
+    ranges = []
+    for items in _sample_by_speaker(corpus):
+        prosodies = (_frames(corpus, item, "prosody") for item in items)
+        ranges.append(PitchRange.measure(prosody[prosody[:, VOICED] > 0, PITCH] for prosody in prosodies))
+    return ranges
+
+
+def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
+    """The mean (dim,) of each speaker's recordings, by their lengths. Empty without a speaker encoder."""
+    if "speaker" not in corpus.store.names:
+        return []
+    means = []
+    for items in _sample_by_speaker(corpus):
+        vectors = [np.array(corpus.store.read(item.audio_hash, ["speaker"])["speaker"]) for item in items]
+        means.append(np.average(vectors, axis=0, weights=[item.frames for item in items]))
+    return means
+
+
+def _sample_by_speaker(corpus: Corpus) -> list[list[Item]]:
     by_speaker = defaultdict(list)
     for item in corpus.items["train"]:
         by_speaker[item.speaker].append(item)
-    ranges = []
-    for speaker in range(len(corpus.speakers)):
-        prosodies = (_frames(corpus, item, "prosody") for item in _sample(by_speaker[speaker]))
-        ranges.append(PitchRange.measure(prosody[prosody[:, VOICED] > 0, PITCH] for prosody in prosodies))
-    return ranges
+    return [_sample(by_speaker[speaker]) for speaker in range(len(corpus.speakers))]
 
 
 def _sample(items: Sequence[Item]) -> list[Item]:

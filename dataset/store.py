@@ -1,7 +1,7 @@
 """Features on disk."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,11 @@ class FeatureStore:
         self._folders = {
             name: entry_folder(self.root, name, [FRONT_END_VERSION, one.identity]) for name, one in extractors.items()
         }
+
+    @property
+    def names(self) -> Collection[str]:
+        """Of the features that it has for each recording."""
+        return self._folders.keys()
 
     def missing(self, audio_hash: str) -> list[str]:
         """The features that are absent or damaged. The others count as used, and so are spared by pruning."""

@@ -4,22 +4,23 @@ import torch
 
 from decoder.base import Setup
 from model.settings import ModelSettings
-from model.speaker.easyvc import FixedVectors
 from model.speaker.table import SpeakerTable, TableSettings
+from model.speaker.vectors import FixedVectors
 from model.voice import Statistics, Voice
 
 
 def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
     """A voice with fresh weights, on the CPU."""
+    speakers = (
+        SpeakerTable(settings.speaker, statistics.speakers)
+        if isinstance(settings.speaker, TableSettings)
+        else FixedVectors(statistics.speaker_vectors)
+    )
     setup = Setup(
         spectrum=settings.spectrum,
         content_dim=statistics.content_dim,
-        speaker_encoder=(
-            SpeakerTable(settings.speaker, statistics.speakers)
-            if isinstance(settings.speaker, TableSettings)
-            else FixedVectors(statistics.speaker_vectors)
-        ),
-        speaker_dim=settings.speaker.dim,
+        speaker_encoder=speakers,
+        speaker_dim=speakers.vectors.size(1),
         mel_mean=torch.tensor(statistics.mel_mean),
         mel_deviation=torch.tensor(statistics.mel_deviation),
         prosody_inputs=settings.prosody_inputs,

@@ -35,6 +35,10 @@ class ModelSettings(Settings):
     def trainer_class(self) -> type[Trainer]:
         return TRAINERS[self.trainer]
 
+    def pinned(self) -> Self:
+        """With the exact weights of the encoders named."""
+        return self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
+
     def decoder_settings(self) -> Settings:
         """`decoder_params`, checked by the trainer that they are for."""
         settings = parse_settings(self.trainer_class.settings_class, self.decoder_params, "decoder_params")

@@ -34,7 +34,7 @@ class Statistics(Settings):
 
     def with_speakers_of(self, other: "Statistics") -> "Statistics":
         ranges = dict(zip(other.speakers, other.pitch_ranges, strict=True))
-        vectors = dict(zip(other.speakers, other.speaker_vectors, strict=False))
+        vectors = dict(zip(other.speakers, other.speaker_vectors, strict=False)) if self.speaker_vectors else {}
         more = tuple(name for name in other.speakers if name not in self.speakers)
         return self.model_copy(
             update={

@@ -9,7 +9,7 @@ from util.audio import Audio
 from util.clock import FrameClock
 
 # One recording's arrays by feature name, time first:
-#   "content" (U, D), "prosody" (T, 3), "mel" (T, n_mels), "wave" (N,) int16
+#   "content" (U, D), "prosody" (T, 3), "mel" (T, n_mels), "wave" (N,) int16, "speaker" (dim,)
 Features = Mapping[str, np.ndarray]
 PITCH, VOICED, ENERGY = range(3)  # the columns of "prosody"
 WAVE_SCALE = 32768

@@ -1,7 +1,10 @@
-"""Loading networks with the transformers library: quietly, whole, and without running a repository's code."""
+"""Loading published weights: quietly, whole, and without running the code that comes with them."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +28,14 @@ def load_network(model_class: Any, name: str, advice: str, unused: Collection[st
     if absent := sorted(key for key in report["missing_keys"] if not key.endswith((_PRETRAINING_ONLY, *unused))):
         raise TimbrelError(f"'{name}' lacks weights, such as {absent[0]}. Choose a complete model.")
     return network.eval()
+
+
+def packaged_weights(package: str, file: str, requirement: str) -> tuple[Path, str]:
+    """A file that its makers ship in a package, and that package's version. The package is not imported."""
+    spec = find_spec(package)
+    if spec is None or spec.origin is None or not (path := Path(spec.origin).parent / file).is_file():
+        raise TimbrelError(f"The weights in {package} are not installed. Run: python -m pip install {requirement}")
+    return path, version(package)
 
 
 def first_line(error: Exception) -> str:

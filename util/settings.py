@@ -3,7 +3,16 @@
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from util.errors import TimbrelError, name_choices
@@ -25,6 +34,11 @@ def _absolute(path: str) -> str:
 
 
 Place = Annotated[str, AfterValidator(_absolute)]  # a path, made to mean the same from any folder
+
+
+def default_type(name: str) -> BeforeValidator:
+    """For a union of sections that `type` tells apart: one that names none is of this type."""
+    return BeforeValidator(lambda given: {"type": name, **given} if isinstance(given, dict) else given)
 
 
 class Settings(BaseModel):

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,48 +15,75 @@ OFFLINE_ADVICE = (
     "or set content.name to a folder that holds the model. "
     "A voice that is already trained needs its own encoder: reach the hub once, or put that folder back."
 )
-_MODEL_FILE_SUFFIXES = (".safetensors", ".bin", ".json")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What an encoder is wanted for, and the files that such a one has."""
+
+    section: str  # of the config
+    offline_advice: str
+    main_file: str = "config.json"
+    suffixes: tuple[str, ...] = (".safetensors", ".bin", ".json")  # of the files that decide a folder's revision
+
+
+_CONTENT = Role("content", OFFLINE_ADVICE)
 
 
 def is_folder(name: str) -> bool:
     return user_path(name).is_dir()
 
 
-def exact_revision(name: str, revision: str | None) -> str:
+def pinned_place(name: str, revision: str | None, role: Role = _CONTENT) -> dict[str, str]:
+    """The settings `name` and `revision`, made to mean the same weights from any folder and at any time."""
+    place = str(user_path(name).resolve()) if is_folder(name) else name
+    return {"name": place, "revision": exact_revision(name, revision, role)}
+
+
+def exact_revision(name: str, revision: str | None, role: Role = _CONTENT) -> str:
     """The hub's commit for `revision`, or a digest of a folder's files."""
     if not is_folder(name):
-        return _hub_file(name, "config.json", revision).parent.name
+        return model_file(name, revision, role).parent.name
+    files = (path for path in sorted(user_path(name).iterdir()) if path.suffix in role.suffixes and path.is_file())
+    return revision_of_files(files, name, revision, role.section)
+
+
+def revision_of_files(paths: Iterable[Path], place: str, expected: str | None, section: str) -> str:
     digest = hashlib.sha256()
-    for path in sorted(user_path(name).iterdir()):
-        if path.suffix in _MODEL_FILE_SUFFIXES:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     found = digest.hexdigest()[:40]
-    if revision not in (None, found):
+    if expected not in (None, found):
         raise TimbrelError(
-            f"The encoder in {name} has changed: its revision is {found}, not {revision}. "
-            "Put the earlier files back, or train anew without content.revision."
+            f"The encoder in {place} has changed: its revision is {found}, not {expected}. "
+            f"Put the earlier files back, or train anew without {section}.revision."
         )
     return found
 
 
-def read_model_config(name: str, revision: str | None) -> dict[str, Any]:
-    path = user_path(name) / "config.json" if is_folder(name) else _hub_file(name, "config.json", revision)
+def read_model_config(name: str, revision: str | None, role: Role = _CONTENT) -> dict[str, Any]:
+    path = user_path(name) / role.main_file if is_folder(name) else model_file(name, revision, role)
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:
         raise TimbrelError(
-            f"Cannot read {path}. Set content.name to a folder that `save_pretrained` wrote, or to a hub name."
+            f"Cannot read {path}. Set {role.section}.name to a folder that `save_pretrained` wrote, or to a hub name."
         ) from error
 
 
-def _hub_file(name: str, filename: str, revision: str | None) -> Path:
+def model_file(name: str, revision: str | None, role: Role) -> Path:
+    """The role's main file, downloaded if need be."""
+    if is_folder(name):
+        if not (path := user_path(name) / role.main_file).is_file():
+            raise TimbrelError(f"There is no {path}. Set {role.section}.name to the folder that holds that file.")
+        return path
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, filename, revision=revision))
+        return Path(hf_hub_download(name, role.main_file, revision=revision))
     except Exception as error:  # the hub client raises its own errors and those of whichever HTTP library it uses
         raise TimbrelError(
-            f"Cannot get the content encoder '{name}': it is no folder, and the model hub cannot be reached "
-            f"or does not offer it ({type(error).__name__}). Check the name and the connection. {OFFLINE_ADVICE}"
+            f"Cannot get the {role.section} encoder '{name}': it is no folder, and the model hub cannot be reached "
+            f"or does not offer it ({type(error).__name__}). Check the name and the connection. {role.offline_advice}"
         ) from error

@@ -9,12 +9,11 @@ import torch
 from pydantic import PositiveInt
 from torch import nn
 
-from model.content.hub import OFFLINE_ADVICE, exact_revision, is_folder, read_model_config
+from model.content.hub import OFFLINE_ADVICE, is_folder, pinned_place, read_model_config
 from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
 from util.log import log
-from util.paths import user_path
 from util.pretrained import load_network
 from util.settings import Settings
 
@@ -33,8 +32,7 @@ class HuggingFaceSettings(Settings):
 
     def pinned(self) -> Self:
         """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
-        name = str(user_path(self.name).resolve()) if is_folder(self.name) else self.name
-        return self.model_copy(update={"name": name, "revision": exact_revision(self.name, self.revision)})
+        return self.model_copy(update=pinned_place(self.name, self.revision))
 
     def build(self, device: torch.device) -> "HuggingFaceEncoder":
         return HuggingFaceEncoder(self.pinned(), device)

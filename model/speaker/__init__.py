@@ -1,17 +1,18 @@
 """Speaker encoders: who speaks."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from model.speaker.easyvc import EasyVCSpeakerSettings
+from model.speaker.ecapa import EcapaSettings
+from model.speaker.ge2e import GE2ESettings
 from model.speaker.table import TableSettings
-
-
-def _table_by_default(given: Any) -> Any:
-    return {"type": "table", **given} if isinstance(given, dict) else given
-
+from model.speaker.xvector import XVectorSettings
+from util.settings import default_type
 
 SpeakerSettings = Annotated[
-    TableSettings | EasyVCSpeakerSettings, Field(discriminator="type"), BeforeValidator(_table_by_default)
+    TableSettings | GE2ESettings | XVectorSettings | EcapaSettings | EasyVCSpeakerSettings,
+    Field(discriminator="type"),
+    default_type("table"),
 ]

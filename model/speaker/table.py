@@ -7,10 +7,10 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from util.settings import Settings
+from model.speaker.base import BaseSpeakerSettings
 
 
-class TableSettings(Settings):
+class TableSettings(BaseSpeakerSettings):
     type: Literal["table"] = "table"
     dim: PositiveInt = 64
 

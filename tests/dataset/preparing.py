@@ -12,11 +12,10 @@ from dataset.layouts import list_corpus
 from dataset.preparation import prepare_corpus
 from dataset.splits import SplitSettings
 from model.content.cepstral import CepstralSettings
-from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_path
 from timbrel.training.data import build_extractors
+from timbrel.training.settings import RunSettings
 from util.audio_files import read_audio
-from util.spectrum import Spectrum
 
 RATE = 16000
 
@@ -33,7 +32,7 @@ class Prepared:
 
 
 def prepare(data, coefficients=20, **split):
-    extractors = partial(build_extractors, CepstralSettings(coefficients=coefficients), SwiftF0Settings(), Spectrum())
+    extractors = partial(build_extractors, RunSettings(trainer="", content=CepstralSettings(coefficients=coefficients)))
     path, dump = data.parent / "report.csv", data.parent / "dump"
     corpus, report = prepare_corpus(
         list_corpus(data), dump, extractors, [torch.device("cpu")], SplitSettings(**split), report_path=path

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from dataset.extraction import MelExtractor
-from model.speaker.easyvc import EasyVCSpeakerSettings, FixedVectors
+from model.speaker.easyvc import EasyVCSpeakerSettings
+from model.speaker.vectors import FixedVectors
 from timbrel.conversion.converter import Converter
 from timbrel.easyvc.dump import read_vector
 from util.audio import Audio

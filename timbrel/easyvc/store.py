@@ -1,6 +1,6 @@
 """An EasyVC dump behind the face of the feature store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,10 @@ class DumpStore(FeatureStore):
     def __init__(self, cache: FeatureStore, entries: Mapping[str, Entry], sample_rate: int) -> None:
         self.root = cache.root
         self._cache, self._entries, self._sample_rate = cache, dict(entries), sample_rate
+
+    @property
+    def names(self) -> Collection[str]:
+        return ("content", "prosody", "mel", "wave")
 
     def read(self, audio_hash: str, names: Iterable[str]) -> dict[str, np.ndarray]:
         """A model that needs no audio may have none, and then gets no "wave" for its previews."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from model.content.huggingface import HuggingFaceSettings
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.columns import COLUMNS
 from timbrel.evaluation.judges import Judges
@@ -46,9 +45,8 @@ def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
 
 
 def _partial_judges(voice: Candidate, judges: Judges) -> Iterator[str]:
-    content = voice.settings.content
+    encoders = [voice.settings.content.model_dump(), voice.settings.speaker.model_dump()]
+    marks = {one.get(key) for one in encoders for key in ("type", "name", "revision")}
     for role, judge in judges.identities().items():
-        if isinstance(content, HuggingFaceSettings) and (
-            judge["name"] == content.name or judge["revision"] == content.revision
-        ):
+        if judge["name"] in marks or judge["revision"] in marks:
             yield f"The {role} judge, {judge['name']}, also conditions {voice.name}, and is likely to favour it."

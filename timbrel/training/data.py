@@ -19,9 +19,8 @@ from dataset.recordings import Listing, Recording
 from dataset.report import Report
 from dataset.sampler import BucketSampler
 from dataset.sources import find_sources
-from dataset.statistics import mel_statistics, pitch_ranges
-from model.content import ContentSettings
-from model.prosody.swift import SwiftF0Extractor, SwiftF0Settings
+from dataset.statistics import mel_statistics, pitch_ranges, speaker_vectors
+from model.prosody.swift import SwiftF0Extractor
 from model.voice import Statistics
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
@@ -30,7 +29,6 @@ from timbrel.training.settings import RunSettings
 from util.batch import Batch
 from util.errors import TimbrelError
 from util.log import log
-from util.spectrum import Spectrum
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def prepare_and_report(
     return prepare_corpus(
         Listing(recordings.data, recordings.left_out),
         Path(settings.dump_dir),
-        partial(build_extractors, settings.content.pinned(), settings.prosody, settings.spectrum),
+        partial(build_extractors, settings.pinned()),
         [device, *others],
         settings.split,
         lambda speakers: find_sources(settings.sources, speakers)[:wanted],
@@ -80,10 +78,10 @@ def prepare_and_report(
     )
 
 
-def build_extractors(
-    content: ContentSettings, prosody: SwiftF0Settings, spectrum: Spectrum, device: torch.device
-) -> Extractors:
-    return Extractors(content.build(device), SwiftF0Extractor(prosody, spectrum), spectrum)
+def build_extractors(settings: RunSettings, device: torch.device) -> Extractors:
+    content, prosody = settings.content.build(device), SwiftF0Extractor(settings.prosody, settings.spectrum)
+    speaker = settings.speaker.build(device) if settings.speaker.takes_references else None
+    return Extractors(content, prosody, settings.spectrum, speaker)
 
 
 def measure(corpus: Corpus) -> Statistics:
@@ -94,6 +92,7 @@ def measure(corpus: Corpus) -> Statistics:
         content_dim=corpus.content_dim,
         mel_mean=tuple(mean.tolist()),
         mel_deviation=tuple(deviation.tolist()),
+        speaker_vectors=tuple(tuple(vector.tolist()) for vector in speaker_vectors(corpus)),
     )
 
 
@@ -137,6 +136,7 @@ def training_loader(
         sampler.batches(position.epochs, position.step_in_epoch, range(ranks.rank, sampler.shares, ranks.size)),
         features,
         crop_frames=settings.crop_frames,
+        for_training=True,
         num_workers=settings.num_workers,
         pin_memory=hardware.kind == "cuda",
     )

@@ -69,8 +69,9 @@ def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> R
         )
         return settings
     log.warning(
-        f"Timbrel lacks the speaker encoder {speaker.name}, and {reason}. The nearest on offer is used: a learnt "
-        "vector for each training speaker, who are then the only targets."
+        f"Timbrel lacks the speaker encoder {speaker.name}, and {reason}. In its place comes a learnt "
+        "vector for each training speaker, who are then the only targets. With one of Timbrel's content encoders, "
+        "speaker.type=ge2e or ecapa converts to any voice."
     )
     return settings.model_copy(update={"speaker": TableSettings(dim=speaker.dim)})
 
@@ -125,6 +126,11 @@ def _check_dump(settings: RunSettings, content: EasyVCContentSettings, dump: Dum
                 f"Bad setting {key}: with {content.name}, train_meta and dev_meta are all the data. "
                 f"Leave it out, or choose another encoder. {content.nearest}"
             )
+    if settings.speaker.takes_references:
+        raise TimbrelError(
+            f"Bad setting speaker.type: {settings.speaker.type} cannot be joined to a dump of {content.name}. "
+            f"Leave it out, or choose another content encoder too. {content.nearest}"
+        )
     if content.is_computable:
         return
     if not any(dump.find(content.name, one) for one in recordings if one.split == "train"):

@@ -38,7 +38,7 @@ class Draft:
         settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")
         if start is not None:
             settings = start.with_same_encoder(settings)
-        settings = settings.model_copy(update={"content": settings.content.pinned()})
+        settings = settings.pinned()
         if start is not None:
             start.check_settings(settings)
             start.check_speakers({recording.speaker for recording in recordings.data})
@@ -64,7 +64,10 @@ class Draft:
         else:
             statistics = measure(corpus)
             if start is not None and settings.keep_speakers:
-                statistics = statistics.with_speakers_of(start.statistics)
+                if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
+                    log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")
+                else:
+                    statistics = statistics.with_speakers_of(start.statistics)
             if statistics.inherited:
                 log.info(
                     f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "

@@ -8,7 +8,6 @@ from typing import Any
 from dataset.corpora import folders_of
 from dataset.ledger import Ledger
 from model.checkpoint import Checkpoint
-from model.content.huggingface import HuggingFaceSettings
 from model.settings import SAMPLING, ModelSettings
 from model.voice import Statistics
 from timbrel.training.position import Position
@@ -19,6 +18,7 @@ from util.log import log
 
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _OUTPUTS, _INPUTS = ("trainer", "spectrum"), ("content", "prosody_inputs", "speaker")
+_ENCODERS = ("content", "speaker")
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key != "vocoder")
 
 
@@ -60,16 +60,23 @@ class Start:
 
     def with_same_encoder(self, settings: RunSettings) -> RunSettings:
         """Unless the config names a revision, the checkpoint's own is used, whatever the hub has since been given."""
-        content, saved = settings.content, self.config["content"]
-        if isinstance(content, HuggingFaceSettings) and content.revision is None and saved.get("name") == content.name:
-            return settings.model_copy(update={"content": content.model_copy(update={"revision": saved["revision"]})})
+        for section in _ENCODERS:
+            encoder, saved = getattr(settings, section), self.config[section]
+            given = encoder.model_dump()
+            if ("revision", None) in given.items() and all(
+                given.get(key) == saved.get(key) for key in ("type", "name")
+            ):
+                settings = settings.model_copy(
+                    update={section: encoder.model_copy(update={"revision": saved["revision"]})}
+                )
         return settings
 
     def changes(self, settings: RunSettings, keys: Collection[str]) -> list[str]:
         now = settings.model_dump(mode="json")
         changes = differences({key: self.config.get(key) for key in keys}, {key: now[key] for key in keys})
         # The revision identifies an encoder, so its folder may move.
-        return [change for change in changes if not change.startswith("content.name:")]
+        moves = tuple(f"{section}.name:" for section in _ENCODERS if "revision" in now[section])
+        return [change for change in changes if not change.startswith(moves)]
 
     def model_changes(self, settings: RunSettings) -> list[str]:
         changes = self.changes(settings, _FIXED_FOR_RESUMING)

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from model.speaker.ge2e import GE2E
+from model.speaker.xvector import XVector
 from timbrel.evaluation.judges.dnsmos import Dnsmos
-from timbrel.evaluation.judges.ge2e import GE2E
+from timbrel.evaluation.judges.opening import open_model
 from timbrel.evaluation.judges.whisper import Whisper
-from timbrel.evaluation.judges.xvector import XVector
 from timbrel.evaluation.settings import NO_JUDGE, JudgeSettings
 from util.errors import TimbrelError
 
@@ -29,7 +30,7 @@ class Judges:
         """One that cannot load is left out, with its reason."""
         loaders: dict[str, Callable[[], Any]] = {
             "asr": partial(Whisper, settings.asr, settings.language, device),
-            "speaker": GE2E if settings.speaker == GE2E.name else partial(XVector, settings.speaker, device),
+            "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
             "naturalness": Dnsmos,
         }
         judges = cls()
@@ -47,3 +48,10 @@ class Judges:
         """The name and revision of each that is present, by role."""
         present = {role: judge for role in ROLES if (judge := getattr(self, role)) is not None}
         return {role: {"name": judge.name, "revision": judge.revision} for role, judge in present.items()}
+
+
+def _x_vector(name: str, device: torch.device) -> XVector:
+    from transformers import AutoFeatureExtractor
+
+    place, revision, _, _ = open_model(name, AutoFeatureExtractor)
+    return XVector(place, revision, device)

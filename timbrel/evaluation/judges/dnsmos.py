@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from timbrel.evaluation.judges.hearing import RATE, heard, packaged_weights
 from util.audio import Audio
 from util.errors import TimbrelError
+from util.hearing import RATE, heard
+from util.pretrained import packaged_weights
 
 _WINDOW = 9 * RATE
 

@@ -6,9 +6,10 @@ from statistics import mode
 import torch
 from torch import Tensor
 
-from timbrel.evaluation.judges.hearing import RATE, heard, open_model
+from timbrel.evaluation.judges.opening import open_model
 from util.audio import Audio
 from util.errors import TimbrelError, name_choices
+from util.hearing import RATE, heard
 from util.pretrained import load_network, quiet_transformers
 
 WINDOW_SECONDS = 30  # it hears no more at once

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from timbrel.evaluation.judges.hearing import heard
 from util.audio import Audio
+from util.hearing import heard
 from util.spectrum import Spectrogram, Spectrum
 
 _ANALYSIS = Spectrum(

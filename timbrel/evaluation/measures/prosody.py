@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from timbrel.evaluation.judges.hearing import RATE, heard
 from util.audio import Audio
 from util.clock import FrameClock
+from util.hearing import RATE, heard
 
 _HOP = 160
 TRACK_CLOCK = FrameClock(_HOP / RATE)

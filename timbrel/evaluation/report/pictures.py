@@ -13,10 +13,10 @@ from timbrel.evaluation.bootstrap import Estimate
 from timbrel.evaluation.candidate import Curves
 from timbrel.evaluation.columns import COLUMNS, Column
 from timbrel.evaluation.folder import TARGET
-from timbrel.evaluation.judges.hearing import heard
 from timbrel.evaluation.summary import GroupSummary, Summary
 from util.atomic import write_bytes
 from util.audio import Audio
+from util.hearing import heard
 from util.spectrum import Spectrogram, Spectrum
 
 if TYPE_CHECKING:

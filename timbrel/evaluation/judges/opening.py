@@ -1,32 +1,11 @@
-"""What every judge is given, and where the judges' weights come from."""
+"""Finding a judge on the hub or in a folder."""
 
-from importlib.metadata import version
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from model.content.hub import exact_revision, is_folder
-from util.audio import SPEECH_LEVEL, Audio
 from util.errors import TimbrelError
 from util.paths import user_path
 from util.pretrained import first_line, quiet_transformers
-
-RATE = 16000
-
-
-def heard(audio: Audio) -> np.ndarray:
-    """Samples (N,) at RATE and at the standard level."""
-    return audio.at_level(SPEECH_LEVEL).at_rate(RATE)
-
-
-def packaged_weights(package: str, file: str, requirement: str) -> tuple[Path, str]:
-    """A file that its makers ship in a package, and that package's version. The package is not imported."""
-    spec = find_spec(package)
-    if spec is None or spec.origin is None or not (path := Path(spec.origin).parent / file).is_file():
-        raise TimbrelError(f"Its weights are not installed. Run: python -m pip install {requirement}")
-    return path, version(package)
 
 
 def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:

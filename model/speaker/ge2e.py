@@ -1,18 +1,44 @@
 """The GE2E speaker encoder, with the weights that its makers ship in the Resemblyzer package."""
 
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
 import numpy as np
 import torch
 from torch import nn
 from torchaudio.transforms import MelSpectrogram
 
-from timbrel.evaluation.judges.hearing import RATE, heard, packaged_weights
+from model.content.hub import revision_of_files
+from model.speaker.base import BaseSpeakerSettings, SpeakerEncoder
 from util.audio import Audio
 from util.errors import TimbrelError
+from util.hearing import RATE, heard
+from util.pretrained import packaged_weights
 
 _HOP, _BANDS, _WIDTH = 160, 40, 256
 _WINDOW_FRAMES, _STEP_FRAMES = 160, 80
 _PAUSE_POWER_SHARE = 0.01  # of the mean power
 _KEPT_AROUND_SPEECH = 10  # frames
+
+
+class GE2ESettings(BaseSpeakerSettings):
+    takes_references: ClassVar[bool] = True
+
+    type: Literal["ge2e"] = "ge2e"
+    revision: str | None = None
+
+    def pinned(self) -> Self:
+        path, _ = _weights()
+        return self.model_copy(update={"revision": revision_of_files([path], str(path), self.revision, "speaker")})
+
+    def build(self, device: torch.device) -> SpeakerEncoder:
+        """It is small, and stays on the CPU."""
+        return SpeakerEncoder({"version": 1, **self.pinned().model_dump()}, GE2E)
+
+
+def _weights() -> tuple[Path, str]:
+    # Its own dependencies need a C compiler, and none of them is used here.
+    return packaged_weights("resemblyzer", "pretrained.pt", "--no-deps resemblyzer")
 
 
 class GE2E:
@@ -21,8 +47,7 @@ class GE2E:
     name = "ge2e"
 
     def __init__(self) -> None:
-        # Its own dependencies need a C compiler, and none of them is used here.
-        path, self.revision = packaged_weights("resemblyzer", "pretrained.pt", "--no-deps resemblyzer")
+        path, self.revision = _weights()
         self._lstm, self._linear = nn.LSTM(_BANDS, _WIDTH, 3, batch_first=True), nn.Linear(_WIDTH, _WIDTH)
         network = nn.ModuleDict({"lstm": self._lstm, "linear": self._linear})
         try:

@@ -1,0 +1,55 @@
+"""What all kinds of speaker have in common, and what all networks that hear one have."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+
+from util.audio import Audio
+from util.errors import TimbrelError
+from util.settings import Settings
+
+TABLE_ADVICE = "To train without it, add speaker.type=table; a voice that is already trained needs its own encoder."
+_WINDOW_SECONDS = 20  # bounds the memory, which grows with the length or its square
+
+
+class SpeakerNetwork(Protocol):
+    def embed(self, audio: Audio) -> np.ndarray:
+        """A unit vector (dim,), whatever the rate and the level."""
+
+
+class SpeakerEncoder:
+    """A unit vector (dim,) for audio of any length."""
+
+    def __init__(self, identity: Mapping[str, Any], load: Callable[[], SpeakerNetwork]) -> None:
+        self.identity, self._load = identity, load
+
+    def __call__(self, audio: Audio) -> np.ndarray:
+        windows = np.array_split(audio.samples, math.ceil(audio.seconds / _WINDOW_SECONDS))
+        vectors = [self._network.embed(Audio(window, audio.rate)) for window in windows]
+        # By power, so that a window of room tone counts for next to nothing.
+        mean = np.average(vectors, axis=0, weights=[np.square(window).mean() + 1e-20 for window in windows])
+        if not np.isfinite(mean).all():
+            raise TimbrelError("The speaker encoder's output is not finite. Its weights are damaged: get them again.")
+        return (mean / max(float(np.linalg.norm(mean)), 1e-12)).astype(np.float32)
+
+    @cached_property
+    def _network(self) -> SpeakerNetwork:
+        """Loaded on first use, so that a prepared corpus never pays for it."""
+        return self._load()
+
+
+class BaseSpeakerSettings(Settings):
+    takes_references: ClassVar[bool] = False  # whether `build` gives an encoder, so that any recording names a voice
+
+    def pinned(self) -> Self:
+        """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
+        return self
+
+    def build(self, device: torch.device) -> SpeakerEncoder:
+        raise TimbrelError(
+            "This voice has no speaker encoder. Name one of its speakers, or train with speaker.type=ge2e."
+        )
