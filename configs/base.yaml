@@ -104,7 +104,7 @@ spectrum:
   fmin: 0.0
   fmax: null          # half the sample rate
   log_floor: 1.0e-5
-  convention: timbrel # or EasyVC's framing and scaling: mel, ppgvc_mel, bigvgan_mel, vits_spec
+  convention: timbrel # or EasyVC's (mel, ppgvc_mel, bigvgan_mel, vits_spec) or a vocoder's (hifigan, speecht5, vocos, vocos_same)
 content:
   type: huggingface   # or cepstral, which needs no download
   name: facebook/wav2vec2-base-960h  # a wav2vec 2.0, HuBERT or WavLM model: a hub name or a folder

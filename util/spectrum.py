@@ -1,12 +1,12 @@
 """The one description of the spectrum, shared by features, losses and the vocoder."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
@@ -26,35 +26,48 @@ class _Convention:
     peak: float | None = None  # to which the whole recording is scaled first
     added_power: float = 1e-12  # under the root; it keeps the gradient finite in silence
     log_ceiling: float | None = None
+    is_htk: bool = False  # the filters are on HTK's mel scale and peak at 1, where Slaney's have equal areas
 
 
-# All but the first are EasyVC's, named after its feature folders.
 _CONVENTIONS = {
     "timbrel": _Convention(),
+    # EasyVC's, named after its feature folders.
     "mel": _Convention(reflects=True, added_power=0.0),
     "ppgvc_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9, log_ceiling=2.5),
     "bigvgan_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9),
     "vits_spec": _Convention(reflects=True, is_shifted=True, added_power=1e-6),
+    # Those of published vocoders. BigVGAN has HiFi-GAN's.
+    "hifigan": _Convention(reflects=True, is_shifted=True, added_power=1e-9),
+    "speecht5": _Convention(reflects=True, added_power=0.0),
+    "vocos": _Convention(reflects=True, added_power=0.0, is_htk=True),
+    "vocos_same": _Convention(reflects=True, is_shifted=True, added_power=0.0, is_htk=True),
 }
-# The others scale by the whole recording or add a frame, so they cannot describe a slice of a waveform.
-WAVEFORM_CONVENTIONS = ("timbrel", "vits_spec")
+# The others scale by the whole recording, add a frame or have no gradient in silence, so they cannot describe a slice
+# of a waveform to a loss.
+WAVEFORM_CONVENTIONS = ("timbrel", "vits_spec", "hifigan")
+# Caches exist whose keys do not name these.
+_UNNAMED_IN_KEYS = ("timbrel", "mel", "ppgvc_mel", "bigvgan_mel", "vits_spec")
 
 
 class Spectrum(Settings):
-    """Hann-windowed magnitudes through Slaney mel filters, as natural logarithms.
+    """Hann-windowed magnitudes through mel filters, as natural logarithms.
 
-    Frame t is centred on sample t * hop_length, with silence beyond both ends, unless `convention` says otherwise.
+    Unless `convention` says otherwise, the filters are Slaney's, and frame t is centred on sample t * hop_length, with
+    silence beyond both ends.
     """
 
-    sample_rate: PositiveInt = 16000
+    # The limits keep a stranger's file from asking for filters of any size.
+    sample_rate: Annotated[PositiveInt, Field(le=384_000)] = 16000
     hop_length: PositiveInt = 160
     win_length: PositiveInt = 640
-    n_fft: PositiveInt = 1024
-    n_mels: PositiveInt = 80
+    n_fft: Annotated[PositiveInt, Field(le=16384)] = 1024
+    n_mels: Annotated[PositiveInt, Field(le=1024)] = 80
     fmin: NonNegativeFloat = 0.0
     fmax: PositiveFloat | None = None  # None is half the sample rate
     log_floor: PositiveFloat = 1e-5
-    convention: Literal["timbrel", "mel", "ppgvc_mel", "bigvgan_mel", "vits_spec"] = "timbrel"
+    convention: Literal[
+        "timbrel", "mel", "ppgvc_mel", "bigvgan_mel", "vits_spec", "hifigan", "speecht5", "vocos", "vocos_same"
+    ] = "timbrel"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -83,6 +96,12 @@ class Spectrum(Settings):
         """The sample on which frame 0 is centred."""
         return self.hop_length // 2 if _CONVENTIONS[self.convention].is_shifted else 0
 
+    @property
+    def framing(self) -> list[int | str]:
+        """What decides the frames' times and number, for the cache key of a feature that has the same frames."""
+        grid: list[int | str] = [self.sample_rate, self.hop_length]
+        return grid if self.convention in _UNNAMED_IN_KEYS else [*grid, self.convention]
+
     def frame_count(self, samples: int) -> int:
         convention = _CONVENTIONS[self.convention]
         if convention.is_shifted:
@@ -91,16 +110,30 @@ class Spectrum(Settings):
 
     def mel_filters(self) -> Tensor:
         """Weights (bins, n_mels)."""
+        norm, scale = (None, "htk") if _CONVENTIONS[self.convention].is_htk else ("slaney", "slaney")
         with warnings.catch_warnings(action="ignore"):  # empty bands are refused above, in our own words
-            return melscale_fbanks(self.bins, self.fmin, self.top_hz, self.n_mels, self.sample_rate, "slaney", "slaney")
+            return melscale_fbanks(self.bins, self.fmin, self.top_hz, self.n_mels, self.sample_rate, norm, scale)
 
     def band_at(self, hz: np.ndarray) -> np.ndarray:
         """The fractional index of the mel band centred on each frequency."""
-        low, high = _mel(np.array([self.fmin, self.top_hz]))
-        return (_mel(hz) - low) / (high - low) * (self.n_mels + 1) - 1
+        mel = _htk_mel if _CONVENTIONS[self.convention].is_htk else _slaney_mel
+        low, high = mel(np.array([self.fmin, self.top_hz]))
+        return (mel(hz) - low) / (high - low) * (self.n_mels + 1) - 1
+
+    def differences(self, vocoders: "Spectrum") -> list[str]:
+        """Why a vocoder of the spectrum `vocoders` cannot voice this one: a line for each setting, or none."""
+        ours, theirs = ({**one.model_dump(), "fmax": one.top_hz} for one in (self, vocoders))
+        # Scaling a recording first gives the same spectrum of a louder recording, which is all one to a vocoder.
+        if replace(_CONVENTIONS[self.convention], peak=None) == replace(_CONVENTIONS[vocoders.convention], peak=None):
+            del ours["convention"]
+        return [f"{key}: {own}, where the vocoder has {theirs[key]}" for key, own in ours.items() if own != theirs[key]]
 
 
-def _mel(hz: np.ndarray) -> np.ndarray:
+def _htk_mel(hz: np.ndarray) -> np.ndarray:
+    return 2595 * np.log10(1 + hz / 700)
+
+
+def _slaney_mel(hz: np.ndarray) -> np.ndarray:
     above_knee = _KNEE_MEL + _MELS_PER_LOG_HZ * np.log(np.maximum(hz, _KNEE_HZ) / _KNEE_HZ)
     return np.where(hz < _KNEE_HZ, hz * _KNEE_MEL / _KNEE_HZ, above_knee)
 

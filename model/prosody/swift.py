@@ -42,7 +42,7 @@ class SwiftF0Extractor:
         self.identity = {
             "version": 1,
             "swift_f0": version("swift-f0"),
-            "frames": [spectrum.sample_rate, spectrum.hop_length],
+            "frames": spectrum.framing,
             **settings.model_dump(),
         }
 

@@ -1,0 +1,89 @@
+"""Finding a pretrained model, on the Hugging Face hub or in a folder, and naming its exact weights."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from util.errors import TimbrelError
+from util.paths import user_path
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a model is wanted for, and the files that such a one has."""
+
+    section: str  # of the config
+    title: str  # in messages
+    offline_advice: str
+    main_file: str = "config.json"
+    suffixes: tuple[str, ...] = (".safetensors", ".bin", ".json")  # of the files that decide a folder's revision
+
+
+def is_folder(name: str) -> bool:
+    return user_path(name).is_dir()
+
+
+def pinned_place(name: str, revision: str | None, role: Role) -> dict[str, str]:
+    """The settings `name` and `revision`, made to mean the same weights from any folder and at any time."""
+    place = str(user_path(name).resolve()) if is_folder(name) else name
+    return {"name": place, "revision": exact_revision(name, revision, role)}
+
+
+def exact_revision(name: str, revision: str | None, role: Role) -> str:
+    """The hub's commit for `revision`, or a digest of a folder's files."""
+    if not is_folder(name):
+        return model_file(name, revision, role).parent.name
+    files = (path for path in sorted(user_path(name).iterdir()) if path.suffix in role.suffixes and path.is_file())
+    return revision_of_files(files, name, revision, role)
+
+
+def revision_of_files(paths: Iterable[Path], place: str, expected: str | None, role: Role) -> str:
+    """What stands for a revision where there is no hub. It depends on the contents and their order only."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    found = digest.hexdigest()[:40]
+    if expected not in (None, found):
+        raise TimbrelError(
+            f"The {role.title} in {place} has changed: its revision is {found}, not {expected}. "
+            f"Put the earlier files back, or start anew without {role.section}.revision."
+        )
+    return found
+
+
+def read_model_config(name: str, revision: str | None, role: Role) -> dict[str, Any]:
+    path = user_path(name) / role.main_file if is_folder(name) else model_file(name, revision, role)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise TimbrelError(
+            f"Cannot read {path}. Set {role.section}.name to a folder that `save_pretrained` wrote, or to a hub name."
+        ) from error
+
+
+def model_file(name: str, revision: str | None, role: Role) -> Path:
+    """The role's main file, downloaded if need be."""
+    if not is_folder(name):
+        return hub_file(name, [role.main_file], revision, role)
+    if not (path := user_path(name) / role.main_file).is_file():
+        raise TimbrelError(f"There is no {path}. Set {role.section}.name to the folder that holds that file.")
+    return path
+
+
+def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Role) -> Path:
+    """The first of `filenames` that can be had, in a folder named after the hub's commit."""
+    from huggingface_hub import hf_hub_download
+
+    for filename in filenames:
+        try:
+            return Path(hf_hub_download(name, filename, revision=revision))
+        except Exception as error:  # the hub client raises its own errors and those of whichever HTTP library it uses
+            failure = error
+    raise TimbrelError(
+        f"Cannot get the {role.title} '{name}': it is no folder, and the model hub cannot be reached "
+        f"or does not offer it ({type(failure).__name__}). Check the name and the connection. {role.offline_advice}"
+    ) from failure
