@@ -15,7 +15,8 @@ import torch
 from dataset.batching import Example, collate
 from dataset.corpus import Corpus, Item
 from decoder.layers.masking import frame_l1
-from model.checkpoint import Checkpoint, find_checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import find_checkpoint
 from model.voice import Voice
 from timbrel.training.config import load_config
 from timbrel.training.data import list_recordings, prepare_data

@@ -21,6 +21,12 @@ batch_frames: null    # in place of batch_size: as many items as fit in so many 
 crop_frames: null     # train on a random stretch of each item; null is the whole item
 first_epoch: shuffled # or short_to_long, long_to_short
 balance_speakers: false  # true: every speaker is drawn equally often
+perturbation:         # the content of altered copies of each recording, against leakage of the speaker
+  copies: 0
+  pitch: 9.0          # the most semitones, up or down
+  formants: 1.25      # the greatest ratio, up or down
+  room: 0.5           # the share of copies with noise and reverberation
+mel_from: null        # for a vocoder: a decoder's run, whose own spectra it learns to speak from
 num_workers: 0        # loader processes beside each training process
 
 # Devices
@@ -104,13 +110,16 @@ spectrum:
   fmin: 0.0
   fmax: null          # half the sample rate
   log_floor: 1.0e-5
-  convention: timbrel # or EasyVC's (mel, ppgvc_mel, bigvgan_mel, vits_spec) or a vocoder's (hifigan, speecht5, vocos, vocos_same)
+  convention: timbrel # or EasyVC's (mel, ppgvc_mel, bigvgan_mel, vits_spec); a published vocoder sets its own
 content:
   type: huggingface   # or cepstral, which needs no download
-  name: facebook/wav2vec2-base-960h  # a wav2vec 2.0, HuBERT or WavLM model: a hub name or a folder
+  name: facebook/wav2vec2-base-960h  # wav2vec 2.0, HuBERT, ContentVec, WavLM or Whisper: a hub name or a folder
   layer: 8
   revision: null      # the run records the exact one
-prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}
+content_units: null   # round the content to so many k-means units
+prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}  # or pyin
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder
+prosody_bins: null    # tell it in so many steps; null is continuous
 speaker: {type: table, dim: 64}  # or an encoder, for voices never trained on: ge2e, xvector, ecapa
-vocoder: {type: griffin_lim, iterations: 32}  # for decoders that give a mel spectrum
+# For decoders that give a mel spectrum. Also a vocoder's run, hub name or folder: vocoder=exp/vocoder/exp1
+vocoder: {type: griffin_lim, iterations: 32}

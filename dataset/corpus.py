@@ -1,13 +1,14 @@
 """A prepared corpus: what there is to train on, and where its features are."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dataset.batching import Example
 from dataset.recordings import Recording
 from dataset.splits import Split
 from dataset.store import FeatureStore
 from util.clock import FrameClock
+from util.seeds import derive_seed
 from util.spectrum import Spectrum
 
 
@@ -45,8 +46,16 @@ class Corpus:
         return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed)
 
     def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
-        """With the recording's own speaker vector, if there is one, in place of its speaker's mean."""
-        return self.example(item, [*features, *({"speaker"} & {*self.store.names})], seed)
+        """With the recording's own speaker vector, if there is one, in place of its speaker's mean.
+
+        The seed decides whether the content is the recording's own or a perturbed copy's.
+        """
+        example = self.example(item, [*features, *({"speaker"} & {*self.store.names})], seed)
+        contents = [name for name in self.store.names if name.startswith("content")]
+        if "content" not in features or (name := contents[derive_seed(seed, "copy") % len(contents)]) == "content":
+            return example
+        copy = self.store.read(item.audio_hash, [name])[name]
+        return replace(example, features={**example.features, "content": copy})
 
     def hashes(self) -> dict[Recording, str]:
         """The recordings of all splits, with the hashes of their bytes."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dataset.perturbation import PerturbationSettings, PerturbedContent, copy_name
 from util.audio import SPEECH_LEVEL, Audio
 from util.extractor import WAVE_SCALE, ContentEncoder, Extractor
 from util.spectrum import Spectrogram, Spectrum
@@ -22,17 +23,30 @@ class Extractors:
     prosody: Extractor
     spectrum: Spectrum
     speaker: Extractor | None = None
+    perturbation: PerturbationSettings | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Extractor]:
         mel, wave = MelExtractor(self.spectrum), WaveExtractor(self.spectrum.sample_rate)
         optional = {"speaker": self.speaker} if self.speaker else {}
-        return {"content": self.content, "prosody": self.prosody, "mel": mel, "wave": wave, **optional}
+        return {
+            "content": self.content,
+            "prosody": self.prosody,
+            "mel": mel,
+            "wave": wave,
+            **optional,
+            **self._copies(),
+        }
+
+    def _copies(self) -> dict[str, Extractor]:
+        if (settings := self.perturbation) is None:
+            return {}
+        return {copy_name(n): PerturbedContent(self.content, settings, n) for n in range(settings.copies)}
 
     def bytes_per_second(self) -> dict[str, float]:
         frames = 1 / self.spectrum.clock.period
         return {
-            "content": 2 * self.content.dim / self.content.clock.period,
+            **dict.fromkeys(["content", *self._copies()], 2 * self.content.dim / self.content.clock.period),
             "prosody": 4 * 3 * frames,
             "mel": 4 * self.spectrum.n_mels * frames,
             "wave": 2 * self.spectrum.sample_rate,

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataset.corpus import Corpus, Item
+from util.errors import TimbrelError
 from util.extractor import PITCH, VOICED
 from util.pitch import PitchRange
 
 # The figures have settled well before this many items, and start-up stays quick on a large corpus.
 _MAX_ITEMS = 300
+_FRAMES_OF_AN_ITEM, _FRAMES_OF_A_UNIT = 25, 100
 _MIN_MEL_DEVIATION = 0.1  # a band that is empty in every recording must not divide by zero
 
 
@@ -38,6 +40,26 @@ def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
         vectors = [np.array(corpus.store.read(item.audio_hash, ["speaker"])["speaker"]) for item in items]
         means.append(np.average(vectors, axis=0, weights=[item.frames for item in items]))
     return means
+
+
+def content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndarray:
+    """At most so many frames (N, D), spread evenly over the items."""
+    chosen = sorted(items, key=lambda item: item.audio_hash)[: max(1, most // _FRAMES_OF_AN_ITEM)]
+    total = sum(item.frames for item in chosen) * corpus.spectrum.clock.period / corpus.content_clock.period
+    step = max(1.0, total / most)
+    contents = (corpus.store.read(item.audio_hash, ["content"])["content"] for item in chosen)
+    return np.concatenate([content[np.arange(0, len(content), step).astype(int)] for content in contents])[:most]
+
+
+def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:
+    """The centres (count, D) of k-means over the training set's content."""
+    from sklearn.cluster import MiniBatchKMeans
+
+    frames = content_frames(corpus, corpus.items["train"], _FRAMES_OF_A_UNIT * count).astype(np.float32)
+    if len(frames) < count:
+        raise TimbrelError(f"Bad setting content_units: the training set has only {len(frames)} frames. Lower it.")
+    centres = MiniBatchKMeans(count, n_init=1, random_state=0).fit(frames).cluster_centers_
+    return tuple(map(tuple, centres.astype(float).round(4).tolist()))
 
 
 def _sample_by_speaker(corpus: Corpus) -> list[list[Item]]:

@@ -1,8 +1,10 @@
 """Features on disk."""
 
+import copy
 import io
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +29,12 @@ class FeatureStore:
     def names(self) -> Collection[str]:
         """Of the features that it has for each recording."""
         return self._folders.keys()
+
+    def with_other(self, name: str, identity: object) -> Self:
+        """The same store, but with a feature that no extractor makes in place of the one of that `name`."""
+        other = copy.copy(self)
+        other._folders = {**self._folders, name: entry_folder(self.root, name, [FRONT_END_VERSION, identity])}
+        return other
 
     def missing(self, audio_hash: str) -> list[str]:
         """The features that are absent or damaged. The others count as used, and so are spared by pruning."""

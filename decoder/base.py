@@ -26,6 +26,8 @@ class Setup:
     mel_mean: Tensor  # (n_mels,) over the training set
     mel_deviation: Tensor  # (n_mels,)
     prosody_inputs: tuple[str, ...] = ("pitch", "energy")  # those that the conditioning passes on
+    prosody_bins: int | None = None  # the steps in which it does so; None is continuous
+    units: Tensor | None = None  # (K, content_dim): it replaces each content frame by the nearest of these
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Trainer(nn.Module, ABC):
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
     output: ClassVar[Literal["mel", "wave"]]
+    converts: ClassVar[bool] = True  # False for a vocoder, whose `synthesize` only says `Batch.mel` again
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
 
     def __init__(self, settings: Any, setup: Setup) -> None:

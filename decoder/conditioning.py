@@ -15,6 +15,7 @@ from util.batch import Batch
 _REFERENCE_HZ = 170.0
 _COMB_HZ = (20.0, 2000.0, 30.0)  # from, to, step: the range in which a spectrum resolves single harmonics
 _ENERGY_SPREAD = 2.0
+_BINNED_HZ, _BINNED_ENERGY, _BIN_DEVIATION = (50.0, 1100.0), (-10.0, -1.0), 0.1
 
 
 class Conditioning(nn.Module):
@@ -25,6 +26,7 @@ class Conditioning(nn.Module):
     """
 
     comb_hz: Tensor
+    units: Tensor | None
 
     def __init__(
         self,
@@ -38,16 +40,39 @@ class Conditioning(nn.Module):
         self.register_buffer("comb_hz", torch.tensor(np.arange(*_COMB_HZ), dtype=torch.float32), persistent=False)
         self.content = MaskedConv(setup.content_dim, encoder_width or width, content_kernel)
         self.encoder = encoder
-        self.prosody = nn.Linear(len(self.comb_hz) + 3, width)
+        self.register_buffer("units", setup.units, persistent=False)
+        self.bins = bins = setup.prosody_bins
+        self.prosody = nn.Linear(len(self.comb_hz) + 3, width) if bins is None else nn.Embedding(2 * bins + 1, width)
+        if bins is not None:
+            nn.init.normal_(self.prosody.weight, std=_BIN_DEVIATION)
         self.speaker, self.prosody_inputs = setup.speaker_encoder, setup.prosody_inputs
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frames (B, T, width), zero in padding, and speaker vectors (B, speaker_dim)."""
-        content = self.content(batch.content, batch.content_mask)
+        content = self.content(self._rounded(batch.content), batch.content_mask)
         if self.encoder is not None:
             content = self.encoder(content, batch.content_mask)
-        frames = align(content, batch.content_position, batch.mask) + self.prosody(self._describe_prosody(batch))
+        prosody = self.prosody(self._describe_prosody(batch)) if self.bins is None else self._binned(batch, self.bins)
+        frames = align(content, batch.content_position, batch.mask) + prosody
         return masked(frames, batch.mask), self.speaker(batch.speaker)
+
+    def _rounded(self, content: Tensor) -> Tensor:
+        if self.units is None:
+            return content
+        with torch.autocast(content.device.type, enabled=False):
+            return self.units[(content.float() @ self.units.T - self.units.square().sum(dim=1) / 2).argmax(dim=2)]
+
+    def _binned(self, batch: Batch, bins: int) -> Tensor:
+        """(B, T, width), as in FastSpeech2: a learnt vector for each step of log pitch and of log energy."""
+
+        def step(values: Tensor, low: float, high: float) -> Tensor:
+            share = (masked(values, batch.mask[..., 0]) - low) / (high - low)
+            return (share * bins).long().clamp(0, bins - 1)
+
+        pitch = torch.where(batch.voiced > 0, step(batch.pitch.log(), *map(math.log, _BINNED_HZ)), 2 * bins)
+        rows = {"pitch": pitch, "energy": bins + step(batch.energy, *_BINNED_ENERGY)}
+        pitch, energy = (self.prosody(row) * (name in self.prosody_inputs) for name, row in rows.items())
+        return pitch + energy
 
     def _describe_prosody(self, batch: Batch) -> Tensor:
         """(B, T, C). Nothing is normalised over the utterance, so absolute pitch survives."""

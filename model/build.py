@@ -24,6 +24,8 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
         mel_mean=torch.tensor(statistics.mel_mean),
         mel_deviation=torch.tensor(statistics.mel_deviation),
         prosody_inputs=settings.prosody_inputs,
+        prosody_bins=settings.prosody_bins,
+        units=torch.tensor(statistics.units) if statistics.units else None,
     )
     trainer = settings.trainer_class(settings.decoder_settings(), setup)
     return Voice(settings, statistics, trainer)

@@ -1,18 +1,21 @@
 """The settings that say what a model is, as opposed to how it is trained."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from decoder.base import Trainer
-from decoder.registry import TRAINERS
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
+from model.prosody import ProsodySettings
 from model.prosody.swift import SwiftF0Settings
+from model.registry import TRAINERS
 from model.speaker import SpeakerSettings
 from model.speaker.table import TableSettings
 from model.vocoder.griffin_lim import GriffinLimSettings
+from model.vocoder.neural import NeuralSettings
+from model.vocoder.settings import VocoderSettings
 from util.config import merge
 from util.errors import TimbrelError
 from util.settings import Settings, parse_settings
@@ -25,10 +28,12 @@ class ModelSettings(Settings):
     trainer: str
     spectrum: Spectrum = Spectrum()
     content: ContentSettings = HuggingFaceSettings()
-    prosody: SwiftF0Settings = SwiftF0Settings()
+    content_units: Annotated[int, Field(ge=2, le=2048)] | None = None
+    prosody: ProsodySettings = SwiftF0Settings()
     prosody_inputs: tuple[Literal["pitch", "energy"], ...] = ("pitch", "energy")
+    prosody_bins: Annotated[int, Field(ge=2, le=4096)] | None = None
     speaker: SpeakerSettings = TableSettings()
-    vocoder: GriffinLimSettings = GriffinLimSettings()
+    vocoder: VocoderSettings = GriffinLimSettings()
     decoder_params: dict[str, Any] = Field(default_factory=dict)
 
     @property
@@ -38,6 +43,21 @@ class ModelSettings(Settings):
     def pinned(self) -> Self:
         """With the exact weights of the encoders named."""
         return self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
+
+    def with_vocoders_spectrum(self) -> Self:
+        """A neural vocoder dictates the spectrum, unless the config has one of its own. That must then fit."""
+        if not isinstance(self.vocoder, NeuralSettings):
+            return self
+        self.check_takes_vocoder()
+        stored = self.vocoder.open()
+        spectrum = stored.architecture.spectrum if self.spectrum == Spectrum() else self.spectrum
+        stored.check_fits(spectrum)
+        exact = NeuralSettings(name=stored.name, revision=stored.revision)
+        return self.model_copy(update={"spectrum": spectrum, "vocoder": exact})
+
+    def check_takes_vocoder(self) -> None:
+        if self.trainer_class.output != "mel":
+            raise TimbrelError(f"{self.trainer} makes its own waveform, and takes no vocoder. Leave that out.")
 
     def decoder_settings(self) -> Settings:
         """`decoder_params`, checked by the trainer that they are for."""

@@ -27,6 +27,7 @@ class Statistics(Settings):
     mel_deviation: tuple[float, ...]
     inherited: tuple[str, ...] = ()  # the last of `speakers`: from the model that was fine-tuned, and not in the set
     speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
+    units: tuple[tuple[float, ...], ...] = ()  # the centres to which content is rounded, if it is
 
     @property
     def own_speakers(self) -> tuple[str, ...]:

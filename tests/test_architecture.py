@@ -1,7 +1,7 @@
 import ast
 import re
 
-from decoder.registry import TRAINERS
+from model.registry import TRAINERS
 from tests.helpers import ROOT, python
 
 # Highest first. The package's own __init__ is a lazy table of the public names, outside the order.

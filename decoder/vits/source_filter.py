@@ -3,11 +3,14 @@
 The network runs at the frame rate and need not learn to oscillate, so it speaks within minutes on a CPU.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from decoder.base import Setup
+from decoder.layers.convnext import ConvNeXtBlock
 from decoder.layers.convolution import MaskedConv
 from decoder.layers.frame_filter import FrameFilter
 from decoder.layers.harmonics import pitch_phase, pulse_train
@@ -26,7 +29,9 @@ class SourceFilter(nn.Module):
         super().__init__()
         self.sample_rate, self.hop = setup.spectrum.sample_rate, setup.spectrum.hop_length
         self.start = MaskedConv(latent_channels + 1, settings.channels, 3)
-        self.blocks = nn.ModuleList(_ConvNeXtBlock(settings, setup.speaker_dim) for _ in range(settings.layers))
+        sizes = settings.channels, settings.filter_channels, settings.kernel
+        norm = partial(SpeakerNorm, speaker_dim=setup.speaker_dim)
+        self.blocks = nn.ModuleList(ConvNeXtBlock(*sizes, norm) for _ in range(settings.layers))
         self.norm = SpeakerNorm(settings.channels, setup.speaker_dim)
         self.to_filters = nn.Linear(settings.channels, 3 * settings.bands)
         self.filter = FrameFilter(self.hop)
@@ -63,16 +68,3 @@ def _interpolation(bands: int, n_fft: int, sample_rate: int) -> Tensor:
     warped = np.log(np.fft.rfftfreq(n_fft, 1 / sample_rate) + _WARP_HZ)
     position = (warped - warped[0]) / (warped[-1] - warped[0]) * (bands - 1)
     return torch.tensor(np.maximum(0, 1 - np.abs(position - np.arange(bands)[:, None])), dtype=torch.float32)
-
-
-class _ConvNeXtBlock(nn.Module):
-    def __init__(self, settings: SourceFilterSettings, speaker_dim: int) -> None:
-        super().__init__()
-        self.depthwise = MaskedConv(settings.channels, settings.channels, settings.kernel, groups=settings.channels)
-        self.norm = SpeakerNorm(settings.channels, speaker_dim)
-        self.expand = nn.Linear(settings.channels, settings.filter_channels)
-        self.contract = nn.Linear(settings.filter_channels, settings.channels)
-
-    def forward(self, frames: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
-        normed = self.norm(self.depthwise(frames, mask), speaker)
-        return frames + self.contract(nn.functional.gelu(self.expand(normed)))

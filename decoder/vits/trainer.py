@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from decoder.base import Phase, Setup, Step, Trainer
 from decoder.layers.masking import frame_l1
 from decoder.layers.slices import Slices
-from decoder.vits.discriminators import Discriminators, feature_loss, score_loss
+from decoder.vits.discriminators import build_discriminators
 from decoder.vits.network import Synthesizer
 from decoder.vits.settings import HifiGanSettings, VITSSettings
 from util.batch import Batch
@@ -31,7 +30,7 @@ class VITSTrainer(Trainer):
         super().__init__(settings, setup)
         self.settings, self.hop = settings, setup.spectrum.hop_length
         self.network = Synthesizer(settings, setup)
-        self.discriminators = Discriminators(settings.discriminator)
+        self.discriminators = build_discriminators(settings.discriminator)
 
     @classmethod
     def check(cls, settings: VITSSettings, spectrum: Spectrum) -> None:
@@ -50,7 +49,7 @@ class VITSTrainer(Trainer):
         }
 
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
-        return self._generator_losses(batch, step) if phase == "generator" else self._discriminator_losses(step)
+        return self._generator_losses(batch, step) if phase == "generator" else self.discriminators.own_losses(step)
 
     def loss_count(self, name: str, batch: Batch) -> int:
         if name == "kl":
@@ -70,18 +69,5 @@ class VITSTrainer(Trainer):
         losses = {"mel": frame_l1(log_mel(generated), log_mel(real), slices.mask), "kl": kl}
         if step.number < self.settings.discriminator.start_step:
             return losses
-
-        # The middle, since the edges of a generated slice lack context and would give it away.
-        judged = min((self.settings.discriminator.frames or self.settings.segment_frames) * self.hop, real.size(1))
-        real, generated = (wave.narrow(1, (wave.size(1) - judged) // 2, judged) for wave in (real, generated))
-        step.shared.update(real=real, generated=generated.detach())
-        # Apart, not as one batch: the real half then needs no backward pass.
-        on_real, on_generated = self.discriminators(real), self.discriminators(generated)
-        losses["adversarial"] = score_loss([layers[-1] for layers in on_generated], 1)
-        losses["feature_matching"] = feature_loss(on_real, on_generated)
-        return losses
-
-    def _discriminator_losses(self, step: Step) -> dict[str, Tensor]:
-        activations = self.discriminators(torch.cat([step.shared["real"], step.shared["generated"]]))
-        on_real, on_generated = zip(*(layers[-1].chunk(2) for layers in activations), strict=True)
-        return {"discriminator": score_loss(on_real, 1) + score_loss(on_generated, 0)}
+        judged = (self.settings.discriminator.frames or self.settings.segment_frames) * self.hop
+        return losses | self.discriminators.generator_losses(real, generated, judged, step)

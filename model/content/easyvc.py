@@ -1,14 +1,17 @@
 """Content as one of EasyVC's encoders gives it. Timbrel has the Whisper ones; the others come from a dump alone."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
 
+from model.content.whisper import STRIDE, WINDOW_FRAMES, hearing
 from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
+from util.hearing import RATE
 from util.log import log
 from util.pretrained import load_network
 from util.settings import Settings
@@ -32,7 +35,6 @@ _HUBERT = "HuBERT: add content.type=huggingface content.name=facebook/hubert-bas
 _RECOGNISER = "the last layer of a wav2vec 2.0 recogniser: add content.type=huggingface content.layer=12"
 _WAV2VEC2 = "wav2vec 2.0: add content.type=huggingface"
 _NEAREST = {"conformer_ppg": _RECOGNISER, "hubert_soft": _HUBERT, "contentvec_100": _HUBERT, "contentvec_500": _HUBERT}
-_RATE, _STRIDE, _WINDOW_SECONDS = 16000, 320, 30
 
 
 def dumped_clock(period: float) -> FrameClock:
@@ -71,25 +73,20 @@ class WhisperEncoder:
         self._settings, self._device = settings, device
         self.identity = {"version": 1, **settings.model_dump()}
         self.dim = WIDTHS[settings.name]
-        self.clock = dumped_clock(_STRIDE / _RATE)
+        self.clock = dumped_clock(STRIDE / RATE)
 
     @torch.inference_mode()
     def __call__(self, audio: Audio) -> np.ndarray:
-        wave, window = audio.at_rate(_RATE), _WINDOW_SECONDS * _RATE
-        front_end, network = self._parts
-        outputs = []
-        for start in range(0, len(wave), window):
-            mel = front_end(wave[start : start + window], sampling_rate=_RATE, return_tensors="pt").input_features
-            outputs.append(network(mel.to(self._device)).last_hidden_state[0].cpu())
-        return torch.cat(outputs)[: max(1, len(wave) // _STRIDE)].half().numpy()
+        wave, window = audio.at_rate(RATE), WINDOW_FRAMES * STRIDE
+        outputs = [self._hear(wave[start : start + window]).cpu() for start in range(0, len(wave), window)]
+        return torch.cat(outputs)[: max(1, len(wave) // STRIDE)].half().numpy()
 
     @cached_property
-    def _parts(self) -> tuple[Any, Any]:
+    def _hear(self) -> Callable[[np.ndarray], torch.Tensor]:
         """Loaded on first use, so that a complete dump never needs the weights."""
         name = WHISPERS[self._settings.name]
         log.info(f"Loading the content encoder {name}.")
-        from transformers import WhisperFeatureExtractor, WhisperModel
+        from transformers import WhisperModel
 
         advice = f"Reach the model hub once, or dump {self._settings.name} with EasyVC."
-        network = load_network(WhisperModel, name, advice).encoder
-        return WhisperFeatureExtractor(network.config.num_mel_bins), network.to(self._device)
+        return hearing(load_network(WhisperModel, name, advice).encoder.to(self._device))

@@ -1,24 +1,33 @@
-"""Content as a hidden layer of a pretrained speech encoder of the wav2vec 2.0 family."""
+"""Content as a hidden layer of a pretrained speech encoder: one of the wav2vec 2.0 family, or Whisper's."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
-from model.content.hub import OFFLINE_ADVICE, is_folder, pinned_place, read_model_config
+from model.content import whisper
 from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
+from util.hearing import RATE
+from util.hub import Role, is_folder, pinned_place, read_model_config
 from util.log import log
 from util.pretrained import load_network
 from util.settings import Settings
 
-_ARCHITECTURES = ("wav2vec2", "hubert", "wavlm")
-_SAMPLE_RATE = 16000
+_ROLE = Role(
+    "content",
+    "content encoder",
+    "To train without the model hub, add the setting content.type=cepstral (no download, lower quality), "
+    "or set content.name to a folder that holds the model. "
+    "A voice that is already trained needs its own encoder: reach the hub once, or put that folder back.",
+)
 # Attention costs the square of the length, so long audio goes in windows, each with context that is dropped.
 _WINDOW_FRAMES = 1000
 _CONTEXT_FRAMES = 100
@@ -32,62 +41,111 @@ class HuggingFaceSettings(Settings):
 
     def pinned(self) -> Self:
         """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
-        return self.model_copy(update=pinned_place(self.name, self.revision))
+        return self.model_copy(update=pinned_place(self.name, self.revision, _ROLE))
 
     def build(self, device: torch.device) -> "HuggingFaceEncoder":
-        return HuggingFaceEncoder(self.pinned(), device)
+        exact = self.pinned()
+        config = read_model_config(exact.name, exact.revision, _ROLE)
+        if (kind := _ENCODERS.get(str(config.get("model_type")))) is None:
+            raise TimbrelError(
+                f"content.name: '{self.name}' is a {config.get('model_type')} model. "
+                f"Choose a speech encoder of one of these types: {', '.join(_ENCODERS)}."
+            )
+        if self.layer > config[kind.layers_key]:
+            raise TimbrelError(f"content.layer: '{self.name}' has layers 1 to {config[kind.layers_key]} only.")
+        return kind(exact, config, device)
 
 
-class HuggingFaceEncoder:
+class HuggingFaceEncoder(ABC):
     """Frames (U, dim), each standardised. Recordings go one at a time: padding would change their features."""
 
-    def __init__(self, settings: HuggingFaceSettings, device: torch.device) -> None:
+    layers_key: str  # in the model's config
+    dim: int
+    clock: FrameClock
+    _stride: int
+    _receptive_field: int
+
+    def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
         self._settings, self._device = settings, device
-        config = read_model_config(settings.name, settings.revision)
-        if config.get("model_type") not in _ARCHITECTURES:
-            raise TimbrelError(
-                f"content.name: '{settings.name}' is a {config.get('model_type')} model. "
-                f"Choose a speech encoder of one of these types: {', '.join(_ARCHITECTURES)}."
-            )
-        if settings.layer > config["num_hidden_layers"]:
-            raise TimbrelError(f"content.layer: '{settings.name}' has layers 1 to {config['num_hidden_layers']} only.")
-        strides, kernels = config["conv_stride"], config["conv_kernel"]
-        self._stride = math.prod(strides)
-        self._receptive_field = 1 + sum((kernel - 1) * math.prod(strides[:i]) for i, kernel in enumerate(kernels))
         self.identity = {"version": 1, "type": settings.type, "revision": settings.revision, "layer": settings.layer}
-        self.dim: int = config["hidden_size"]
-        self.clock = FrameClock(self._stride / _SAMPLE_RATE, (self._receptive_field - 1) / 2 / _SAMPLE_RATE)
 
     @torch.inference_mode()
     def __call__(self, audio: Audio) -> np.ndarray:
-        wave = torch.from_numpy(audio.at_rate(_SAMPLE_RATE))
-        wave = nn.functional.pad(wave, (0, max(0, self._receptive_field - len(wave))))
+        wave = audio.at_rate(RATE)
+        wave = np.pad(wave, (0, max(0, self._receptive_field - len(wave))))
         frames = (len(wave) - self._receptive_field) // self._stride + 1
         content = np.empty((frames, self.dim), np.float16)
         for start in range(0, frames, _WINDOW_FRAMES):
             end = min(frames, start + _WINDOW_FRAMES)
             first = max(0, start - _CONTEXT_FRAMES)
             window = wave[first * self._stride : (end + _CONTEXT_FRAMES) * self._stride + self._receptive_field]
-            hidden = self._network(_standardise(window.to(self._device))[None]).last_hidden_state[0]
-            content[start:end] = _standardise(hidden[start - first : end - first]).cpu().numpy()
+            content[start:end] = _standardise(self._hidden(window)[start - first : end - first]).cpu().numpy()
         return content
 
-    @cached_property
-    def _network(self) -> nn.Module:
-        """Loaded on first use, so that a prepared corpus never pays for it. Layers above ours are not even built."""
+    @abstractmethod
+    def _hidden(self, wave: np.ndarray) -> Tensor:
+        """At least the frames (U, dim) of samples (N,)."""
+
+    def _load(self, **changes: Any) -> Any:
+        """Called on first use, so that a prepared corpus never pays for it. Layers above ours are not even built."""
         settings = self._settings
         log.info(f"Loading the content encoder {settings.name}, up to layer {settings.layer}.")
         from transformers import AutoModel
 
         revision = None if is_folder(settings.name) else settings.revision
-        network = load_network(
-            AutoModel, settings.name, OFFLINE_ADVICE, revision=revision, num_hidden_layers=settings.layer
-        )
+        changes[self.layers_key] = settings.layer
+        return load_network(AutoModel, settings.name, _ROLE.offline_advice, revision=revision, **changes)
+
+
+class _Wav2Vec2Encoder(HuggingFaceEncoder):
+    layers_key = "num_hidden_layers"
+
+    def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
+        super().__init__(settings, config, device)
+        strides, kernels = config["conv_stride"], config["conv_kernel"]
+        self._stride = math.prod(strides)
+        self._receptive_field = 1 + sum((kernel - 1) * math.prod(strides[:i]) for i, kernel in enumerate(kernels))
+        self.dim = config["hidden_size"]
+        self.clock = FrameClock(self._stride / RATE, (self._receptive_field - 1) / 2 / RATE)
+
+    def _hidden(self, wave: np.ndarray) -> Tensor:
+        return self._network(_standardise(torch.from_numpy(wave).to(self._device))[None]).last_hidden_state[0]
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        network = self._load()
         if network.config.do_stable_layer_norm:
             network.encoder.layer_norm = nn.Identity()  # it belongs after the top layer, not after ours
         network.adapter = None
         return network.to(self._device)
 
 
-def _standardise(values: torch.Tensor) -> torch.Tensor:
+class _WhisperEncoder(HuggingFaceEncoder):
+    layers_key = "encoder_layers"
+    clock = FrameClock(whisper.STRIDE / RATE)
+    _stride, _receptive_field = whisper.STRIDE, 1  # its frames are centred
+
+    def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
+        super().__init__(settings, config, device)
+        self.dim, self._is_top = config["d_model"], settings.layer == config[self.layers_key]
+
+    def _hidden(self, wave: np.ndarray) -> Tensor:
+        return self._hear(wave)
+
+    @cached_property
+    def _hear(self) -> Callable[[np.ndarray], Tensor]:
+        encoder = self._load(decoder_layers=0).encoder
+        if not self._is_top:
+            encoder.layer_norm = nn.Identity()
+        return whisper.hearing(encoder.to(self._device))
+
+
+# ContentVec is a HuBERT.
+_ENCODERS: dict[str, type[HuggingFaceEncoder]] = {
+    **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), _Wav2Vec2Encoder),
+    "whisper": _WhisperEncoder,
+}
+
+
+def _standardise(values: Tensor) -> Tensor:
     return nn.functional.layer_norm(values, values.shape[-1:], eps=1e-7)

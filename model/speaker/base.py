@@ -10,9 +10,14 @@ import torch
 
 from util.audio import Audio
 from util.errors import TimbrelError
+from util.hub import Role
 from util.settings import Settings
 
-TABLE_ADVICE = "To train without it, add speaker.type=table; a voice that is already trained needs its own encoder."
+ROLE = Role(
+    "speaker",
+    "speaker encoder",
+    "To train without it, add speaker.type=table; a voice that is already trained needs its own encoder.",
+)
 _WINDOW_SECONDS = 20  # bounds the memory, which grows with the length or its square
 
 

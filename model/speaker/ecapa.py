@@ -1,6 +1,7 @@
 """Speakers as the vectors of an ECAPA-TDNN that SpeechBrain has trained."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal, Self
 
@@ -8,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.content.hub import Role, is_folder, model_file, pinned_place
-from model.speaker.base import TABLE_ADVICE, BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
 from model.speaker.ecapa_network import EcapaNetwork
 from util.audio import Audio
 from util.errors import TimbrelError
 from util.hearing import RATE, heard
+from util.hub import is_folder, model_file, pinned_place
 
 # Its hyperparams.yaml is never read: that format names Python code to run.
-_ROLE = Role("speaker", TABLE_ADVICE, main_file="embedding_model.ckpt", suffixes=(".ckpt",))
+_ROLE = replace(ROLE, main_file="embedding_model.ckpt", suffixes=(".ckpt",))
 _WINDOW, _HOP = 400, 160
 _POWER_FLOOR, _RANGE_DB = 1e-10, 80.0
 _LEAST_SAMPLES = RATE // 10  # the convolutions reflect a few frames at the ends

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torchaudio.transforms import MelSpectrogram
 
-from model.content.hub import revision_of_files
-from model.speaker.base import BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
 from util.audio import Audio
 from util.errors import TimbrelError
 from util.hearing import RATE, heard
+from util.hub import revision_of_files
 from util.pretrained import packaged_weights
 
 _HOP, _BANDS, _WIDTH = 160, 40, 256
@@ -29,7 +29,7 @@ class GE2ESettings(BaseSpeakerSettings):
 
     def pinned(self) -> Self:
         path, _ = _weights()
-        return self.model_copy(update={"revision": revision_of_files([path], str(path), self.revision, "speaker")})
+        return self.model_copy(update={"revision": revision_of_files([path], str(path), self.revision, ROLE)})
 
     def build(self, device: torch.device) -> SpeakerEncoder:
         """It is small, and stays on the CPU."""

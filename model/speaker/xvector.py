@@ -6,14 +6,13 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 import torch
 
-from model.content.hub import Role, is_folder, pinned_place, read_model_config
-from model.speaker.base import TABLE_ADVICE, BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
 from util.audio import Audio
 from util.errors import TimbrelError
 from util.hearing import RATE, heard
+from util.hub import is_folder, pinned_place, read_model_config
 from util.pretrained import first_line, load_network, quiet_transformers
 
-_ROLE = Role("speaker", TABLE_ADVICE)
 _TRAINING_ONLY = ("objective.weight", "classifier.weight", "classifier.bias")
 _ADVICE = "Choose ge2e, or an x-vector model such as microsoft/wavlm-base-plus-sv."
 
@@ -26,7 +25,7 @@ class XVectorSettings(BaseSpeakerSettings):
     revision: str | None = None
 
     def pinned(self) -> Self:
-        return self.model_copy(update=pinned_place(self.name, self.revision, _ROLE))
+        return self.model_copy(update=pinned_place(self.name, self.revision, ROLE))
 
     def build(self, device: torch.device) -> SpeakerEncoder:
         exact = self.pinned()
@@ -62,5 +61,5 @@ class XVector:
 
 
 def _check_head(name: str, revision: str) -> None:
-    if "ForXVector" not in str(read_model_config(name, revision, _ROLE).get("architectures")):
+    if "ForXVector" not in str(read_model_config(name, revision, ROLE).get("architectures")):
         raise TimbrelError(f"'{name}' has no x-vector head. {_ADVICE}")

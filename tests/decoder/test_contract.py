@@ -10,8 +10,8 @@ import torch
 
 from decoder.base import Step
 from decoder.layers.masking import frame_l1
-from decoder.registry import TRAINERS
 from model.checkpoint import Checkpoint
+from model.registry import TRAINERS
 from tests.helpers import (
     CONFIGS,
     TINY_MODELS,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from model.prosody.swift import SwiftF0Extractor, SwiftF0Settings
+from model.prosody.swift import SwiftF0Settings
 from tests.helpers import tone
 from util.audio import Audio
 from util.spectrum import Spectrum
@@ -11,7 +11,7 @@ from util.spectrum import Spectrum
 def test_pitch_voicing_and_energy_of_two_notes_around_a_pause(spectrum):
     low, high = tone(110, 0.5, 44100), tone(220, 0.5, 44100)
     audio = Audio(np.concatenate([low.samples, np.zeros(22050, np.float32), high.samples]), 44100)
-    pitch, voiced, energy = SwiftF0Extractor(SwiftF0Settings(), spectrum)(audio).T
+    pitch, voiced, energy = SwiftF0Settings().build(spectrum)(audio).T
     assert len(pitch) == 150
     assert (np.median(pitch[5:45]), np.median(pitch[105:145])) == pytest.approx((110, 220), rel=0.02)
     assert voiced[10:40].all() and not voiced[55:95].any()

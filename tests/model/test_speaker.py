@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from dataset import get_dataloader
-from model.checkpoint import Checkpoint, find_checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import find_checkpoint
 from model.speaker.ecapa import EcapaSettings
 from model.speaker.ge2e import GE2ESettings
 from model.speaker.table import TableSettings

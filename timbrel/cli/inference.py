@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from model.checkpoint import FOLDER_NAME
+    from model.files.checkpoints import FOLDER_NAME
     from timbrel.conversion.eval_lists import convert_listed
     from timbrel.conversion.references import ReferenceConverter
     from timbrel.easyvc.eval_list import read_eval_list, shard

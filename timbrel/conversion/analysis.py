@@ -10,7 +10,6 @@ import torch
 
 from dataset.extraction import extract
 from model.content.easyvc import EasyVCContentSettings, dumped_clock
-from model.prosody.swift import SwiftF0Extractor
 from model.settings import ModelSettings
 from timbrel.easyvc.catalogue import Catalogue, Listed
 from timbrel.easyvc.dump import content_period, read_content, with_length
@@ -33,7 +32,7 @@ class Analyser:
     ) -> None:
         self.catalogue = Catalogue(config)
         self._settings, self._content_dim = settings, content_dim
-        self._prosody = SwiftF0Extractor(settings.prosody, settings.spectrum)
+        self._prosody = settings.prosody.build(settings.spectrum)
         content, easyvc = settings.content, self.catalogue.settings
         self._is_easyvc = isinstance(content, EasyVCContentSettings)
         self._folders = dump_folders(settings, easyvc) if easyvc and self._is_easyvc else {}

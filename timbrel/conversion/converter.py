@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dataset.batching import Example, collate
-from model.checkpoint import Checkpoint, find_checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import find_checkpoint
 from model.voice import Voice
 from timbrel.conversion.analysis import Analyser, Source
 from timbrel.conversion.pieces import render_end_to_end, render_in_pieces

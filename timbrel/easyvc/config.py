@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from decoder.registry import TRAINERS
 from model.content.easyvc import WIDTHS
+from model.registry import TRAINERS
 from timbrel.easyvc.decoders import DECODERS, Params
 from timbrel.easyvc.optimisation import translate_optimisation
 from timbrel.easyvc.sections import parse_with_rest, section_of, take

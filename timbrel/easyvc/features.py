@@ -15,7 +15,6 @@ from dataset.hashing import hash_file, hash_of_part
 from dataset.recordings import Recording
 from dataset.store import FeatureStore
 from model.content.easyvc import EasyVCContentSettings
-from model.prosody.swift import SwiftF0Extractor
 from model.settings import ModelSettings
 from timbrel.easyvc.dump import FRAME_SECONDS, Dump, read_content
 from timbrel.easyvc.settings import EasyVCSettings
@@ -56,7 +55,7 @@ class Gatherer:
         self._folders, self._wanted, self._period = dump_folders(settings, easyvc), wanted, spectrum.clock.period
         self._extractors: dict[str, Extractor] = {
             "mel": MelExtractor(spectrum),
-            "prosody": SwiftF0Extractor(settings.prosody, spectrum),
+            "prosody": settings.prosody.build(spectrum),
             "wave": WaveExtractor(spectrum.sample_rate),
         }
         if not isinstance(content, EasyVCContentSettings) or content.is_computable:
@@ -85,7 +84,7 @@ class Gatherer:
                     f"{recording.id} has {frames} frames of spectrum, but {len(prosody)} of prosody. Dump it again."
                 )
         self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
-        self.sources.update(f"{'pitch by SwiftF0' if name == 'prosody' else name} from audio" for name in computed)
+        self.sources.update(f"{'pitch' if name == 'prosody' else name} from audio" for name in computed)
         return Entry(
             recording, dump, frames, {name: str(path) for name, path in dumped.items()}, computed, key, audio_hash
         )

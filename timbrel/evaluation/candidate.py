@@ -7,7 +7,8 @@ from typing import Any
 
 from dataset.hashing import hash_file
 from dataset.ledger import Ledger
-from model.checkpoint import BEST_NAME, Checkpoint, find_checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import BEST_NAME, find_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics
 from util import metrics_log

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from model.checkpoint import FOLDER_NAME
+from model.files.checkpoints import FOLDER_NAME
 from util.errors import TimbrelError
 
 SOURCE, TARGET, VOCODER, KNN = REFERENCE_NAMES = ("source", "target", "vocoder", "knn")

@@ -11,7 +11,6 @@ import numpy as np
 from dataset.extraction import extract
 from dataset.hashing import hash_file
 from dataset.recordings import Recording
-from model.prosody.swift import SwiftF0Extractor
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
@@ -143,7 +142,7 @@ class Scorer:
 def _intended_pitch(source: Audio, voice: Candidate, target: str) -> np.ndarray:
     """The contour in Hz that the voice's decoder is given, on TRACK_CLOCK."""
     spectrum, statistics = voice.settings.spectrum, voice.statistics
-    prosody = extract(source, {"prosody": SwiftF0Extractor(voice.settings.prosody, spectrum)})["prosody"]
+    prosody = extract(source, {"prosody": voice.settings.prosody.build(spectrum)})["prosody"]
     moved = move_pitch(
         prosody[:, PITCH], prosody[:, VOICED], statistics.pitch_ranges[statistics.speakers.index(target)]
     )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from model.checkpoint import AVERAGE_NAME, Checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import AVERAGE_NAME
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.plan import Plan
 from timbrel.training.reporter import listed

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from decoder.registry import TRAINERS
+from model.registry import TRAINERS
 from timbrel.easyvc.config import is_easyvc, translate
+from timbrel.training.decoded_mel import with_decoders_features
 from timbrel.training.settings import CONFIG_VERSION, RunSettings
 from util.config import merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
@@ -51,7 +52,7 @@ def load_config(
         )
     if tree.get("trainer") is None:
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
-    settings = parse_settings(RunSettings, tree).resolved()
+    settings = with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
     settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
     flags = [word for key, place in places.items() for word in (f"--{key}", place)]
     return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words), notices)

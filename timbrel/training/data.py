@@ -20,7 +20,6 @@ from dataset.report import Report
 from dataset.sampler import BucketSampler
 from dataset.sources import find_sources
 from dataset.statistics import mel_statistics, pitch_ranges, speaker_vectors
-from model.prosody.swift import SwiftF0Extractor
 from model.voice import Statistics
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
@@ -63,6 +62,7 @@ def prepare_and_report(
 ) -> tuple[Corpus, Report]:
     """With a GPU as `device`, the others that `ngpu` allows help."""
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.judged_figures else 0)
+    wanted *= settings.trainer_class.converts
     gpus = range(torch.cuda.device_count())[: None if settings.ngpu == "auto" else settings.ngpu]
     others = [torch.device("cuda", index) for index in gpus if device.type == "cuda" and index != (device.index or 0)]
     return prepare_corpus(
@@ -79,9 +79,9 @@ def prepare_and_report(
 
 
 def build_extractors(settings: RunSettings, device: torch.device) -> Extractors:
-    content, prosody = settings.content.build(device), SwiftF0Extractor(settings.prosody, settings.spectrum)
+    content, prosody = settings.content.build(device), settings.prosody.build(settings.spectrum)
     speaker = settings.speaker.build(device) if settings.speaker.takes_references else None
-    return Extractors(content, prosody, settings.spectrum, speaker)
+    return Extractors(content, prosody, settings.spectrum, speaker, settings.perturbation)
 
 
 def measure(corpus: Corpus) -> Statistics:

@@ -28,7 +28,7 @@ from timbrel.training.settings import RunSettings
 from util.errors import TimbrelError
 from util.log import log
 
-_NEED_PREPARATION = ("split", "valid_sets", "sources")
+_NEED_PREPARATION = ("split", "valid_sets", "sources", "perturbation")
 
 
 def list_recordings(settings: RunSettings) -> Recordings:

@@ -1,4 +1,7 @@
-"""Validation figures that need a judge: a few sentences are converted, then read and compared with their target."""
+"""Validation figures that need a judge: a few sentences are converted, then read and compared with their target.
+
+A vocoder's are only said again.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +46,9 @@ class Jury:
         self._corpus, self._figures = corpus, settings.judged_figures
         self._judges = judges = check_judges(settings, device)
         items = validation_items(corpus, settings.valid_items)
-        self._conversions = validation_conversions(corpus, items)[: settings.valid_conversions]
+        self._converts = converts = settings.trainer_class.converts
+        chosen = validation_conversions(corpus, items) if converts else [(one, one.speaker) for one in items]
+        self._conversions = chosen[: settings.valid_conversions]
         if not self._conversions:
             raise TimbrelError("Validation has nothing to convert. Give --sources a folder of others' speech.")
         if judges.asr is not None:
@@ -59,7 +64,8 @@ class Jury:
         judges, spectrum = self._judges, self._corpus.spectrum
         converted = []
         for item, target in self._conversions:
-            example = retarget(self._corpus.example(item, ["content", "prosody"], seed=0), voice, target)
+            example = self._corpus.example(item, ["content" if self._converts else "mel", "prosody"], seed=0)
+            example = retarget(example, voice, target) if self._converts else example
             wave = voice.speak(collate([example], spectrum, self._corpus.content_clock))
             if should_stop():
                 return {}

@@ -1,12 +1,15 @@
 """From a command's arguments to a Plan. Quick checks come first, so that no mistake waits for feature extraction."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
 from dataset.preparation import Resumed
+from dataset.statistics import content_units
 from timbrel.training.config import Config
 from timbrel.training.data import Recordings
+from timbrel.training.decoded_mel import with_decoded_mel
 from timbrel.training.distributed.group import choose_backend
 from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, with_speakers_at_hand
 from timbrel.training.hardware import Hardware
@@ -54,6 +57,8 @@ class Draft:
                 start.statistics.own_speakers, None if start.changes(settings, ["split"]) else start.ledger
             )
         corpus = prepare_data(settings, self.recordings, self.hardware.current_device(), resumed)
+        if settings.mel_from is not None:
+            corpus = with_decoded_mel(corpus, Path(settings.mel_from), self.hardware.current_device())
         torch.cuda.empty_cache()  # the encoder's memory goes back before training wants it
         if not corpus.items["valid"]:
             log.warning("No recording can be held out, so validation uses training items and will flatter the model.")
@@ -63,6 +68,8 @@ class Draft:
             statistics = start.statistics
         else:
             statistics = measure(corpus)
+            if settings.content_units is not None:
+                statistics = statistics.model_copy(update={"units": content_units(corpus, settings.content_units)})
             if start is not None and settings.keep_speakers:
                 if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
                     log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")

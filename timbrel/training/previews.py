@@ -30,7 +30,7 @@ def write_previews(
 ) -> None:
     """The trainer must be in eval mode."""
     chosen = speakers_in_turn(items)[:count]
-    conversions = cycle(validation_conversions(corpus, items) or [None])
+    conversions = cycle((voice.trainer.converts and validation_conversions(corpus, items)) or [None])
     for number, (item, conversion) in enumerate(zip(chosen, conversions, strict=False), 1):
         if should_stop():
             return

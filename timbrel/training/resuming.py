@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset.corpus import Corpus
-from model.checkpoint import EasyVCCheckpointError, check_whole
+from model.files.checkpoints import EasyVCCheckpointError, check_whole
 from timbrel.training.hardware import Hardware
 from timbrel.training.limits import LIMIT_KEYS
 from timbrel.training.settings import RunSettings

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from model.checkpoint import FOLDER_NAME
+from model.files.checkpoints import FOLDER_NAME
 from timbrel.training.config import Config
 from util import metrics_log
 from util.atomic import write_bytes

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from model.checkpoint import BEST_NAME
+from model.files.checkpoints import BEST_NAME
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.position import Position
 from timbrel.training.settings import RunSettings

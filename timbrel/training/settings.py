@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from dataset.corpora import Data
+from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
 from model.settings import ModelSettings
@@ -64,6 +65,8 @@ class RunSettings(ModelSettings):
     crop_frames: PositiveInt | None = None
     first_epoch: Order = "shuffled"
     balance_speakers: bool = False
+    perturbation: PerturbationSettings = PerturbationSettings()
+    mel_from: Place | None = None
     num_workers: NonNegativeInt = 0
 
     ngpu: Annotated[int | Literal["auto"], PlainValidator(_check_gpu_count)] = "auto"

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.checkpoint import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, Checkpoint, check_whole, refuse_easyvcs
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, check_whole, refuse_easyvcs
 from util.atomic import PARTIAL_PATTERN
 from util.errors import TimbrelError, name_few
 from util.log import log

@@ -17,7 +17,7 @@ def current_versions(trainer: str) -> dict[str, str]:
     # Imported late, since `timbrel doctor` needs the rest of this file where torch is broken.
     import torch
 
-    from decoder.registry import TRAINERS
+    from model.registry import TRAINERS
 
     return {**installed_versions(TRAINERS.packages_offering(trainer)), "torch": str(torch.__version__)}
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from util.errors import TimbrelError, name_few
-from util.hub import hub_file
+from util.hub import Role, hub_file
 
 _CONFIGS = ("config.json", "config.yaml")
 # Such as generator_v1 and g_02500000. HiFi-GAN's do_02500000 holds the discriminators.
 _GENERATOR = re.compile(r"g_\d+|generator(_v\d+)?|(?!do_|.*discriminator).+\.(pt|pth|bin|ckpt|safetensors)")
-_OFFLINE_ADVICE = "Without the hub, give a folder that holds its config and weights."
+ROLE = Role("vocoder", "vocoder", "Without the hub, give a folder that holds its config and weights.")
 
 
 def config_in(folder: Path) -> Path:
@@ -30,12 +30,12 @@ def weights_in(folder: Path, usual: Sequence[str]) -> Path:
 
 
 def hub_config(name: str, revision: str | None) -> Path:
-    return hub_file(name, _CONFIGS, revision, "the vocoder", _OFFLINE_ADVICE)
+    return hub_file(name, _CONFIGS, revision, ROLE)
 
 
 def hub_weights(name: str, commit: str, usual: Sequence[str]) -> Path:
     filenames = usual or [_only_generator(_hub_listing(name, commit), name)]
-    return hub_file(name, filenames, commit, "the weights of the vocoder", _OFFLINE_ADVICE)
+    return hub_file(name, filenames, commit, ROLE)
 
 
 def _hub_listing(name: str, commit: str) -> list[str]:
@@ -53,6 +53,6 @@ def _only_generator(names: Iterable[str], place: str) -> str:
     if len(found) != 1:
         problem = f"several files of weights ({name_few(found)})" if found else "no file of weights"
         raise TimbrelError(
-            f"Found {problem} in the vocoder '{place}'. Give the path of the generator's file, with its config beside it."
+            f"Found {problem} in the vocoder '{place}'. Give the generator's own file, with its config beside it."
         )
     return found[0]

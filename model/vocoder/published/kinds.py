@@ -2,10 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import yaml
-from pydantic import Field
 
 from model.vocoder.published.bigvgan import BigVganArchitecture
 from model.vocoder.published.hifigan import HifiGanArchitecture
@@ -15,12 +14,10 @@ from util.errors import TimbrelError
 from util.settings import parse_settings
 from util.typed_yaml import MAX_SIZE, Budget, parse_yaml
 
-Architecture = Annotated[
-    VocosArchitecture | HifiGanArchitecture | SpeechT5Architecture | BigVganArchitecture, Field(discriminator="type")
-]
+PublishedKind = VocosArchitecture | HifiGanArchitecture | SpeechT5Architecture | BigVganArchitecture
 
 # A key that gives each kind away, in the order of asking. SpeechT5's `model_type` is not always the same.
-_SIGNS: dict[str, type[Architecture]] = {
+_SIGNS: dict[str, type[PublishedKind]] = {
     "backbone": VocosArchitecture,
     "model_in_dim": SpeechT5Architecture,
     "activation": BigVganArchitecture,
@@ -29,7 +26,7 @@ _SIGNS: dict[str, type[Architecture]] = {
 _ADVICE = "Choose a Vocos, HiFi-GAN or BigVGAN that takes mel spectra, with the config that came with its weights."
 
 
-def read_architecture(path: Path, name: str) -> Architecture:
+def read_architecture(path: Path, name: str) -> PublishedKind:
     """From the config file of the vocoder that the user calls `name`."""
     refusal = f"Cannot use the {path.name} of the vocoder '{name}':"
     try:

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from decoder.layers.convolution import Kernel
-from model.vocoder.published.base import BaseArchitecture, Width
+from model.vocoder.published.base import PublishedArchitecture, Width
 
 _Size = Annotated[int, Field(ge=1, le=128)]
 _Few = Field(min_length=1, max_length=8)
@@ -37,7 +37,7 @@ _SPECTRUM_KEYS = {
 }
 
 
-class UpsamplingArchitecture(BaseArchitecture):
+class UpsamplingArchitecture(PublishedArchitecture):
     upsample_initial_channel: Width
     upsample_rates: _Sizes
     upsample_kernel_sizes: _Sizes

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import fold, gelu
 
-from model.vocoder.published.base import BaseArchitecture, Width
+from model.vocoder.published.base import PublishedArchitecture, Width
 from util.spectrum import Spectrum
 from util.typed_yaml import shortened
 
@@ -33,7 +33,7 @@ _LARGEST_MAGNITUDE = 100.0
 _LEAST_COVER = 0.1  # of a sample by the squared windows; only a last half frame at a hop near n_fft / 2 has less
 
 
-class VocosArchitecture(BaseArchitecture):
+class VocosArchitecture(PublishedArchitecture):
     weight_files = ("model.safetensors", "pytorch_model.bin")
 
     type: Literal["vocos"] = "vocos"

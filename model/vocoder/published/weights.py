@@ -9,19 +9,20 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from model.vocoder.published.base import BaseArchitecture
+from model.vocoder.published.base import PublishedArchitecture
 from util.errors import TimbrelError, is_out_of_memory, name_few
+from util.shapes import check_shapes, shapes_of
 
 # Under weight normalisation a weight is saved as a direction and a length, in torch's old or new words.
 _DIRECTION = re.compile(r"\.(weight_v|parametrizations\.weight\.original1)$")
 _LENGTH = re.compile(r"\.(weight_g|parametrizations\.weight\.original0)$")
 
 
-def read_weights(path: Path, architecture: BaseArchitecture) -> dict[str, Tensor]:
+def read_weights(path: Path, architecture: PublishedArchitecture) -> dict[str, Tensor]:
     """In float32, and exactly those of `architecture.build()`."""
     stored = _read_tensors(path)
     with torch.device("meta"):
-        shapes = {name: tuple(weight.shape) for name, weight in architecture.build().state_dict().items()}
+        shapes = shapes_of(architecture.build())
     try:
         named = architecture.adopt(stored)
         lengths = {_LENGTH.sub(".weight", name): named.pop(name) for name in list(named) if _LENGTH.search(name)}
@@ -30,7 +31,7 @@ def read_weights(path: Path, architecture: BaseArchitecture) -> dict[str, Tensor
             raise ValueError(f"only half of a normalised weight is there: {name_few(halves)}.")
         weights = {_DIRECTION.sub(".weight", name): weight for name, weight in named.items()}
         # Before any arithmetic: a small file can hold a view of any size.
-        _check_shapes(weights, shapes)
+        check_shapes(weights, shapes)
         return {name: _folded(name, weight, lengths.get(name)) for name, weight in weights.items()}
     except ValueError as error:
         raise TimbrelError(
@@ -66,16 +67,6 @@ def _unpickle(path: Path) -> Any:
 def _is_weight(name: Any, value: Any) -> bool:
     is_plain = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
     return isinstance(name, str) and is_plain and value.is_floating_point()
-
-
-def _check_shapes(weights: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> None:
-    if missing := shapes.keys() - weights.keys():
-        raise ValueError(f"they lack {name_few(missing)}.")
-    if extra := weights.keys() - shapes.keys():
-        raise ValueError(f"it has no place for {name_few(extra)}.")
-    for name, shape in shapes.items():
-        if weights[name].shape != shape:
-            raise ValueError(f"{name} has the shape {tuple(weights[name].shape)}, not {shape}.")
 
 
 def _folded(name: str, weight: Tensor, length: Tensor | None) -> Tensor:

@@ -6,7 +6,7 @@ import soundfile
 import torch
 
 from model.checkpoint import Checkpoint
-from model.prosody.swift import SwiftF0Extractor, SwiftF0Settings
+from model.prosody.swift import SwiftF0Settings
 from tests.helpers import load, tone
 from timbrel import Converter, TimbrelError
 from timbrel.conversion.pieces import render_in_pieces
@@ -41,7 +41,7 @@ def test_the_output_is_as_loud_as_the_input(converter, tmp_path, gain):
 
 def test_the_output_is_heard_at_the_targets_pitch(finished_runs, small_corpus, tmp_path):
     """The source-filter generator follows its pitch input even before it has learned to speak."""
-    tracker = SwiftF0Extractor(SwiftF0Settings(), Spectrum())
+    tracker = SwiftF0Settings().build(Spectrum())
 
     def median_hz(*paths):
         prosody = np.concatenate([tracker(read_audio(path)) for path in paths])

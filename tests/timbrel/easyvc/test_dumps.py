@@ -11,7 +11,6 @@ from dataset.batching import collate
 from dataset.extraction import extract
 from dataset.hashing import hash_each
 from dataset.ledger import Ledger
-from model.prosody.swift import SwiftF0Extractor
 from tests.timbrel.easyvc.workspace import HOP, RATE, START, spectrum_of, write_config
 from timbrel.cli import main
 from timbrel.training.config import load_config

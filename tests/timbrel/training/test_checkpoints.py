@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import timbrel
-from model.checkpoint import FORMAT_VERSION, Checkpoint, find_checkpoint
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import FORMAT_VERSION, find_checkpoint
 from tests.helpers import ROOT, TRIAL, assert_same_state, load, made_up_batch, names_in
 from timbrel import Converter
 from timbrel.training.run_folder import RunFolder

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from decoder.registry import TRAINERS
 from model.checkpoint import Checkpoint
+from model.registry import TRAINERS
 from tests.helpers import TRIAL, assert_same_state, load, logged, names_in, tiny_settings
 from tests.processes import free_port, wait_until
 from tests.timbrel.training.every_trainer import MODELS

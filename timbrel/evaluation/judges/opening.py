@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from model.content.hub import exact_revision, is_folder
 from util.errors import TimbrelError
+from util.hub import Role, exact_revision, is_folder
 from util.paths import user_path
 from util.pretrained import first_line, quiet_transformers
+
+_ROLE = Role("judges", "judge", "Without the hub, name a folder that holds it.")
 
 
 def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:
@@ -22,4 +24,4 @@ def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:
             f"Cannot get '{name}' from a folder or the model hub. Check the name and the connection. "
             f"({first_line(error)})"
         ) from error
-    return place, exact_revision(place, None), config, processor
+    return place, exact_revision(place, None, _ROLE), config, processor

@@ -8,11 +8,9 @@ from decoder.grad_tts.trainer import GradTTSTrainer
 from decoder.taco_ar.trainer import TacoARTrainer
 from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
+from model.vocoder.trainable.trainer import VocoderTrainer
 from util.registry import Registry
 
-TRAINERS: Registry[Trainer] = Registry(
-    "trainer",
-    Trainer,
-    "timbrel.trainers",
-    [FS2Trainer, TacoARTrainer, TacoMOLTrainer, VITSTrainer, GradTTSTrainer, DiffWaveTrainer, FlowTrainer],
-)
+_DECODERS = [FS2Trainer, TacoARTrainer, TacoMOLTrainer, VITSTrainer, GradTTSTrainer, DiffWaveTrainer, FlowTrainer]
+
+TRAINERS: Registry[Trainer] = Registry("trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer])

@@ -1,0 +1,82 @@
+"""The same words in another voice and room, for a content encoder to hear while the decoder learns the original.
+
+A decoder cannot then take the speaker from the content, and it has met the content of voices unlike its own.
+"""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from util.audio import SPEECH_LEVEL, Audio
+from util.extractor import Extractor
+from util.hearing import RATE
+from util.rooms import in_room
+from util.seeds import derive_seed
+from util.settings import Settings
+
+_FFT, _HOP = 512, 128
+_ENVELOPE_SAMPLES = 30  # of the cepstrum: below the period of any speaking voice
+_MOST_GAIN = 3.0  # as a logarithm; where a band is empty, more would only raise its noise
+_SNR_DB, _DECAY_SECONDS = (10.0, 35.0), (0.1, 0.7)
+
+
+class PerturbationSettings(Settings):
+    copies: Annotated[int, Field(ge=0, le=16)] = 0
+    pitch: Annotated[float, Field(ge=0, le=24)] = 9.0  # the most semitones, up or down
+    formants: Annotated[float, Field(ge=1, le=2)] = 1.25  # the greatest ratio, up or down
+    room: Annotated[float, Field(ge=0, le=1)] = 0.5  # the share of copies with noise and reverberation
+
+
+def copy_name(number: int) -> str:
+    """Of the feature. The cache's folders take letters only."""
+    return f"content{chr(ord('a') + number)}"
+
+
+@dataclass(frozen=True)
+class PerturbedContent:
+    """The encoder's frames for one copy, which the audio and `number` decide."""
+
+    encoder: Extractor
+    settings: PerturbationSettings
+    number: int
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        return {"version": 1, "of": self.encoder.identity, **self.settings.model_dump(exclude={"copies"})}
+
+    def __call__(self, audio: Audio) -> np.ndarray:
+        settings, wave = self.settings, audio.at_rate(RATE)
+        random = np.random.default_rng(derive_seed(zlib.crc32(wave.tobytes()), self.number))
+        # Pitch and formants mostly go together, as between men and women.
+        size = random.uniform(-1, 1)
+        semitones, ratio = (np.clip(size + random.uniform(-0.4, 0.4), -1, 1) for _ in range(2))
+        wave = shifted(wave, settings.pitch * semitones, settings.formants**ratio)
+        if random.random() < settings.room:
+            wave = in_room(Audio(wave, RATE), random.uniform(*_DECAY_SECONDS), random.uniform(*_SNR_DB), random).samples
+        return self.encoder(Audio(wave, RATE).at_level(SPEECH_LEVEL))
+
+
+def shifted(wave: np.ndarray, semitones: float, formant_ratio: float) -> np.ndarray:
+    """Samples (N,) at 16 kHz, with the same timing."""
+    import librosa
+
+    padded = np.pad(wave, (0, max(0, 4 * _FFT - len(wave))))
+    moved = librosa.effects.pitch_shift(padded, sr=RATE, n_steps=semitones, n_fft=_FFT) if semitones else padded
+    original, spectrum = (librosa.stft(one, n_fft=_FFT, hop_length=_HOP) for one in (padded, moved))
+    # The shift has taken the formants along, so their envelope gives way to the original's, warped.
+    places = np.minimum(np.arange(len(original)) / formant_ratio, len(original) - 1.001)
+    envelope, below, share = _envelope(original), places.astype(int), (places % 1)[:, None]
+    wanted = (1 - share) * envelope[below] + share * envelope[below + 1]
+    gain = np.exp(np.minimum(wanted - _envelope(spectrum), _MOST_GAIN))
+    return librosa.istft(spectrum * gain, hop_length=_HOP, length=len(padded))[: len(wave)].astype(np.float32)
+
+
+def _envelope(spectrum: np.ndarray) -> np.ndarray:
+    """Smooth log magnitudes (bins, frames)."""
+    cepstrum = np.fft.irfft(np.log(np.abs(spectrum) + 1e-5), axis=0)
+    cepstrum[_ENVELOPE_SAMPLES : 1 - _ENVELOPE_SAMPLES] = 0
+    return np.fft.rfft(cepstrum, axis=0).real

@@ -1,0 +1,98 @@
+"""Discriminators of waveforms, and the least-squares losses on their verdicts."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from decoder.base import Step
+
+_SLOPE = 0.1
+
+Activations = list[list[Tensor]]  # by discriminator and layer; each one's last layer is its score
+
+
+class Discriminators(nn.Module):
+    """Every loss is summed over the items."""
+
+    def __init__(self, judges: Iterable["Discriminator"]) -> None:
+        super().__init__()
+        self.judges = nn.ModuleList(judges)
+
+    def forward(self, wave: Tensor) -> Activations:
+        """Samples (B, N) to activations whose first axis is B."""
+        return [judge(wave) for judge in self.judges]
+
+    def generator_losses(self, real: Tensor, generated: Tensor, samples: int, step: Step) -> dict[str, Tensor]:
+        """On so many `samples` of both (B, N), which are left in `step` for `own_losses`."""
+        # The middle, since the edges of a generated slice lack context and would give it away.
+        judged = min(samples, real.size(1))
+        real, generated = (wave.narrow(1, (wave.size(1) - judged) // 2, judged) for wave in (real, generated))
+        step.shared.update(real=real, generated=generated.detach())
+        # Apart, not as one batch: the real half then needs no backward pass.
+        on_real, on_generated = self(real), self(generated)
+        return {
+            "adversarial": _score_loss([layers[-1] for layers in on_generated], 1),
+            "feature_matching": _feature_loss(on_real, on_generated),
+        }
+
+    def own_losses(self, step: Step) -> dict[str, Tensor]:
+        activations = self(torch.cat([step.shared["real"], step.shared["generated"]]))
+        on_real, on_generated = zip(*(layers[-1].chunk(2) for layers in activations), strict=True)
+        return {"discriminator": _score_loss(on_real, 1) + _score_loss(on_generated, 0)}
+
+
+class Discriminator(nn.Module):
+    """Convolves a picture of the waveform."""
+
+    def __init__(self, layers: Sequence[nn.Conv2d]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(weight_norm(layer) for layer in layers)
+
+    def picture(self, wave: Tensor) -> Tensor:
+        """Samples (B, N) to (B, height, width)."""
+        raise NotImplementedError
+
+    def forward(self, wave: Tensor) -> list[Tensor]:
+        # Channels-last: the fastest layout for these narrow convolutions.
+        signal = self.picture(wave).contiguous()[..., None].permute(0, 3, 1, 2)
+        activations = []
+        for layer in self.layers[:-1]:
+            signal = nn.functional.leaky_relu(layer(signal), _SLOPE)
+            activations.append(signal)
+        return [*activations, self.layers[-1](signal)]
+
+
+class PeriodDiscriminator(Discriminator):
+    """Folds the waveform into `period` rows and convolves along each."""
+
+    def __init__(self, period: int, layers: Sequence[nn.Conv2d]) -> None:
+        super().__init__(layers)
+        self.period = period
+
+    @classmethod
+    def of_widths(cls, period: int, channels: Sequence[int]) -> "PeriodDiscriminator":
+        strided = [row_conv(inputs, outputs, 5, stride=3) for inputs, outputs in pairwise([1, *channels])]
+        return cls(period, [*strided, row_conv(channels[-1], channels[-1], 5), row_conv(channels[-1], 1, 3)])
+
+    def picture(self, wave: Tensor) -> Tensor:
+        return nn.functional.pad(wave, (0, -wave.size(1) % self.period)).unflatten(1, (-1, self.period)).transpose(1, 2)
+
+
+def row_conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, kernel // 2), groups=groups)
+
+
+def _score_loss(scores: Sequence[Tensor], target: float) -> Tensor:
+    return torch.stack([_item_sum((score.float() - target).square()) for score in scores]).sum()
+
+
+def _feature_loss(real: Activations, generated: Activations) -> Tensor:
+    pairs = (pair for layers in zip(real, generated, strict=True) for pair in zip(*layers, strict=True))
+    return torch.stack([_item_sum((one.float() - other.float()).abs()) for one, other in pairs]).sum()
+
+
+def _item_sum(error: Tensor) -> Tensor:
+    return error.mean() * len(error)

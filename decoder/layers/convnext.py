@@ -1,0 +1,22 @@
+"""The ConvNeXt block, over time."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from decoder.layers.convolution import MaskedConv
+
+
+class ConvNeXtBlock(nn.Module):
+    """(B, T, channels) to the same. `given` is what the norm takes besides the frames."""
+
+    def __init__(self, channels: int, filter_channels: int, kernel: int, norm: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.depthwise = MaskedConv(channels, channels, kernel, groups=channels)
+        self.norm = norm(channels)
+        self.expand = nn.Linear(channels, filter_channels)
+        self.contract = nn.Linear(filter_channels, channels)
+
+    def forward(self, frames: Tensor, mask: Tensor, *given: Tensor) -> Tensor:
+        normed = self.norm(self.depthwise(frames, mask), *given)
+        return frames + self.contract(nn.functional.gelu(self.expand(normed)))

@@ -1,0 +1,56 @@
+"""A neural vocoder as it is stored: what its network is, and its weights."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from util.errors import TimbrelError
+from util.settings import Settings
+from util.spectrum import Spectrum
+
+_MOST_WEIGHTS = 300_000_000  # the largest BigVGAN has 122 million
+
+
+class BaseArchitecture(Settings):
+    """All that a network needs besides its weights. A stranger's file may state one, so every size has a limit."""
+
+    takes_melody: ClassVar[bool] = False
+
+    spectrum: Spectrum
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (count := self.rough_weight_count()) > _MOST_WEIGHTS:
+            raise ValueError(f"the network would have about {count:,} weights, and the limit is {_MOST_WEIGHTS:,}.")
+        return self
+
+    @abstractmethod
+    def rough_weight_count(self) -> int:
+        """Those of the large layers, worked out without building them."""
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """An untrained network from log-mel frames (B, T, n_mels) to samples (B, T * hop_length).
+
+        One that `takes_melody` also gets Hz and voicing (B, T, 2).
+        """
+
+
+@dataclass(frozen=True)
+class StoredVocoder:
+    name: str  # on the hub, or an absolute path
+    revision: str | None  # the hub's commit, or a digest of the files; a run of Timbrel's may train on, and has none
+    architecture: BaseArchitecture
+    weights: Callable[[], dict[str, Tensor]]  # the state dict of `architecture.build()`, downloaded if need be
+
+    def check_fits(self, spectrum: Spectrum) -> None:
+        if differences := spectrum.differences(self.architecture.spectrum):
+            raise TimbrelError(
+                f"The vocoder {self.name} was trained on another spectrum than the decoder's:\n"
+                + "".join(f"  spectrum.{line}\n" for line in differences)
+                + "Train one of them with the other's values, or choose another vocoder, such as griffin_lim."
+            )

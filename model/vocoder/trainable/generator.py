@@ -1,0 +1,109 @@
+"""From a mel spectrum and its pitch to a waveform.
+
+Vocos's head predicts each bin's magnitude and phase outright, and takes days to learn to keep a pitch. This one
+predicts them relative to a pulse train and to noise, and starts from the mel spectrum's own envelope.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from decoder.layers.convnext import ConvNeXtBlock
+from decoder.layers.convolution import MaskedConv
+from decoder.layers.frame_filter import FrameFilter
+from decoder.layers.harmonics import pitch_phase, pulse_train
+from decoder.layers.masking import interpolate_frames, masked
+from model.vocoder.trainable.settings import GeneratorSettings
+from util.spectrum import Spectrum
+
+_LOG_MEL_MEAN, _LOG_MEL_DEVIATION = -6.0, 2.5  # roughly, of levelled speech
+_REFERENCE_HZ = 200.0
+_NOISE_POINTS = 4  # of the noise's level in each frame: a plosive's burst is shorter than a hop
+_WEAKER_SOURCE = 2.0  # how far the source that the voicing speaks against starts below the other, as a logarithm
+_MAX_LOG_GAIN = 3.0
+_ENVELOPE_SECONDS = 0.002  # the cepstrum beyond this holds the pitch
+
+
+class Generator(nn.Module):
+    bands_to_bins: Tensor
+    mel_of_noise: Tensor
+    causal_lifter: Tensor
+
+    def __init__(self, settings: GeneratorSettings, spectrum: Spectrum) -> None:
+        super().__init__()
+        self.sample_rate, self.hop, self.bands = spectrum.sample_rate, spectrum.hop_length, spectrum.n_mels
+        self.start = MaskedConv(self.bands + 2, settings.channels, settings.kernel)
+        sizes = settings.channels, settings.filter_channels, settings.kernel
+        self.blocks = nn.ModuleList(ConvNeXtBlock(*sizes, nn.LayerNorm) for _ in range(settings.layers))
+        self.norm = nn.LayerNorm(settings.channels)
+        self.head = nn.Linear(settings.channels, 3 * self.bands + _NOISE_POINTS + 2)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        self.filter = FrameFilter(self.hop)
+
+        filters, n_fft = spectrum.mel_filters(), self.filter.n_fft
+        quefrency = torch.arange(n_fft)
+        lifter = 2.0 * ((quefrency > 0) & (quefrency < min(_ENVELOPE_SECONDS * self.sample_rate, n_fft / 2)))
+        # The mean magnitude of unit white noise under a Hann window.
+        mel_of_noise = filters.sum(dim=0) * math.sqrt(math.pi / 4 * 3 / 8 * spectrum.win_length)
+        self.register_buffer("bands_to_bins", _interpolation(filters, n_fft), persistent=False)
+        self.register_buffer("mel_of_noise", mel_of_noise.log(), persistent=False)
+        self.register_buffer("causal_lifter", lifter, persistent=False)
+
+    def forward(self, log_mel: Tensor, melody: Tensor) -> Tensor:
+        """`render` for items without padding, with the same noise each time."""
+        mask = torch.ones_like(melody[..., :1], dtype=torch.bool)
+        cycle = pitch_phase(melody[..., 0], mask, self.hop, self.sample_rate)
+        noise = torch.randn(cycle[0].shape, generator=torch.Generator().manual_seed(0))
+        return self.render(log_mel, melody, mask, cycle, noise.to(log_mel.device))
+
+    def render(
+        self, log_mel: Tensor, melody: Tensor, mask: Tensor, cycle: tuple[Tensor, Tensor], noise: Tensor
+    ) -> Tensor:
+        """Samples (B, T * hop), zero in padding, from `log_mel` (B, T, n_mels) and `melody` (B, T, 2): Hz and voicing.
+
+        `cycle` is each sample's pitch and phase, as from `pitch_phase`, and `noise` is white. All are (B, T * hop).
+        """
+        log_mel, hz, voiced = (
+            masked(log_mel, mask),
+            torch.where(mask, melody[..., :1], 1),
+            masked(melody[..., 1:], mask),
+        )
+        frames = [(log_mel - _LOG_MEL_MEAN) / _LOG_MEL_DEVIATION, 2 * torch.log2(hz / _REFERENCE_HZ), 2 * voiced - 1]
+        hidden = self.start(torch.cat(frames, dim=2), mask)
+        for block in self.blocks:
+            hidden = block(hidden, mask)
+        controls = self.head(self.norm(hidden)).float()
+        with torch.autocast(log_mel.device.type, enabled=False):
+            *bands, levels, pulsing = masked(controls, mask).split([self.bands] * 3 + [_NOISE_POINTS, 2], dim=2)
+            envelope = log_mel - self.mel_of_noise
+            harmonic = self._log_gain(envelope + bands[0] - _WEAKER_SOURCE * (1 - voiced))
+            aperiodic = self._log_gain(envelope + bands[1] - _WEAKER_SOURCE * voiced)
+            phase = self._minimum_phase(harmonic.detach()) + bands[2] @ self.bands_to_bins
+            pulses = pulse_train(*cycle, self.sample_rate)
+            noise = noise * self._noise_gain(levels, pulsing, cycle[1], mask)
+            return self.filter(mask, (pulses, torch.polar(harmonic.exp(), phase)), (noise, aperiodic.exp()))
+
+    def _log_gain(self, bands: Tensor) -> Tensor:
+        return bands.clamp_max(_MAX_LOG_GAIN) @ self.bands_to_bins
+
+    def _minimum_phase(self, log_gain: Tensor) -> Tensor:
+        """That of a resonator with this envelope, which rings after each pulse and not before."""
+        return torch.fft.rfft(torch.fft.irfft(log_gain) * self.causal_lifter).imag
+
+    def _noise_gain(self, levels: Tensor, pulsing: Tensor, phase: Tensor, mask: Tensor) -> Tensor:
+        """(B, T * hop). Breath comes in puffs with the glottal cycle, and bursts come within a frame."""
+        cosine, sine = interpolate_frames(pulsing, mask, self.hop).unbind(2)
+        point = (torch.arange(self.hop, device=mask.device) * _NOISE_POINTS) // self.hop
+        return (
+            (levels[..., point].flatten(1) + cosine * phase.cos() + sine * phase.sin()).clamp_max(_MAX_LOG_GAIN).exp()
+        )
+
+
+def _interpolation(filters: Tensor, n_fft: int) -> Tensor:
+    """Weights (n_mels, n_fft / 2 + 1) that join the centres of mel `filters` with straight lines."""
+    centres = (torch.linspace(0, 1, len(filters)) @ filters / filters.sum(dim=0)).numpy()
+    position = np.interp(np.linspace(0, 1, n_fft // 2 + 1), centres, np.arange(len(centres)))
+    return torch.tensor(np.maximum(0, 1 - np.abs(position - np.arange(len(centres))[:, None])), dtype=torch.float32)

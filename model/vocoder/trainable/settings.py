@@ -1,0 +1,30 @@
+"""`decoder_params` of the trainable vocoder. The defaults are the size at which Vocos was published."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from decoder.layers.convolution import Kernel
+from util.settings import Settings, Sizes
+
+
+class GeneratorSettings(Settings):
+    channels: int = Field(default=512, ge=1, le=2048)
+    filter_channels: int = Field(default=1536, ge=1, le=8192)
+    layers: int = Field(default=8, ge=1, le=32)
+    kernel: Annotated[Kernel, Field(le=63)] = 7
+
+
+class DiscriminatorSettings(Settings):
+    start_step: NonNegativeInt = 0  # until then, only the spectral loss trains
+    frames: PositiveInt | None = None  # judge only so many in the middle of each slice; None is all of it
+    periods: Sizes = (2, 3, 5, 7, 11)
+    period_channels: Sizes = (32, 128, 512, 1024)
+    windows_ms: Sizes = (20, 40, 80)  # of the spectra that are judged
+    spectrum_channels: PositiveInt = 32
+
+
+class TrainableSettings(Settings):
+    segment_frames: PositiveInt = 64  # the slice of each item that is trained on
+    generator: GeneratorSettings = GeneratorSettings()
+    discriminator: DiscriminatorSettings = DiscriminatorSettings()
