@@ -25,7 +25,7 @@ def mel_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
 def pitch_ranges(corpus: Corpus) -> list[PitchRange | None]:
     """One a speaker; None for a speaker with no voiced frame."""
     ranges = []
-    for items in _sample_by_speaker(corpus):
+    for items in map(_sample, items_by_speaker(corpus)):
         prosodies = (_frames(corpus, item, "prosody") for item in items)
         ranges.append(PitchRange.measure(prosody[prosody[:, VOICED] > 0, PITCH] for prosody in prosodies))
     return ranges
@@ -36,7 +36,7 @@ def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
     if "speaker" not in corpus.store.names:
         return []
     means = []
-    for items in _sample_by_speaker(corpus):
+    for items in map(_sample, items_by_speaker(corpus)):
         vectors = [np.array(corpus.store.read(item.audio_hash, ["speaker"])["speaker"]) for item in items]
         means.append(np.average(vectors, axis=0, weights=[item.frames for item in items]))
     return means
@@ -62,11 +62,11 @@ def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, centres.astype(float).round(4).tolist()))
 
 
-def _sample_by_speaker(corpus: Corpus) -> list[list[Item]]:
+def items_by_speaker(corpus: Corpus) -> list[list[Item]]:
     by_speaker = defaultdict(list)
     for item in corpus.items["train"]:
         by_speaker[item.speaker].append(item)
-    return [_sample(by_speaker[speaker]) for speaker in range(len(corpus.speakers))]
+    return [by_speaker[speaker] for speaker in range(len(corpus.speakers))]
 
 
 def _sample(items: Sequence[Item]) -> list[Item]:

@@ -1,12 +1,16 @@
 """Building a model from its settings and from what was measured on its training set."""
 
+from collections.abc import Mapping
+
 import torch
+from torch import Tensor
 
 from decoder.base import Setup
 from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable, TableSettings
 from model.speaker.vectors import FixedVectors
 from model.voice import Statistics, Voice
+from util.errors import TimbrelError
 
 
 def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
@@ -29,3 +33,18 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
     )
     trainer = settings.trainer_class(settings.decoder_settings(), setup)
     return Voice(settings, statistics, trainer)
+
+
+def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapping[str, Tensor], name: str) -> Voice:
+    """In eval mode, with the weights from the file of that `name`. Those that only training needs may be absent."""
+    voice = build_model(settings, statistics)
+    fresh, speaking = voice.trainer.state_dict(), voice.speaking_weights()
+    try:
+        voice.trainer.load_state_dict({**{key: fresh[key] for key in fresh.keys() - speaking.keys()}, **weights})
+    except RuntimeError as error:
+        raise TimbrelError(
+            f"The weights in {name} do not fit the {settings.trainer} that is installed here. "
+            f"Install the version of its package that trained them. {error}"
+        ) from error
+    voice.trainer.eval()
+    return voice

@@ -1,6 +1,5 @@
 """What a checkpoint holds. docs/checkpoints.md describes the format."""
 
-from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from model.build import build_model
+from model.build import restore_model
 from model.files.checkpoints import FORMAT, FORMAT_VERSION, read_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics, Voice
 from util.atomic import atomic_write
-from util.errors import TimbrelError
 from util.settings import parse_settings
 
 
@@ -54,15 +52,6 @@ class Checkpoint:
     def model_statistics(self) -> Statistics:
         return parse_settings(Statistics, self.statistics, "statistics")
 
-    def voice(self, sampling: Mapping[str, Any] | None = None) -> Voice:
-        """Ready to convert: on the CPU, in eval mode, with the averaged weights and any changes to its `sampling`."""
-        voice = build_model(self.model_settings().with_sampling(sampling or {}), self.model_statistics())
-        try:
-            voice.trainer.load_state_dict({**self.model, **self.ema})
-        except RuntimeError as error:
-            raise TimbrelError(
-                f"The weights in {self.saved_as} do not fit the {voice.settings.trainer} that is installed here. "
-                f"Install the version of its package that trained them. {error}"
-            ) from error
-        voice.trainer.eval()
-        return voice
+    def voice(self) -> Voice:
+        """On the CPU, in eval mode, with the averaged weights."""
+        return restore_model(self.model_settings(), self.model_statistics(), {**self.model, **self.ema}, self.saved_as)

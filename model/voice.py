@@ -1,15 +1,22 @@
 """A decoder together with all that it needs to speak."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from decoder.base import Trainer
 from model.settings import ModelSettings
+from model.speaker.table import SpeakerTable
+from model.speaker.vectors import FixedVectors
+from model.vocoder.architecture import StoredVocoder
 from model.vocoder.base import Melody, Vocoder
+from model.vocoder.neural import NeuralSettings, NeuralVocoder
 from util.batch import Batch
 from util.errors import TimbrelError, name_choices
 from util.pitch import PitchRange
@@ -28,6 +35,15 @@ class Statistics(Settings):
     inherited: tuple[str, ...] = ()  # the last of `speakers`: from the model that was fine-tuned, and not in the set
     speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
     units: tuple[tuple[float, ...], ...] = ()  # the centres to which content is rounded, if it is
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count = len(self.speakers)
+        if not count or len(self.pitch_ranges) != count or len(self.speaker_vectors) not in (0, count):
+            raise ValueError("each speaker needs a pitch range, and all or none a vector.")
+        if len(set(map(len, self.speaker_vectors))) > 1 or set(map(len, self.units)) - {self.content_dim}:
+            raise ValueError("its vectors differ in length.")
+        return self
 
     @property
     def own_speakers(self) -> tuple[str, ...]:
@@ -52,11 +68,35 @@ class Voice:
     settings: ModelSettings
     statistics: Statistics
     trainer: Trainer
+    own_vocoder: StoredVocoder | None = None  # that of an exported file, in place of the settings'
+
+    @cached_property
+    def stored_vocoder(self) -> StoredVocoder | None:
+        named = self.settings.vocoder
+        return self.own_vocoder or (named.open() if isinstance(named, NeuralSettings) else None)
 
     @cached_property
     def vocoder(self) -> Vocoder:
         """Loaded on first use, onto the trainer's device at that time."""
-        return self.settings.vocoder.build(self.settings.spectrum, self.device)
+        return self.vocoder_on(self.device)
+
+    def vocoder_on(self, device: torch.device) -> Vocoder:
+        if self.stored_vocoder is None:
+            return self.settings.vocoder.build(self.settings.spectrum, device)
+        return NeuralVocoder(self.stored_vocoder, self.settings.spectrum, device)
+
+    def speaking_weights(self) -> dict[str, Tensor]:
+        """Without those of discriminators and the like."""
+        silent = {module for phase in self.trainer.phases().values() if not phase.averaged for module in phase.modules}
+        prefixes = tuple(f"{name}." for name, module in self.trainer.named_modules() if module in silent)
+        return {name: weight for name, weight in self.trainer.state_dict().items() if not name.startswith(prefixes)}
+
+    @torch.no_grad()
+    def blended(self, shares: Mapping[int, float]) -> np.ndarray:
+        """The vector (dim,) between those of these speakers."""
+        table = next(one for one in self.trainer.modules() if isinstance(one, SpeakerTable | FixedVectors))
+        vectors = table(torch.tensor(list(shares), device=self.device)).cpu().numpy()
+        return np.average(vectors, axis=0, weights=list(shares.values()))
 
     @property
     def device(self) -> torch.device:

@@ -63,6 +63,12 @@ def finished_runs(train_into, tmp_path_factory):
     return {model: train_into(log_dir, model, "valid_previews=1") for model in ("fastspeech2", "vits")}
 
 
+@pytest.fixture(scope="session")
+def vocoder_run(train_into, tmp_path_factory):
+    """Shared too."""
+    return train_into(tmp_path_factory.mktemp("runs"), "vocoder", "valid_previews=1", "best_by=naturalness")
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """spawn(*words, **environment) starts Python with these arguments. Whatever is left is killed after the test."""

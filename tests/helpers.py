@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "tests" / "configs"
 SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to order
 TRIAL = "../site/trial"  # its config, in place of a tiny model's name
-TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem != "tiny")
+TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder"))  # decoders
 CONTENT_DIM = 12
 CONTENT_CLOCK = FrameClock(0.02, 0.0125)
 

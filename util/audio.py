@@ -28,6 +28,11 @@ def mix_down(channels: np.ndarray, channel: int | None) -> np.ndarray:
     return channels.mean(axis=1) if channel is None else np.ascontiguousarray(channels[:, channel])
 
 
+def resampled_length(samples: int, rate: int, new_rate: int) -> int:
+    """The number of samples at `new_rate` that is nearest to this duration, and at least one."""
+    return max(1, (2 * samples * new_rate + rate) // (2 * rate))
+
+
 @dataclass(frozen=True, eq=False)
 class Audio:
     """`samples` (N,) are float32 with full scale at 1; `rate` is in Hz."""
@@ -40,8 +45,7 @@ class Audio:
         return len(self.samples) / self.rate
 
     def length_at(self, rate: int) -> int:
-        """The number of samples at `rate` that is nearest to this duration, and at least one."""
-        return max(1, (2 * len(self.samples) * rate + self.rate) // (2 * self.rate))
+        return resampled_length(len(self.samples), self.rate, rate)
 
     def at_rate(self, rate: int) -> np.ndarray:
         """Exactly `length_at(rate)` samples."""

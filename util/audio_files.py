@@ -1,19 +1,15 @@
 """Recognising, reading and writing whole audio files."""
 
-import io
 import re
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
-from util.atomic import write_bytes
 from util.audio import Audio, choose_channel, mix_down
 from util.audio_reader import AudioReader, Span, UnreadableAudioError, sample_range
-from util.errors import TimbrelError
+from util.audio_writer import output_rate, write_blocks
 
-OUTPUT_SUFFIXES = (".wav", ".flac")
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc", ".caf", ".au", ".w64", ".sph"}
     | {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".wv", ".ac3", ".mp2"}
@@ -54,18 +50,7 @@ def read_audio(path: Path, span: Span = None) -> Audio:
     return Audio(mix_down(channels, channel), reader.rate)
 
 
-def check_output_format(path: Path) -> None:
-    if path.suffix.lower() not in OUTPUT_SUFFIXES:
-        raise TimbrelError(f"Cannot tell what to write to {path}. End its name with {' or '.join(OUTPUT_SUFFIXES)}.")
-
-
 def write_audio(path: Path, audio: Audio) -> None:
-    """Write 16-bit audio in the format that the name's ending says."""
-    check_output_format(path)
-    encoded = io.BytesIO()
-    soundfile.write(encoded, audio.samples, audio.rate, "PCM_16", format=path.suffix[1:])
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(path, encoded.getvalue())
-    except OSError as error:
-        raise TimbrelError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    """In the format that the name's ending says."""
+    rate = output_rate(path, audio.rate)
+    write_blocks(path, [audio.at_rate(rate)], rate, audio.length_at(rate))

@@ -25,7 +25,7 @@ class Batch:
     lengths: tuple[int, ...]  # in frames; on the host, so reading them never waits for a GPU
     seeds: tuple[int, ...]  # one an item, from its place in the run
     mask: Tensor  # (B, T, 1)
-    speaker: Tensor  # (B,) indices into the speaker list; in training with a speaker encoder, its vectors (B, dim)
+    speaker: Tensor  # (B,) indices into the speaker list; or vectors (B, dim): an encoder's, or a blend
     # Feature "content", at the encoder's own rate:
     content: Tensor = field(default_factory=_absent)  # (B, U, D)
     content_mask: Tensor = field(default_factory=_absent)  # (B, U, 1)

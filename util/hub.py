@@ -58,11 +58,15 @@ def revision_of_files(paths: Iterable[Path], place: str, expected: str | None, r
 def read_model_config(name: str, revision: str | None, role: Role) -> dict[str, Any]:
     path = user_path(name) / role.main_file if is_folder(name) else model_file(name, revision, role)
     try:
-        return dict(json.loads(path.read_bytes()))
+        config = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise TimbrelError(
             f"Cannot read {path}. Set {role.section}.name to a folder that `save_pretrained` wrote, or to a hub name."
         ) from error
+    # transformers can take such a value for a kernel on the hub, which it would import.
+    if any("implementation" in str(key) and "/" in str(value) for key, value in config.items()):
+        raise TimbrelError(f"{path} names code to download and run, so it is not loaded. Choose another {role.title}.")
+    return config
 
 
 def model_file(name: str, revision: str | None, role: Role) -> Path:

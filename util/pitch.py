@@ -29,10 +29,22 @@ class PitchRange:
         low, high = np.percentile(np.concatenate([log - np.median(log) for log in logs]), [25, 75])
         return cls(float(np.median(np.concatenate(logs))), float(high - low) / _QUARTILES_PER_DEVIATION)
 
+    @classmethod
+    def blend(cls, ranges: Iterable[tuple["PitchRange | None", float]]) -> "PitchRange | None":
+        """Of ranges with their weights."""
+        if not (known := [(one.centre, one.spread, weight) for one, weight in ranges if one is not None]):
+            return None
+        rows = np.array(known)
+        return cls(*np.average(rows[:, :2], axis=0, weights=rows[:, 2]).tolist())
+
 
 def move_pitch(pitch: np.ndarray, voiced: np.ndarray, target: PitchRange | None) -> np.ndarray:
     """The contour `pitch` (T,) in Hz, moved into `target`. It stays as it is if either range is unknown."""
-    source = PitchRange.measure([pitch[voiced > 0]])
+    return move_between(pitch, PitchRange.measure([pitch[voiced > 0]]), target)
+
+
+def move_between(pitch: np.ndarray, source: PitchRange | None, target: PitchRange | None) -> np.ndarray:
+    """The same for a part of a recording whose whole range is `source`."""
     if source is None or target is None:
         return pitch
     stretch = np.clip(target.spread / max(source.spread, 1e-6), 1 / _MAX_STRETCH, _MAX_STRETCH)

@@ -17,9 +17,9 @@ def shows_bars() -> bool:
     return sys.stdout.isatty() and not is_quiet()
 
 
-def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
+def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Iterator[T]:
     if shows_bars():
-        yield from tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit="file")
+        yield from tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit)
         return
     last_line = time.monotonic()
     for done, item in enumerate(items):

@@ -18,7 +18,7 @@ _SYSTEM_FOLDERS = ("@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 
 def list_folder(root: Path) -> Listing:
-    paths = sorted((path.relative_to(root) for path in _audio_files(root)), key=Path.as_posix)
+    paths = sorted((path.relative_to(root) for path in audio_files(root)), key=Path.as_posix)
     if not paths:
         raise TimbrelError(f"Found no audio files in {root}. {_LAYOUT}")
     layouts, whole = PublishedLayouts(), Path(os.path.abspath(root))
@@ -79,7 +79,7 @@ def _splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
     return splits if is_divided and {"train"} < set(splits.values()) else {}
 
 
-def _audio_files(root: Path) -> Iterator[Path]:
+def audio_files(root: Path) -> Iterator[Path]:
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_warn_unlistable):
         if (real := os.path.realpath(folder)) in visited:  # a link back up would never end

@@ -16,7 +16,7 @@ class TableSettings(BaseSpeakerSettings):
 
 
 class SpeakerTable(nn.Module):
-    """Indices (B,) to vectors (B, dim)."""
+    """Indices (B,) to vectors (B, dim). Vectors, as of a blend, pass through."""
 
     def __init__(self, settings: TableSettings, speakers: Sequence[str]) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class SpeakerTable(nn.Module):
         self.vectors = nn.Parameter(0.5 * torch.randn(len(speakers), settings.dim))
 
     def forward(self, speaker: Tensor) -> Tensor:
-        return nn.functional.embedding(speaker, self.vectors)
+        return speaker if speaker.is_floating_point() else nn.functional.embedding(speaker, self.vectors)
 
     def adopt(self, vectors: Tensor, speakers: Sequence[str]) -> Tensor:
         """Another table's `vectors` in this table's order, matched by name. New speakers keep their own."""

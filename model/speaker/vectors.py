@@ -1,9 +1,7 @@
 """Speakers as vectors that are given, and not learnt."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,13 +21,3 @@ class FixedVectors(nn.Module):
     def forward(self, speaker: Tensor) -> Tensor:
         vectors = speaker if speaker.is_floating_point() else self.vectors[speaker]
         return nn.functional.rms_norm(vectors, self.vectors.shape[1:], eps=1e-12)
-
-    @contextmanager
-    def with_guest(self, vector: Sequence[float] | np.ndarray) -> Iterator[int]:
-        """The index that stands for `vector` during the block."""
-        own = self.vectors
-        self.vectors = torch.cat([own, own.new_tensor(vector)[None]])
-        try:
-            yield len(own)
-        finally:
-            self.vectors = own

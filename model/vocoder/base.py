@@ -2,7 +2,11 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+import torch
 from torch import Tensor
+
+from util.extractor import PITCH, VOICED
 
 
 class Melody(NamedTuple):
@@ -10,6 +14,10 @@ class Melody(NamedTuple):
 
     hz: Tensor  # (T,), carried through unvoiced frames
     voiced: Tensor  # (T,), 1 or 0
+
+    @classmethod
+    def of(cls, prosody: np.ndarray) -> "Melody":
+        return cls(torch.tensor(prosody[:, PITCH]), torch.tensor(prosody[:, VOICED]))
 
 
 class Vocoder(Protocol):

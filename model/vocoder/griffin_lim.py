@@ -1,23 +1,30 @@
-"""Griffin-Lim, the vocoder that needs no weights."""
+"""Griffin-Lim, the vocoder that needs no weights.
+
+The usual form fixes every bin's magnitude, which a mel spectrum does not tell. This one fixes only the bands' sums, so
+the harmonics within a band can settle where the phases agree.
+"""
 
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
-from torch import Tensor
-from torchaudio.functional import griffinlim
+from pydantic import Field
+from torch import Tensor, nn
 
+from decoder.layers.harmonics import pitch_phase, pulse_train
+from decoder.layers.masking import interpolate_frames
 from model.vocoder.base import Melody
 from util.settings import Settings
 from util.spectrum import Spectrum
 
 _MOMENTUM = 0.99
-_UNMIXING_ROUNDS = 20
+_FIRST_ROUNDS, _LATER_ROUNDS = 20, 2  # of fitting the magnitudes to the bands
+_BREATH = 0.1  # the noise beside the pulses
+_TINY = 1e-12
 
 
 class GriffinLimSettings(Settings):
     type: Literal["griffin_lim"] = "griffin_lim"
-    iterations: PositiveInt = 32
+    iterations: int = Field(default=32, ge=1, le=10_000)
 
     def build(self, spectrum: Spectrum, device: torch.device) -> "GriffinLim":
         return GriffinLim(self, spectrum)
@@ -28,35 +35,46 @@ class GriffinLim:
 
     def __init__(self, settings: GriffinLimSettings, spectrum: Spectrum) -> None:
         self._settings, self._spectrum = settings, spectrum
-        self._filters = spectrum.mel_filters()
+        self._filters = filters = spectrum.mel_filters()
+        self._spread = (filters / filters.sum(dim=1, keepdim=True).clamp_min(_TINY)).T
+        self._window = torch.hann_window(spectrum.win_length)
 
     def __call__(self, log_mel: Tensor, melody: Melody | None = None) -> Tensor:
-        spectrum = self._spectrum
-        magnitude = self._unmix(log_mel.float().cpu().exp())
-        # torchaudio wants a frame on the last sample too, and enough samples to reflect half a transform.
-        frames = max(len(magnitude), spectrum.n_fft // spectrum.hop_length + 1)
-        magnitude = magnitude[torch.arange(frames + 1).clamp_max(len(magnitude) - 1)]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            wave = griffinlim(
-                magnitude.T,
-                torch.hann_window(spectrum.win_length),
-                spectrum.n_fft,
-                spectrum.hop_length,
-                spectrum.win_length,
-                power=1.0,
-                n_iter=self._settings.iterations,
-                momentum=_MOMENTUM,
-                length=frames * spectrum.hop_length,
-                rand_init=True,
-            )
-        return torch.nn.functional.pad(wave, (spectrum.first_centre, 0))[: len(log_mel) * spectrum.hop_length]
+        spectrum, count = self._spectrum, len(log_mel)
+        held = torch.arange(count + 1).clamp_max(count - 1)  # the transform has a frame on the last sample too
+        mel = log_mel.float().cpu().exp()[held]
+        envelope = self._fitted((mel / self._filters.sum(dim=0)) @ self._spread, mel, _FIRST_ROUNDS)
+        aim, previous = self._analyse(self._source(count, melody)) * envelope, None
+        for _ in range(self._settings.iterations):
+            heard = self._analyse(self._synthesise(aim, mel))
+            aim, previous = heard if previous is None else heard + _MOMENTUM * (heard - previous), heard
+        return nn.functional.pad(self._synthesise(aim, mel), (spectrum.first_centre, 0))[: count * spectrum.hop_length]
 
-    def _unmix(self, mel: Tensor) -> Tensor:
-        """Magnitudes (T, bins) whose mel bands are `mel`, by multiplicative updates, which stay non-negative."""
-        filters = self._filters
-        spread = (filters / filters.sum(dim=1, keepdim=True).clamp_min(1e-12)).T
-        magnitude = (mel / filters.sum(dim=0)) @ spread
-        for _ in range(_UNMIXING_ROUNDS):
-            magnitude = magnitude * ((mel / (magnitude @ filters).clamp_min(1e-12)) @ spread)
+    def _source(self, frames: int, melody: Melody | None) -> Tensor:
+        """Samples (frames * hop,) to start from: pulses at the pitch where it is known, else noise."""
+        hop, rate = self._spectrum.hop_length, self._spectrum.sample_rate
+        noise = torch.randn(frames * hop, generator=torch.Generator().manual_seed(0))
+        if melody is None:
+            return noise
+        mask = torch.ones(1, frames, 1, dtype=torch.bool)
+        pulses = pulse_train(*pitch_phase(melody.hz[None].cpu(), mask, hop, rate), rate)[0]
+        voiced = interpolate_frames(melody.voiced[None, :, None].cpu(), mask, hop).flatten()
+        return noise.lerp(pulses + _BREATH * noise, voiced)
+
+    def _analyse(self, wave: Tensor) -> Tensor:
+        """Samples (T * hop,) to complex (T + 1, bins)."""
+        sizes = self._spectrum.n_fft, self._spectrum.hop_length, self._spectrum.win_length
+        return torch.stft(wave, *sizes, self._window, pad_mode="constant", return_complex=True).T
+
+    def _synthesise(self, aim: Tensor, mel: Tensor) -> Tensor:
+        """The reverse, with the magnitudes of `aim` fitted to `mel`."""
+        sizes = self._spectrum.n_fft, self._spectrum.hop_length, self._spectrum.win_length
+        magnitude = aim.abs().clamp_min(_TINY)
+        fitted = aim * (self._fitted(magnitude, mel, _LATER_ROUNDS) / magnitude)
+        return torch.istft(fitted.T, *sizes, self._window, length=(len(mel) - 1) * self._spectrum.hop_length)
+
+    def _fitted(self, magnitude: Tensor, mel: Tensor, rounds: int) -> Tensor:
+        """(T, bins), moved towards the bands `mel` by multiplicative updates, which stay non-negative."""
+        for _ in range(rounds):
+            magnitude = magnitude * ((mel / (magnitude @ self._filters).clamp_min(_TINY)) @ self._spread)
         return magnitude

@@ -17,7 +17,7 @@ from model.vocoder.published.reading import read_published
 from model.vocoder.trainable.stored import TrainedArchitecture, read_trained
 from util.audio import Audio
 from util.errors import TimbrelError
-from util.extractor import PITCH, VOICED, Extractor
+from util.extractor import Extractor
 from util.paths import user_path
 from util.settings import Settings
 from util.shapes import check_shapes, shapes_of
@@ -65,8 +65,7 @@ class NeuralVocoder:
     def _melody_of(self, log_mel: Tensor) -> Melody:
         """Heard in a rough rendering."""
         wave = GriffinLim(GriffinLimSettings(), self._spectrum)(log_mel).nan_to_num(0, 0, 0)
-        prosody = torch.from_numpy(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
-        return Melody(prosody[:, PITCH], prosody[:, VOICED])
+        return Melody.of(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
 
     @cached_property
     def _tracker(self) -> Extractor:

@@ -68,7 +68,7 @@ def fitted(request):
 
 
 def test_every_trainer_is_under_contract():
-    assert {tiny_settings(name).trainer for name in TINY_MODELS} == set(TRAINERS.built_in)
+    assert {tiny_settings(name).trainer for name in [*TINY_MODELS, "vocoder"]} == set(TRAINERS.built_in)
 
 
 def test_one_batch_is_overfitted(fitted):

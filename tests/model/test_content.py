@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, WhisperFeatureExtractor
 
 from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
@@ -81,3 +83,35 @@ def test_cepstra_follow_the_sound_and_ignore_the_gain():
     assert content.shape == (50, 20)
     assert np.abs(content[:20].mean(axis=0) - content[30:].mean(axis=0)).max() > 1
     np.testing.assert_allclose(encoder(Audio(0.5 * samples, 16000)), content, atol=0.01)
+
+
+def test_contentvecs_projection_is_left_aside(tmp_path):
+    save_tiny_encoder(tmp_path, "hubert")
+    expected = HuggingFaceSettings(name=str(tmp_path), layer=3).build(CPU)(NOISE)
+    weights = {**load_file(tmp_path / "model.safetensors"), "final_proj.weight": torch.ones(4, 16)}
+    save_file(weights, tmp_path / "model.safetensors")
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "architectures": ["HubertModelWithFinalProj"]}))
+    np.testing.assert_array_equal(HuggingFaceSettings(name=str(tmp_path), layer=3).build(CPU)(NOISE), expected)
+
+
+@pytest.mark.parametrize("layer", [1, 2])
+@torch.no_grad()
+def test_any_layer_of_whispers_encoder_is_content(tmp_path, layer):
+    sizes = {f"{part}_{key}": 2 for part in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")}
+    network = AutoModel.from_config(AutoConfig.for_model("whisper", d_model=16, init_std=0.3, **sizes)).eval()
+    network.encoder.layer_norm.weight.normal_()
+    network.save_pretrained(tmp_path)
+    encoder = HuggingFaceSettings(name=str(tmp_path), layer=layer).build(CPU)
+    mel = WhisperFeatureExtractor()(NOISE.samples, sampling_rate=16000, return_tensors="pt").input_features
+    hidden = network.encoder(mel, output_hidden_states=True).hidden_states[layer][0, :25]
+    np.testing.assert_allclose(encoder(NOISE), torch.nn.functional.layer_norm(hidden, [16]), atol=5e-3)
+    assert encoder(Audio(np.resize(NOISE.samples, 16000 * 45), 16000)).shape == (2250, 16)
+
+
+def test_a_config_that_names_code_on_the_hub_is_refused(tmp_path):
+    save_tiny_encoder(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "_attn_implementation_internal": "someone/kernel"}))
+    with pytest.raises(TimbrelError, match="names code to download"):
+        HuggingFaceSettings(name=str(tmp_path), layer=1).build(CPU)

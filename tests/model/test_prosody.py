@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from model.prosody.pyin import PyinSettings
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import tone
 from util.audio import Audio
@@ -18,3 +19,13 @@ def test_pitch_voicing_and_energy_of_two_notes_around_a_pause(spectrum):
     assert (np.diff(pitch[55:95]) > 0).all()
     np.testing.assert_allclose(energy[10:40], np.log(low.samples.std()), atol=0.05)
     assert energy[75] < -10
+
+
+@pytest.mark.parametrize("settings", [SwiftF0Settings(), PyinSettings()])
+@pytest.mark.parametrize("hz", [65.4, 262, 1047])
+def test_each_tracker_covers_a_basss_c2_to_a_sopranos_c6(settings, hz):
+    audio = Audio(np.pad(tone(hz, 0.5, 44100).samples, (0, 22050)), 44100)
+    pitch, voiced, _ = settings.build(Spectrum())(audio).T
+    assert np.median(pitch[10:40]) == pytest.approx(hz, rel=0.02)
+    assert voiced[10:40].all() and not voiced[60:].any()
+    assert settings.build(Spectrum())(Audio(np.ones(1, np.float32), 8000)).shape == (1, 3)

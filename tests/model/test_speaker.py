@@ -120,13 +120,6 @@ def test_training_gets_each_recordings_vector_and_all_else_the_speakers_mean(ge2
     assert cosines[:, 0].min() > 0.85 and cosines[:, 1].max() < 0.75
 
 
-def test_a_guest_is_spoken_as_its_vector_is_and_then_forgotten():
-    table, vector = FixedVectors([[1.0, 0.0], [0.0, 1.0]]), np.array([3.0, 4.0], np.float32)
-    with table.with_guest(vector) as index:
-        torch.testing.assert_close(table(torch.tensor([index])), table(torch.from_numpy(vector)[None] / 5))
-    assert len(table.vectors) == index == 2
-
-
 def test_fine_tuning_keeps_only_speakers_who_have_vectors_of_the_same_encoder(train, finished_runs, tmp_path):
     save_tiny_ecapa(tmp_path / "encoder")
     ecapa = ["speaker.type=ecapa", f"speaker.name={tmp_path / 'encoder'}", "load_only_params=true", "epochs=1"]

@@ -6,7 +6,19 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from timbrel.cli import cache, compare, convert, demo, doctor, easy_inference, evaluate, inference, prepare, train
+from timbrel.cli import (
+    cache,
+    compare,
+    convert,
+    demo,
+    doctor,
+    easy_inference,
+    evaluate,
+    export,
+    inference,
+    prepare,
+    train,
+)
 from timbrel.training.checkup.imports import broken_torch_explained
 from timbrel.version import __version__
 from util.errors import Interrupted, TimbrelError
@@ -16,6 +28,7 @@ _COMMANDS = {
     "train": train,
     "prepare": prepare,
     "convert": convert,
+    "export": export,
     "evaluate": evaluate,
     "compare": compare,
     "cache": cache,

@@ -11,23 +11,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model_config", metavar="CONFIG", help="not read: the checkpoint holds every setting")
     parser.add_argument("--source_wav", metavar="AUDIO", required=True)
     parser.add_argument("--target_wav_list", metavar="AUDIO", nargs="+", required=True, help="the target's recordings")
-    parser.add_argument("--output_wav_path", metavar="OUT", required=True, help="a .wav or .flac file; it is replaced")
+    parser.add_argument("--output_wav_path", metavar="OUT", required=True, help="an audio file; it is replaced")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N (default: cpu)")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.conversion.references import ReferenceConverter
-    from util.audio_files import check_output_format, write_audio
+    from timbrel.conversion.easyvc_targets import ReferenceConverter
+    from util.audio_writer import output_format
     from util.errors import TimbrelError
     from util.log import log
 
     source, *references = (user_path(path) for path in (arguments.source_wav, *arguments.target_wav_list))
     output = user_path(arguments.output_wav_path)
-    check_output_format(output)
+    output_format(output)
     if output.exists() and any(path.exists() and output.samefile(path) for path in (source, *references)):
         raise TimbrelError(f"{output} is one of the inputs. Choose another --output_wav_path.")
     if arguments.model_config:
         log.info("--model_config is not read: the checkpoint holds every setting.")
     converter = ReferenceConverter(Path(arguments.model_ckpt), arguments.device)
-    write_audio(output, converter.towards(source, references))
+    converter.convert(source, references, output)
     log.info(f"Wrote {output}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from timbrel.cli.options import add_sampling, add_voice
+from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
 from timbrel.cli.scoring_options import add_scoring, read_request
 from util.paths import user_path
 
@@ -10,13 +10,15 @@ from util.paths import user_path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_voice(parser)
     add_scoring(parser, data_default="what the voice was trained on")
+    add_retrieval(parser)
+    add_vocoder(parser)
     add_sampling(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace a report that DIR already holds")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from timbrel.evaluation.candidate import Changes
     from timbrel.evaluation.run import evaluate_voice
-    from util.config import parse_overrides
 
-    sampling = parse_overrides(arguments.sampling, example="--sampling steps=4")
-    evaluate_voice(user_path(arguments.voice), sampling, read_request(arguments), arguments.overwrite)
+    changes = Changes(read_sampling(arguments), arguments.vocoder, arguments.retrieval)
+    evaluate_voice(user_path(arguments.voice), changes, read_request(arguments), arguments.overwrite)

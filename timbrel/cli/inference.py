@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from model.files.checkpoints import FOLDER_NAME
+    from timbrel.conversion.easyvc_targets import ReferenceConverter
     from timbrel.conversion.eval_lists import convert_listed
-    from timbrel.conversion.references import ReferenceConverter
     from timbrel.easyvc.eval_list import read_eval_list, shard
     from util.errors import TimbrelError, name_few
 

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+from typing import Any
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +45,28 @@ def add_dump_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump_dir", default="dump", metavar="DIR", help="the config's dump_dir (default: dump)")
 
 
-def add_voice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("voice", metavar="VOICE", help="a run's folder (its best checkpoint is used), or a checkpoint")
+def add_voice(parser: argparse.ArgumentParser, also: str = "") -> None:
+    parser.add_argument(
+        "voice", metavar="VOICE", help=f"a run's folder (its best checkpoint), a checkpoint, an exported file{also}"
+    )
+
+
+def add_vocoder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vocoder", metavar="NAME", help="in place of the voice's: a vocoder's run, hub name or folder, or griffin_lim"
+    )
+
+
+def add_retrieval(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--retrieval", metavar="RATIO", type=float, default=0.0, help="0 to 1: mix in the target's nearest frames (0)"
+    )
+
+
+def read_sampling(arguments: argparse.Namespace) -> dict[str, Any]:
+    from util.config import parse_overrides
+
+    return parse_overrides(arguments.sampling, example="--sampling steps=4")
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:

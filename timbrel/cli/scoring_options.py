@@ -19,6 +19,7 @@ def add_scoring(parser: argparse.ArgumentParser, data_default: str) -> None:
     what = parser.add_argument_group("what is converted")
     what.add_argument("--data", metavar="PATH", help=f"a folder with a subfolder a speaker (default: {data_default})")
     what.add_argument("--sources", metavar="PATH", help="others' speech to convert as well: a folder or a file")
+    what.add_argument("--targets", metavar="PATH", help="speakers never trained on, to convert to by reference")
     what.add_argument("--test-list", metavar="FILE", help="recordings to use in place of the test split, one a line")
     what.add_argument("--pairs", metavar="FILE", help="the conversions themselves: a recording and a target a line")
     what.add_argument(
@@ -46,7 +47,9 @@ def read_request(arguments: argparse.Namespace) -> "Request":
 
     return Request(
         folder=ReportFolder(Path(str(path("output")))),
-        selection=Selection(path("data"), path("sources"), path("test_list"), path("pairs"), arguments.count),
+        selection=Selection(
+            path("data"), path("sources"), path("test_list"), path("pairs"), arguments.count, path("targets")
+        ),
         judges={key: value for flag, key in _JUDGE_FLAGS.items() if (value := getattr(arguments, flag))},
         device=choose_device(arguments.device),
         seed=arguments.seed,

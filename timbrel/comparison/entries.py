@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from timbrel.evaluation.candidate import Candidate
+from model.files.tensors import SUFFIX
+from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run, unique_name
 from timbrel.training.config import Config, load_config
 from util.config import parse_overrides
@@ -63,9 +64,12 @@ def gather_entries(
         name = _name(place, [entry.name for entry in entries])
         try:
             if _is_run(place):
-                entries.append(Entry(name, run=Candidate.load(name, user_path(place), {})))
+                entries.append(Entry(name, run=Candidate.load(name, user_path(place), Changes())))
             else:
-                entries.append(Entry(name, config=load_config(place, [*budget.overrides(), *overrides], data, sources)))
+                config = load_config(place, [*budget.overrides(), *overrides], data, sources)
+                if not config.settings.trainer_class.converts:
+                    raise TimbrelError("It is a vocoder. Train it apart, and give it to the others with vocoder=RUN.")
+                entries.append(Entry(name, config=config))
         except TimbrelError as error:
             log.warning(f"Leaving out {name}. {error}")
             entries.append(Entry(name, failure=str(error)))
@@ -77,7 +81,7 @@ def _is_run(place: str) -> bool:
     path = user_path(place)
     if path.is_dir():
         return len(path.parts) != 1 or any(path.glob("ckpt/*.pth")) or any(path.glob("*.pth"))
-    return path.suffix == ".pth"
+    return path.suffix in (".pth", SUFFIX)
 
 
 def _name(place: str, taken: Collection[str]) -> str:

@@ -8,7 +8,7 @@ from model.settings import SAMPLING
 from timbrel.comparison.entries import Budget, Entry, gather_entries
 from timbrel.comparison.terms import Terms
 from timbrel.comparison.training import train_entry
-from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.run import Request, evaluate
 from timbrel.training.run_folder import RunFolder
@@ -23,8 +23,12 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
     entries = gather_entries(places, budget, overrides, selection.data, selection.sources)
     configs = [entry.config.settings for entry in entries if entry.config]
     runs = [entry.run for entry in entries if entry.run]
-    own_data = [*(settings.data for settings in configs), *(run.config["data"] for run in runs)]
-    folder.check_apart([selection.data, selection.sources, *(root for data in own_data for root in folders_of(data))])
+    own_data = [*(folders_of(settings.data) for settings in configs), *(run.corpora for run in runs)]
+    folder.check_apart([*selection.places, *(root for roots in own_data for root in roots)])
+    if configs and (exported := [run.name for run in runs if run.is_exported]):
+        raise TimbrelError(
+            f"{exported[0]} is exported, and lacks the split to train configs on. Give its run's folder."
+        )
     voices, failures, terms = [], {entry.name: entry.failure for entry in entries if entry.failure}, None
     with folder.claimed():
         if configs:  # what evaluation will need is tried first, so that no mistake waits for hours of training
@@ -61,5 +65,5 @@ def _trained(entry: Entry, terms: Terms | None, folder: RunFolder) -> Candidate:
         log.info(f"{entry.name} takes the {' and '.join(differing)} that all entries share.")
     settings = own.model_copy(update=terms.settings)
     train_entry(replace(entry.config, settings=settings), folder, terms.digest)
-    voice = Candidate.load(entry.name, folder.path, settings.decoder_params.get(SAMPLING, {}))
+    voice = Candidate.load(entry.name, folder.path, Changes(settings.decoder_params.get(SAMPLING, {})))
     return replace(voice, config={**voice.config, **settings.model_dump(include={"data", "sources", "dump_dir"})})

@@ -2,104 +2,135 @@
 
 import operator
 import os
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, Literal
 
 import numpy as np
 
-from dataset.batching import Example, collate
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import find_checkpoint
-from model.voice import Voice
-from timbrel.conversion.analysis import Analyser, Source
-from timbrel.conversion.pieces import render_end_to_end, render_in_pieces
-from util.audio import Audio
-from util.audio_files import write_audio
+from model.voice_file import open_voice
+from timbrel.conversion.files import Sources, convert_files, expand, plan_outputs
+from timbrel.conversion.knn import NAME as KNN
+from timbrel.conversion.knn import NearestModel
+from timbrel.conversion.pipeline import Performer, Pipeline
+from timbrel.conversion.references import References
+from timbrel.conversion.retrieval import checked_ratio
+from timbrel.conversion.sources import fingerprint
+from timbrel.conversion.trained import TrainedModel
+from util.audio_writer import HIGHEST_RATE, LOWEST_RATE
 from util.devices import choose_device
 from util.errors import TimbrelError
-from util.extractor import ENERGY, PITCH, VOICED
 from util.log import log
 from util.paths import user_path
-from util.pitch import PitchRange, move_pitch
-from util.seeds import derive_seed
+
+_MOST_SEMITONES = 48
+_FULL_BAND = 0.7  # of the output's; lossy codecs and resamplers cut about there
 
 
 class Converter:
-    """A trained voice, loaded from a run's folder or a checkpoint. `device` defaults to a GPU if there is one.
+    """A voice: a run's folder, a checkpoint, an exported file, or "knn", which needs no training.
 
-    `sampling` changes keys of the config's `decoder_params.sampling`, such as {"steps": 4}.
+    `device` defaults to a GPU if there is one. `sampling` changes keys of the config's `decoder_params.sampling`, such
+    as {"steps": 4}. `vocoder` replaces the voice's own: a vocoder's run, hub name or folder, or "griffin_lim".
     """
 
     def __init__(
-        self, voice: str | os.PathLike[str], *, device: str | None = None, sampling: Mapping[str, Any] | None = None
+        self,
+        voice: str | os.PathLike[str],
+        *,
+        device: str | None = None,
+        sampling: Mapping[str, Any] | None = None,
+        vocoder: str | os.PathLike[str] | None = None,
     ) -> None:
-        where = choose_device(device)
-        path = find_checkpoint(user_path(voice))
-        checkpoint = Checkpoint.load(path)
-        log.info(f"Using {path}, from step {checkpoint.iters}.")
-        self._voice = checkpoint.voice(sampling)
-        self._voice.trainer.to(where)
-        self._analyser = Analyser(self._voice.settings, checkpoint.config, self._voice.statistics.content_dim, where)
+        where, vocoder = choose_device(device), None if vocoder is None else os.fspath(vocoder)
+        self._model: TrainedModel | NearestModel
+        if voice == KNN:
+            if sampling:
+                raise TimbrelError(f"{KNN} has no sampling settings. Leave out {', '.join(map(str, sampling))}.")
+            self._model = NearestModel.default(vocoder, where)
+        else:
+            stored = open_voice(user_path(voice))
+            log.info(f"Using {stored.path}, from step {stored.steps}.")
+            self._model = TrainedModel(stored.changed(sampling, vocoder), where)
+        self._last: tuple[object, Performer] | None = None  # hearing references takes as long as converting them
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        return self._voice.statistics.speakers
+        return self._model.speakers
 
     def convert(
         self,
-        source: str | os.PathLike[str],
-        output: str | os.PathLike[str],
+        source: Sources,
+        output: str | os.PathLike[str] | None = None,
         *,
-        speaker: str | None = None,
+        speaker: str | Mapping[str, float] | None = None,
+        reference: Sources | None = None,
+        pitch: Literal["target", "keep"] | float = "target",
+        retrieval: float = 0.0,
+        rate: int | None = None,
+        format: str | None = None,
+        overwrite: bool = False,
         seed: int = 0,
-    ) -> None:
-        """Write the audio file `source` in the voice of `speaker` to `output`, as loud as the source.
+    ) -> tuple[np.ndarray, int] | None:
+        """Write `source` in the target's voice to `output`, or without one return (float32 samples, rate).
 
-        It is as long too, unless the sampling settings leave that to the decoder.
-        `seed` decides the decoder's noise: the same seed gives the same audio, and another gives another take.
+        `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
+        The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
+        `pitch` is moved into the target's range, kept, or shifted by so many semitones.
+        `retrieval`, from 0 to 1, mixes the content with the target's nearest frames.
+        `format` is the extension of the files in a folder. Another `seed` gives another take.
         """
-        index = self._voice.speaker_index(speaker)
-        source, output = user_path(source), user_path(output)
-        if source.exists() and output.exists() and output.samefile(source):
-            raise TimbrelError(f"{output} is the source itself. Choose another output.")
-        pitch = self._voice.statistics.pitch_ranges[index]
-        write_audio(output, self._convert(self._analyser.read(source), index, pitch, operator.index(seed)))
-
-    def _convert(self, source: Source, speaker: int, pitch: PitchRange | None, seed: int) -> Audio:
-        voice, spectrum = self._voice, self._voice.settings.spectrum
-        length, level = source.audio.length_at(spectrum.sample_rate), source.audio.level()
-        if level == 0:
-            return Audio(np.zeros(length, np.float32), spectrum.sample_rate)
-        features, content_clock = self._analyser.features(source)
-        whole = _in_range(Example("source", features, speaker, 0, len(features["prosody"]), 0), pitch)
-
-        def render(start: int, end: int) -> np.ndarray:
-            piece = replace(whole, start=start, frames=end - start, seed=derive_seed("convert", seed, start))
-            batch = collate([piece], spectrum, content_clock)
-            wave = voice.speak(batch, freely=voice.trainer.decides_length)
-            if not np.isfinite(wave).all():
-                raise TimbrelError(
-                    "The decoder's output is not finite, so nothing was written. Lower any sampling temperature or "
-                    "guidance; if the run diverged, use an earlier checkpoint."
-                )
-            return wave
-
-        energy = features["prosody"][:, ENERGY]
-        if voice.trainer.decides_length:
-            wave = render_end_to_end(render, energy, spectrum)
+        sources, references = expand(source), None if reference is None else expand(reference)
+        semitones, rate, retrieval = _semitones(pitch), _checked_rate(rate), checked_ratio(retrieval)
+        if output is None and len(sources) > 1:
+            raise TimbrelError(f"{len(sources)} sources need an output folder.")
+        outputs = (
+            {} if output is None else plan_outputs(sources, os.fspath(output), format, overwrite, references or ())
+        )
+        model = self._model
+        if references is None:
+            performer = model.as_speakers(speaker, retrieval)
+        elif speaker is None:
+            performer = self._imitating([one.audio for one in references], retrieval)
         else:
-            wave = render_in_pieces(render, energy, spectrum)[:length]
-            wave = np.pad(wave, (0, length - len(wave)))  # some spectra have no frame for a last part of a hop
-        return Audio(wave, spectrum.sample_rate).at_level(level)
+            raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
+        self._tell_limits(semitones, rate)
+        pipeline = Pipeline(model.analyser, performer, semitones, rate, operator.index(seed))
+        if output is not None:
+            convert_files(pipeline, outputs)
+            return None
+        audio = pipeline.to_audio(model.analyser.open_any(sources[0].audio))
+        return audio.samples, audio.rate
+
+    def _imitating(self, references: Sequence[Any], retrieval: float) -> Performer:
+        self._model.check_takes_references()
+        key = [*map(fingerprint, references), retrieval]
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._model.as_references(References(references, self._model.analyser), retrieval)
+        return self._last[1]
+
+    def _tell_limits(self, semitones: float | None, rate: int | None) -> None:
+        own = self._model.analyser.spectrum.sample_rate
+        if semitones is not None and not self._model.follows_pitch:
+            log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
+        if (rate or own) > own or self._model.top_hz < _FULL_BAND * (rate or own) / 2:
+            log.warning(
+                f"The output is only upsampled to {rate or own} Hz: this voice has nothing above "
+                f"{self._model.top_hz / 1000:.0f} kHz. For more, train voice_48k on recordings that have more."
+            )
 
 
-def retarget(example: Example, voice: Voice, speaker: int) -> Example:
-    """The example as `speaker` should say it, with its pitch moved into their range."""
-    return replace(_in_range(example, voice.statistics.pitch_ranges[speaker]), speaker=speaker)
+def _semitones(pitch: object) -> float | None:
+    if isinstance(pitch, str) and pitch in ("target", "keep"):
+        return None if pitch == "target" else 0.0
+    if not isinstance(pitch, Real) or not abs(float(pitch)) <= _MOST_SEMITONES:
+        raise TimbrelError(
+            f"pitch is target, keep, or up to {_MOST_SEMITONES} semitones such as -5, and not {pitch!r}."
+        )
+    return float(pitch)
 
 
-def _in_range(example: Example, pitch: PitchRange | None) -> Example:
-    prosody = np.array(example.features["prosody"])
-    prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], pitch)
-    return replace(example, features={**example.features, "prosody": prosody})
+def _checked_rate(rate: object) -> int | None:
+    if rate is not None and not (isinstance(rate, Integral) and LOWEST_RATE <= int(rate) <= HIGHEST_RATE):
+        raise TimbrelError(f"rate is in Hz, from {LOWEST_RATE} to {HIGHEST_RATE}, such as 48000, and not {rate!r}.")
+    return None if rate is None else int(rate)

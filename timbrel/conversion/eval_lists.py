@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from timbrel.conversion.references import ReferenceConverter
+from timbrel.conversion.easyvc_targets import ReferenceConverter
 from timbrel.easyvc.eval_list import Conversion
 from util.audio_files import write_audio
 from util.errors import TimbrelError
@@ -21,12 +21,12 @@ def convert_listed(
     for entry in with_progress(conversions, "Converting"):
         began = time.perf_counter()
         try:
-            audio = converter.towards(entry.source, entry.targets[:1] if one_shot else entry.targets)
+            targets = entry.targets[:1] if one_shot else entry.targets
+            seconds = converter.convert(entry.source, targets, folder / f"{entry.id}_gen.wav")
         except TimbrelError as error:
             log.warning(f"Skipping {entry.id}. {error}")
             continue
-        factors.append((time.perf_counter() - began) / audio.seconds)
-        write_audio(folder / f"{entry.id}_gen.wav", audio)
+        factors.append((time.perf_counter() - began) / seconds)
         if resynthesise:
             write_audio(folder / f"{entry.id}_resyn.wav", converter.resynthesised(entry.source))
     if factors:

@@ -1,50 +1,127 @@
-"""Converting several files: where each result goes, and going on past a bad one."""
+"""Converting several files: finding them, where each result goes, and going on past a bad one."""
 
-from collections.abc import Mapping, Sequence
+import glob
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from timbrel.conversion.converter import Converter
-from util.audio_files import AUDIO_SUFFIXES, UnreadableAudioError, check_output_format
+from dataset.layouts.folders import audio_files
+from timbrel.conversion.pipeline import NotFiniteError, Pipeline
+from timbrel.conversion.sources import AudioLike, is_samples
+from util.audio_files import AUDIO_SUFFIXES, UnreadableAudioError, is_audio_file
+from util.audio_writer import OUTPUT_FORMATS, output_format, output_rate
 from util.errors import TimbrelError
 from util.log import log
 from util.paths import user_path
 
+Sources = AudioLike | Sequence[AudioLike]
 
-def plan_outputs(sources: Sequence[str], output: str, overwrite: bool) -> dict[Path, Path]:
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    audio: AudioLike  # a Path, or samples
+    name: Path | None = None  # of its result within a folder, but for the extension
+    folder: Path | None = None  # where it was not named itself
+
+
+def expand(given: Sources) -> list[Found]:
+    """Folders and globs as their audio files, each file once."""
+    found: dict[object, Found] = {}
+    for one in given if isinstance(given, list | tuple) and not is_samples(given) else [given]:
+        for each in _files(os.fspath(one)) if isinstance(one, str | os.PathLike) else [Found(one)]:
+            found.setdefault(each.audio if each.name else len(found), each)
+    if not found:
+        raise TimbrelError("The list of recordings is empty. Give a file, a folder or (samples, rate).")
+    return list(found.values())
+
+
+def _files(given: str) -> Iterator[Found]:
+    if not given:
+        raise TimbrelError("A recording's path is empty. Give a file, a folder or a glob.")
+    place = user_path(given)
+    if place.is_dir():
+        folder, paths = place, sorted(audio_files(place))
+    elif not place.exists() and glob.escape(given) != given:
+        folder = next(parent for parent in place.parents if glob.escape(str(parent)) == str(parent))
+        matches = map(Path, sorted(glob.glob(str(place), recursive=True)))
+        paths = [path for path in matches if path.is_file() and is_audio_file(path)]
+    else:
+        yield Found(place, Path(place.name))
+        return
+    if not paths:
+        raise TimbrelError(f"Found no audio files in {given}. Check the path.")
+    yield from (Found(path, path.relative_to(folder), folder) for path in paths)
+
+
+def plan_outputs(
+    sources: Sequence[Found], output: str, extension: str | None, overwrite: bool, references: Sequence[Found]
+) -> dict[Path, Found]:
     """Each output file with its source. Every clash is refused here, before any work is done."""
-    paths = list(dict.fromkeys(user_path(source) for source in sources))
-    place = user_path(output)
-    to_folder = len(paths) > 1 or place.is_dir() or output.endswith(("/", "\\"))
-    if to_folder and not place.is_dir() and place.suffix.lower() in AUDIO_SUFFIXES:
+    if not output:
+        raise TimbrelError("The output's path is empty. Name a file or a folder.")
+    place, suffix = user_path(output), "." + (extension or "wav").lower().removeprefix(".")
+    if suffix not in OUTPUT_FORMATS:
+        raise TimbrelError(
+            f"There is no format '{extension}'. Choose from: {', '.join(one[1:] for one in OUTPUT_FORMATS)}."
+        )
+    names_file = not place.is_dir() and place.suffix.lower() in AUDIO_SUFFIXES and not output.endswith(("/", "\\"))
+    if names_file and len(sources) > 1:
         raise TimbrelError(f"Several sources need a folder for -o, but {place} names one file.")
-    originals = {path.resolve() for path in paths}
-    outputs: dict[Path, Path] = {}
-    for source in paths:
-        if source.is_dir():
-            raise TimbrelError(f"{source} is a folder. Name the files in it, as in {source / '*.wav'}.")
-        target = place / f"{source.stem}.wav" if to_folder else place
-        check_output_format(target)
+    is_many = len(sources) > 1 or sources[0].folder is not None
+    to_folder = not names_file and (is_many or place.is_dir() or output.endswith(("/", "\\")))
+    if not to_folder and extension and place.suffix.lower() != suffix:
+        raise TimbrelError(f"The name {place} decides its format. End it with {suffix}, or leave out --format.")
+    sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place))]
+    inputs = {_identity(one.audio) for one in (*sources, *references) if isinstance(one.audio, Path)}
+    outputs: dict[Path, Found] = {}
+    for source in sources:
+        if to_folder and source.name is None:
+            raise TimbrelError("An array has no name for its result. Convert each alone, to a file or to an array.")
+        target = place / source.name.with_suffix(suffix) if to_folder and source.name else place
+        output_format(target)
         if target in outputs:
-            raise TimbrelError(f"{outputs[target]} and {source} would both become {target}. Convert them apart.")
-        if target.resolve() in originals:
-            raise TimbrelError(f"{target} is one of the sources. Choose another output.")
+            raise TimbrelError(
+                f"{outputs[target].audio} and {source.audio} would both become {target}. Convert them apart."
+            )
+        if _identity(target) in inputs:
+            raise TimbrelError(f"{target} is one of the sources or references. Choose another output.")
         if target.exists() and not overwrite:
-            raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite.")
+            raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite (overwrite=True).")
         outputs[target] = source
+    if not outputs:
+        raise TimbrelError(f"All the sources are in the output folder {place}. Choose another.")
     return outputs
 
 
-def convert_files(converter: Converter, outputs: Mapping[Path, Path], speaker: str | None, seed: int) -> None:
+def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found]) -> None:
+    output_rate(next(iter(outputs)), pipeline.analyser.spectrum.sample_rate, pipeline.rate)
     failures = 0
-    for target, source in outputs.items():
+    for number, (target, source) in enumerate(outputs.items(), 1):
         try:
-            converter.convert(source, target, speaker=speaker, seed=seed)
-        except UnreadableAudioError as error:
+            pipeline.to_file(pipeline.analyser.open_any(source.audio), target)
+        except (UnreadableAudioError, NotFiniteError) as error:
             if len(outputs) == 1:
                 raise
             log.warning(str(error))
             failures += 1
         else:
-            log.info(f"Wrote {target}")
+            log.info(f"Wrote {target}" + (f" ({number} of {len(outputs)})" if len(outputs) > 1 else ""))
     if failures:
-        raise TimbrelError(f"{failures} of {len(outputs)} sources could not be read, for the reasons above.")
+        raise TimbrelError(f"{failures} of {len(outputs)} sources could not be converted, for the reasons above.")
+
+
+def _identity(path: Path) -> object:
+    """The same for all names of a file: links, and other cases where case is ignored."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path.resolve()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _is_earlier_result(source: Found, output: Path) -> bool:
+    if source.folder is None or not isinstance(source.audio, Path):
+        return False
+    folder, output = source.folder.resolve(), output.resolve()
+    return folder in output.parents and output in source.audio.resolve().parents

@@ -1,6 +1,7 @@
-"""Synthesising a long recording piece by piece, since attention costs the square of the length."""
+"""Dividing a recording into pieces, since memory grows with the length and attention with its square."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -8,43 +9,63 @@ import numpy as np
 from util.spectrum import Spectrum
 
 _PIECE_SECONDS = 15.0
-_CONTEXT_SECONDS = 0.5  # synthesised on both sides of a piece, then dropped
+_CONTEXT_SECONDS = 0.5  # worked on at both sides of a piece, then dropped
 _FADE_SECONDS = 0.02
+_PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
 
 
-def render_in_pieces(render: Callable[[int, int], np.ndarray], energy: np.ndarray, spectrum: Spectrum) -> np.ndarray:
-    """Samples (T * hop,) for the frames of `energy` (T,), cross-faded where the recording is quietest.
+@dataclass(frozen=True)
+class Piece:
+    """Spectrum frames `start` to `end`, which lie within `first` to `last` with their context."""
 
-    `render(start, end)` gives the samples of those frames.
-    """
-    hop, frames = spectrum.hop_length, len(energy)
-    context = round(_CONTEXT_SECONDS / spectrum.clock.period)
-    fade = _FADE_SECONDS * spectrum.sample_rate
-    wave = np.zeros(frames * hop, np.float32)
-    for start, end in pairwise(_cuts(energy, spectrum)):
-        first, last = max(0, start - context), min(frames, end + context)
-        samples = np.arange(first * hop, last * hop)
-        rise = np.clip((samples - start * hop) / fade + 0.5, 0, 1) if start > 0 else 1
-        fall = np.clip((end * hop - samples) / fade + 0.5, 0, 1) if end < frames else 1
-        wave[first * hop : last * hop] += render(first, last) * rise * fall
-    return wave
+    first: int
+    start: int
+    end: int
+    last: int
+
+    @property
+    def frames(self) -> int:
+        return self.last - self.first
+
+    @property
+    def core(self) -> slice:
+        """Of its own `frames`."""
+        return slice(self.start - self.first, self.end - self.first)
 
 
-def render_end_to_end(render: Callable[[int, int], np.ndarray], energy: np.ndarray, spectrum: Spectrum) -> np.ndarray:
+def cut_into_pieces(power: np.ndarray, spectrum: Spectrum, overlapping: bool = True) -> list[Piece]:
+    """The frames of `power` (T,), divided where they are quietest."""
+    period, frames = spectrum.clock.period, len(power)
+    cuts, longest = [0], round(_PIECE_SECONDS / period)
+    window = np.hanning(2 * round(_PAUSE_SECONDS / 2 / period) + 3)
+    while frames - cuts[-1] > longest:
+        # Never so near the end that the last piece would be a scrap.
+        earliest, latest = cuts[-1] + longest // 2, min(cuts[-1] + longest, frames - longest // 4)
+        cuts.append(earliest + len(window) // 2 + int(np.convolve(power[earliest:latest], window, "valid").argmin()))
+    context = round(_CONTEXT_SECONDS / period) if overlapping else 0
+    return [
+        Piece(max(0, start - context), start, end, min(frames, end + context))
+        for start, end in pairwise([*cuts, frames])
+    ]
+
+
+def cross_faded(waves: Iterable[tuple[Piece, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
+    """Blocks of the whole, from the samples (frames * hop,) of each overlapping piece."""
+    hop, half = spectrum.hop_length, round(_FADE_SECONDS * spectrum.sample_rate / 2)
+    rise, tail = (np.arange(2 * half, dtype=np.float32) + 0.5) / (2 * half), None
+    for piece, wave in waves:
+        start, end = piece.core.start * hop, piece.core.stop * hop
+        if tail is not None:
+            yield tail + rise * (wave[start - half : start + half] - tail)
+            start += half
+        if piece.last > piece.end:
+            tail, end = wave[end - half : end + half], end - half
+        yield wave[start:end]
+
+
+def end_to_end(waves: Iterable[tuple[Piece, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
     """The same for pieces that come out at lengths of their own. They cannot overlap, so each fades at its ends."""
     fade = _FADE_SECONDS * spectrum.sample_rate / 2
-    pieces = []
-    for start, end in pairwise(_cuts(energy, spectrum)):
-        piece = render(start, end)
-        rise = np.minimum(np.arange(len(piece), dtype=np.float32) / fade, 1)
-        pieces.append(piece * rise * rise[::-1])
-    return np.concatenate(pieces)
-
-
-def _cuts(energy: np.ndarray, spectrum: Spectrum) -> list[int]:
-    cuts, longest = [0], round(_PIECE_SECONDS / spectrum.clock.period)
-    while len(energy) - cuts[-1] > longest:
-        # Never so near the end that the last piece would be a scrap.
-        earliest, latest = cuts[-1] + longest // 2, min(cuts[-1] + longest, len(energy) - longest // 4)
-        cuts.append(earliest + int(energy[earliest:latest].argmin()))
-    return [*cuts, len(energy)]
+    for _, wave in waves:
+        rise = np.minimum(np.arange(len(wave), dtype=np.float32) / fade, 1)
+        yield wave * rise * rise[::-1]

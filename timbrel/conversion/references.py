@@ -1,78 +1,89 @@
-"""Conversion to a target that recordings name, as in EasyVC's commands."""
+"""Recordings of a target, without their pauses."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
 
-from dataset.extraction import MelExtractor
-from model.speaker.easyvc import EasyVCSpeakerSettings
-from model.speaker.vectors import FixedVectors
-from timbrel.conversion.converter import Converter
-from timbrel.easyvc.dump import read_vector
+from model.speaker.base import SpeakerEncoder
+from timbrel.conversion.activity import widened
+from timbrel.conversion.analysis import Analyser
+from timbrel.conversion.outline import Outline, Passage
+from timbrel.conversion.sources import AudioLike
 from util.audio import Audio
-from util.errors import TimbrelError, name_few
-from util.extractor import PITCH, VOICED
+from util.audio_reader import UnreadableAudioError
+from util.errors import TimbrelError
+from util.log import log
 from util.pitch import PitchRange
+from util.progress import with_progress
 
-_REMEMBERED_REFERENCES = 1024  # an eval list names the same ones again and again
+_MOST_SECONDS = 600  # of speech; it bounds the memory
+_FEW_SECONDS = 3
+_MARGIN_SECONDS = 0.1  # kept beside the voice, for weak consonants
+_DOING = "Hearing the reference"
 
 
-class ReferenceConverter(Converter):
-    """No speaker encoder is at hand, so a reference must have a dumped vector, or be by a speaker of the voice."""
+@dataclass(frozen=True, eq=False)
+class Speech:
+    """A piece of a reference. `kept` (T,) marks its frames that are no pause."""
 
-    def __init__(self, voice: Path, device: str) -> None:
-        super().__init__(voice, device=device)
-        self._prosody_of = lru_cache(_REMEMBERED_REFERENCES)(self._analyser.prosody_of)
+    outline: Outline
+    passage: Passage
+    kept: np.ndarray
 
-    def towards(self, source: Path, references: Sequence[Path]) -> Audio:
-        """The pitch moves into the range of all the references."""
-        for path in references:
-            if not path.is_file():
-                raise TimbrelError(f"There is no target file {path}. Check its path.")
-        contours = (prosody[prosody[:, VOICED] > 0, PITCH] for prosody in map(self._prosody_of, references))
-        with self._speaker_of(references) as speaker:
-            return self._convert(self._analyser.read(source), speaker, PitchRange.measure(contours), seed=0)
-
-    def resynthesised(self, source: Path) -> Audio:
-        """The source through the model's spectrum and the vocoder alone."""
-        audio, spectrum = self._analyser.read(source).audio, self._voice.settings.spectrum
-        wave = self._voice.vocoder(torch.from_numpy(MelExtractor(spectrum)(audio))).numpy()
-        return Audio(wave[: audio.length_at(spectrum.sample_rate)], spectrum.sample_rate).at_level(audio.level())
-
-    @contextmanager
-    def _speaker_of(self, references: Sequence[Path]) -> Iterator[int]:
-        settings = self._voice.settings.speaker
-        if isinstance(settings, EasyVCSpeakerSettings):
-            (table,) = (module for module in self._voice.trainer.modules() if isinstance(module, FixedVectors))
-            mean = np.mean([self._vector(path, settings) for path in references], axis=0)
-            with table.with_guest(mean.tolist()) as index:
-                yield index
-            return
-        names = {self._name(path) for path in references}
-        if len(names) > 1:
-            raise TimbrelError(f"The target files are by several speakers: {name_few(names)}. Give those of one.")
-        yield self._voice.speaker_index(names.pop())
-
-    def _vector(self, path: Path, settings: EasyVCSpeakerSettings) -> np.ndarray:
-        catalogue = self._analyser.catalogue
-        for row in catalogue.rows_of(path):
-            if dumped := row.find(settings.name):
-                return read_vector(dumped, settings.dim)
-        raise TimbrelError(
-            f"Timbrel lacks the speaker encoder {settings.name}, and the target {path} is not among "
-            f"{catalogue.describe()}. Dump its vector with EasyVC, or name a speaker with timbrel convert --speaker."
+    @property
+    def audio(self) -> Audio:
+        samples = self.passage.audio.samples
+        return Audio(
+            samples[self.kept[np.arange(len(samples)) * len(self.kept) // len(samples)]], self.passage.audio.rate
         )
 
-    def _name(self, path: Path) -> str:
-        listed = [row.recording.speaker for row in self._analyser.catalogue.rows_of(path)]
-        for name in listed or [folder.name for folder in path.absolute().parents]:
-            if name in self.speakers:
-                return name
-        raise TimbrelError(
-            f"This voice converts only to the speakers it was trained on ({name_few(self.speakers)}), and neither the "
-            f"metadata nor a folder's name gives the target {path} to one of them. Give a recording of theirs."
-        )
+
+class References:
+    """One that cannot be read is named and passed over, as long as some speech is left."""
+
+    def __init__(self, given: Sequence[AudioLike], analyser: Analyser) -> None:
+        self._spectrum, self.speech = analyser.spectrum, list[Speech]()
+        self._period, seconds = analyser.spectrum.clock.period, 0.0
+        for speech in self._each(given, analyser):
+            self.speech.append(speech)
+            if (seconds := seconds + speech.kept.sum() * self._period) >= _MOST_SECONDS:
+                log.info(f"Using the first {_MOST_SECONDS // 60} minutes of speech in the references.")
+                break
+        if not self.speech:
+            raise TimbrelError("The references hold no speech. Give a recording of the target alone, speaking.")
+        if seconds < _FEW_SECONDS:
+            log.warning(
+                f"The references hold only {seconds:.1f} seconds of speech. Give 20 or more for a good likeness."
+            )
+
+    @cached_property
+    def pitch_range(self) -> PitchRange | None:
+        return PitchRange.measure(one.passage.voiced_hz for one in self.speech)
+
+    def vector(self, encoder: SpeakerEncoder) -> np.ndarray:
+        """The mean (dim,) of the pieces' vectors, by their lengths."""
+        weights = [one.kept.sum() for one in self.speech]
+        return np.average([encoder(one.audio) for one in self.speech], axis=0, weights=weights)
+
+    def content_frames(self) -> np.ndarray:
+        """(N, D)"""
+        frames = []
+        for one in with_progress(self.speech, _DOING, unit="piece"):
+            content, clock = one.outline.content_of(one.passage)
+            places = self._spectrum.clock.positions(clock.times(0, len(content))).round().astype(int)
+            frames.append(content[one.kept[places.clip(0, len(one.kept) - 1)]])
+        return np.concatenate(frames)
+
+    def _each(self, given: Sequence[AudioLike], analyser: Analyser) -> Iterator[Speech]:
+        for one in given:
+            try:
+                outline = Outline(analyser.open_any(one), analyser, overlapping=False)
+                for passage in outline.passages(_DOING):
+                    if passage.voice.any():
+                        yield Speech(outline, passage, widened(passage.voice, _MARGIN_SECONDS, self._period))
+            except UnreadableAudioError as error:
+                if len(given) == 1:
+                    raise
+                log.warning(f"{error} Leaving it out of the references.")

@@ -1,20 +1,33 @@
 """A trained voice as evaluation sees it."""
 
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dataset.corpora import folders_of
 from dataset.hashing import hash_file
 from dataset.ledger import Ledger
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import BEST_NAME, find_checkpoint
+from model.files.checkpoints import BEST_NAME
 from model.settings import ModelSettings
-from model.voice import Statistics
+from model.stored import StoredVoice
+from model.voice import Statistics, Voice
+from model.voice_file import open_voice
 from util import metrics_log
 from util.errors import TimbrelError
+from util.seeds import derive_seed
 
 Curves = dict[str, list[tuple[float, float]]]  # minutes and value, by validation figure
+
+
+@dataclass(frozen=True)
+class Changes:
+    """To a voice as it is stored, as `timbrel convert` takes them."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    vocoder: str | None = None
+    retrieval: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -22,8 +35,9 @@ class Candidate:
     name: str
     path: Path
     digest: str
-    config: Mapping[str, Any]
-    sampling: Mapping[str, Any]  # the changes that `settings` already has
+    config: Mapping[str, Any]  # empty for an exported file
+    changes: Changes  # which `settings` already has
+    vocoder: str  # the same for voices that have the same one
     settings: ModelSettings
     statistics: Statistics
     ledger: Ledger
@@ -34,25 +48,26 @@ class Candidate:
     curves: Curves
 
     @classmethod
-    def load(cls, name: str, place: Path, sampling: Mapping[str, Any]) -> "Candidate":
-        path = find_checkpoint(place)
-        checkpoint = Checkpoint.load(path)
-        if not checkpoint.recordings:
+    def load(cls, name: str, place: Path, changes: Changes) -> "Candidate":
+        stored = open_voice(place).changed(changes.sampling, changes.vocoder)
+        path, voice = stored.path, stored.voice()
+        if not stored.recordings:
             raise TimbrelError(f"{path} does not record its test split. Resume its run for a step, and use the result.")
-        voice = checkpoint.voice(sampling)
         speaking = [module for phase in voice.trainer.phases().values() if phase.averaged for module in phase.modules]
-        steps, minutes = checkpoint.iters, checkpoint.training["position"]["seconds"] / 60
-        validations = metrics_log.read_validations(path.absolute().parent.parent / metrics_log.FILE_NAME)
+        steps, minutes = stored.steps, stored.minutes
+        metrics = path.absolute().parent.parent / metrics_log.FILE_NAME
+        validations = metrics_log.read_validations(metrics) if stored.config else []
         later = [(one["step"], one["seconds"] / 60) for one in validations] if path.name == BEST_NAME else []
         return cls(
             name=name,
             path=path.absolute(),
             digest=hash_file(path),
-            config=checkpoint.config,
-            sampling=sampling,
+            config=stored.config or {},
+            changes=changes,
+            vocoder=_describe_vocoder(voice),
             settings=voice.settings,
             statistics=voice.statistics,
-            ledger=Ledger.from_tensors(checkpoint.recordings),
+            ledger=Ledger.from_tensors(stored.recordings),
             parameters=sum(weight.numel() for weight in {one for module in speaking for one in module.parameters()}),
             steps=steps,
             minutes=minutes,
@@ -63,6 +78,29 @@ class Candidate:
     @property
     def uses_vocoder(self) -> bool:
         return self.settings.trainer_class.output == "mel"
+
+    @property
+    def is_exported(self) -> bool:
+        return not self.config
+
+    @property
+    def corpora(self) -> list[Path]:
+        """Where it was trained, as far as it tells."""
+        return [] if self.is_exported else list(folders_of(self.config["data"]))
+
+    def open(self) -> StoredVoice:
+        stored = open_voice(self.path).changed(self.changes.sampling, self.changes.vocoder)
+        if hash_file(self.path) != self.digest:
+            raise TimbrelError(f"{self.path} has changed since the command began. Let its run end, or score a copy.")
+        return stored
+
+
+def _describe_vocoder(voice: Voice) -> str:
+    if (stored := voice.stored_vocoder) is None:
+        return voice.settings.model_dump_json(include={"spectrum", "vocoder"})
+    stored.check_fits(voice.settings.spectrum)
+    sums = [f"{name} {zlib.crc32(one.float().numpy().tobytes())}" for name, one in sorted(stored.weights().items())]
+    return f"{voice.settings.spectrum} {derive_seed(*sums)}"
 
 
 def curves_of(validations: Sequence[Mapping[str, Any]]) -> Curves:

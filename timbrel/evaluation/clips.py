@@ -10,6 +10,8 @@ from util.audio_files import UnreadableAudioError, read_audio
 from util.log import log
 from util.pauses import MIN_SECONDS
 
+REFERENCE_SECONDS = 90  # of a target's speech, for a system that converts by reference
+
 
 def read_clip(recording: Recording) -> tuple[Audio, str | None]:
     """The recording and its words. Of a long one, the opening alone, whose words are not known."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dataset.corpora import folders_of, list_corpora
+from dataset.corpora import list_corpora
 from dataset.hashing import hash_each
 from dataset.lists import RecordingNames, read_recording_list
 from dataset.recordings import Recording
@@ -23,7 +23,11 @@ class Material:
     def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
         self._voice = voice
         self.hashes: dict[Recording, str] = {}
-        own_roots = folders_of(voice.config["data"])
+        own_roots = voice.corpora
+        if data is None and voice.is_exported:
+            raise TimbrelError(
+                f"{voice.name} is exported, and names no data. Give its speakers' recordings with --data."
+            )
         gone = [root for root in own_roots if not root.exists()]
         if data is None and gone and not has_sources:
             raise TimbrelError(f"{voice.name} was trained on {gone[0]}, which is not there now. Give it with --data.")
@@ -38,7 +42,7 @@ class Material:
         self._known_sentences = {self.sentence(one) for one in self.given if self.splits(one) & {"train", "valid"}}
         self._sort(self.given, listed)
         self.real = dict(self.held_out)  # speech of the targets that the voice has not learnt from
-        if roots != own_roots and not all(map(self._was_trained, voice.statistics.own_speakers)):
+        if own_roots and roots != own_roots and not all(map(self._was_trained, voice.statistics.own_speakers)):
             self._borrow(self._corpus(own_roots))
 
     def sentence(self, recording: Recording) -> str:
@@ -61,6 +65,19 @@ class Material:
         for speaker, recordings in _by_speaker(fresh or hashed).items():
             self.held_out[speaker] = list(dict.fromkeys([*self.held_out.get(speaker, ()), *recordings]))
         return hashed
+
+    def add_targets(self, recordings: Sequence[Recording]) -> BySpeaker:
+        """Speakers to convert to by reference. Returns what a voice may hear of each; no figure comes from that."""
+        prompts = {}
+        for speaker, own in _by_speaker(self._hashed(recordings)).items():
+            if speaker in self._voice.statistics.speakers or self._in_split(own, "train"):
+                raise TimbrelError(f"{self._voice.name} was trained on {speaker}. Give --targets only new speakers.")
+            if len(own) < 3:
+                raise TimbrelError(
+                    f"--targets needs three or more recordings of each speaker, and has fewer of {speaker}."
+                )
+            prompts[speaker], self.references[speaker], self.real[speaker] = own[2::3], own[0::3], own[1::3]
+        return prompts
 
     def _sort(self, corpus: Sequence[Recording], listed: set[Recording] | None) -> None:
         for speaker, recordings in _by_speaker(corpus).items():

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from dataset.sources import find_sources
 from timbrel.evaluation import clips
@@ -33,6 +34,11 @@ class Selection:
     test_list: str | None
     pairs: str | None
     count: int  # the most conversions in each group, unless `pairs` lists them
+    targets: str | None = None
+
+    @property
+    def places(self) -> list[str | None]:
+        return [self.data, self.sources, self.targets]
 
 
 @dataclass(frozen=True)
@@ -58,13 +64,15 @@ class Protocol:
     references: Mapping[str, Sequence[Recording]]  # of every source and target, for centroids and nearest neighbours
     hashes: Mapping[Recording, str]
     warnings: Sequence[str]
+    prompts: Mapping[str, Sequence[Recording]]  # of targets that no voice was trained on: its references for them
 
     def fingerprint(self) -> int:
         def known_by(recording: Recording | None) -> str:
             return "" if recording is None else f"{self.hashes[recording]} {recording.speaker} {recording.text}"
 
         pairs = [f"{known_by(pair.source)} {pair.target} {known_by(pair.real)}" for pair in self.pairs]
-        return derive_seed(*pairs, *(known_by(one) for recordings in self.references.values() for one in recordings))
+        heard = (one for recordings in (*self.references.values(), *self.prompts.values()) for one in recordings)
+        return derive_seed(*pairs, *map(known_by, heard))
 
 
 def draw_up(voice: Candidate, selection: Selection) -> Protocol:
@@ -72,9 +80,11 @@ def draw_up(voice: Candidate, selection: Selection) -> Protocol:
     speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
     # A speaker that a fine-tuned voice has inherited is a target only where there is real speech to compare with.
     targets = [name for name in speakers if name not in voice.statistics.inherited or material.references.get(name)]
+    prompts = material.add_targets(find_recordings(Path(selection.targets))) if selection.targets else {}
+    targets = list(prompts) or targets
     outside = material.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
     if selection.pairs is not None:
-        conversions = read_pairs(Path(selection.pairs), [*material.given, *outside], speakers)
+        conversions = read_pairs(Path(selection.pairs), [*material.given, *outside], prompts or speakers)
         for source, _ in conversions:
             clips.read_clip(source)  # what was asked for by name is not silently skipped
     elif (
@@ -112,7 +122,8 @@ def draw_up(voice: Candidate, selection: Selection) -> Protocol:
         recordings = material.references.get(speaker, [])
         others = [one for one in recordings if one not in scored]
         references[speaker] = others if any(map(is_usable, others)) else [one for one in recordings if one in scored]
-    return Protocol(pairs, references, material.hashes, [*warnings, *_shortcomings(material, references, scored)])
+    warnings += _shortcomings(material, references, scored)
+    return Protocol(pairs, references, material.hashes, warnings, prompts)
 
 
 def _shortcomings(

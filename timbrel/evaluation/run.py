@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from dataset.corpora import folders_of
-from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
 from timbrel.evaluation.judges import Judges
@@ -41,11 +40,11 @@ class Request:
         return parse_settings(JudgeSettings, {**configured, **self.judges}, "judges")
 
 
-def evaluate_voice(place: Path, sampling: Mapping[str, Any], request: Request, overwrite: bool) -> None:
+def evaluate_voice(place: Path, changes: Changes, request: Request, overwrite: bool) -> None:
     if request.folder.metrics.exists() and not overwrite:
         raise TimbrelError(f"{request.folder.path} already holds a report. Choose another -o, or add --overwrite.")
-    voice = Candidate.load(unique_name(name_of_run(place), ()), place, sampling)
-    request.folder.check_apart([*folders_of(voice.config["data"]), request.selection.data, request.selection.sources])
+    voice = Candidate.load(unique_name(name_of_run(place), ()), place, changes)
+    request.folder.check_apart([*voice.corpora, *request.selection.places])
     with request.folder.claimed():
         evaluate([voice], request, {})
 
@@ -104,7 +103,7 @@ def _score_all(
     """A system that fails is added to `failures`, and the rest go on as long as a voice is left."""
     folder, results = request.folder, []
     systems = list_systems(voices, Renderer(protocol, folder, request.device, request.seed))
-    targets = {pair.target for pair in protocol.pairs}
+    targets = {pair.target for pair in protocol.pairs}.difference(protocol.prompts)
     for system in systems:
         try:
             if absent := sorted(targets.difference(system.voice.statistics.speakers)):

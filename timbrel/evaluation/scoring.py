@@ -12,7 +12,7 @@ from dataset.extraction import extract
 from dataset.hashing import hash_file
 from dataset.recordings import Recording
 from timbrel.evaluation.candidate import Candidate
-from timbrel.evaluation.clips import read_clip, speech_up_to
+from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.judges.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECONDS
@@ -24,7 +24,7 @@ from timbrel.evaluation.protocol import Pair, Protocol
 from util.audio import Audio
 from util.audio_files import read_audio
 from util.extractor import PITCH, VOICED
-from util.pitch import move_pitch
+from util.pitch import PitchRange, move_pitch
 from util.progress import with_progress
 
 _FILES_AT_ONCE = 8
@@ -53,6 +53,7 @@ class Scorer:
         # By the audio's hash. Every system is held against the same sources, and a source may have several targets.
         self._readings: dict[str, str] = {}
         self._tracks: dict[str, np.ndarray] = {}
+        self._ranges: dict[str, PitchRange | None] = {}  # of the targets that references name
 
     def score(self, name: str, made_from: str, voice: Candidate, seconds: Mapping[int, float]) -> list[Scores]:
         """`made_from` is SOURCE or TARGET: the row whose words and melody this one should have kept."""
@@ -70,7 +71,8 @@ class Scorer:
                 scores.values["naturalness"] = self._judges.naturalness.rate(audio)
             if name != TARGET:
                 melody = self._track(original)
-                intended = _intended_pitch(read_audio(original), voice, pair.target) if made_from == SOURCE else melody
+                is_converted = made_from == SOURCE
+                intended = self._intended_pitch(read_audio(original), voice, pair.target) if is_converted else melody
                 scores.values |= compare_pitch(self._track(path), melody, intended)
                 if pair.real is not None and pair.is_parallel:
                     real = read_clip(pair.real)[0]
@@ -138,13 +140,17 @@ class Scorer:
             self._tracks[key] = track_pitch(read_audio(path))
         return self._tracks[key]
 
-
-def _intended_pitch(source: Audio, voice: Candidate, target: str) -> np.ndarray:
-    """The contour in Hz that the voice's decoder is given, on TRACK_CLOCK."""
-    spectrum, statistics = voice.settings.spectrum, voice.statistics
-    prosody = extract(source, {"prosody": voice.settings.prosody.build(spectrum)})["prosody"]
-    moved = move_pitch(
-        prosody[:, PITCH], prosody[:, VOICED], statistics.pitch_ranges[statistics.speakers.index(target)]
-    )
-    times = TRACK_CLOCK.times(0, int(source.seconds / TRACK_CLOCK.period) + 1)
-    return np.interp(times, spectrum.clock.times(0, len(moved)), moved)
+    def _intended_pitch(self, source: Audio, voice: Candidate, target: str) -> np.ndarray:
+        """The contour in Hz that the voice's decoder is given, on TRACK_CLOCK."""
+        spectrum, statistics = voice.settings.spectrum, voice.statistics
+        tracker = {"prosody": voice.settings.prosody.build(spectrum)}
+        if target not in self._protocol.prompts:
+            wanted = statistics.pitch_ranges[statistics.speakers.index(target)]
+        elif (wanted := self._ranges.get(target)) is None:
+            speech = speech_up_to(REFERENCE_SECONDS, self._protocol.prompts[target])
+            prosodies = (extract(audio, tracker)["prosody"] for _, audio in speech)
+            wanted = self._ranges[target] = PitchRange.measure(one[one[:, VOICED] > 0, PITCH] for one in prosodies)
+        prosody = extract(source, tracker)["prosody"]
+        moved = move_pitch(prosody[:, PITCH], prosody[:, VOICED], wanted)
+        times = TRACK_CLOCK.times(0, int(source.seconds / TRACK_CLOCK.period) + 1)
+        return np.interp(times, spectrum.clock.times(0, len(moved)), moved)

@@ -16,7 +16,7 @@ from util.log import log
 from util.seeds import derive_seed
 
 Kind = Literal["voice", "source", "target", "vocoder", "knn"]
-_SCORING_VERSION = 1  # raise it when a measure changes, and kept scores are made anew
+_SCORING_VERSION = 2  # raise it when a measure changes, and kept scores are made anew
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ def list_systems(voices: Sequence[Candidate], renderer: Renderer) -> list[System
     ]
     ceilings: dict[str, System] = {}
     for voice in [voice for voice in voices if voice.uses_vocoder] or [first]:
-        if _vocoder_of(voice) not in ceilings:
+        if voice.vocoder not in ceilings:
             taken = [one.name for one in voices] + [one.name for one in ceilings.values()]
             name = unique_name(VOCODER, taken, reference=True)
             description = "Real, vocoded: the ceiling" + (f" of {voice.name}" if ceilings else "")
             render = partial(renderer.vocoded, name, voice)
-            ceilings[_vocoder_of(voice)] = System(name, "vocoder", description, voice, render)
+            ceilings[voice.vocoder] = System(name, "vocoder", description, voice, render)
     for voice in voices:
-        ceiling = ceilings[_vocoder_of(voice)].name if voice.uses_vocoder else None
+        ceiling = ceilings[voice.vocoder].name if voice.uses_vocoder else None
         render = partial(in_own_process, partial(renderer.converted, voice))
         systems.append(System(voice.name, "voice", voice.settings.trainer, voice, render, ceiling))
     render = partial(in_own_process, partial(renderer.nearest_neighbours, KNN, first))
@@ -68,10 +68,12 @@ def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> 
     """`terms` stands for all that the systems share: the protocol, the judges, the device and the seed."""
     voice = system.voice
     if system.kind == "voice":
-        own = f"{voice.digest} {voice.settings.decoder_params}"
+        own = f"{voice.digest} {voice.settings.decoder_params} {voice.changes.retrieval}"
     else:
-        own = f"{voice.settings.model_dump(exclude={'trainer', 'decoder_params'})} {voice.statistics.pitch_ranges}"
-    fingerprint = f"{derive_seed(_SCORING_VERSION, terms, system.kind, own):x}"
+        parts = voice.settings.model_dump(include={"spectrum", "content", "prosody"})
+        own = f"{parts} {voice.statistics.pitch_ranges}"
+    vocoder = "" if system.kind in ("source", "target") else voice.vocoder
+    fingerprint = f"{derive_seed(_SCORING_VERSION, terms, system.kind, own, vocoder):x}"
     if (kept := _kept(system, folder, fingerprint)) is not None:
         log.info(f"{system.name} is scored already.")
         return kept
@@ -97,7 +99,3 @@ def _kept(system: System, folder: ReportFolder, fingerprint: str) -> Result | No
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return result if all(folder.audio(system.name, scores.pair).is_file() for scores in result.scores) else None
-
-
-def _vocoder_of(voice: Candidate) -> str:
-    return voice.settings.model_dump_json(include={"spectrum", "vocoder"})

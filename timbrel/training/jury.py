@@ -13,13 +13,12 @@ import torch
 from dataset.batching import collate
 from dataset.corpus import Corpus, Item
 from model.voice import Voice
-from timbrel.conversion.converter import retarget
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.judges.whisper import Whisper
 from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
 from timbrel.evaluation.measures.words import character_errors, word_errors
 from timbrel.training.settings import RunSettings
-from timbrel.training.validation import validation_conversions, validation_items
+from timbrel.training.validation import retarget, validation_conversions, validation_items
 from util.audio import Audio
 from util.errors import TimbrelError
 

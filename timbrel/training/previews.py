@@ -11,8 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from dataset.batching import Example, collate
 from dataset.corpus import Corpus, Item
 from model.voice import Voice
-from timbrel.conversion.converter import retarget
-from timbrel.training.validation import speakers_in_turn, validation_conversions
+from timbrel.training.validation import retarget, speakers_in_turn, validation_conversions
 from util.batch import Batch
 from util.figures import Panel, figure_pixels, spectrogram_figure
 

@@ -23,6 +23,7 @@ from timbrel.training.loop import Loop
 from timbrel.training.plan import Plan
 from timbrel.training.planning import Draft
 from timbrel.training.resuming import choose_start, read_given
+from timbrel.training.retrieval_frames import keep_frames
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.shelf import Shelf
 from timbrel.training.start import Start
@@ -102,6 +103,7 @@ def launch_run(
         try:
             with determinism(settings.deterministic):
                 plan = draft.prepared(folder, is_compared)
+                keep_frames(plan)
                 _lead(plan, ranks, shelf, callbacks)
         except KeyboardInterrupt:
             unsaved = draft.start.path if draft.start and given and not shelf.has_grown else None

@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
+from model.files import frames
 from model.files.checkpoints import FOLDER_NAME
 from timbrel.training.config import Config
 from util import metrics_log
@@ -107,7 +108,7 @@ class RunFolder:
         """Move the run's own files, if it has any, to a new folder beside this one. The folder must be claimed."""
         # The checkpoints go first: if this is cut short, what stays is a run that never saved.
         own = [self.checkpoints, self.tensorboard, self.metrics, self.log]
-        own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS)]
+        own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS, frames.FILE_NAME)]
         if not any(path.exists() for path in own[1:]) and not any(self.checkpoints.iterdir()):
             return None
         here = Path(os.path.abspath(self.path))

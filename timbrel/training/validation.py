@@ -3,11 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
 import torch
 
 from dataset import get_dataloader
+from dataset.batching import Example
 from dataset.corpus import Corpus, Item
 from decoder.base import Step
 from decoder.layers.masking import frame_l1
@@ -17,6 +20,8 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.faults import naming_recordings
 from timbrel.training.settings import SPECTRAL_DISTANCE, TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import started_phases
+from util.extractor import PITCH, VOICED
+from util.pitch import move_pitch
 from util.seeds import derive_seed
 
 
@@ -47,6 +52,13 @@ def validation_conversions(corpus: Corpus, items: Sequence[Item]) -> list[tuple[
         (item, (item.speaker + 1 + number // speakers % (speakers - 1)) % speakers)
         for number, item in enumerate(speakers_in_turn(items))
     ]
+
+
+def retarget(example: Example, voice: Voice, speaker: int) -> Example:
+    """The example as `speaker` should say it, with its pitch moved into their range."""
+    prosody = np.array(example.features["prosody"])
+    prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], voice.statistics.pitch_ranges[speaker])
+    return replace(example, features={**example.features, "prosody": prosody}, speaker=speaker)
 
 
 def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:

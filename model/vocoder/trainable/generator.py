@@ -1,7 +1,8 @@
 """From a mel spectrum and its pitch to a waveform.
 
 Vocos's head predicts each bin's magnitude and phase outright, and takes days to learn to keep a pitch. This one
-predicts them relative to a pulse train and to noise, and starts from the mel spectrum's own envelope.
+predicts them relative to a pulse train and to noise, and starts from the mel spectrum's own envelope. Chance decides
+how loud a stretch of noise comes out, so the result is then measured, and filtered to the spectrum that was meant.
 """
 
 import math
@@ -16,13 +17,14 @@ from decoder.layers.frame_filter import FrameFilter
 from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames, masked
 from model.vocoder.trainable.settings import GeneratorSettings
-from util.spectrum import Spectrum
+from util.spectrum import Spectrogram, Spectrum
 
 _LOG_MEL_MEAN, _LOG_MEL_DEVIATION = -6.0, 2.5  # roughly, of levelled speech
 _REFERENCE_HZ = 200.0
 _NOISE_POINTS = 4  # of the noise's level in each frame: a plosive's burst is shorter than a hop
 _WEAKER_SOURCE = 2.0  # how far the source that the voicing speaks against starts below the other, as a logarithm
 _MAX_LOG_GAIN = 3.0
+_CORRECTIONS = 2
 _ENVELOPE_SECONDS = 0.002  # the cepstrum beyond this holds the pitch
 
 
@@ -38,10 +40,10 @@ class Generator(nn.Module):
         sizes = settings.channels, settings.filter_channels, settings.kernel
         self.blocks = nn.ModuleList(ConvNeXtBlock(*sizes, nn.LayerNorm) for _ in range(settings.layers))
         self.norm = nn.LayerNorm(settings.channels)
-        self.head = nn.Linear(settings.channels, 3 * self.bands + _NOISE_POINTS + 2)
+        self.head = nn.Linear(settings.channels, 4 * self.bands + _NOISE_POINTS + 2)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self.filter = FrameFilter(self.hop)
+        self.filter, self.spectrogram = FrameFilter(self.hop), Spectrogram(spectrum)
 
         filters, n_fft = spectrum.mel_filters(), self.filter.n_fft
         quefrency = torch.arange(n_fft)
@@ -77,14 +79,18 @@ class Generator(nn.Module):
             hidden = block(hidden, mask)
         controls = self.head(self.norm(hidden)).float()
         with torch.autocast(log_mel.device.type, enabled=False):
-            *bands, levels, pulsing = masked(controls, mask).split([self.bands] * 3 + [_NOISE_POINTS, 2], dim=2)
+            *bands, levels, pulsing = masked(controls, mask).split([self.bands] * 4 + [_NOISE_POINTS, 2], dim=2)
             envelope = log_mel - self.mel_of_noise
             harmonic = self._log_gain(envelope + bands[0] - _WEAKER_SOURCE * (1 - voiced))
             aperiodic = self._log_gain(envelope + bands[1] - _WEAKER_SOURCE * voiced)
             phase = self._minimum_phase(harmonic.detach()) + bands[2] @ self.bands_to_bins
             pulses = pulse_train(*cycle, self.sample_rate)
             noise = noise * self._noise_gain(levels, pulsing, cycle[1], mask)
-            return self.filter(mask, (pulses, torch.polar(harmonic.exp(), phase)), (noise, aperiodic.exp()))
+            wave = self.filter(mask, (pulses, torch.polar(harmonic.exp(), phase)), (noise, aperiodic.exp()))
+            for _ in range(_CORRECTIONS):
+                lack = masked(log_mel + bands[3] - self.spectrogram.log_mel(wave, mask), mask)
+                wave = self.filter(mask, (wave, lack.clamp_max(_MAX_LOG_GAIN).exp() @ self.bands_to_bins))
+            return wave
 
     def _log_gain(self, bands: Tensor) -> Tensor:
         return bands.clamp_max(_MAX_LOG_GAIN) @ self.bands_to_bins

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from decoder.layers.convolution import Kernel
 from util.settings import Settings, Sizes
 
+EDGE_FRAMES = 2  # at each end of a slice, which no loss is taken on
+
 
 class GeneratorSettings(Settings):
     channels: int = Field(default=512, ge=1, le=2048)
@@ -25,6 +27,6 @@ class DiscriminatorSettings(Settings):
 
 
 class TrainableSettings(Settings):
-    segment_frames: PositiveInt = 64  # the slice of each item that is trained on
+    segment_frames: int = Field(default=64, gt=2 * EDGE_FRAMES)  # the slice of each item that is trained on
     generator: GeneratorSettings = GeneratorSettings()
     discriminator: DiscriminatorSettings = DiscriminatorSettings()

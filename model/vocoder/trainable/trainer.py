@@ -11,7 +11,7 @@ from decoder.layers.slices import Slices
 from model.vocoder.trainable.discriminators import build_discriminators
 from model.vocoder.trainable.generator import Generator
 from model.vocoder.trainable.locking import locked_phase
-from model.vocoder.trainable.settings import TrainableSettings
+from model.vocoder.trainable.settings import EDGE_FRAMES, TrainableSettings
 from model.vocoder.trainable.spectral_loss import SpectralLoss
 from util.batch import Batch
 
@@ -20,7 +20,7 @@ class VocoderTrainer(Trainer):
     settings_class = TrainableSettings
     features = frozenset({"prosody", "mel", "wave"})
     loss_weights = {
-        "generator": {"spectral": 45.0, "adversarial": 1.0, "feature_matching": 2.0},
+        "generator": {"mel": 15.0, "spectral": 45.0, "adversarial": 1.0, "feature_matching": 2.0},
         "discriminator": {"discriminator": 1.0},
     }
     output = "wave"
@@ -57,7 +57,11 @@ class VocoderTrainer(Trainer):
         hz, phase = pitch_phase(melody[..., 0], slices.mask, self.hop, self.sample_rate)
         cycle = hz, locked_phase(phase, real, melody[..., 1:], slices.mask)
         generated = self.generator.render(slices.of(batch.mel), melody, slices.mask, cycle, noise)
-        losses = {"spectral": self.spectral_loss(generated, real)}
+        # A slice's ends are cut off, which the spectrum that it was given does not show.
+        generated, real = (wave[:, EDGE_FRAMES * self.hop : -EDGE_FRAMES * self.hop] for wave in (generated, real))
+        log_mel = self.generator.spectrogram.log_mel
+        mel = (log_mel(generated) - log_mel(real)).abs().mean() * len(real)
+        losses = {"mel": mel, "spectral": self.spectral_loss(generated, real)}
         if step.number < self.settings.discriminator.start_step:
             return losses
         judged = (self.settings.discriminator.frames or self.settings.segment_frames) * self.hop

@@ -114,7 +114,7 @@ def workplace(tmp_path, monkeypatch, finished_runs):
         ("convert voice.pth a.wav --speaker jon -o out.wav", "Did you mean 'john'"),
         ("convert voice.pth junk/bad.wav --speaker john -o out.wav", "damaged, or not audio"),
         ("convert voice.pth absent.wav --speaker john -o out.wav", "No such file"),
-        ("convert voice.pth a.wav --speaker john -o out.txt", ".wav or .flac"),
+        ("convert voice.pth a.wav --speaker john -o out.txt", ".wav, .flac"),
         ("convert voice.pth a.wav --speaker john -o b.flac", "--overwrite"),
         ("convert voice.pth a.wav b.flac --speaker john -o . --overwrite", "one of the sources"),
         ("convert voice.pth a.wav b.flac --speaker john -o out.wav", "need a folder"),

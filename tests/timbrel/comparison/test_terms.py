@@ -7,7 +7,7 @@ from dataset.recordings import DEMO_CORPUS
 from dataset.splits import listed_splits
 from tests.helpers import demo_path, write_lines
 from timbrel.comparison.terms import Terms
-from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Selection
 from timbrel.training.config import load_config
@@ -38,7 +38,7 @@ def test_what_is_named_for_the_test_is_kept_from_training(agree, tmp_path, flag,
 
 
 def test_a_finished_run_sets_what_the_command_does_not(agree, finished_runs, small_corpus):
-    runs = [Candidate.load("run", finished_runs["vits"], {})]
+    runs = [Candidate.load("run", finished_runs["vits"], Changes())]
     settings = agree("split.valid=0.3", runs=runs).settings
     assert (settings["data"], settings["split"].test, settings["split"].valid) == (str(small_corpus), 0, 0.3)
     with pytest.raises(TimbrelError, match=r"other speakers .* such as 'cori'"):

@@ -9,7 +9,6 @@ from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import load, tone
 from timbrel import Converter, TimbrelError
-from timbrel.conversion.pieces import render_in_pieces
 from util.audio import Audio
 from util.audio_files import read_audio, write_audio
 from util.spectrum import Spectrum
@@ -50,7 +49,7 @@ def test_the_output_is_heard_at_the_targets_pitch(finished_runs, small_corpus, t
     converter = Converter(finished_runs["vits"])
     write_audio(tmp_path / "in.wav", tone(330, 1))
     for speaker in converter.speakers:
-        converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker=speaker)
+        converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker=speaker, overwrite=True)
         assert median_hz(tmp_path / "out.wav") == pytest.approx(median_hz(*small_corpus.glob(f"{speaker}/*")), rel=0.05)
 
 
@@ -82,23 +81,3 @@ def test_a_single_speaker_needs_no_name(train, small_corpus, tmp_path):
     run = train("fastspeech2", "epochs=1", "valid_previews=1", data=small_corpus / "john")
     Converter(run).convert(small_corpus / "ljspeech" / "demo_001.opus", tmp_path / "out.flac")
     assert read_audio(tmp_path / "out.flac").level() > 0
-
-
-def test_the_source_is_never_overwritten(converter, tmp_path):
-    write_audio(tmp_path / "in.wav", tone(150, 0.3))
-    with pytest.raises(TimbrelError, match="the source itself"):
-        converter.convert(tmp_path / "in.wav", tmp_path / "in.wav", speaker="john")
-
-
-def test_pieces_join_without_a_trace_and_meet_in_the_pauses():
-    signal = np.random.default_rng(0).normal(size=4000 * 160).astype(np.float32)
-    energy = np.zeros(4000)
-    energy[[1200, 2600]] = -9
-    asked = []
-
-    def render(start, end):
-        asked.append((start, end))
-        return signal[start * 160 : end * 160]
-
-    np.testing.assert_allclose(render_in_pieces(render, energy, Spectrum()), signal, atol=1e-5)
-    assert asked == [(0, 1250), (1150, 2650), (2550, 4000)]

@@ -2,16 +2,13 @@
 
 from functools import cache
 
-import numpy as np
 import pytest
 import soundfile
 
 from tests.helpers import load, tone
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from timbrel.conversion.pieces import render_end_to_end
 from util.audio_files import write_audio
-from util.spectrum import Spectrum
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +60,6 @@ def test_without_temperature_the_seed_does_not_matter(convert):
 def test_the_stop_token_may_be_left_to_end_a_conversion(convert):
     samples = len(convert("taco_mol", "--sampling", "keep_length=false"))
     assert samples % (3 * 160) == 0 and abs(samples - 8048) < 0.13 * 16000
-
-
-def test_pieces_of_their_own_length_follow_one_another_and_fade_where_they_meet():
-    energy = np.zeros(2000)
-    energy[900] = -9
-    wave = render_end_to_end(lambda start, end: np.full(end - start, end, np.float32), energy, Spectrum())
-    assert len(wave) == 2000 and wave[[450, 899, 900, 1500]].tolist() == [900, 0, 0, 2000]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_standardised_features_are_undone_by_their_statistics(workspace, decoder
 
 def test_dumped_energy_is_on_the_scale_that_conversion_measures(workspace):
     corpus = prepare("TacoAR")
-    extractor = SwiftF0Extractor(load_config("vits").settings.prosody, corpus.spectrum)
+    extractor = load_config("vits").settings.prosody.build(corpus.spectrum)
     measured = extract(Audio(spoken(), RATE), {"prosody": extractor})["prosody"][:, ENERGY]
     assert np.median(np.abs(first_batch(corpus).energy[0].numpy() - measured)) < 0.1
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import copy_demo, demo_audio, demo_path, write_lines
 from tests.timbrel.evaluation.test_judges import save_tiny_speaker_model
-from timbrel.evaluation.candidate import Candidate, curves_of
+from timbrel.evaluation.candidate import Candidate, Changes, curves_of
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.clips import read_clip
 from timbrel.evaluation.judges import Judges
@@ -38,7 +38,7 @@ def trained(train_into, lists, tmp_path_factory):
     """On sentences 1 to 3 of john and ljspeech. 4 validates, 5 and 6 test, and cori is held out."""
     data = copy_demo(tmp_path_factory.mktemp("data"), ["cori", "john", "ljspeech"], range(1, 7))
     run = train_into(tmp_path_factory.mktemp("runs"), "flow", *lists, "split.held_out_speakers=[cori]", data=data)
-    return SimpleNamespace(data=data, run=run, voice=Candidate.load("voice", run, {}))
+    return SimpleNamespace(data=data, run=run, voice=Candidate.load("voice", run, Changes()))
 
 
 def protocol_of(voice, count=60, **paths):
@@ -99,7 +99,7 @@ def test_a_list_that_names_training_or_validation_audio_is_obeyed_with_a_warning
 def test_fine_tuning_does_not_forget_what_was_trained_on(trained, train, tmp_path):
     split = f"split.test_list={write_lines(tmp_path / 'list', 'demo_001')}"
     run = train("flow", split, "max_steps=1", "load_only_params=true", pretrained_model=trained.run / "ckpt/best.pth")
-    voice = Candidate.load("tuned", run, {})
+    voice = Candidate.load("tuned", run, Changes())
     assert "tuned was trained on 2 of the 2" in warnings_of(voice, protocol_of(voice))
 
 
@@ -107,7 +107,7 @@ def test_a_judge_that_is_also_the_encoder_is_named(train, tmp_path):
     save_tiny_speaker_model(tmp_path / "model")
     shutil.copytree(tmp_path / "model", tmp_path / "copy")
     run = train("flow", f"content={{type: huggingface, name: {tmp_path / 'model'}, layer: 1}}", "max_steps=1")
-    voice = Candidate.load("voice", run, {})
+    voice = Candidate.load("voice", run, Changes())
     judges = Judges.load(JudgeSettings(speaker=str(tmp_path / "copy")), torch.device("cpu"), only=["speaker"])
     assert "also conditions voice" in warnings_of(voice, protocol_of(voice, count=1), judges)
 
@@ -133,7 +133,7 @@ def test_a_wrong_pair_is_refused_with_its_line(trained, tmp_path, line, message)
 
 def test_a_single_speaker_gets_the_demos_other_voices_but_not_what_validation_converted(train, tmp_path):
     data = copy_demo(tmp_path, ["john"], range(1, 5), transcripts=False) / "john"
-    voice = Candidate.load("voice", train("flow", "max_steps=1", "valid_previews=2", data=data), {})
+    voice = Candidate.load("voice", train("flow", "max_steps=1", "valid_previews=2", data=data), Changes())
     protocol = protocol_of(voice, count=1000)
     assert Counter(pair.source.speaker for pair in protocol.pairs) == {"cori": 95, "ljspeech": 95}
     assert " was " not in warnings_of(voice, protocol)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import timbrel
 from tests.helpers import CONFIGS, TINY_MODELS
 
-MODELS = [model for model in TINY_MODELS if (CONFIGS.parents[1] / "configs" / f"{model}.yaml").is_file()]
+MODELS = [model for model in [*TINY_MODELS, "vocoder"] if (CONFIGS.parents[1] / "configs" / f"{model}.yaml").is_file()]
 
 
 def main(stage, data, dump_dir):

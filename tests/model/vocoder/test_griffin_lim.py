@@ -1,9 +1,13 @@
+import numpy as np
 import pytest
 import torch
 
 from dataset.extraction import MelExtractor
 from dataset.recordings import DEMO_CORPUS
+from model.prosody.swift import SwiftF0Settings
+from model.vocoder.base import Melody
 from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings
+from util.audio import Audio
 from util.audio_files import read_audio
 from util.spectrum import Spectrogram, Spectrum
 
@@ -21,3 +25,14 @@ def test_griffin_lim_gives_audio_with_the_spectrum_asked_for_and_the_same_twice(
 def test_griffin_lim_takes_any_number_of_frames(frames):
     wave = GriffinLim(GriffinLimSettings(iterations=2), Spectrum(fmin=80, fmax=7000))(torch.full((frames, 80), -4.0))
     assert wave.shape == (160 * frames,) and wave.isfinite().all()
+
+
+def test_starting_from_the_known_pitch_keeps_it_better():
+    audio, tracker = read_audio(DEMO_CORPUS / "john" / "demo_001.opus"), SwiftF0Settings().build(Spectrum())
+    mel, prosody = torch.from_numpy(MelExtractor(Spectrum())(audio)), tracker(audio)
+
+    def error(melody):
+        heard = tracker(Audio(GriffinLim(GriffinLimSettings(), Spectrum())(mel, melody).numpy(), 16000))
+        return np.median(np.abs(np.log(heard[:, 0] / prosody[:, 0]))[prosody[:, 1] > 0])
+
+    assert error(Melody.of(prosody)) < 0.7 * error(None)

@@ -1,0 +1,98 @@
+"""The exported voice: all that conversion needs, in one file. docs/conversion.md describes the format."""
+
+from functools import partial
+from pathlib import Path
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from model.content.easyvc import EasyVCContentSettings
+from model.files.checkpoints import find_checkpoint
+from model.files.tensors import SUFFIX, TensorFormat, is_tensor_file
+from model.settings import ModelSettings
+from model.stored import StoredVoice
+from model.vocoder.architecture import StoredVocoder
+from model.vocoder.griffin_lim import GriffinLimSettings
+from model.vocoder.neural import Architecture, NeuralSettings
+from model.voice import Statistics
+from util.errors import TimbrelError
+from util.hub import is_folder
+from util.log import log
+from util.settings import Settings, parse_settings
+
+_FORMAT = TensorFormat("timbrel-voice", 1)
+
+
+class _Record(Settings):
+    settings: ModelSettings
+    statistics: Statistics
+    vocoder: Architecture | None  # where there is one, it takes the place of `settings.vocoder`
+    steps: NonNegativeInt
+    minutes: NonNegativeFloat
+    versions: dict[str, str]
+
+
+def open_voice(place: Path) -> StoredVoice:
+    """From a run's folder, a checkpoint or an exported file."""
+    return _read(place) if is_tensor_file(place) else StoredVoice.of_checkpoint(find_checkpoint(place))
+
+
+def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
+    """It names no file of the data, and leaves out what only training needs."""
+    settings = stored.settings
+    if path.suffix != SUFFIX:
+        raise TimbrelError(f"A voice is exported as a safetensors file. End the name {path} with {SUFFIX}.")
+    if isinstance(settings.content, EasyVCContentSettings) and not settings.content.is_computable:
+        raise TimbrelError(
+            f"This voice converts only what EasyVC has dumped with {settings.content.name}, so it would be of no use "
+            f"elsewhere. Train with another encoder. {settings.content.nearest}"
+        )
+    for section in (settings.content.model_dump(), settings.speaker.model_dump()):
+        if section.keys() >= {"name", "revision"} and is_folder(section["name"]):
+            log.warning(f"The encoder in {section['name']} is not in the file. Other machines need it at that path.")
+    voice = stored.voice()
+    vocoder = voice.stored_vocoder
+    parts = {"model": voice.speaking_weights(), "recordings": stored.recordings}
+    if vocoder is not None:
+        voice.vocoder_on(voice.device)  # which checks its spectrum and weights
+        parts["vocoder"], settings = vocoder.weights(), settings.model_copy(update={"vocoder": GriffinLimSettings()})
+    if with_frames and stored.frames is None:
+        log.warning(f"The frames for retrieval are not with {stored.path}, so the file will lack them.")
+    elif with_frames and stored.frames is not None:
+        parts["frames"] = stored.frames.tensors("frames.")
+    record = {
+        "settings": settings.model_dump(mode="json"),
+        "statistics": stored.statistics.model_dump(mode="json"),
+        "vocoder": vocoder and vocoder.architecture.model_dump(mode="json"),
+        "steps": stored.steps,
+        "minutes": stored.minutes,
+        "versions": stored.versions,
+    }
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _FORMAT.write(path, record, {f"{part}.{name}": one for part in parts for name, one in parts[part].items()})
+    except OSError as error:
+        raise TimbrelError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another -o.") from error
+
+
+def _read(path: Path) -> StoredVoice:
+    file = _FORMAT.read(path)
+    try:
+        record = parse_settings(_Record, file.record)
+        if isinstance(record.settings.vocoder, NeuralSettings):
+            raise TimbrelError("It names a vocoder elsewhere.")
+    except TimbrelError as error:
+        raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
+    vocoder = record.vocoder and StoredVocoder(str(path), None, record.vocoder, partial(file.tensors, "vocoder."))
+    return StoredVoice(
+        path=path,
+        config=None,
+        settings=record.settings,
+        statistics=record.statistics,
+        weights=file.tensors("model."),
+        recordings=file.tensors("recordings."),
+        steps=record.steps,
+        minutes=record.minutes,
+        versions=record.versions,
+        find_frames=lambda: file,
+        vocoder=vocoder,
+    )

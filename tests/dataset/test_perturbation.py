@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from scipy.signal import lfilter
+
+from dataset.perturbation import PerturbationSettings, PerturbedContent, shifted
+from model.content.cepstral import CepstralSettings
+from model.prosody.swift import SwiftF0Settings
+from tests.helpers import demo_audio, tiny_settings
+from timbrel.training.data import list_recordings, prepare_data
+from util.audio import Audio
+from util.rooms import in_room
+from util.spectrum import Spectrum
+
+CPU = torch.device("cpu")
+
+
+def vowel(hz=125, formant=1500):
+    """Half a second of it, between silences."""
+    pulses = np.pad(np.arange(8000) % (16000 // hz) == 0, 4000).astype(float)
+    wave = lfilter([1], [1, -1.8 * np.cos(2 * np.pi * formant / 16000), 0.81], pulses)
+    return (0.1 * wave).astype(np.float32)
+
+
+@pytest.mark.parametrize(("semitones", "ratio"), [(0, 1.25), (7, 1), (-5, 1.2), (9, 0.8)])
+def test_pitch_and_formants_move_apart_and_the_timing_stays(semitones, ratio):
+    wave = shifted(vowel(), semitones, ratio)
+    pitch = SwiftF0Settings().build(Spectrum())(Audio(wave, 16000))[35:65, 0]
+    assert np.median(pitch) == pytest.approx(125 * 2 ** (semitones / 12), rel=0.03)
+    power = np.abs(np.fft.rfft(wave)) ** 4  # a bin a hertz
+    assert np.average(np.arange(len(power)), weights=power) == pytest.approx(1500 * ratio, rel=0.07)
+    assert np.square(wave[3700:12300]).sum() > 0.99 * np.square(wave).sum()
+
+
+@pytest.mark.parametrize("samples", [1, 700, 30000])
+def test_a_copy_has_the_originals_frames_and_is_the_same_each_time(samples):
+    encoder, audio = CepstralSettings().build(CPU), demo_audio("john", 1)
+    audio = Audio(audio.samples[20000 : 20000 + samples], audio.rate)
+    first, second = (PerturbedContent(encoder, PerturbationSettings(room=1), number) for number in range(2))
+    assert first(audio).shape == encoder(audio).shape and np.isfinite(first(audio)).all()
+    np.testing.assert_array_equal(first(audio), first(audio))
+    assert samples < 30000 or not np.allclose(first(audio), second(audio), atol=0.1)
+
+
+def test_a_room_adds_a_tail_and_noise_at_the_level_asked_for():
+    wet = in_room(Audio(vowel(), 16000), 0.5, 30, np.random.default_rng(0))
+    before, after = wet.samples[:3900].std(), wet.samples[12100:13000].std()
+    assert before == pytest.approx(wet.level() * 10**-1.5, rel=0.25) and after > 3 * before
+
+
+def test_only_training_hears_the_copies_and_its_targets_stay_the_originals(small_corpus, dump_dir):
+    settings = tiny_settings("flow", "perturbation.copies=2", f"data={small_corpus}", f"dump_dir={dump_dir}")
+    corpus = prepare_data(settings, list_recordings(settings), CPU)
+    item, wanted = corpus.items["train"][0], ["content", "mel"]
+    trained = [corpus.training_example(item, wanted, seed).features for seed in range(30)]
+    validated = [corpus.example(item, wanted, seed).features for seed in range(30)]
+    contents = {one["content"].tobytes() for one in trained}
+    assert len(contents) == 3 and len({one["mel"].tobytes() for one in trained + validated}) == 1
+    (own,) = {one["content"].tobytes() for one in validated}
+    assert own in contents

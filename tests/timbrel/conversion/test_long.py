@@ -1,0 +1,92 @@
+"""Pieces, silence and loudness, with a performer whose answer is known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from decoder.layers.harmonics import pitch_phase
+from tests.helpers import demo_audio, tiny_settings, tone
+from timbrel.conversion.analysis import Analyser
+from timbrel.conversion.pieces import cross_faded, cut_into_pieces, end_to_end
+from timbrel.conversion.pipeline import Performer, Pipeline
+from util.audio import Audio
+from util.audio_streams import limited, stretches
+from util.pitch import PitchRange
+from util.rooms import in_room
+from util.spectrum import Spectrum
+
+
+@pytest.fixture(scope="module")
+def hum():
+    """hum(samples, rate) converts with a voice that never pauses, and hums the pitch that it is told."""
+    analyser = Analyser(tiny_settings("flow"), {}, None, torch.device("cpu"))
+
+    def speak(script):
+        pitch = torch.from_numpy(script.prosody[None, :, 0])
+        return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
+
+    def convert(samples, rate, out_rate=None):
+        pipeline = Pipeline(analyser, Performer(speak, PitchRange(np.log(200), 0.5)), rate=out_rate)
+        return pipeline.to_audio(analyser.open_any((samples, rate))).samples
+
+    return convert
+
+
+def test_pieces_join_without_a_trace_and_meet_in_the_pauses():
+    signal, power = np.random.default_rng(0).normal(size=4000 * 160).astype(np.float32), np.ones(4000)
+    power[1190:1211] = power[2590:2611] = power[900] = 0
+    pieces = cut_into_pieces(power, Spectrum())
+    assert [piece.start for piece in pieces] == [0, 1200, 2600]
+    waves = ((piece, signal[piece.first * 160 : piece.last * 160]) for piece in pieces)
+    np.testing.assert_allclose(np.concatenate([*cross_faded(waves, Spectrum())]), signal, atol=1e-5)
+
+
+def test_pieces_of_their_own_length_follow_one_another_and_fade_where_they_meet():
+    waves = [(None, np.full(900, 1, np.float32)), (None, np.full(1100, 2, np.float32))]
+    wave = np.concatenate([*end_to_end(waves, Spectrum())])
+    assert len(wave) == 2000 and wave[[450, 899, 900, 1500]].tolist() == [1, 0, 0, 2]
+
+
+def test_a_long_source_keeps_its_length_its_timing_and_its_melody_across_pieces(hum):
+    rate, notes = 22050, [(2, 150), (31, 150), (58, 180)]  # the hop is no whole number of its samples
+    source = np.zeros(60 * rate + 7, np.float32)
+    for second, hz in notes:
+        source[second * rate : (second + 1) * rate] = tone(hz, 1, rate).samples
+    wave = hum(source, rate, out_rate=rate)
+    assert len(wave) == len(source)
+    heard = []
+    for second, _ in notes:
+        near = wave[(second - 1) * rate : (second + 2) * rate]
+        assert np.average(np.arange(len(near)), weights=near**2) / rate == pytest.approx(1.5, abs=0.02)
+        heard.append(np.abs(np.fft.rfft(near)).argmax() / 3)
+    assert heard[0] == pytest.approx(heard[1], rel=0.01) and heard[2] > 1.1 * heard[0]
+    assert not wave[4 * rate : 30 * rate].any()
+
+
+def test_room_tone_does_not_turn_into_speech(hum):
+    speech = demo_audio("john", 1).at_rate(16000)
+    noisy = in_room(Audio(np.pad(speech, 48000), 16000), 0.4, 15, np.random.default_rng(0)).samples
+    wave = hum(noisy, 16000)
+    assert not wave[:40000].any() and not wave[-32000:].any()
+    loud = np.abs(speech) > 0.3 * np.abs(speech).max()
+    assert (wave[48000:-48000][loud] != 0).mean() > 0.99
+    assert not hum(noisy[:40000], 16000).any()
+
+
+def test_loudness_follows_the_source_from_phrase_to_phrase_and_never_clips(hum):
+    note = np.pad(tone(150, 2).samples, 16000)
+    wave = hum(np.concatenate([0.2 * note, note]), 16000)
+    assert wave[24000:40000].std() / wave[88000:104000].std() == pytest.approx(0.2, rel=0.2)
+    assert 0.9 < np.abs(hum(np.sign(note), 16000)).max() <= 0.99 + 1e-6
+
+
+@given(st.lists(st.integers(0, 3000), max_size=6))
+def test_streams_do_not_depend_on_their_blocks(cuts):
+    wave = np.random.default_rng(0).normal(0, 0.3, 3000).astype(np.float32)
+    blocks, spans = np.split(wave, sorted(cuts)), [(5, 900), (700, 800), (2000, 3100)]
+    whole, parts = (np.concatenate([*limited(given, 8000, 0.9)]) for given in ([wave], blocks))
+    np.testing.assert_allclose(parts, whole, atol=1e-6)
+    assert np.abs(whole).max() <= 0.9 + 1e-6 < np.abs(wave).max()
+    assert [one.tolist() for one in stretches(blocks, spans)] == [wave[start:end].tolist() for start, end in spans]

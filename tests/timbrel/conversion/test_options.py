@@ -1,0 +1,136 @@
+"""Pitch, blends, retrieval, references and arrays."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from model.prosody.swift import SwiftF0Settings
+from tests.helpers import demo_audio, demo_path, tone
+from timbrel import Converter, TimbrelError
+from timbrel.cli import main
+from timbrel.conversion.references import References
+from timbrel.conversion.retrieval import Retrieval
+from util.audio import Audio
+from util.audio_files import read_audio, write_audio
+from util.spectrum import Spectrum
+
+SOURCE = demo_path("cori", 1)
+
+
+def samples(audio):
+    return audio.samples, audio.rate
+
+
+def median_hz(result):
+    prosody = SwiftF0Settings().build(Spectrum())(Audio(*result))
+    return np.median(prosody[prosody[:, 1] > 0, 0])
+
+
+@pytest.fixture(scope="module")
+def pitched(finished_runs):
+    """The source-filter generator follows its pitch input even before it has learned to speak."""
+    return Converter(finished_runs["vits"], device="cpu")
+
+
+@pytest.fixture(scope="module")
+def any_to_any(ge2e, train_into, tmp_path_factory):
+    return Converter(train_into(tmp_path_factory.mktemp("runs"), "vits", "speaker.type=ge2e"), device="cpu")
+
+
+@pytest.mark.parametrize(("pitch", "hz"), [("keep", 330), (0, 330), (-12, 165), (3.5, 404)])
+def test_pitch_is_kept_or_shifted(pitched, pitch, hz):
+    assert median_hz(pitched.convert(samples(tone(330, 1)), speaker="john", pitch=pitch)) == pytest.approx(hz, rel=0.02)
+
+
+def test_a_blend_lies_between_its_speakers(pitched):
+    def convert(speaker, **options):
+        return pitched.convert(samples(tone(330, 1)), speaker=speaker, **options)
+
+    low, high, blend = map(median_hz, map(convert, ["john", "ljspeech", {"john": 3, "ljspeech": 1}]))
+    assert blend == pytest.approx(low**0.75 * high**0.25, rel=0.02)
+    john, other, nearly, wholly = (
+        convert({"john": 1 - share, "ljspeech": share}, pitch="keep")[0] for share in (0, 1, 0.1, 1 - 1e-9)
+    )
+    assert 0 < np.linalg.norm(nearly - john) < 0.5 * np.linalg.norm(nearly - other)
+    np.testing.assert_allclose(wholly, other, atol=1e-4)
+
+
+def test_the_command_passes_its_options_on(finished_runs, pitched, tmp_path):
+    flags = ["--speaker", "john=3", "--speaker", "ljspeech", "--pitch", "-5", "--retrieval", "0.5", "--rate", "22050"]
+    assert main(["convert", str(finished_runs["vits"]), str(SOURCE), *flags, "-o", str(tmp_path / "a.flac")]) == 0
+    wave, rate = pitched.convert(SOURCE, speaker={"john": 3, "ljspeech": 1}, pitch=-5, retrieval=0.5, rate=22050)
+    assert rate == read_audio(tmp_path / "a.flac").rate == 22050
+    np.testing.assert_allclose(read_audio(tmp_path / "a.flac").samples, wave, atol=1e-4)
+
+
+def test_retrieval_goes_part_of_the_way_to_the_four_nearest_by_cosine():
+    frames = torch.eye(3).repeat_interleave(4, dim=0) * torch.arange(1, 13)[:, None]
+    content = (torch.eye(3)[[2, 0, 1]] + 0.1).repeat(400, 1)  # more than one chunk of queries
+    nearest = torch.diag(torch.tensor([2.5, 6.5, 10.5]))[[2, 0, 1]].repeat(400, 1)
+    torch.testing.assert_close(Retrieval(frames, 0.25)(content), 0.75 * content + 0.25 * nearest)
+
+
+def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
+    plain, mixed = (pitched.convert(SOURCE, speaker="john", retrieval=ratio)[0] for ratio in (0, 1))
+    assert not np.array_equal(plain, mixed)
+    alone = shutil.copy(finished_runs["vits"] / "ckpt" / "best.pth", tmp_path)
+    shutil.copy(finished_runs["fastspeech2"] / "frames.safetensors", tmp_path)
+    with pytest.raises(TimbrelError, match="Retrieval needs frames of john"):
+        Converter(alone).convert(SOURCE, speaker="john", retrieval=1)
+    shutil.copy(finished_runs["vits"] / "frames.safetensors", tmp_path)
+    np.testing.assert_array_equal(Converter(alone, device="cpu").convert(SOURCE, speaker="john", retrieval=1)[0], mixed)
+
+
+def test_references_give_a_voice_that_was_never_trained_on(any_to_any, tmp_path):
+    references, source = [demo_path("cori", 2), samples(demo_audio("cori", 3))], samples(tone(90, 1))
+    found = median_hz(any_to_any.convert(source, reference=references, retrieval=0.5))
+    assert found == pytest.approx(median_hz(samples(demo_audio("cori", 2))), rel=0.1)
+    takes = []
+    for speaker in "cori", "john":  # one path, so a remembered reference would show
+        write_audio(tmp_path / "target.wav", demo_audio(speaker, 2))
+        takes.append(any_to_any.convert(source, reference=tmp_path / "target.wav", pitch="keep")[0])
+    assert not np.allclose(*takes, atol=1e-4)
+
+
+def test_pauses_are_dropped_from_references(any_to_any):
+    speech = demo_audio("cori", 2).at_rate(16000)
+    padded = np.pad(speech, 5 * 16000) + np.random.default_rng(0).normal(0, 1e-3, len(speech) + 160000)
+    plain, paused = (References([(one, 16000)], any_to_any._model.analyser) for one in (speech, padded))
+    assert len(paused.content_frames()) == pytest.approx(len(plain.content_frames()), rel=0.1)
+    assert paused.speech[0].audio.seconds == pytest.approx(plain.speech[0].audio.seconds, rel=0.1)
+    with pytest.raises(TimbrelError, match="hold no speech"):
+        any_to_any.convert(SOURCE, reference=(padded[:60000], 16000))
+
+
+def test_any_usual_array_is_audio(pitched):
+    wave = tone(150, 0.5).samples
+    expected, _ = pitched.convert((wave, 16000), speaker="john")
+    assert expected.dtype == np.float32 and expected.shape == wave.shape
+    for given in np.stack([wave, wave]), np.stack([wave, wave], axis=1), torch.from_numpy(wave), wave.tolist():
+        np.testing.assert_allclose(pitched.convert((given, 16000), speaker="john")[0], expected, atol=1e-4)
+    as_integers = pitched.convert(((wave * 32768).astype(np.int16), 16000), speaker="john")
+    assert Audio(*as_integers).level() == pytest.approx(Audio(expected, 16000).level(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"speaker": None, "reference": SOURCE}, r"\(john, ljspeech\).*--speaker.*knn.*any_to_any"),
+        ({"reference": SOURCE}, "not with both"),
+        ({"speaker": {"john": -1, "ljspeech": 2}}, "weights of 0 or more"),
+        ({"speaker": {}}, "weights of 0 or more"),
+        ({"pitch": "higher"}, "target, keep"),
+        ({"pitch": float("nan")}, "target, keep"),
+        ({"retrieval": 75}, "from 0 to 1"),
+        ({"rate": 44.1}, "in Hz"),
+        ({"source": np.zeros(100)}, r"\(samples, rate\)"),
+        ({"source": (np.full(100, np.nan), 16000)}, "NaN"),
+        ({"source": (np.zeros(0), 16000)}, "no samples"),
+        ({"source": [SOURCE, demo_path("cori", 2)]}, "need an output folder"),
+    ],
+)
+def test_a_mistake_is_explained(pitched, options, message):
+    with pytest.raises(TimbrelError, match=message):
+        pitched.convert(**{"source": SOURCE, "speaker": "john", **options})

@@ -1,0 +1,105 @@
+"""A trained voice, set to speak as one of its speakers, as a blend of them, or as the voice in some references."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property, partial
+from numbers import Real
+
+import numpy as np
+import torch
+
+from dataset.batching import Example, collate
+from model.files.frames import FILE_NAME, frames_in
+from model.speaker.base import SpeakerEncoder
+from model.stored import StoredVoice
+from timbrel.conversion.analysis import Analyser
+from timbrel.conversion.pipeline import Performer, Script
+from timbrel.conversion.references import References
+from timbrel.conversion.retrieval import Retrieval
+from util.errors import TimbrelError, name_few
+from util.pitch import PitchRange
+
+Speakers = str | Mapping[str, float]  # a name, or names with their weights
+_EMPTY_BAND = 5.0  # below the spectrum's middle, in ln magnitude
+
+
+class TrainedModel:
+    def __init__(self, stored: StoredVoice, device: torch.device) -> None:
+        self._stored, self._device, self.voice = stored, device, stored.voice()
+        self.voice.trainer.to(device)
+        self.speakers = stored.statistics.speakers
+        self.analyser = Analyser(stored.settings, stored.config or {}, stored.statistics.content_dim, device)
+        self.vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
+        self.follows_pitch = "pitch" in stored.settings.prosody_inputs or self.vocoder is None
+
+    @property
+    def top_hz(self) -> float:
+        """Up to where its training speech had sound."""
+        spectrum, mean = self.analyser.spectrum, np.array(self.voice.statistics.mel_mean)
+        hz = np.linspace(0, spectrum.top_hz, 97)
+        floor = max(np.median(mean) - _EMPTY_BAND, mean.min() - 1)
+        last = np.flatnonzero(mean > floor).max()
+        return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
+
+    def as_speakers(self, speakers: Speakers | None, retrieval: float) -> Performer:
+        shares = self._shares(speakers)
+        ranges = self.voice.statistics.pitch_ranges
+        pitch = PitchRange.blend([(ranges[index], share) for index, share in shares.items()])
+        vector = self.voice.blended(shares) if len(shares) > 1 else None
+        frames = torch.cat([self._frames_of(index) for index in shares]) if retrieval else None
+        return self.performer(next(iter(shares)), vector, pitch, frames, retrieval)
+
+    def check_takes_references(self) -> None:
+        if not self.voice.settings.speaker.takes_references:
+            raise TimbrelError(
+                f"This voice knows only the speakers that it was trained on ({name_few(self.speakers)}), and takes no "
+                "--reference. Name one with --speaker. For a new voice, give knn in place of this one, train on that "
+                "voice's recordings (-c voice), or train a model for any voice (-c any_to_any)."
+            )
+
+    def as_references(self, references: References, retrieval: float) -> Performer:
+        frames = torch.from_numpy(references.content_frames()) if retrieval else None
+        return self.performer(0, references.vector(self._speaker_encoder), references.pitch_range, frames, retrieval)
+
+    def performer(
+        self,
+        speaker: int,
+        vector: np.ndarray | None,
+        pitch: PitchRange | None,
+        frames: torch.Tensor | None = None,
+        retrieval: float = 0.0,
+    ) -> Performer:
+        """A `vector` takes the place of the `speaker`."""
+        retrieve = None if frames is None else Retrieval(frames, retrieval)
+        return Performer(partial(self._speak, speaker, vector, retrieve), pitch, self.voice.trainer.decides_length)
+
+    def _speak(self, speaker: int, vector: np.ndarray | None, retrieve: Retrieval | None, script: Script) -> np.ndarray:
+        content = script.content if retrieve is None else retrieve(torch.from_numpy(script.content)).numpy()
+        features = {"content": content, "prosody": script.prosody, **({} if vector is None else {"speaker": vector})}
+        example = Example("source", features, speaker, 0, len(script.prosody), script.seed)
+        batch = collate([example], self.analyser.spectrum, script.clock)
+        return self.voice.speak(batch, freely=self.voice.trainer.decides_length)
+
+    def _shares(self, speakers: Speakers | None) -> dict[int, float]:
+        if not isinstance(speakers, Mapping):
+            return {self.voice.speaker_index(speakers): 1.0}
+        weights = {self.voice.speaker_index(name): weight for name, weight in speakers.items()}
+        if not all(isinstance(one, Real) and 0 <= one < math.inf for one in weights.values()) or not any(
+            weights.values()
+        ):
+            raise TimbrelError("A blend needs weights of 0 or more, not all 0: --speaker anna=3 --speaker ben=1.")
+        return {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
+
+    def _frames_of(self, speaker: int) -> torch.Tensor:
+        stored = self._stored
+        frames = stored.frames and frames_in(stored.frames, speaker)
+        if frames is None or frames.shape[1:] != (stored.statistics.content_dim,) or not len(frames):
+            raise TimbrelError(
+                f"Retrieval needs frames of {self.speakers[speaker]}, and {stored.path} comes without them. A run "
+                f"keeps those of its data in {FILE_NAME}. Give the run's folder, or leave out --retrieval."
+            )
+        return frames
+
+    @cached_property
+    def _speaker_encoder(self) -> SpeakerEncoder:
+        return self.voice.settings.speaker.build(self._device)
