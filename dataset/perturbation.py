@@ -20,6 +20,7 @@ from util.settings import Settings
 
 _FFT, _HOP = 512, 128
 _ENVELOPE_SAMPLES = 30  # of the cepstrum: below the period of any speaking voice
+_ENVELOPE_ROUNDS = 10
 _MOST_GAIN = 3.0  # as a logarithm; where a band is empty, more would only raise its noise
 _SNR_DB, _DECAY_SECONDS = (10.0, 35.0), (0.1, 0.7)
 
@@ -76,7 +77,10 @@ def shifted(wave: np.ndarray, semitones: float, formant_ratio: float) -> np.ndar
 
 
 def _envelope(spectrum: np.ndarray) -> np.ndarray:
-    """Smooth log magnitudes (bins, frames)."""
-    cepstrum = np.fft.irfft(np.log(np.abs(spectrum) + 1e-5), axis=0)
-    cepstrum[_ENVELOPE_SAMPLES : 1 - _ENVELOPE_SAMPLES] = 0
-    return np.fft.rfft(cepstrum, axis=0).real
+    """Smooth log magnitudes (bins, frames) that rest on the harmonics, however deep the valleys between them."""
+    envelope = magnitude = np.log(np.abs(spectrum) + 1e-5)
+    for _ in range(_ENVELOPE_ROUNDS):
+        cepstrum = np.fft.irfft(np.maximum(magnitude, envelope), axis=0)
+        cepstrum[_ENVELOPE_SAMPLES : 1 - _ENVELOPE_SAMPLES] = 0
+        envelope = np.fft.rfft(cepstrum, axis=0).real
+    return envelope

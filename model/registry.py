@@ -11,6 +11,14 @@ from decoder.vits.trainer import VITSTrainer
 from model.vocoder.trainable.trainer import VocoderTrainer
 from util.registry import Registry
 
-_DECODERS = [FS2Trainer, TacoARTrainer, TacoMOLTrainer, VITSTrainer, GradTTSTrainer, DiffWaveTrainer, FlowTrainer]
+_DECODERS: list[type[Trainer]] = [
+    FS2Trainer,
+    TacoARTrainer,
+    TacoMOLTrainer,
+    VITSTrainer,
+    GradTTSTrainer,
+    DiffWaveTrainer,
+    FlowTrainer,
+]
 
 TRAINERS: Registry[Trainer] = Registry("trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer])

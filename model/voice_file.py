@@ -82,7 +82,7 @@ def _read(path: Path) -> StoredVoice:
             raise TimbrelError("It names a vocoder elsewhere.")
     except TimbrelError as error:
         raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
-    vocoder = record.vocoder and StoredVocoder(str(path), None, record.vocoder, partial(file.tensors, "vocoder."))
+    kind, weights = record.vocoder, partial(file.tensors, "vocoder.")
     return StoredVoice(
         path=path,
         config=None,
@@ -94,5 +94,5 @@ def _read(path: Path) -> StoredVoice:
         minutes=record.minutes,
         versions=record.versions,
         find_frames=lambda: file,
-        vocoder=vocoder,
+        vocoder=None if kind is None else StoredVocoder(str(path), None, kind, weights),
     )

@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 def vowel(hz=125, formant=1500):
     """Half a second of it, between silences."""
     pulses = np.pad(np.arange(8000) % (16000 // hz) == 0, 4000).astype(float)
-    wave = lfilter([1], [1, -1.8 * np.cos(2 * np.pi * formant / 16000), 0.81], pulses)
+    wave = lfilter([1, 0, -1], [1, -1.8 * np.cos(2 * np.pi * formant / 16000), 0.81], pulses)
     return (0.1 * wave).astype(np.float32)
 
 

@@ -44,7 +44,8 @@ class ReferenceConverter:
 
     def resynthesised(self, source: Path) -> Audio:
         row = self._analyser.open(source).row
-        return resynthesised(read_audio(source, row and row.recording.span), self._voice.settings, self._voice.vocoder)
+        audio = read_audio(source, row.recording.span if row else None)
+        return resynthesised(audio, self._voice.settings, self._voice.vocoder)
 
     def _performer_for(self, references: Sequence[Path]) -> Performer:
         for path in references:

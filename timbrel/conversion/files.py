@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dataset.layouts.folders import audio_files
 from timbrel.conversion.pipeline import NotFiniteError, Pipeline
@@ -28,7 +29,8 @@ class Found:
 def expand(given: Sources) -> list[Found]:
     """Folders and globs as their audio files, each file once."""
     found: dict[object, Found] = {}
-    for one in given if isinstance(given, list | tuple) and not is_samples(given) else [given]:
+    listed: Sequence[Any] = given if isinstance(given, list | tuple) and not is_samples(given) else [given]
+    for one in listed:
         for each in _files(os.fspath(one)) if isinstance(one, str | os.PathLike) else [Found(one)]:
             found.setdefault(each.audio if each.name else len(found), each)
     if not found:

@@ -87,9 +87,8 @@ class NearestFrames:
     def __init__(self, references: Sequence[Features], content_clock: FrameClock, mel_clock: FrameClock) -> None:
         """These have their "mel" too."""
         self._content_clock, self._mel_clock = content_clock, mel_clock
-        centre = sum(self._aligned(one)[one["kept"]].sum(dim=0) for one in references)
-        centre = centre / sum(int(one["kept"].sum()) for one in references)
-        keys = torch.cat([self._keys(one, torch.as_tensor(centre))[one["kept"]] for one in references])
+        centre = torch.cat([self._aligned(one)[one["kept"]] for one in references]).mean(dim=0)
+        keys = torch.cat([self._keys(one, centre)[one["kept"]] for one in references])
         # With this last column, the greatest product is the least distance.
         self._pool = torch.cat([keys, -keys.square().sum(dim=1, keepdim=True) / 2], dim=1)
         self._mel = torch.cat([torch.tensor(one["mel"][one["kept"]]) for one in references])

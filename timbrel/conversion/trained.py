@@ -92,7 +92,7 @@ class TrainedModel:
 
     def _frames_of(self, speaker: int) -> torch.Tensor:
         stored = self._stored
-        frames = stored.frames and frames_in(stored.frames, speaker)
+        frames = None if stored.frames is None else frames_in(stored.frames, speaker)
         if frames is None or frames.shape[1:] != (stored.statistics.content_dim,) or not len(frames):
             raise TimbrelError(
                 f"Retrieval needs frames of {self.speakers[speaker]}, and {stored.path} comes without them. A run "
