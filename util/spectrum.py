@@ -114,6 +114,10 @@ class Spectrum(Settings):
         with warnings.catch_warnings(action="ignore"):  # empty bands are refused above, in our own words
             return melscale_fbanks(self.bins, self.fmin, self.top_hz, self.n_mels, self.sample_rate, norm, scale)
 
+    def mel_of_noise(self) -> Tensor:
+        """The mean magnitudes (n_mels,) of white noise with an RMS of 1."""
+        return self.mel_filters().sum(dim=0) * float(np.sqrt(np.pi / 4 * 3 / 8 * self.win_length))
+
     def band_at(self, hz: np.ndarray) -> np.ndarray:
         """The fractional index of the mel band centred on each frequency."""
         mel = _htk_mel if _CONVENTIONS[self.convention].is_htk else _slaney_mel

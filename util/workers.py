@@ -21,7 +21,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 _START = "import sys; sys.path[:] = sys.argv[1:]; from util.workers import serve; serve()"
 # oneDNN keeps a kernel for each length of input. Few are used twice, and they pin gigabytes of freed heap.
-_NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}
+NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}
 
 
 class WorkerDiedError(Exception, Generic[Task]):
@@ -73,7 +73,7 @@ def in_workers(
 
 def _start(threads: int) -> subprocess.Popen[bytes]:
     thread_limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    environment = {**_NO_KERNEL_CACHE, **os.environ, **thread_limits}
+    environment = {**NO_KERNEL_CACHE, **os.environ, **thread_limits}
     with spawned_deaf():
         return subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment

@@ -123,5 +123,5 @@ def find_checkpoint(place: Path) -> Path:
 def is_run(place: Path) -> bool:
     """Whether this is a run's folder, its folder of checkpoints or one of them, and not another toolkit's."""
     if place.is_dir():
-        return place.name == FOLDER_NAME or (place / FOLDER_NAME).is_dir()
+        return (place / FOLDER_NAME).is_dir() or (place.name == FOLDER_NAME and any(place.glob("*.pth")))
     return FORMAT in _words_in(place)

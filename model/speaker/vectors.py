@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+# Without it, a decoder could know each training recording by its vector, and learn nothing of the voices between.
+_JITTER = 0.3
+
 
 class FixedVectors(nn.Module):
     """Indices (B,), or recordings' own vectors (B, dim), to (B, dim).
@@ -20,4 +23,6 @@ class FixedVectors(nn.Module):
 
     def forward(self, speaker: Tensor) -> Tensor:
         vectors = speaker if speaker.is_floating_point() else self.vectors[speaker]
-        return nn.functional.rms_norm(vectors, self.vectors.shape[1:], eps=1e-12)
+        vectors = nn.functional.rms_norm(vectors, self.vectors.shape[1:], eps=1e-12)
+        is_jittered = self.training and speaker.is_floating_point()
+        return vectors + _JITTER * torch.randn_like(vectors) if is_jittered else vectors

@@ -115,7 +115,7 @@ def test_training_gets_each_recordings_vector_and_all_else_the_speakers_mean(ge2
     (trained,), (validated,) = load(for_training=True), load()
     assert validated.speaker.tolist() == [0] * len(items)
     assert trained.speaker.shape == (len(items), 256) and len(trained.speaker.unique(dim=0)) == len(items)
-    table = FixedVectors(measure(corpus).speaker_vectors)
+    table = FixedVectors(measure(corpus).speaker_vectors).eval()
     cosines = table(trained.speaker) @ table(torch.arange(2)).T / 256
     assert cosines[:, 0].min() > 0.85 and cosines[:, 1].max() < 0.75
 

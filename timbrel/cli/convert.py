@@ -1,10 +1,13 @@
 """Turn recordings into another voice."""
 
 import argparse
+import os
+import sys
 from collections.abc import Collection, Sequence
 
 from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
 from util.errors import TimbrelError
+from util.workers import NO_KERNEL_CACHE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if "torch" not in sys.modules:  # so the process is the command's own
+        os.environ.update({**NO_KERNEL_CACHE, **os.environ})
     from timbrel.conversion.converter import Converter
 
     sampling = read_sampling(arguments)

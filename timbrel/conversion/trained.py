@@ -20,7 +20,7 @@ from util.errors import TimbrelError, name_few
 from util.pitch import PitchRange
 
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
-_EMPTY_BAND = 5.0  # below the spectrum's middle, in ln magnitude
+_EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
 
 
 class TrainedModel:
@@ -35,10 +35,9 @@ class TrainedModel:
     @property
     def top_hz(self) -> float:
         """Up to where its training speech had sound."""
-        spectrum, mean = self.analyser.spectrum, np.array(self.voice.statistics.mel_mean)
-        hz = np.linspace(0, spectrum.top_hz, 97)
-        floor = max(np.median(mean) - _EMPTY_BAND, mean.min() - 1)
-        last = np.flatnonzero(mean > floor).max()
+        spectrum, hz = self.analyser.spectrum, np.linspace(0, self.analyser.spectrum.top_hz, 97)
+        levels = np.exp(self.voice.statistics.mel_mean) / spectrum.mel_of_noise().numpy()
+        last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
         return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
 
     def as_speakers(self, speakers: Speakers | None, retrieval: float) -> Performer:

@@ -14,6 +14,7 @@ from model.settings import ModelSettings
 from model.stored import StoredVoice
 from model.voice import Statistics, Voice
 from model.voice_file import open_voice
+from timbrel.conversion.retrieval import checked_ratio
 from util import metrics_log
 from util.errors import TimbrelError
 from util.seeds import derive_seed
@@ -49,6 +50,7 @@ class Candidate:
 
     @classmethod
     def load(cls, name: str, place: Path, changes: Changes) -> "Candidate":
+        checked_ratio(changes.retrieval)
         stored = open_voice(place).changed(changes.sampling, changes.vocoder)
         path, voice = stored.path, stored.voice()
         if not stored.recordings:
@@ -78,6 +80,11 @@ class Candidate:
     @property
     def uses_vocoder(self) -> bool:
         return self.settings.trainer_class.output == "mel"
+
+    @property
+    def description(self) -> str:
+        changes = {"vocoder": self.changes.vocoder, "retrieval": self.changes.retrieval}
+        return ", ".join([self.settings.trainer, *(f"{key} {value}" for key, value in changes.items() if value)])
 
     @property
     def is_exported(self) -> bool:

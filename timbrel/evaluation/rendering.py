@@ -13,7 +13,6 @@ from timbrel.conversion.knn import NearestModel
 from timbrel.conversion.pipeline import Performer, Pipeline
 from timbrel.conversion.references import References
 from timbrel.conversion.resynthesis import resynthesised
-from timbrel.conversion.retrieval import checked_ratio
 from timbrel.conversion.trained import TrainedModel
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
@@ -57,7 +56,7 @@ class Renderer:
         return Cost()
 
     def converted(self, voice: Candidate) -> Cost:
-        model, retrieval = TrainedModel(voice.open(), self.device), checked_ratio(voice.changes.retrieval)
+        model, retrieval = TrainedModel(voice.open(), self.device), voice.changes.retrieval
 
         def performer(target: str) -> Performer:
             if target not in self.protocol.prompts:

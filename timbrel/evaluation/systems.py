@@ -59,7 +59,7 @@ def list_systems(voices: Sequence[Candidate], renderer: Renderer) -> list[System
     for voice in voices:
         ceiling = ceilings[voice.vocoder].name if voice.uses_vocoder else None
         render = partial(in_own_process, partial(renderer.converted, voice))
-        systems.append(System(voice.name, "voice", voice.settings.trainer, voice, render, ceiling))
+        systems.append(System(voice.name, "voice", voice.description, voice, render, ceiling))
     render = partial(in_own_process, partial(renderer.nearest_neighbours, KNN, first))
     return [*systems, *ceilings.values(), System(KNN, "knn", "Untrained: the floor", first, render)]
 

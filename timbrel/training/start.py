@@ -83,13 +83,14 @@ class Start:
         return [change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")]
 
     def check_settings(self, settings: RunSettings) -> None:
+        inputs = _INPUTS if settings.trainer_class.converts else ()
         if self.resumes:
             changes = self.model_changes(settings)
         else:  # with `skip_weights`, the user can leave out the layers that read the inputs
-            changes = self.changes(settings, _OUTPUTS if settings.skip_weights else _OUTPUTS + _INPUTS)
+            changes = self.changes(settings, _OUTPUTS if settings.skip_weights else _OUTPUTS + inputs)
         if changes:
             raise self.misfit(changes)
-        if not self.resumes and (changes := self.changes(settings, _INPUTS)):
+        if not self.resumes and (changes := self.changes(settings, inputs)):
             log.warning(f"The weights were trained on other inputs ({'; '.join(changes)}), and must learn these anew.")
 
     def check_speakers(self, speakers: Collection[str]) -> None:

@@ -23,7 +23,7 @@ def read_published(name: str, revision: str | None = None) -> StoredVocoder:
     except OSError as error:
         raise TimbrelError(f"Cannot read the vocoder '{name}': {error.strerror}. Check the path.") from error
     if place.is_absolute() or name.startswith(".") or len(place.parts) > 2:
-        raise TimbrelError(f"The vocoder {name} does not exist. Give a hub name, a folder or a generator's file.")
+        raise TimbrelError(f"The vocoder {name} does not exist. Name a vocoder's run, folder or file, or griffin_lim.")
     config = hub_config(name, revision)
     commit, kind = config.parent.name, read_architecture(config, name)
     return StoredVocoder(name, commit, kind, lambda: read_weights(hub_weights(name, commit, kind.weight_files), kind))

@@ -5,8 +5,6 @@ predicts them relative to a pulse train and to noise, and starts from the mel sp
 how loud a stretch of noise comes out, so the result is then measured, and filtered to the spectrum that was meant.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -48,10 +46,8 @@ class Generator(nn.Module):
         filters, n_fft = spectrum.mel_filters(), self.filter.n_fft
         quefrency = torch.arange(n_fft)
         lifter = 2.0 * ((quefrency > 0) & (quefrency < min(_ENVELOPE_SECONDS * self.sample_rate, n_fft / 2)))
-        # The mean magnitude of unit white noise under a Hann window.
-        mel_of_noise = filters.sum(dim=0) * math.sqrt(math.pi / 4 * 3 / 8 * spectrum.win_length)
         self.register_buffer("bands_to_bins", _interpolation(filters, n_fft), persistent=False)
-        self.register_buffer("mel_of_noise", mel_of_noise.log(), persistent=False)
+        self.register_buffer("mel_of_noise", spectrum.mel_of_noise().log(), persistent=False)
         self.register_buffer("causal_lifter", lifter, persistent=False)
 
     def forward(self, log_mel: Tensor, melody: Tensor) -> Tensor:

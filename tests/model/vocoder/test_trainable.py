@@ -83,11 +83,12 @@ def test_a_run_says_real_speech_again_at_its_pitch_and_the_same_twice(vocoder_ru
     assert all(len(vocoder(mel[:frames])) == 160 * frames for frames in (1, 2, 7))
 
 
-def test_it_is_tuned_on_a_decoders_own_spectra(vocoder_run, finished_runs, small_corpus, dump_dir, tmp_path):
+def test_it_is_tuned_on_a_decoders_own_spectra(train, finished_runs, small_corpus, dump_dir, tmp_path):
     decoder = finished_runs["fastspeech2"]
     overrides = [f"dump_dir={dump_dir}", f"mel_from={decoder}", "load_only_params=true", "epochs=1", "valid_previews=1"]
+    base = train("vocoder", "content.coefficients=5", "epochs=1")  # other than the decoder's, which must not matter
     config = load_config(CONFIGS / "vocoder.yaml", overrides, small_corpus)
-    plan = launch_run(config, RunFolder.named(tmp_path, "vocoder", "tuned"), vocoder_run / "ckpt" / "best.pth")
+    plan = launch_run(config, RunFolder.named(tmp_path, "vocoder", "tuned"), base / "ckpt" / "best.pth")
     corpus, voice = plan.corpus, Checkpoint.load(decoder / "ckpt" / "best.pth").voice()
     for item in corpus.items["train"][0], corpus.items["train"][-1]:
         batch = collate([corpus.example(item, ["content", "prosody", "mel"], 0)], corpus.spectrum, corpus.content_clock)

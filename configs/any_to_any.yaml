@@ -1,0 +1,12 @@
+# A model for any voice: `timbrel convert --reference` names the target. It needs hundreds of speakers.
+extends: flow
+config_version: 1
+
+max_minutes: 20
+speaker: {type: ge2e}
+balance_speakers: true
+batch_size: 16
+crop_frames: 64
+
+decoder_params:
+  sampling: {guidance: 1.0}
