@@ -18,7 +18,7 @@ decoder_params:
   segment_frames: 40
   generator: {channels: 128, filter_channels: 384, layers: 4}
   discriminator:
-    start_step: 1500
+    start_step: 1000
     frames: 16
     periods: [2, 3, 5]
     period_channels: [8, 16, 32]

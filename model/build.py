@@ -10,7 +10,7 @@ from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable, TableSettings
 from model.speaker.vectors import FixedVectors
 from model.voice import Statistics, Voice
-from util.errors import TimbrelError
+from util.errors import TimbrelError, is_out_of_memory
 
 
 def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
@@ -37,7 +37,12 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
 
 def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapping[str, Tensor], name: str) -> Voice:
     """In eval mode, with the weights from the file of that `name`. Those that only training needs may be absent."""
-    voice = build_model(settings, statistics)
+    try:
+        voice = build_model(settings, statistics)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise TimbrelError(f"The model in {name} is too large for this machine, or the file is damaged.") from error
+        raise
     fresh, speaking = voice.trainer.state_dict(), voice.speaking_weights()
     try:
         voice.trainer.load_state_dict({**{key: fresh[key] for key in fresh.keys() - speaking.keys()}, **weights})

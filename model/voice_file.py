@@ -9,6 +9,7 @@ from model.content.easyvc import EasyVCContentSettings
 from model.files.checkpoints import find_checkpoint
 from model.files.tensors import SUFFIX, TensorFormat, is_tensor_file
 from model.settings import ModelSettings
+from model.speaker.table import TableSettings
 from model.stored import StoredVoice
 from model.vocoder.architecture import StoredVocoder
 from model.vocoder.griffin_lim import GriffinLimSettings
@@ -80,6 +81,8 @@ def _read(path: Path) -> StoredVoice:
         record = parse_settings(_Record, file.record)
         if isinstance(record.settings.vocoder, NeuralSettings):
             raise TimbrelError("It names a vocoder elsewhere.")
+        if not isinstance(record.settings.speaker, TableSettings) and not record.statistics.speaker_vectors:
+            raise TimbrelError("Its speakers lack their vectors.")
     except TimbrelError as error:
         raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
     kind, weights = record.vocoder, partial(file.tensors, "vocoder.")

@@ -22,6 +22,10 @@ _MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 _AAC_BITS_PER_SAMPLE, _MOST_AAC_BIT_RATE = 4, 128_000
 
 
+class UnwritableAudioError(TimbrelError):
+    pass
+
+
 @dataclass(frozen=True)
 class OutputFormat:
     container: str  # by libsndfile's name, but for MP4, which FFmpeg writes
@@ -79,7 +83,17 @@ def write_blocks(path: Path, blocks: Iterable[np.ndarray], rate: int, length: in
             encode(file, _small(blocks), form, rate, comment)
     except (OSError, soundfile.SoundFileError) as error:
         reason = getattr(error, "strerror", None) or getattr(error, "error_string", str(error)).rstrip(".")
-        raise TimbrelError(f"Cannot write {path}: {reason}. Free some space, or choose another place.") from error
+        raise UnwritableAudioError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from error
+
+
+def is_tagged_synthetic(path: Path) -> bool:
+    import av
+
+    try:
+        with path.open("rb") as file, av.open(file, "r") as container:
+            return any(SYNTHETIC_COMMENT in part.metadata.values() for part in (container, *container.streams))
+    except (OSError, ValueError, av.FFmpegError):
+        return False
 
 
 def _small(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

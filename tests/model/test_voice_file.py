@@ -59,6 +59,7 @@ def test_options_are_kept_and_nothing_is_overwritten_unasked(finished_runs, tmp_
         (lambda record: record["settings"].update(trainer="os.system"), "no trainer named"),
         (lambda record: record["settings"].update(vocoder="someone/vocoder"), "names a vocoder elsewhere"),
         (lambda record: record["settings"]["decoder_params"].update(width=32), "do not fit"),
+        (lambda record: record["settings"].update(speaker={"type": "ge2e"}), "lack their vectors"),
         (lambda record: record["statistics"].update(speakers=["john"]), "damaged"),
     ],
 )

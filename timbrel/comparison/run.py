@@ -33,6 +33,7 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
     with folder.claimed():
         if configs:  # what evaluation will need is tried first, so that no mistake waits for hours of training
             flags = {key: place for key in ("data", "sources") if (place := getattr(selection, key))}
+            selection.check_fits([*configs, *(run.settings for run in runs)])
             terms = Terms.agree(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
             judges = request.judge_settings(configs[0].judges.model_dump())
             for role, reason in Judges.load(judges, request.device).missing.items():

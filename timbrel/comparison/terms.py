@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from dataset.corpora import folders_of, list_corpora
+from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from dataset.sources import find_sources
 from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.caveats import FEW_SENTENCES
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.material import hash_recordings
+from timbrel.evaluation.material import check_targets, hash_recordings
 from timbrel.evaluation.pairs import read_pairs
 from timbrel.evaluation.protocol import Selection
 from timbrel.training.settings import RunSettings
@@ -46,11 +47,14 @@ class Terms:
         hashes = hash_recordings(without_held_out_speakers(recordings, split))
         speakers = {recording.speaker for recording in hashes}
         sources = find_sources(selection.sources, speakers) if selection.sources else []
+        strangers = find_recordings(Path(selection.targets)) if selection.targets else []
+        check_targets(strangers, speakers)
+        targets = {recording.speaker for recording in strangers} or speakers
 
         if selection.test_list is not None:
             split = split.model_copy(update={"test_list": selection.test_list})
         elif selection.pairs is not None:
-            conversions = read_pairs(Path(selection.pairs), [*recordings, *sources], speakers)
+            conversions = read_pairs(Path(selection.pairs), [*recordings, *sources], targets)
             if inside := [source for source, _ in conversions if source in hashes]:
                 split = split.model_copy(update={"test_list": _write_test_list(inside, folder)})
         elif not (runs or split.lists or "test" in given.get("split", ())) and len(speakers) > 1:

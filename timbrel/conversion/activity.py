@@ -1,7 +1,7 @@
 """Telling a voice from the pauses around it. A decoder has heard little but speech, and would make speech of noise."""
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
+from scipy.ndimage import grey_opening, maximum_filter1d, median_filter, uniform_filter1d
 
 from util.audio import LEVEL_WINDOW_SECONDS, SILENT_LEVEL, active_power
 from util.extractor import PITCH, VOICED
@@ -10,7 +10,8 @@ from util.spectrum import Spectrum
 _NOISE_PERCENTILE, _ABOVE_NOISE = 10, 4.0
 _LOUDEST_PAUSE, _QUIETEST_UNVOICED = 0.03, 1e-4  # shares of the recording's power
 _SHORTEST_SECONDS = 0.05  # less is a click, or a slip of the pitch tracker
-_HUM_HZ, _HUM_WIDTH = np.array([50.0, 60.0, 100.0, 120.0]), 0.03
+_HUM_HZ, _HUM_WIDTH = np.array([50.0, 60.0, 100.0, 120.0]), 0.012  # the nearest notes of the scale are 2% away
+_STEADY_SECONDS = 0.75  # on both sides; speech dips more often than this
 
 
 def frame_power(wave: np.ndarray, spectrum: Spectrum, frames: int) -> np.ndarray:
@@ -30,7 +31,8 @@ def frame_power(wave: np.ndarray, spectrum: Spectrum, frames: int) -> np.ndarray
 def stands_out(wave: np.ndarray, spectrum: Spectrum, frames: int) -> np.ndarray:
     """Whether each frame rises above the steady noise of this stretch. Rumble is unsteady, so it is filtered out."""
     power = frame_power(np.diff(wave, prepend=wave[:1]), spectrum, frames)
-    return power > _ABOVE_NOISE * _noise(power)
+    steady = grey_opening(power, _width(_STEADY_SECONDS, spectrum.clock.period))  # as of a fan that runs for a while
+    return power > _ABOVE_NOISE * np.maximum(steady, _noise(power))
 
 
 def find_voice(power: np.ndarray, rising: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from dataset.layouts.folders import audio_files
 from timbrel.conversion.pipeline import NotFiniteError, Pipeline
 from timbrel.conversion.sources import AudioLike, is_samples
 from util.audio_files import AUDIO_SUFFIXES, UnreadableAudioError, is_audio_file
-from util.audio_writer import OUTPUT_FORMATS, output_format, output_rate
+from util.audio_writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
 from util.errors import TimbrelError
 from util.log import log
 from util.paths import user_path
@@ -102,7 +102,7 @@ def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found]) -> None:
     for number, (target, source) in enumerate(outputs.items(), 1):
         try:
             pipeline.to_file(pipeline.analyser.open_any(source.audio), target)
-        except (UnreadableAudioError, NotFiniteError) as error:
+        except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
             if len(outputs) == 1:
                 raise
             log.warning(str(error))
@@ -126,4 +126,4 @@ def _is_earlier_result(source: Found, output: Path) -> bool:
     if source.folder is None or not isinstance(source.audio, Path):
         return False
     folder, output = source.folder.resolve(), output.resolve()
-    return folder in output.parents and output in source.audio.resolve().parents
+    return folder in output.parents and output in source.audio.resolve().parents and is_tagged_synthetic(source.audio)

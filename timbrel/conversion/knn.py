@@ -29,6 +29,7 @@ from util.progress import with_progress
 NAME = "knn"
 _CONTENT = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
 _CONTEXT_SECONDS = 0.02  # frames are matched together with those so far before and after
+_PRIOR_SECONDS = 1.0
 _QUIETEST = -7.0  # ln RMS
 _WEIGHTS = {"pitch": 0.4, "voicing": 0.28, "energy": 0.14}  # of an octave, a change and a neper, against unit content
 
@@ -87,15 +88,17 @@ class NearestFrames:
     def __init__(self, references: Sequence[Features], content_clock: FrameClock, mel_clock: FrameClock) -> None:
         """These have their "mel" too."""
         self._content_clock, self._mel_clock = content_clock, mel_clock
-        centre = torch.cat([self._aligned(one)[one["kept"]] for one in references]).mean(dim=0)
-        keys = torch.cat([self._keys(one, centre)[one["kept"]] for one in references])
+        self._centre = torch.cat([self._aligned(one)[one["kept"]] for one in references]).mean(dim=0)
+        keys = torch.cat([self._keys(one, self._centre)[one["kept"]] for one in references])
         # With this last column, the greatest product is the least distance.
         self._pool = torch.cat([keys, -keys.square().sum(dim=1, keepdim=True) / 2], dim=1)
         self._mel = torch.cat([torch.tensor(one["mel"][one["kept"]]) for one in references])
 
     def __call__(self, source: Features) -> Tensor:
         """Log-mel (T, n_mels)."""
-        keys = self._keys(source, self._aligned(source)[source["kept"]].mean(dim=0))
+        # The mean of a word or a held vowel is that sound, so the references' stands in until there is more.
+        own, prior = self._aligned(source)[source["kept"]], _PRIOR_SECONDS / self._mel_clock.period
+        keys = self._keys(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior))
         return nearest_mean(nn.functional.pad(keys, (0, 1), value=1), self._pool, self._mel)
 
     def _keys(self, features: Features, centre: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from timbrel.conversion.analysis import Analyser, Input
 from timbrel.conversion.loudness import speech_power
 from timbrel.conversion.pieces import Piece, cut_into_pieces
 from timbrel.conversion.sources import Source
-from util.audio import Audio
+from util.audio import SPEECH_LEVEL, Audio
 from util.clock import FrameClock
 from util.extractor import ENERGY, PITCH, VOICED
 from util.pitch import PitchRange
@@ -73,7 +73,8 @@ class Outline:
             if voice.any() and self._given.row is None and (level := audio.level()):
                 # The extractor has levelled the piece as a whole, where much room tone would pass for speech.
                 speech = max(speech_power(power, voice, self._period), _QUIETEST_PIECE * overall)
-                prosody[:, ENERGY] += math.log(level / math.sqrt(speech))
+                gain = audio.at_level(SPEECH_LEVEL).level() / level  # which a click may have capped
+                prosody[:, ENERGY] += math.log(SPEECH_LEVEL / math.sqrt(speech) / gain)
             yield Passage(piece, audio, prosody, power, voice)
 
     def content_of(self, passage: Passage) -> tuple[np.ndarray, FrameClock]:

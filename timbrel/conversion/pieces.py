@@ -11,6 +11,7 @@ from util.spectrum import Spectrum
 _PIECE_SECONDS = 15.0
 _CONTEXT_SECONDS = 0.5  # worked on at both sides of a piece, then dropped
 _FADE_SECONDS = 0.02
+_PERIODIC = 0.7  # a correlation that noise does not reach
 _PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
 
 
@@ -56,11 +57,23 @@ def cross_faded(waves: Iterable[tuple[Piece, np.ndarray]], spectrum: Spectrum) -
     for piece, wave in waves:
         start, end = piece.core.start * hop, piece.core.stop * hop
         if tail is not None:
+            wave = _in_phase(wave, tail, start - half, half)
             yield tail + rise * (wave[start - half : start + half] - tail)
             start += half
         if piece.last > piece.end:
             tail, end = wave[end - half : end + half], end - half
         yield wave[start:end]
+
+
+def _in_phase(wave: np.ndarray, tail: np.ndarray, place: int, reach: int) -> np.ndarray:
+    """`wave`, moved by up to `reach` samples where a held note would otherwise cancel in the fade at `place`.
+
+    Each piece moves from its own true place, so nothing adds up.
+    """
+    windows = np.lib.stride_tricks.sliding_window_view(wave[place - reach : place + len(tail) + reach], len(tail))
+    likeness = windows @ tail / (np.linalg.norm(windows, axis=1) * np.linalg.norm(tail) + 1e-12)
+    best = int(likeness.argmax())
+    return np.pad(wave, reach)[best : best + len(wave)] if likeness[best] > max(_PERIODIC, likeness[reach]) else wave
 
 
 def end_to_end(waves: Iterable[tuple[Piece, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:

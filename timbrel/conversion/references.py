@@ -18,7 +18,7 @@ from util.log import log
 from util.pitch import PitchRange
 from util.progress import with_progress
 
-_MOST_SECONDS = 600  # of speech; it bounds the memory
+_MOST_SECONDS = 600  # it bounds the memory
 _FEW_SECONDS = 3
 _MARGIN_SECONDS = 0.1  # kept beside the voice, for weak consonants
 _DOING = "Hearing the reference"
@@ -45,11 +45,12 @@ class References:
 
     def __init__(self, given: Sequence[AudioLike], analyser: Analyser) -> None:
         self._spectrum, self.speech = analyser.spectrum, list[Speech]()
-        self._period, seconds = analyser.spectrum.clock.period, 0.0
+        self._period, seconds, held = analyser.spectrum.clock.period, 0.0, 0.0
         for speech in self._each(given, analyser):
             self.speech.append(speech)
-            if (seconds := seconds + speech.kept.sum() * self._period) >= _MOST_SECONDS:
-                log.info(f"Using the first {_MOST_SECONDS // 60} minutes of speech in the references.")
+            seconds += speech.kept.sum() * self._period
+            if (held := held + speech.passage.audio.seconds) >= _MOST_SECONDS:
+                log.info(f"Using the first {_MOST_SECONDS // 60} minutes of the references.")
                 break
         if not self.speech:
             raise TimbrelError("The references hold no speech. Give a recording of the target alone, speaking.")

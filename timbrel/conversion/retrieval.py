@@ -1,5 +1,6 @@
 """Finding the frames of a target that are nearest to a source's."""
 
+from collections.abc import Iterable
 from numbers import Real
 
 import torch
@@ -26,13 +27,15 @@ def checked_ratio(ratio: object) -> float:
 
 
 class Retrieval:
-    """As in RVC: each content frame goes `ratio` of the way to the mean of the nearest of the target's `frames`."""
+    """As in RVC: each content frame goes `ratio` of the way to the mean of the target's nearest frames."""
 
-    def __init__(self, frames: Tensor, ratio: float) -> None:
-        self._frames, self._ratio = frames.float(), ratio
-        self._keys = nn.functional.normalize(self._frames, dim=1)
+    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float) -> None:
+        """Each speaker of the target has frames (N, D), and a share."""
+        self._ratio = ratio
+        self._pools = [(nn.functional.normalize(one.float(), dim=1), one.float(), share) for one, share in pools]
 
     def __call__(self, content: Tensor) -> Tensor:
         """(U, D) to the same."""
         content = content.float()
-        return content.lerp(nearest_mean(content, self._keys, self._frames), self._ratio)
+        nearest = [share * nearest_mean(content, keys, frames) for keys, frames, share in self._pools]
+        return content.lerp(torch.stack(nearest).sum(dim=0), self._ratio)

@@ -93,7 +93,7 @@ class Source:
         for (start, end), samples in zip(spans, stretches(blocks, asked), strict=True):
             if len(samples) != end - start:
                 raise UnreadableAudioError(self.path, "it changed while it was being read; run the command again")
-            yield Audio(samples, self.rate)
+            yield Audio(samples - samples.mean(), self.rate)
 
 
 def is_samples(given: object) -> bool:

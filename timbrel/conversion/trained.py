@@ -45,8 +45,8 @@ class TrainedModel:
         ranges = self.voice.statistics.pitch_ranges
         pitch = PitchRange.blend([(ranges[index], share) for index, share in shares.items()])
         vector = self.voice.blended(shares) if len(shares) > 1 else None
-        frames = torch.cat([self._frames_of(index) for index in shares]) if retrieval else None
-        return self.performer(next(iter(shares)), vector, pitch, frames, retrieval)
+        pools = ((self._frames_of(index), share) for index, share in shares.items())
+        return self.performer(next(iter(shares)), vector, pitch, Retrieval(pools, retrieval) if retrieval else None)
 
     def check_takes_references(self) -> None:
         if not self.voice.settings.speaker.takes_references:
@@ -57,19 +57,13 @@ class TrainedModel:
             )
 
     def as_references(self, references: References, retrieval: float) -> Performer:
-        frames = torch.from_numpy(references.content_frames()) if retrieval else None
-        return self.performer(0, references.vector(self._speaker_encoder), references.pitch_range, frames, retrieval)
+        retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], retrieval) if retrieval else None
+        return self.performer(0, references.vector(self._speaker_encoder), references.pitch_range, retrieve)
 
     def performer(
-        self,
-        speaker: int,
-        vector: np.ndarray | None,
-        pitch: PitchRange | None,
-        frames: torch.Tensor | None = None,
-        retrieval: float = 0.0,
+        self, speaker: int, vector: np.ndarray | None, pitch: PitchRange | None, retrieve: Retrieval | None = None
     ) -> Performer:
         """A `vector` takes the place of the `speaker`."""
-        retrieve = None if frames is None else Retrieval(frames, retrieval)
         return Performer(partial(self._speak, speaker, vector, retrieve), pitch, self.voice.trainer.decides_length)
 
     def _speak(self, speaker: int, vector: np.ndarray | None, retrieve: Retrieval | None, script: Script) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Sorting the recordings at hand by what a voice has done with them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,13 +69,9 @@ class Material:
     def add_targets(self, recordings: Sequence[Recording]) -> BySpeaker:
         """Speakers to convert to by reference. Returns what a voice may hear of each; no figure comes from that."""
         prompts = {}
-        for speaker, own in _by_speaker(self._hashed(recordings)).items():
-            if speaker in self._voice.statistics.speakers or self._in_split(own, "train"):
-                raise TimbrelError(f"{self._voice.name} was trained on {speaker}. Give --targets only new speakers.")
-            if len(own) < 3:
-                raise TimbrelError(
-                    f"--targets needs three or more recordings of each speaker, and has fewer of {speaker}."
-                )
+        recordings = self._hashed(recordings)
+        check_targets(recordings, {*self._voice.statistics.speakers, *_by_speaker(self._in_split(recordings, "train"))})
+        for speaker, own in _by_speaker(recordings).items():
             prompts[speaker], self.references[speaker], self.real[speaker] = own[2::3], own[0::3], own[1::3]
         return prompts
 
@@ -121,6 +117,14 @@ class Material:
         hashes = hash_recordings(recordings)
         self.hashes.update(hashes)
         return sorted(hashes, key=hashes.__getitem__)
+
+
+def check_targets(recordings: Sequence[Recording], trained: Collection[str]) -> None:
+    for speaker, own in _by_speaker(recordings).items():
+        if speaker in trained:
+            raise TimbrelError(f"The voice is trained on {speaker}. Give --targets only new speakers.")
+        if len(own) < 3:
+            raise TimbrelError(f"--targets needs three or more recordings of each speaker, and has fewer of {speaker}.")
 
 
 def hash_recordings(recordings: Sequence[Recording]) -> dict[Recording, str]:

@@ -11,6 +11,7 @@ from typing import Literal
 from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from dataset.sources import find_sources
+from model.settings import ModelSettings
 from timbrel.evaluation import clips
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.folder import SOURCE
@@ -39,6 +40,10 @@ class Selection:
     @property
     def places(self) -> list[str | None]:
         return [self.data, self.sources, self.targets]
+
+    def check_fits(self, models: Sequence[ModelSettings]) -> None:
+        if self.targets and not any(model.speaker.takes_references for model in models):
+            raise TimbrelError("--targets needs a voice with a speaker encoder, such as that of the config any_to_any.")
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ def evaluate_voice(place: Path, changes: Changes, request: Request, overwrite: b
 def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Mapping[str, str]) -> Summary:
     """The first voice decides the test recordings. The folder must be claimed."""
     settings = request.judge_settings(voices[0].config.get("judges", {}))
-    if request.selection.targets and not any(voice.settings.speaker.takes_references for voice in voices):
-        raise TimbrelError("--targets needs a voice with a speaker encoder. Train one with -c any_to_any.")
+    request.selection.check_fits([voice.settings for voice in voices])
     protocol = draw_up(voices[0], request.selection)
     counts = {group: sum(pair.group == group for pair in protocol.pairs) for group in GROUPS}
     log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")

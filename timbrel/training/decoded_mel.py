@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from dataset.batching import collate
+from dataset.cache import keep_while
 from dataset.corpus import Corpus
 from dataset.hashing import hash_file
 from model.checkpoint import Checkpoint
@@ -28,6 +29,8 @@ def with_decoders_features(settings: RunSettings) -> RunSettings:
     decoder = Checkpoint.load(find_checkpoint(Path(settings.mel_from)), lazily=True).model_settings()
     if decoder.trainer_class.output != "mel":
         raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrum. Name a decoder that does.")
+    if "pitch" not in decoder.prosody_inputs:
+        raise TimbrelError("Bad setting mel_from: that decoder does not follow the real pitch. Train without it.")
     if isinstance(decoder.content, EasyVCContentSettings):
         raise TimbrelError("Bad setting mel_from: that decoder reads an EasyVC dump. Train the vocoder without it.")
     return settings.model_copy(update={key: getattr(decoder, key) for key in _TAKEN})
@@ -43,6 +46,7 @@ def with_decoded_mel(corpus: Corpus, place: Path, device: torch.device) -> Corpu
     if (strangers := set(corpus.speakers) - set(known)) and not (is_alone or voice.settings.speaker.takes_references):
         raise TimbrelError(f"Bad setting mel_from: {place} cannot speak as {name_few(strangers)}. Give its own --data.")
     store = corpus.store.with_other("mel", {"version": 1, "decoder": hash_file(path)})
+    keep_while(store, store.root)
     items = [item for some in (*corpus.items.values(), *corpus.valid_sets.values()) for item in some]
     for item in with_progress([item for item in items if store.missing(item.audio_hash)], "Decoding spectra"):
         name = corpus.speakers[item.speaker]

@@ -69,7 +69,11 @@ class Draft:
         else:
             statistics = measure(corpus)
             if settings.content_units is not None:
-                statistics = statistics.model_copy(update={"units": content_units(corpus, settings.content_units)})
+                if start is not None and not start.changes(settings, ["content", "content_units"]):
+                    units = start.statistics.units  # which the weights know
+                else:
+                    units = content_units(corpus, settings.content_units)
+                statistics = statistics.model_copy(update={"units": units})
             if start is not None and settings.keep_speakers:
                 if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
                     log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")

@@ -46,9 +46,11 @@ def test_folders_and_globs_keep_their_structure(convert, source, expected):
 
 def test_a_bad_file_is_named_and_the_rest_are_done(convert):
     Path("takes/bad.wav").write_text("no audio")
-    with pytest.raises(TimbrelError, match="1 of 4 sources"):
+    write_audio(Path("takes/blocked/c.wav"), tone(150, 0.4))
+    Path("out").mkdir(), Path("out/blocked").touch()
+    with pytest.raises(TimbrelError, match="2 of 5 sources"):
         convert("takes", "out")
-    assert files_in("out") == ["a.wav", "day [2]/a.wav", "day [2]/b.v2.wav"]
+    assert files_in("out") == ["a.wav", "blocked", "day [2]/a.wav", "day [2]/b.v2.wav"]
 
 
 def test_nothing_is_overwritten_unasked_and_no_input_ever(convert):
@@ -59,9 +61,9 @@ def test_nothing_is_overwritten_unasked_and_no_input_ever(convert):
     with pytest.raises(TimbrelError, match=r"exists.*--overwrite"):
         convert("takes", "takes/out")
     Path("link.wav").hardlink_to("takes/a.wav")
-    for source, output in ("takes", "takes"), ("takes/a.wav", "link.wav"):
+    for source, output in ("takes", "takes"), ("takes/a.wav", "link.wav"), ("takes", "takes/day [2]"):
         with pytest.raises(TimbrelError, match="one of the sources"):
-            convert(source, output, overwrite=True)
+            convert(source, output, overwrite=True, format="flac" if "day" in output else None)
     assert all(Path("takes", name).read_bytes() == Path("before", name).read_bytes() for name in files_in("before"))
 
 

@@ -17,10 +17,16 @@ def recording(content, frames, hz=150.0, mel=0.0):
 
 
 def test_content_at_another_rate_is_matched_by_time_whatever_the_speakers_mean():
-    content = np.repeat(np.eye(2), 10, axis=0)  # the sound changes at 0.19 s
-    reference = recording(content + np.array([9, 0]), 40, mel=np.repeat([0, 1], 20))
-    found = NearestFrames([reference], FrameClock(0.02), FrameClock(0.01))(recording(content[::-1], 40))
-    assert found[:16, 0].tolist() == [1] * 16 and found[23:, 0].tolist() == [0] * 17
+    content = np.repeat(np.eye(2), 400, axis=0)  # the sound changes at 7.99 s
+    reference = recording(content + np.array([3, 0]), 1600, mel=np.repeat([0, 1], 800))
+    found = NearestFrames([reference], FrameClock(0.02), FrameClock(0.01))(recording(content[::-1], 1600))
+    assert (found[:796] == 1).all() and (found[803:] == 0).all()
+
+
+def test_a_source_of_one_sound_keeps_it():
+    content, clock = np.repeat(np.eye(3), 20, axis=0), FrameClock(0.01)
+    nearest = NearestFrames([recording(content, 60, mel=np.repeat([0, 1, 2], 20))], clock, clock)
+    assert [nearest(recording(part, 20)).unique().tolist() for part in np.split(content, 3)] == [[0], [1], [2]]
 
 
 def test_among_equal_sounds_the_nearest_pitch_is_taken_and_no_pause():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from decoder.layers.harmonics import pitch_phase
 from tests.helpers import demo_audio, tiny_settings, tone
 from timbrel.conversion.analysis import Analyser
+from timbrel.conversion.outline import Outline
 from timbrel.conversion.pieces import cross_faded, cut_into_pieces, end_to_end
 from timbrel.conversion.pipeline import Performer, Pipeline
 from util.audio import Audio
@@ -27,8 +28,8 @@ def hum():
         pitch = torch.from_numpy(script.prosody[None, :, 0])
         return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
 
-    def convert(samples, rate, out_rate=None):
-        pipeline = Pipeline(analyser, Performer(speak, PitchRange(np.log(200), 0.5)), rate=out_rate)
+    def convert(samples, rate, out_rate=None, semitones=None):
+        pipeline = Pipeline(analyser, Performer(speak, PitchRange(np.log(200), 0.5)), semitones, out_rate)
         return pipeline.to_audio(analyser.open_any((samples, rate))).samples
 
     return convert
@@ -41,6 +42,20 @@ def test_pieces_join_without_a_trace_and_meet_in_the_pauses():
     assert [piece.start for piece in pieces] == [0, 1200, 2600]
     waves = ((piece, signal[piece.first * 160 : piece.last * 160]) for piece in pieces)
     np.testing.assert_allclose(np.concatenate([*cross_faded(waves, Spectrum())]), signal, atol=1e-5)
+
+
+def test_pieces_that_differ_pass_into_each_other():
+    pieces = cut_into_pieces(np.ones(2000), Spectrum())
+    waves = ((piece, np.full(piece.frames * 160, n, np.float32)) for n, piece in enumerate(pieces))
+    steps = np.diff(np.concatenate([*cross_faded(waves, Spectrum())])[:-160])
+    assert steps.min() == 0 and steps.max() < 0.01 and steps.sum() == pytest.approx(len(pieces) - 1)
+
+
+@pytest.mark.parametrize("hz", [98, 123.5])  # G2 and B2, beside mains hum
+def test_a_note_held_across_seams_does_not_dip(hum, hz):
+    wave = hum(tone(hz, 33).samples, 16000, semitones=0.3)
+    levels = np.lib.stride_tricks.sliding_window_view(wave[8000:-8000], 160)[::40].std(axis=1)
+    assert levels.min() > 0.8 * levels.max() > 0
 
 
 def test_pieces_of_their_own_length_follow_one_another_and_fade_where_they_meet():
@@ -73,6 +88,24 @@ def test_room_tone_does_not_turn_into_speech(hum):
     loud = np.abs(speech) > 0.3 * np.abs(speech).max()
     assert (wave[48000:-48000][loud] != 0).mean() > 0.99
     assert not hum(noisy[:40000], 16000).any()
+
+
+def test_nor_does_a_fan_that_starts_in_a_pause_or_mains_hum(hum):
+    speech, random = demo_audio("john", 1).at_rate(16000), np.random.default_rng(0)
+    source = np.pad(speech, (0, 6 * 16000)) + random.normal(0, 1e-4, len(speech) + 6 * 16000)
+    source[-4 * 16000 : -16000] += random.normal(0, 0.1 * speech.std(), 3 * 16000)
+    wave = hum(source, 16000)
+    assert wave[: len(speech)].any() and not wave[-5 * 16000 :].any()
+    assert not hum(tone(100, 3).samples + random.normal(0, 1e-3, 48000), 16000)[8000:-8000].any()
+
+
+def test_neither_a_click_nor_an_offset_changes_the_energy_that_a_decoder_is_told():
+    analyser, quiet = Analyser(tiny_settings("flow"), {}, None, torch.device("cpu")), 0.1 * tone(150, 2).samples
+    plain = np.pad(quiet, (0, 16000))
+    clicked = plain + 0.02
+    clicked[-100] = 0.9
+    told = [next(Outline(analyser.open_any((one, 16000)), analyser).passages("")).prosody for one in (plain, clicked)]
+    np.testing.assert_allclose(told[0][10:190, 2], told[1][10:190, 2], atol=0.1)
 
 
 def test_loudness_follows_the_source_from_phrase_to_phrase_and_never_clips(hum):

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, demo_path, tone
@@ -69,7 +70,8 @@ def test_retrieval_goes_part_of_the_way_to_the_four_nearest_by_cosine():
     frames = torch.eye(3).repeat_interleave(4, dim=0) * torch.arange(1, 13)[:, None]
     content = (torch.eye(3)[[2, 0, 1]] + 0.1).repeat(400, 1)  # more than one chunk of queries
     nearest = torch.diag(torch.tensor([2.5, 6.5, 10.5]))[[2, 0, 1]].repeat(400, 1)
-    torch.testing.assert_close(Retrieval(frames, 0.25)(content), 0.75 * content + 0.25 * nearest)
+    torch.testing.assert_close(Retrieval([(frames, 1)], 0.25)(content), 0.75 * content + 0.25 * nearest)
+    torch.testing.assert_close(Retrieval([(frames, 0.9), (2 * frames, 0.1)], 1)(content), 1.1 * nearest)
 
 
 def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
@@ -81,6 +83,15 @@ def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
         Converter(alone).convert(SOURCE, speaker="john", retrieval=1)
     shutil.copy(finished_runs["vits"] / "frames.safetensors", tmp_path)
     np.testing.assert_array_equal(Converter(alone, device="cpu").convert(SOURCE, speaker="john", retrieval=1)[0], mixed)
+
+
+def test_a_fine_tuned_voice_keeps_the_frames_of_the_speakers_that_it_inherits(finished_runs, train, small_corpus):
+    base = finished_runs["fastspeech2"]
+    tuning = {"data": small_corpus / "ljspeech", "pretrained_model": base / "ckpt" / "best.pth"}
+    run = train("fastspeech2", "load_only_params=true", "max_steps=1", **tuning)
+    assert Converter(run).speakers == ("ljspeech", "john")
+    before, after = (load_file(folder / "frames.safetensors") for folder in (base, run))
+    assert torch.equal(before["frames.0.content"], after["frames.1.content"])
 
 
 def test_references_give_a_voice_that_was_never_trained_on(any_to_any, tmp_path):

@@ -26,7 +26,7 @@ def test_what_the_voice_hears_of_a_new_target_is_in_no_figure(finished_runs, str
     assert {pair.target for pair in protocol.pairs} == {"cori"}
     parts = [protocol.prompts["cori"], protocol.references["cori"], {pair.real for pair in protocol.pairs}]
     assert all(parts) and len(set().union(*parts)) == sum(map(len, parts))
-    with pytest.raises(TimbrelError, match="was trained on john"):
+    with pytest.raises(TimbrelError, match="is trained on john"):
         draw_up(voice, Selection(None, None, None, None, 4, str(small_corpus)))
 
 
