@@ -4,7 +4,7 @@ config_version: 1
 trainer: VocoderTrainer
 
 epochs: null
-max_minutes: 20
+max_minutes: 15
 batch_size: 12
 crop_frames: 40
 valid_freq: 500 steps

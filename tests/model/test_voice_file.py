@@ -6,10 +6,11 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tests.helpers import ROOT, demo_path, tone
+from model.voice_file import open_voice
+from tests.helpers import ROOT, demo_path, made_up_batch
+from tests.model.vocoder.published import summary
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from util.audio import Audio
 
 SOURCE = demo_path("cori", 1)
 
@@ -79,7 +80,9 @@ def test_a_cut_file_and_a_pickle_under_that_name_are_refused(finished_runs, tmp_
             Converter(file)
 
 
-def test_a_file_of_format_1_still_converts():
-    converter, source = Converter(ROOT / "tests" / "fixtures" / "voice_v1.safetensors", device="cpu"), tone(150, 0.5)
-    audio = Audio(*converter.convert((source.samples, source.rate), speaker="john", retrieval=0.5))
-    assert audio.level() == pytest.approx(source.level(), rel=0.05)
+def test_a_file_of_format_1_speaks_as_it_did():
+    path = ROOT / "tests" / "fixtures" / "voice_v1.safetensors"
+    voice = open_voice(path).voice()
+    wave = voice.speak(made_up_batch(voice.settings, [9], content_dim=voice.statistics.content_dim))
+    np.testing.assert_allclose(summary(wave), [-1.228, 1.382, -0.149, -1.135, -1.908, 0.005], atol=0.01)
+    assert Converter(path, device="cpu").convert(SOURCE, retrieval=0.5)[0].any()

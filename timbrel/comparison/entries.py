@@ -68,9 +68,7 @@ def gather_entries(
             else:
                 config = load_config(place, [*budget.overrides(), *overrides], data, sources)
                 if not config.settings.trainer_class.converts:
-                    raise TimbrelError(
-                        "It is a vocoder. Train it apart, then compare voices that are exported with it."
-                    )
+                    raise TimbrelError("It is a vocoder. Train it apart, and compare voices exported with it.")
                 entries.append(Entry(name, config=config))
         except TimbrelError as error:
             log.warning(f"Leaving out {name}. {error}")

@@ -22,7 +22,8 @@ _REFERENCE_HZ = 200.0
 _NOISE_POINTS = 4  # of the noise's level in each frame: a plosive's burst is shorter than a hop
 _WEAKER_SOURCE = 2.0  # how far the source that the voicing speaks against starts below the other, as a logarithm
 _MAX_LOG_GAIN = 3.0
-_CORRECTIONS = 2
+# Each round keeps more of the speaker's likeness and costs some naturalness. Training takes fewer, for its speed.
+_CORRECTIONS, _CORRECTIONS_IN_TRAINING = 4, 2
 _ENVELOPE_SECONDS = 0.002  # the cepstrum beyond this holds the pitch
 
 
@@ -83,7 +84,7 @@ class Generator(nn.Module):
             pulses = pulse_train(*cycle, self.sample_rate)
             noise = noise * self._noise_gain(levels, pulsing, cycle[1], mask)
             wave = self.filter(mask, (pulses, torch.polar(harmonic.exp(), phase)), (noise, aperiodic.exp()))
-            for _ in range(_CORRECTIONS):
+            for _ in range(_CORRECTIONS_IN_TRAINING if self.training else _CORRECTIONS):
                 lack = masked(log_mel + bands[3] - self.spectrogram.log_mel(wave, mask), mask)
                 wave = self.filter(mask, (wave, lack.clamp_max(_MAX_LOG_GAIN).exp() @ self.bands_to_bins))
             return wave
