@@ -9,4 +9,4 @@ batch_size: 16
 crop_frames: 64
 
 decoder_params:
-  sampling: {guidance: 1.0}
+  sampling: {guidance: 0.0}  # it measured worse for new voices

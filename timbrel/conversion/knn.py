@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dataset.extraction import MelExtractor, extract
 from model.content.huggingface import HuggingFaceSettings
 from model.settings import ModelSettings
 from model.vocoder.base import Vocoder
@@ -19,12 +18,10 @@ from model.vocoder.settings import vocoder_named
 from timbrel.conversion.analysis import Analyser
 from timbrel.conversion.pipeline import Performer, Script
 from timbrel.conversion.references import References
-from timbrel.conversion.retrieval import nearest_mean
-from timbrel.easyvc.dump import with_length
+from timbrel.conversion.retrieval import NearestRows, content_at_frames
 from util.clock import FrameClock
 from util.errors import TimbrelError
-from util.extractor import ENERGY, PITCH, VOICED, Features
-from util.progress import with_progress
+from util.extractor import ENERGY, PITCH, VOICED
 
 NAME = "knn"
 _CONTENT = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
@@ -68,45 +65,31 @@ class NearestModel:
     def as_references(self, references: References, retrieval: float) -> Performer:
         if retrieval:
             raise TimbrelError(f"{NAME} is all retrieval already. Leave out --retrieval.")
-        spectrum, heard = self.analyser.spectrum, []
-        for one in with_progress(references.speech, "Hearing the reference", unit="piece"):
-            (content, clock), prosody = one.outline.content_of(one.passage), one.passage.prosody
-            mel = with_length(extract(one.passage.audio, {"mel": MelExtractor(spectrum)})["mel"], len(prosody))
-            heard.append({"content": content, "prosody": prosody, "mel": mel, "kept": one.kept})
-        nearest = NearestFrames(heard, clock, spectrum.clock)
-
-        def speak(script: Script) -> np.ndarray:
-            mel = nearest({"content": script.content, "prosody": script.prosody, "kept": script.voice})
-            return self._vocoder(mel).numpy()
-
-        return Performer(speak, references.pitch_range)
+        nearest = NearestFrames(references.scripts, references.mels(), self.analyser.spectrum.clock)
+        return Performer(lambda script: self._vocoder(nearest(script)).numpy(), references.pitch_range)
 
 
 class NearestFrames:
-    """Each recording has its "content" (U, D), its "prosody" (T, 3), and the frames (T,) that are "kept"."""
+    def __init__(self, references: Sequence[Script], mels: Sequence[np.ndarray], clock: FrameClock) -> None:
+        """`mels` are the references' frames (T, n_mels) on `clock`. Only those that hold a voice are used."""
+        self._clock = clock
+        self._centre = torch.cat([self._content(one)[one.voice] for one in references]).mean(dim=0)
+        keys = torch.cat([self._keys(one, self._centre)[one.voice] for one in references])
+        frames = torch.cat([torch.tensor(mel[one.voice]) for one, mel in zip(references, mels, strict=True)])
+        self._nearest = NearestRows(keys, frames)
 
-    def __init__(self, references: Sequence[Features], content_clock: FrameClock, mel_clock: FrameClock) -> None:
-        """These have their "mel" too."""
-        self._content_clock, self._mel_clock = content_clock, mel_clock
-        self._centre = torch.cat([self._aligned(one)[one["kept"]] for one in references]).mean(dim=0)
-        keys = torch.cat([self._keys(one, self._centre)[one["kept"]] for one in references])
-        # With this last column, the greatest product is the least distance.
-        self._pool = torch.cat([keys, -keys.square().sum(dim=1, keepdim=True) / 2], dim=1)
-        self._mel = torch.cat([torch.tensor(one["mel"][one["kept"]]) for one in references])
-
-    def __call__(self, source: Features) -> Tensor:
+    def __call__(self, source: Script) -> Tensor:
         """Log-mel (T, n_mels)."""
         # The mean of a word or a held vowel is that sound, so the references' stands in until there is more.
-        own, prior = self._aligned(source)[source["kept"]], _PRIOR_SECONDS / self._mel_clock.period
-        keys = self._keys(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior))
-        return nearest_mean(nn.functional.pad(keys, (0, 1), value=1), self._pool, self._mel)
+        own, prior = self._content(source)[source.voice], _PRIOR_SECONDS / self._clock.period
+        return self._nearest(self._keys(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior)))
 
-    def _keys(self, features: Features, centre: Tensor) -> Tensor:
+    def _keys(self, script: Script, centre: Tensor) -> Tensor:
         """(T, C). `centre` is the speaker's mean content, which holds much of their timbre and none of the words."""
-        content = nn.functional.normalize(self._aligned(features) - centre, dim=1)
-        frames, reach = torch.arange(len(content)), round(_CONTEXT_SECONDS / self._mel_clock.period)
+        content = nn.functional.normalize(self._content(script) - centre, dim=1)
+        frames, reach = torch.arange(len(content)), round(_CONTEXT_SECONDS / self._clock.period)
         around = [content[(frames + step).clamp(0, len(content) - 1)] / 2 for step in (-reach, reach)]
-        prosody = torch.tensor(features["prosody"])
+        prosody = torch.tensor(script.prosody)
         sound = {
             "pitch": prosody[:, PITCH].log2(),
             "voicing": prosody[:, VOICED],
@@ -114,9 +97,5 @@ class NearestFrames:
         }
         return torch.cat([content / 2**0.5, *around, *(_WEIGHTS[key] * sound[key][:, None] for key in sound)], dim=1)
 
-    def _aligned(self, features: Features) -> Tensor:
-        """The content (T, D) at the time of each mel frame."""
-        content, times = features["content"], self._mel_clock.times(0, len(features["prosody"]))
-        positions = self._content_clock.positions(times).clip(0, len(content) - 1)
-        before, after = (torch.tensor(content[edge(positions).astype(int)]).float() for edge in (np.floor, np.ceil))
-        return before.lerp(after, torch.tensor(positions % 1).float()[:, None])
+    def _content(self, script: Script) -> Tensor:
+        return content_at_frames(script.content, script.clock, self._clock, len(script.prosody))

@@ -6,11 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from dataset.extraction import MelExtractor, extract
 from model.speaker.base import SpeakerEncoder
 from timbrel.conversion.activity import widened
 from timbrel.conversion.analysis import Analyser
 from timbrel.conversion.outline import Outline, Passage
+from timbrel.conversion.pipeline import Script
 from timbrel.conversion.sources import AudioLike
+from timbrel.easyvc.dump import with_length
 from util.audio import Audio
 from util.audio_reader import UnreadableAudioError
 from util.errors import TimbrelError
@@ -68,13 +71,23 @@ class References:
         weights = [one.kept.sum() for one in self.speech]
         return np.average([encoder(one.audio) for one in self.speech], axis=0, weights=weights)
 
+    @cached_property
+    def scripts(self) -> list[Script]:
+        """Each piece as it was said. Its `voice` marks what is kept."""
+        pieces = with_progress(self.speech, _DOING, unit="piece")
+        return [Script(*one.outline.content_of(one.passage), one.passage.prosody, one.kept, 0) for one in pieces]
+
+    def mels(self) -> list[np.ndarray]:
+        """Each piece's log-mel (T, n_mels)."""
+        analysis = {"mel": MelExtractor(self._spectrum)}
+        return [with_length(extract(one.passage.audio, analysis)["mel"], len(one.kept)) for one in self.speech]
+
     def content_frames(self) -> np.ndarray:
         """(N, D)"""
         frames = []
-        for one in with_progress(self.speech, _DOING, unit="piece"):
-            content, clock = one.outline.content_of(one.passage)
-            places = self._spectrum.clock.positions(clock.times(0, len(content))).round().astype(int)
-            frames.append(content[one.kept[places.clip(0, len(one.kept) - 1)]])
+        for one in self.scripts:
+            places = self._spectrum.clock.positions(one.clock.times(0, len(one.content))).round().astype(int)
+            frames.append(one.content[one.voice[places.clip(0, len(one.voice) - 1)]])
         return np.concatenate(frames)
 
     def _each(self, given: Sequence[AudioLike], analyser: Analyser) -> Iterator[Speech]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from numbers import Real
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from util.clock import FrameClock
 from util.errors import TimbrelError
 
 _NEIGHBOURS = 4
@@ -18,6 +20,25 @@ def nearest_mean(queries: Tensor, keys: Tensor, values: Tensor, count: int = _NE
     return torch.cat(
         [values[(part @ keys.T).topk(count).indices].mean(dim=1) for part in queries.split(_QUERIES_AT_ONCE)]
     )
+
+
+class NearestRows:
+    """`nearest_mean` by Euclidean distance."""
+
+    def __init__(self, keys: Tensor, values: Tensor, count: int = _NEIGHBOURS) -> None:
+        # With this last column, the greatest product is the least distance.
+        self._keys = torch.cat([keys, -keys.square().sum(dim=1, keepdim=True) / 2], dim=1)
+        self._values, self._count = values, count
+
+    def __call__(self, queries: Tensor) -> Tensor:
+        return nearest_mean(nn.functional.pad(queries, (0, 1), value=1), self._keys, self._values, self._count)
+
+
+def content_at_frames(content: np.ndarray, own_clock: FrameClock, clock: FrameClock, frames: int) -> Tensor:
+    """(U, D) as (frames, D), at the times of `clock`."""
+    positions = own_clock.positions(clock.times(0, frames)).clip(0, len(content) - 1)
+    before, after = (torch.tensor(content[edge(positions).astype(int)]).float() for edge in (np.floor, np.ceil))
+    return before.lerp(after, torch.tensor(positions % 1).float()[:, None])
 
 
 def checked_ratio(ratio: object) -> float:

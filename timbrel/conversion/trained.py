@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -12,10 +13,12 @@ from dataset.batching import Example, collate
 from model.files.frames import FILE_NAME, frames_in
 from model.speaker.base import SpeakerEncoder
 from model.stored import StoredVoice
+from timbrel.conversion.adaptation import Adaptation
 from timbrel.conversion.analysis import Analyser
 from timbrel.conversion.pipeline import Performer, Script
 from timbrel.conversion.references import References
 from timbrel.conversion.retrieval import Retrieval
+from util.batch import Batch
 from util.errors import TimbrelError, name_few
 from util.pitch import PitchRange
 
@@ -58,20 +61,40 @@ class TrainedModel:
 
     def as_references(self, references: References, retrieval: float) -> Performer:
         retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], retrieval) if retrieval else None
-        return self.performer(0, references.vector(self._speaker_encoder), references.pitch_range, retrieve)
+        vector, trainer, adapt = references.vector(self._speaker_encoder), self.voice.trainer, None
+        if trainer.output == "mel" and not trainer.decides_length:
+            clock = self.analyser.spectrum.clock
+            adapt = Adaptation(
+                references, lambda one: self.voice.synthesize(self._batch(0, vector, one))[0].cpu(), clock
+            )
+        return self.performer(0, vector, references.pitch_range, retrieve, adapt)
 
     def performer(
-        self, speaker: int, vector: np.ndarray | None, pitch: PitchRange | None, retrieve: Retrieval | None = None
+        self,
+        speaker: int,
+        vector: np.ndarray | None,
+        pitch: PitchRange | None,
+        retrieve: Retrieval | None = None,
+        adapt: Adaptation | None = None,
     ) -> Performer:
         """A `vector` takes the place of the `speaker`."""
-        return Performer(partial(self._speak, speaker, vector, retrieve), pitch, self.voice.trainer.decides_length)
+        voice, is_free = self.voice, self.voice.trainer.decides_length
 
-    def _speak(self, speaker: int, vector: np.ndarray | None, retrieve: Retrieval | None, script: Script) -> np.ndarray:
-        content = script.content if retrieve is None else retrieve(torch.from_numpy(script.content)).numpy()
-        features = {"content": content, "prosody": script.prosody, **({} if vector is None else {"speaker": vector})}
+        def speak(script: Script) -> np.ndarray:
+            if retrieve is not None:
+                script = replace(script, content=retrieve(torch.from_numpy(script.content)).numpy())
+            batch = self._batch(speaker, vector, script)
+            if adapt is None:
+                return voice.speak(batch, freely=is_free)
+            return voice.to_wave(adapt(script, voice.synthesize(batch)[0].cpu())[None], batch)
+
+        return Performer(speak, pitch, is_free)
+
+    def _batch(self, speaker: int, vector: np.ndarray | None, script: Script) -> Batch:
+        features = {"content": script.content, "prosody": script.prosody}
+        features |= {} if vector is None else {"speaker": vector}
         example = Example("source", features, speaker, 0, len(script.prosody), script.seed)
-        batch = collate([example], self.analyser.spectrum, script.clock)
-        return self.voice.speak(batch, freely=self.voice.trainer.decides_length)
+        return collate([example], self.analyser.spectrum, script.clock)
 
     def _shares(self, speakers: Speakers | None) -> dict[int, float]:
         if not isinstance(speakers, Mapping):

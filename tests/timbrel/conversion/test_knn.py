@@ -1,39 +1,57 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, demo_path
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
+from timbrel.conversion.adaptation import Adaptation
 from timbrel.conversion.knn import NearestFrames
+from timbrel.conversion.pipeline import Script
 from util.audio_files import read_audio
 from util.clock import FrameClock
 
+CLOCK = FrameClock(0.01)
 
-def recording(content, frames, hz=150.0, mel=0.0):
+
+def script(content, frames, hz=150.0, period=0.01, is_voice=True):
     prosody = np.stack(np.broadcast_arrays(np.full(frames, hz), 1, -3), axis=1).astype(np.float32)
-    mel = np.broadcast_to(mel, frames).astype(np.float32)[:, None]
-    return {"content": content, "prosody": prosody, "kept": np.ones(frames, bool), "mel": mel}
+    return Script(content, FrameClock(period), prosody, np.full(frames, is_voice), 0)
+
+
+def runs_of(values, frames):
+    return np.repeat(np.array(values, np.float32), frames)[:, None]
 
 
 def test_content_at_another_rate_is_matched_by_time_whatever_the_speakers_mean():
     content = np.repeat(np.eye(2), 400, axis=0)  # the sound changes at 7.99 s
-    reference = recording(content + np.array([3, 0]), 1600, mel=np.repeat([0, 1], 800))
-    found = NearestFrames([reference], FrameClock(0.02), FrameClock(0.01))(recording(content[::-1], 1600))
+    nearest = NearestFrames([script(content + np.array([3, 0]), 1600, period=0.02)], [runs_of([0, 1], 800)], CLOCK)
+    found = nearest(script(content[::-1], 1600, period=0.02))
     assert (found[:796] == 1).all() and (found[803:] == 0).all()
 
 
 def test_a_source_of_one_sound_keeps_it():
-    content, clock = np.repeat(np.eye(3), 20, axis=0), FrameClock(0.01)
-    nearest = NearestFrames([recording(content, 60, mel=np.repeat([0, 1, 2], 20))], clock, clock)
-    assert [nearest(recording(part, 20)).unique().tolist() for part in np.split(content, 3)] == [[0], [1], [2]]
+    content = np.repeat(np.eye(3), 20, axis=0)
+    nearest = NearestFrames([script(content, 60)], [runs_of([0, 1, 2], 20)], CLOCK)
+    assert [nearest(script(part, 20)).unique().tolist() for part in np.split(content, 3)] == [[0], [1], [2]]
 
 
 def test_among_equal_sounds_the_nearest_pitch_is_taken_and_no_pause():
-    content, clock = np.repeat(np.eye(2), 10, axis=0), FrameClock(0.01)
-    references = [recording(content, 20, hz, mel=hz) for hz in (100.0, 200.0, 190.0)]
-    references[2]["kept"][:] = False
-    assert NearestFrames(references, clock, clock)(recording(content, 20, 190.0))[:5, 0].tolist() == [200] * 5
+    content, pitches = np.repeat(np.eye(2), 10, axis=0), (100.0, 200.0, 190.0)
+    references = [script(content, 20, hz, is_voice=hz != 190) for hz in pitches]
+    nearest = NearestFrames(references, [runs_of([hz], 20) for hz in pitches], CLOCK)
+    assert nearest(script(content, 20, 190.0))[:5, 0].tolist() == [200] * 5
+
+
+def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
+    content = np.repeat(np.eye(2), 20, axis=0)
+    references = SimpleNamespace(scripts=[script(content, 40)], mels=lambda: [runs_of([3, -1], 20)])
+    adapt = Adaptation(references, lambda _: torch.ones(40, 1), CLOCK)
+    found = adapt(script(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
+    assert found[:19].tolist() == [-0.5] * 19 and found[21:].tolist() == [3.5] * 19
 
 
 @pytest.fixture(scope="module")
