@@ -125,7 +125,7 @@ def test_a_waveform_covers_start_to_end_and_pitch_is_tracked_where_none_is_dumpe
     batch = first_batch(prepare("VITS"))
     assert batch.lengths == (len(spectrum_of("vits_spec", spoken())),)
     assert np.corrcoef(batch.wave[0], spoken()[: batch.lengths[0] * HOP])[0, 1] > 0.9999
-    assert 70 < batch.pitch[batch.voiced > 0].median() < 160 and "pitch by SwiftF0 from audio (8)" in caplog.text
+    assert 70 < batch.pitch[batch.voiced > 0].median() < 160 and "pitch from audio (8)" in caplog.text
 
 
 def test_speaker_folders_with_the_datasets_name_are_found(workspace):

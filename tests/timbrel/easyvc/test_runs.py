@@ -32,7 +32,7 @@ def test_every_decoder_trains_on_a_dump_and_converts_dumped_items_only(workspace
     wave, rate = soundfile.read("out.wav")
     assert rate == RATE and len(wave) == round(1.275 * RATE) and wave.std() > 1e-3
     with pytest.raises(timbrel.TimbrelError, match="converts dumped items only"):
-        converter.convert(demo_path("cori", 9), "out.wav", speaker="john")
+        converter.convert(demo_path("cori", 9), "other.wav", speaker="john")
 
 
 def test_train_py_runs_it_in_two_processes_without_audio(workspace):
