@@ -1,12 +1,14 @@
 """Loading batches, in worker processes if asked."""
 
 import signal
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import active_children
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from types import TracebackType
 
 from torch.utils.data import DataLoader, Dataset
 
@@ -115,4 +117,11 @@ def _with_plain_errors(batches: Iterator[Batch], workers: Collection[BaseProcess
 
 def _start_worker(_: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows cannot block it
+    sys.excepthook = _unless_cut_off
     leave_with_parent()
+
+
+def _unless_cut_off(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """The thread that hands batches over would report a parent that was killed in taking one."""
+    if not isinstance(error, ConnectionError | EOFError):
+        sys.__excepthook__(kind, error, trace)

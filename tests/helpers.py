@@ -80,6 +80,7 @@ def fresh_voice(settings):
         content_dim=CONTENT_DIM,
         mel_mean=(-5.0,) * n_mels,
         mel_deviation=(2.0,) * n_mels,
+        speaker_vectors=((1.0, 0.0), (0.0, 1.0)) if settings.speaker.takes_references else (),
     )
     return build_model(settings, statistics)
 

@@ -27,6 +27,6 @@ class DiscriminatorSettings(Settings):
 
 
 class TrainableSettings(Settings):
-    segment_frames: int = Field(default=64, gt=2 * EDGE_FRAMES)  # the slice of each item that is trained on
+    segment_frames: int = Field(default=72, gt=2 * EDGE_FRAMES)  # the slice of each item that is trained on
     generator: GeneratorSettings = GeneratorSettings()
     discriminator: DiscriminatorSettings = DiscriminatorSettings()

@@ -71,6 +71,7 @@ def test_whisper_content_is_computed_so_any_audio_converts(workspace, monkeypatc
         "whisper"
     )
     monkeypatch.setitem(easyvc.WHISPERS, "whisper_ppg_small", "whisper")
+    monkeypatch.setitem(easyvc.WIDTHS, "whisper_ppg_small", 16)
     shutil.rmtree("dump")
     run = train("FastSpeech2", "ling_enc=whisper_ppg_small")
     assert "dumped items only" not in (run / "train.log").read_text()
