@@ -3,10 +3,7 @@ extends: flow
 config_version: 1
 
 max_minutes: 10
-# The data has only one voice, so the content comes mostly from copies in other voices and rooms.
-# They hide the speaker, which allows a lower layer that keeps the words better.
-perturbation: {copies: 2}
-content: {layer: 6}
+content: {layer: 6}  # it keeps strangers' words better than the default
 
 decoder_params:
   speaker_dropout: 0.0
