@@ -1,6 +1,6 @@
 """The same words in another voice and room, for a content encoder to hear while the decoder learns the original.
 
-A decoder cannot then take the speaker from the content, and it has met the content of voices unlike its own.
+It is meant to keep a decoder from taking the speaker from the content, and to show it voices unlike its own.
 """
 
 import zlib

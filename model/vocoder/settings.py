@@ -11,7 +11,7 @@ from model.vocoder.neural import NeuralSettings
 def _spelt_out(given: Any) -> Any:
     """A bare name stands for the whole section."""
     if isinstance(given, str):
-        return {"type": given} if given == GriffinLimSettings().type else {"type": "neural", "name": given}
+        return vocoder_named(given).model_dump()
     if isinstance(given, dict) and "type" not in given:
         return {"type": "neural" if "name" in given else GriffinLimSettings().type, **given}
     return given

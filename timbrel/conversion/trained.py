@@ -32,10 +32,11 @@ class TrainedModel:
         self.voice.trainer.to(device)
         self.speakers = stored.statistics.speakers
         self.analyser = Analyser(stored.settings, stored.config or {}, stored.statistics.content_dim, device)
-        self.vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
-        self.follows_pitch = "pitch" in stored.settings.prosody_inputs or self.vocoder is None
+        # Loaded now, so that one that does not fit is refused before any conversion.
+        vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
+        self.follows_pitch = "pitch" in stored.settings.prosody_inputs or vocoder is None
 
-    @property
+    @cached_property
     def top_hz(self) -> float:
         """Up to where its training speech had sound."""
         spectrum, hz = self.analyser.spectrum, np.linspace(0, self.analyser.spectrum.top_hz, 97)
