@@ -33,6 +33,7 @@ num_workers: 0        # loader processes beside each training process
 ngpu: auto            # auto is every GPU present, 0 the CPU
 nproc: 1              # processes on the CPU
 fp16_run: false       # mixed precision, of the kind that the device has natively
+compile: false        # torch.compile: it needs a compiler, and the first steps take a minute or more
 distributed:
   backend: auto       # for the gradients: nccl on GPUs, else gloo
   rendezvous: null    # tcp://HOST:PORT or file://PATH; null is the launcher's, or a free local port
@@ -121,5 +122,6 @@ prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}  # or pyin
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder
 prosody_bins: null    # tell it in so many steps; null is continuous
 speaker: {type: table, dim: 64}  # or an encoder, for voices never trained on: ge2e, xvector, ecapa
+retrieval: 0.0        # what conversion takes without --retrieval
 # For decoders that give a mel spectrum. Also a vocoder's run, hub name or folder: vocoder=exp/vocoder/exp1
 vocoder: {type: griffin_lim, iterations: 32}

@@ -15,6 +15,7 @@ decoder_params:
   latent_channels: 32
   segment_frames: 64
   prior: {layers: 3, heads: 2, filter_channels: 384, kernels: [3, 1], dropout: 0.0, window: 16}
+  prior_knows_speaker: true  # so small a flow cannot change the voice alone
   posterior: {channels: 64, layers: 2, kernel: 3}
   flow: {couplings: 2, channels: 48, layers: 2, kernel: 3}
   # Filters a harmonic source at the known pitch, where HiFi-GAN would have to learn to oscillate.

@@ -4,6 +4,7 @@ config_version: 1
 
 max_minutes: 10
 content: {layer: 6}  # it keeps strangers' words better than the default
+retrieval: 1.0       # the decoder has heard no other voice, so it is given only this one's frames
 
 decoder_params:
   speaker_dropout: 0.0

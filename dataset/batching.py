@@ -75,10 +75,10 @@ def _cut(example: Example, spectrum: Spectrum, content_clock: FrameClock) -> dic
 
 
 def _pad(arrays: Sequence[np.ndarray]) -> Tensor:
-    padded = np.zeros((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), np.float32)
+    padded = np.zeros((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), np.result_type(*arrays))
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
-    return torch.from_numpy(padded)
+    return torch.from_numpy(padded).float()  # numpy takes ten times as long over float16
 
 
 def _mask(lengths: Sequence[int]) -> Tensor:

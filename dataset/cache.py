@@ -7,7 +7,8 @@ import re
 import time
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from util.atomic import PARTIAL_PATTERN, write_bytes
 from util.errors import TimbrelError
 from util.paths import user_path
 
-REPORTS = "reports"
+REPORTS, INDEX = "reports", "index"
 _USERS, _GATE = ".users", ".gate.lock"
 _ENTRY_FOLDER = re.compile(r"[a-z]+-[0-9a-f]{16}")
 _ENTRY = re.compile(r"[0-9a-f_]{32,}\.(npy|json)")
@@ -30,11 +31,20 @@ def cache_root(dump_dir: Path) -> Path:
 
 def entry_folder(root: Path, kind: str, identity: object) -> Path:
     """`identity` is all that decides an entry besides its audio, as JSON values."""
-    return root / f"{kind}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]}"
+    return root / f"{kind}-{digest_of(identity)[:16]}"
+
+
+def digest_of(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 def entry_path(folder: Path, audio_hash: str, suffix: str) -> Path:
-    return folder / audio_hash[:2] / f"{audio_hash}{suffix}"
+    return Path(entry_name(folder, audio_hash, suffix))
+
+
+def entry_name(folder: Path, audio_hash: str, suffix: str) -> str:
+    """For where building a Path would take too long."""
+    return f"{folder}{os.sep}{audio_hash[:2]}{os.sep}{audio_hash}{suffix}"
 
 
 def entry_folders(root: Path) -> list[Path]:
@@ -85,9 +95,11 @@ def prune(root: Path, days: float) -> int:
     try:
         with FileLock(root / _GATE):
             _check_unused(root)
+            indexed = _indexed_since(oldest, folders)
             for folder in folders:
                 for path, status in _files_in(folder):
-                    if path.match(PARTIAL_PATTERN) or (_ENTRY.fullmatch(path.name) and status.st_mtime <= oldest):
+                    is_used = status.st_mtime > oldest or path.stem in indexed.get(folder.name, ())
+                    if path.match(PARTIAL_PATTERN) or (_ENTRY.fullmatch(path.name) and not is_used):
                         path.unlink()
                         freed += status.st_size
                 for emptied in (*folder.iterdir(), folder):
@@ -96,6 +108,18 @@ def prune(root: Path, days: float) -> int:
     except OSError as error:
         raise TimbrelError(f"Cannot prune {error.filename or root}: {error.strerror}. Check who owns it.") from error
     return freed
+
+
+def _indexed_since(oldest: float, folders: Iterable[Path]) -> dict[str, set[str]]:
+    """Keys by folder. A run that starts from an index marks only that as used, and not each of its features."""
+    indexed = defaultdict(set)
+    for folder in folders:
+        for path, status in _files_in(folder) if folder.name.startswith(f"{INDEX}-") else ():
+            with suppress(ValueError):
+                record = json.loads(path.read_bytes()) if status.st_mtime > oldest else {}
+                for name in record.get("folders", ()):
+                    indexed[name].update(record["keys"])
+    return indexed
 
 
 def _check_unused(root: Path) -> None:

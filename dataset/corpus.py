@@ -30,6 +30,15 @@ class Item:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """What a corpus's recordings come to. `Corpus` explains the fields."""
+
+    speakers: tuple[str, ...]
+    items: dict[Split, list[Item]]
+    copies: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Corpus:
     speakers: tuple[str, ...]
     items: dict[Split, list[Item]]

@@ -1,6 +1,6 @@
 """Running extractors, and the two that need no model: the waveform and its mel spectrum."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 
 from dataset.perturbation import PerturbationSettings, PerturbedContent, copy_name
 from util.audio import SPEECH_LEVEL, Audio
-from util.extractor import WAVE_SCALE, ContentEncoder, Extractor
+from util.extractor import WAVE_SCALE, Batching, ContentEncoder, Extractor
 from util.spectrum import Spectrogram, Spectrum
 
 # Raise this when decoding or levelling changes: it is part of every cache key.
@@ -56,8 +56,16 @@ class Extractors:
 
 def extract(audio: Audio, extractors: Mapping[str, Extractor]) -> dict[str, np.ndarray]:
     """Features of one recording, at the standard level, so that its gain does not matter."""
-    levelled = audio.at_level(SPEECH_LEVEL)
-    return {name: extractor(levelled) for name, extractor in extractors.items()}
+    return extract_each([audio], extractors)[0]
+
+
+def extract_each(audios: Sequence[Audio], extractors: Mapping[str, Extractor]) -> list[dict[str, np.ndarray]]:
+    levelled = [audio.at_level(SPEECH_LEVEL) for audio in audios]
+    features = {
+        name: extractor.together(levelled) if isinstance(extractor, Batching) else list(map(extractor, levelled))
+        for name, extractor in extractors.items()
+    }
+    return [{name: values[index] for name, values in features.items()} for index in range(len(audios))]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from dataset.cache import bytes_in, size_text
-from dataset.extraction import Extractors, extract
+from dataset.extraction import Extractors, extract_each
 from dataset.store import FeatureStore
 from dataset.verdicts import Piece
 from dataset.working import room_for_encoders, worked_on
@@ -24,6 +24,7 @@ from util.progress import with_progress
 
 _SECONDS_FOR_A_WORKER = 120  # of audio; less is done before a worker has loaded its encoder
 _WORKERS_FOR_A_GPU = 4  # pitch and spectra are made on the CPU, which one worker would keep the GPU waiting for
+_PIECES_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
 _BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
 _DOING = "Extracting features"
 
@@ -40,15 +41,17 @@ class Filler:
         lacking = {piece: names for piece in pieces if (names := self.store.missing(piece.key))}
         if not lacking:
             return set()
-        tasks, seconds = sorted(lacking, key=lambda one: (one.path, one.start)), sum(one.seconds for one in lacking)
+        in_order, seconds = sorted(lacking, key=lambda one: (one.path, one.start)), sum(one.seconds for one in lacking)
+        size = 1 if self.devices[0].type == "cpu" else _PIECES_FOR_A_GPU_BATCH
+        tasks = [tuple(in_order[first : first + size]) for first in range(0, len(in_order), size)]
         self._check_room(lacking, seconds)
         if seconds < _SECONDS_FOR_A_WORKER:
             with closing(_Extraction(self.store, lambda _: self.extractors, self.devices[0])) as here:
-                for piece in with_progress(tasks, _DOING):
-                    here(piece)
+                for task in with_progress(tasks, _DOING):
+                    here(task)
         else:
             works = [_Extraction(self.store, self.build, device) for device in self._places(seconds)]
-            for _ in worked_on(works, tasks, _DOING, lambda piece: piece.path):
+            for _ in worked_on(works, tasks, _DOING, _files_of):
                 pass
         return {piece.key for piece in lacking}
 
@@ -77,24 +80,31 @@ class _Extraction:
     def __init__(self, store: FeatureStore, build: Callable[[torch.device], Extractors], device: torch.device) -> None:
         self._store, self._build, self._device, self._file = store, build, device, OpenFile()
 
-    def __call__(self, piece: Piece) -> None:
-        if not (names := self._store.missing(piece.key)):  # a run that shares the cache has come first
+    def __call__(self, pieces: Sequence[Piece]) -> None:
+        # A run that shares the cache may have come first.
+        if not (lacking := {piece: names for piece in pieces if (names := self._store.missing(piece.key))}):
             return
+        audios, wanted = list(map(self._read, lacking)), set().union(*lacking.values())
+        extractors = {name: one for name, one in self._extractors.by_name.items() if name in wanted}
+        try:
+            extracted = extract_each(audios, extractors)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise TimbrelError(
+                    f"Out of memory on {_files_of(pieces)}. "
+                    "Set OMP_NUM_THREADS=1 for fewer workers, or ngpu=0 for the CPU."
+                ) from error
+            error.add_note(f"This was in preparing {_files_of(pieces)}.")
+            raise
+        for (piece, names), features in zip(lacking.items(), extracted, strict=True):
+            self._store.write(piece.key, {name: features[name] for name in names})
+
+    def _read(self, piece: Piece) -> Audio:
         with self._file.reading(piece.path) as reader:
             blocks = [mix_down(block, piece.channel) for block in reader.blocks(piece.start, piece.end)]
         if sum(map(len, blocks)) != piece.end - piece.start:
             raise TimbrelError(f"{piece.path} has changed while it was being prepared. Run the command again.")
-        extractors = self._extractors.by_name
-        try:
-            features = extract(Audio(np.concatenate(blocks), piece.rate), {name: extractors[name] for name in names})
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise TimbrelError(
-                    f"Out of memory on {piece.path}. Set OMP_NUM_THREADS=1 for fewer workers, or ngpu=0 for the CPU."
-                ) from error
-            error.add_note(f"This was in preparing {piece.path}.")
-            raise
-        self._store.write(piece.key, features)
+        return Audio(np.concatenate(blocks), piece.rate)
 
     def close(self) -> None:
         self._file.close()
@@ -102,3 +112,7 @@ class _Extraction:
     @cached_property
     def _extractors(self) -> Extractors:
         return self._build(self._device)
+
+
+def _files_of(pieces: Sequence[Piece]) -> str:
+    return " or ".join(dict.fromkeys(str(piece.path) for piece in pieces))

@@ -7,7 +7,7 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from dataset.corpus import Corpus
+from dataset.corpus import Corpus, Selection
 from dataset.recordings import Recording
 from dataset.splits import SPLITS, Split, group_key, split_key
 from util.seeds import derive_seed
@@ -70,6 +70,21 @@ class Ledger:
             if not on_record[recording] and split not in listed:
                 kept[recording] = moved.get(group_key(recording, hashes[recording]), split)
         return kept
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """What a run that goes on must keep, whatever has been added to its data."""
+
+    speakers: Collection[str]
+    ledger: Ledger | None  # None where the user has asked for another split
+
+    def agrees_with(self, selection: Selection) -> bool:
+        """Whether the run has had just these speakers, and each of these recordings in the same split."""
+        if self.ledger is None or set(self.speakers) != set(selection.speakers):
+            return False
+        marks, items = self.ledger.marks, selection.items
+        return all(derive_seed("bytes", item.whole[1]) in marks[split] for split in items for item in items[split])
 
 
 def _marks(recording: Recording, audio_hash: str) -> list[int]:

@@ -26,20 +26,19 @@ _SECONDS_TO_DIE = 5
 
 @dataclass(frozen=True)
 class _BatchReader(Dataset[Batch]):
-    corpus: Corpus
-    items: Sequence[Item]
+    corpus: Corpus  # without its items, so that a worker's memory does not grow with them
     features: Collection[str]
     crop_frames: int | None
     for_training: bool
 
-    def __getitem__(self, draws: Sequence[Draw]) -> Batch:
-        examples = (self._example(self.items[index], seed) for index, seed in draws)
+    def __getitem__(self, draws: Sequence[tuple[Item, int]]) -> Batch:
+        examples = (self._example(item, seed) for item, seed in draws)
         try:
             return collate(examples, self.corpus.spectrum, self.corpus.content_clock)
         except TimbrelError:
             raise
         except Exception as error:
-            batch = f"a batch of {', '.join(self.items[index].recording.name for index, _ in draws)}"
+            batch = f"a batch of {', '.join(item.recording.name for item, _ in draws)}"
             if is_out_of_memory(error):
                 raise TimbrelError(f"Out of memory in loading {batch}. {_LESS_MEMORY}") from error
             error.add_note(f"This was in loading {batch}.")
@@ -68,11 +67,12 @@ def get_dataloader(
     num_workers: int = 0,
     pin_memory: bool = False,
 ) -> DataLoader[Batch]:
-    """One Batch for each entry of `batches`, which index `items`. Workers hold no random state."""
+    """One Batch for each entry of `batches`, which index `items`, once through. Workers hold no random state."""
+    bare = Corpus((), {}, corpus.store, corpus.spectrum, corpus.content_clock, corpus.content_dim, [])
     return DataLoader(
-        _BatchReader(corpus, items, features, crop_frames, for_training),
+        _BatchReader(bare, features, crop_frames, for_training),
         batch_size=None,
-        sampler=batches,
+        sampler=([(items[index], seed) for index, seed in draws] for draws in batches),
         num_workers=num_workers,
         pin_memory=pin_memory,
         multiprocessing_context="spawn" if num_workers else None,  # the same on every platform

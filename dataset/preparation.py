@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from dataset.cache import REPORTS, keep_while
-from dataset.corpus import Corpus, Item
+from dataset.corpus import Corpus, Item, Selection
 from dataset.extraction import Extractors
 from dataset.filling import Filler
-from dataset.ledger import Ledger
+from dataset.index.items import ItemIndex
+from dataset.ledger import Resumed
 from dataset.recordings import Listing, Recording, Split, name_with_span
 from dataset.report import Report, tell_skipped
 from dataset.splits import SPLITS, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
@@ -20,16 +21,8 @@ from dataset.store import FeatureStore
 from dataset.valid_sets import of_known_speakers, warn_if_trained_on
 from dataset.verdicts import Verdict, judge
 from util.errors import TimbrelError, name_few
-from util.log import log
+from util.log import log, log_kept
 from util.seeds import derive_seed
-
-
-@dataclass(frozen=True)
-class Resumed:
-    """What a run that goes on must keep, whatever has been added to its data."""
-
-    speakers: Collection[str]
-    ledger: Ledger | None  # None where the user has asked for another split
 
 
 def prepare_corpus(
@@ -42,15 +35,47 @@ def prepare_corpus(
     valid_sets: Mapping[str, Sequence[Recording]] | None = None,
     resumed: Resumed | None = None,
     report_path: Path | None = None,
-) -> tuple[Corpus, Report]:
-    """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker."""
+    trusts_index: bool = False,
+) -> tuple[Corpus, Report | None]:
+    """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker.
+
+    There is no report where the items have come from an index.
+    """
     extractors = build_extractors(devices[0])
     store = FeatureStore(dump_dir, extractors.by_name)
     keep_while(store, store.root)
     filler = Filler(store, extractors, build_extractors, devices)
 
+    index, report = ItemIndex(listing, split, store, resumed), None
+    if not trusts_index or (selection := index.kept()) is None:
+        with log_kept() as told:
+            selection, report = _select(listing, filler, split, resumed, report_path)
+        index.keep(selection, told)
+    speakers, items = selection.speakers, selection.items
+    numbers = {name: index for index, name in enumerate(speakers)}
+    source_items = []
+    if len(speakers) == 1 and (sources := find_sources(speakers)):
+        outside = _prepare_aside(sources, filler, "Sources to convert in validation", "--sources")
+        source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
+    named: dict[str, list[Item]] = {}
+    for set_name, given in (valid_sets or {}).items():
+        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
+        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbers, store)
+        warn_if_trained_on(set_name, named[set_name], items["train"])
+
+    spectrum, content, copies = extractors.spectrum, extractors.content, selection.copies
+    corpus = Corpus(speakers, items, store, spectrum, content.clock, content.dim, source_items, named, copies)
+    sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
+    log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
+    return corpus, report
+
+
+def _select(
+    listing: Listing, filler: Filler, split: SplitSettings, resumed: Resumed | None, report_path: Path | None
+) -> tuple[Selection, Report]:
+    store = filler.store
     verdicts, splits = _sort_out(listing, store.root, split, resumed)
-    report = Report(verdicts, splits, extractors.spectrum.sample_rate)
+    report = Report(verdicts, splits, filler.extractors.spectrum.sample_rate)
     _write(report, report_path or _usual_report_path(store.root, listing))
     _check_some_usable(verdicts, "--data")
     if not (speakers := sorted({recording.speaker for recording, name in splits.items() if name == "train"})):
@@ -62,22 +87,8 @@ def prepare_corpus(
     items = {
         name: _items([one for one in verdicts if splits.get(one.recording) == name], numbers, store) for name in SPLITS
     }
-    source_items = []
-    if len(speakers) == 1 and (sources := find_sources(speakers)):
-        outside = _prepare_aside(sources, filler, "Sources to convert in validation", "--sources")
-        source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
-    named: dict[str, list[Item]] = {}
-    for set_name, given in (valid_sets or {}).items():
-        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
-        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbers, store)
-        warn_if_trained_on(set_name, named[set_name], items["train"])
-
-    spectrum, content = extractors.spectrum, extractors.content
     copies = {one.audio_hash: one.original for one in verdicts if one.original}
-    corpus = Corpus(tuple(speakers), items, store, spectrum, content.clock, content.dim, source_items, named, copies)
-    sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
-    log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
-    return corpus, report
+    return Selection(tuple(speakers), items, copies), report
 
 
 def _sort_out(

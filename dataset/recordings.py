@@ -17,7 +17,7 @@ SPLIT_NAMES: dict[str, Split] = {
 
 @dataclass(frozen=True)
 class Recording:
-    path: Path
+    path: Path = field(hash=False)  # which is slow to hash
     name: str  # the path inside the corpus, with forward slashes
     speaker: str
     text: str | None
@@ -31,6 +31,7 @@ class Recording:
 class Listing:
     recordings: list[Recording] = field(default_factory=list)
     left_out: list[tuple[Recording, str]] = field(default_factory=list)  # each with the reason
+    stamp: str | None = None  # of a corpus that is indexed: it changes with any of its files
 
 
 def name_with_span(name: str, span: Span) -> str:

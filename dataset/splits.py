@@ -17,6 +17,7 @@ from util.seeds import derive_seed
 from util.settings import Fraction, Place, Settings
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
+_NO_LETTERS = re.compile(r"[\W_]+")
 
 
 class SplitSettings(Settings):
@@ -85,7 +86,7 @@ def group_key(recording: Recording, audio_hash: str) -> str:
 def split_key(text: str | None, audio_hash: str) -> str:
     """What tells one sentence from another: its words, or failing words, its file's contents."""
     folded = unicodedata.normalize("NFKC", text or "").casefold()
-    return "".join(character for character in folded if character.isalnum()) or audio_hash
+    return _NO_LETTERS.sub("", folded) or audio_hash
 
 
 def assign_splits(keys: Sequence[str], speakers: Sequence[str], settings: SplitSettings) -> list[Split]:

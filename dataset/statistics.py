@@ -1,7 +1,9 @@
 """What a model needs to know about its training set."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from util.pitch import PitchRange
 
 # The figures have settled well before this many items, and start-up stays quick on a large corpus.
 _MAX_ITEMS = 300
+_ITEMS_OF_ALL_SPEAKERS, _LEAST_ITEMS_OF_A_SPEAKER = 15_000, 20
 _FRAMES_OF_AN_ITEM, _FRAMES_OF_A_UNIT = 25, 100
 _MIN_MEL_DEVIATION = 0.1  # a band that is empty in every recording must not divide by zero
 
@@ -25,7 +28,7 @@ def mel_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
 def pitch_ranges(corpus: Corpus) -> list[PitchRange | None]:
     """One a speaker; None for a speaker with no voiced frame."""
     ranges = []
-    for items in map(_sample, items_by_speaker(corpus)):
+    for items in _samples_by_speaker(corpus):
         prosodies = (_frames(corpus, item, "prosody") for item in items)
         ranges.append(PitchRange.measure(prosody[prosody[:, VOICED] > 0, PITCH] for prosody in prosodies))
     return ranges
@@ -36,13 +39,13 @@ def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
     if "speaker" not in corpus.store.names:
         return []
     means = []
-    for items in map(_sample, items_by_speaker(corpus)):
+    for items in _samples_by_speaker(corpus):
         vectors = [np.array(corpus.store.read(item.audio_hash, ["speaker"])["speaker"]) for item in items]
         means.append(np.average(vectors, axis=0, weights=[item.frames for item in items]))
     return means
 
 
-def content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndarray:
+def _content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndarray:
     """At most so many frames (N, D), spread evenly over the items."""
     chosen = sorted(items, key=lambda item: item.audio_hash)[: max(1, most // _FRAMES_OF_AN_ITEM)]
     total = sum(item.frames for item in chosen) * corpus.spectrum.clock.period / corpus.content_clock.period
@@ -55,7 +58,7 @@ def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:
     """The centres (count, D) of k-means over the training set's content."""
     from sklearn.cluster import MiniBatchKMeans
 
-    frames = content_frames(corpus, corpus.items["train"], _FRAMES_OF_A_UNIT * count).astype(np.float32)
+    frames = _content_frames(corpus, corpus.items["train"], _FRAMES_OF_A_UNIT * count).astype(np.float32)
     if len(frames) < count:
         raise TimbrelError(f"Bad setting content_units: the training set has only {len(frames)} frames. Lower it.")
     centres = MiniBatchKMeans(count, n_init=1, random_state=0).fit(frames).cluster_centers_
@@ -69,8 +72,13 @@ def items_by_speaker(corpus: Corpus) -> list[list[Item]]:
     return [by_speaker[speaker] for speaker in range(len(corpus.speakers))]
 
 
+def _samples_by_speaker(corpus: Corpus) -> list[list[Item]]:
+    most = max(_LEAST_ITEMS_OF_A_SPEAKER, _ITEMS_OF_ALL_SPEAKERS // len(corpus.speakers))
+    return [_sample(items)[:most] for items in items_by_speaker(corpus)]
+
+
 def _sample(items: Sequence[Item]) -> list[Item]:
-    return sorted(items, key=lambda item: item.audio_hash)[:_MAX_ITEMS]
+    return heapq.nsmallest(_MAX_ITEMS, items, key=attrgetter("audio_hash"))
 
 
 def _frames(corpus: Corpus, item: Item, feature: str) -> np.ndarray:

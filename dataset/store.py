@@ -2,15 +2,24 @@
 
 import copy
 import io
+import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from dataset.cache import cache_root, entry_folder, entry_path, mark_used, write_entry
+from dataset.cache import cache_root, entry_folder, entry_name, entry_path, mark_used, write_entry
 from dataset.extraction import FRONT_END_VERSION
+from util.errors import TimbrelError
 from util.extractor import Extractor
+from util.npy import map_array
+
+
+class DamagedFeatureError(TimbrelError):
+    pass
 
 
 class FeatureStore:
@@ -30,6 +39,10 @@ class FeatureStore:
         """Of the features that it has for each recording."""
         return self._folders.keys()
 
+    @property
+    def folders(self) -> list[str]:
+        return [folder.name for folder in self._folders.values()]
+
     def with_other(self, name: str, identity: object) -> Self:
         """The same store, but with a feature that no extractor makes in place of the one of that `name`."""
         other = copy.copy(self)
@@ -42,15 +55,26 @@ class FeatureStore:
         for name in self._folders:
             try:
                 self.read(audio_hash, [name])
-            except (OSError, ValueError, EOFError):
+            except (OSError, DamagedFeatureError):
                 names.append(name)
             else:
                 mark_used(self._path(audio_hash, name))
         return names
 
+    def has_all(self, audio_hashes: Iterable[str]) -> bool:
+        """By the files' names alone."""
+        wanted = defaultdict(set)
+        for key in audio_hashes:
+            wanted[key[:2]].add(f"{key}.npy")
+        try:
+            places = ((folder / start, names) for folder in self._folders.values() for start, names in wanted.items())
+            return all(names.issubset(os.listdir(place)) for place, names in places)
+        except OSError:
+            return False
+
     def read(self, audio_hash: str, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Memory-mapped arrays: only the slices that are used come off the disk."""
-        return {name: np.load(self._path(audio_hash, name), mmap_mode="r", allow_pickle=False) for name in names}
+        return {name: _opened(entry_name(self._folders[name], audio_hash, ".npy")) for name in names}
 
     def write(self, audio_hash: str, features: Mapping[str, np.ndarray]) -> None:
         for name, values in features.items():
@@ -60,3 +84,12 @@ class FeatureStore:
 
     def _path(self, audio_hash: str, name: str) -> Path:
         return entry_path(self._folders[name], audio_hash, ".npy")
+
+
+def _opened(path: str) -> np.ndarray:
+    try:
+        return map_array(path)
+    except (ValueError, EOFError):
+        with suppress(OSError):
+            os.unlink(path)  # or a start from an index would take it for sound again
+        raise DamagedFeatureError(f"{path} was damaged. Run the command again, which prepares it anew.") from None

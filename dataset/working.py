@@ -32,7 +32,7 @@ def room_for_encoders() -> int:
 
 
 def worked_on(
-    works: Sequence[Callable[[Task], Result]], tasks: Sequence[Task], doing: str, file_of: Callable[[Task], Path]
+    works: Sequence[Callable[[Task], Result]], tasks: Sequence[Task], doing: str, file_of: Callable[[Task], object]
 ) -> Iterator[tuple[Task, Result]]:
     """`in_workers`, with the cores shared out, progress, and an error that names the file."""
     with closing(in_workers(works, tasks, threads=max(1, cores() // max(len(works), 1)))) as results:

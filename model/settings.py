@@ -34,6 +34,7 @@ class ModelSettings(Settings):
     prosody_bins: Annotated[int, Field(ge=2, le=4096)] | None = None
     speaker: SpeakerSettings = TableSettings()
     vocoder: VocoderSettings = GriffinLimSettings()
+    retrieval: Annotated[float, Field(ge=0, le=1)] = 0.0
     decoder_params: dict[str, Any] = Field(default_factory=dict)
 
     @property

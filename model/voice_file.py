@@ -50,6 +50,8 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
     for section in (settings.content.model_dump(), settings.speaker.model_dump()):
         if section.keys() >= {"name", "revision"} and is_folder(section["name"]):
             log.warning(f"The encoder in {section['name']} is not in the file. Other machines need it at that path.")
+    if not with_frames:
+        settings = settings.model_copy(update={"retrieval": 0.0})
     voice = stored.voice()
     vocoder = voice.stored_vocoder
     parts = {"model": voice.speaking_weights(), "recordings": stored.recordings}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from dataset.batching import Example, collate
@@ -24,6 +25,8 @@ CONFIGS = ROOT / "tests" / "configs"
 SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to order
 TRIAL = "../site/trial"  # its config, in place of a tiny model's name
 TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder"))  # decoders
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 CONTENT_DIM = 12
 CONTENT_CLOCK = FrameClock(0.02, 0.0125)
 

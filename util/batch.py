@@ -56,7 +56,7 @@ class Batch:
         """One number in [0, 1) an item, (B,). Like `noise`, it depends on the item's seed and `purpose` alone."""
         resolution = 2**24  # of float32
         draws = [derive_seed(seed, purpose) % resolution / resolution for seed in self.seeds]
-        return torch.tensor(draws, device=self.mask.device)
+        return torch.tensor(draws).to(self.mask.device, non_blocking=True)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}

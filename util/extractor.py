@@ -1,7 +1,7 @@
 """What turns audio into a feature. Models provide extractors; the dataset runs them."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Extractor(Protocol):
 
     def __call__(self, audio: Audio) -> np.ndarray:
         """The feature of one recording of any length, from one sample up."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """An extractor that gains from taking several recordings at once."""
+
+    def together(self, audios: Sequence[Audio]) -> list[np.ndarray]:
+        """The feature of each, as it would be alone but for rounding."""
 
 
 class ContentEncoder(Extractor, Protocol):

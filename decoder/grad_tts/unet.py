@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from decoder.grad_tts.settings import UNetSettings
+from decoder.layers.compiling import Compilable
 from decoder.layers.denoising import TimeEmbedding
 from decoder.layers.masking import masked
 
@@ -69,7 +70,7 @@ class _Level(nn.Module):
         return image if self.attention is None else image + self.attention(image, mask)
 
 
-class _ResidualBlock(nn.Module):
+class _ResidualBlock(Compilable):
     def __init__(self, inputs: int, outputs: int, embedding: int) -> None:
         super().__init__()
         self.first, self.second = nn.Conv2d(inputs, outputs, 3, 1, 1), nn.Conv2d(outputs, outputs, 3, 1, 1)
@@ -82,7 +83,7 @@ class _ResidualBlock(nn.Module):
         return self.shortcut(image) + _convolve(self.second, nn.functional.silu(hidden), mask)
 
 
-class _LinearAttention(nn.Module):
+class _LinearAttention(Compilable):
     """Every place reads weighted averages over the whole image, at a cost that is linear in its size."""
 
     def __init__(self, width: int) -> None:

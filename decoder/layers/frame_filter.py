@@ -25,7 +25,8 @@ class FrameFilter(nn.Module):
         frames = mask.size(1) + _WINDOW_HOPS // 2
         valid = sample_mask(mask, self.hop)
         first, *others = (
-            self._stft(masked(wave, valid), frames) * hold_last(response, mask, frames) for wave, response in sources
+            self._stft(masked(wave, valid), frames) * _complex(hold_last(response, mask, frames))
+            for wave, response in sources
         )
         spectrum = sum(others, first).transpose(1, 2)
         return masked(torch.istft(spectrum, self.n_fft, self.hop, window=self.window, length=valid.size(1)), valid)
@@ -35,3 +36,8 @@ class FrameFilter(nn.Module):
         wave = nn.functional.pad(wave, (0, (frames - 1) * self.hop - wave.size(1)))
         spectrum = torch.stft(wave, self.n_fft, self.hop, window=self.window, pad_mode="constant", return_complex=True)
         return spectrum.transpose(1, 2)
+
+
+def _complex(values: Tensor) -> Tensor:
+    """torch multiplies a complex number by a real one ten times as slowly as by a complex one."""
+    return values if values.is_complex() else torch.complex(values, torch.zeros_like(values))

@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 
 def masked(values: Tensor, mask: Tensor) -> Tensor:
-    """Zero where the mask is False. Unlike a product, this also clears NaN."""
+    """Zero where the mask is False. Unlike a product, this also clears NaN. The result may be `values` itself."""
+    # Most batches of crops have no padding. A GPU would have to be waited for to tell, and needs no such saving.
+    if mask.device.type == "cpu" and not torch.compiler.is_compiling() and mask.all():
+        return values
     return torch.where(mask, values, 0)
 
 

@@ -6,6 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from decoder.layers.convolution import Kernel, MaskedConv
+from decoder.layers.dropout import Dropout
 from util.settings import Fraction, Settings
 
 
@@ -24,7 +25,7 @@ class Postnet(nn.Module):
         widths = [n_mels] + [settings.channels] * (settings.layers - 1)
         self.convs = nn.ModuleList(MaskedConv(inputs, outputs, settings.kernel) for inputs, outputs in pairwise(widths))
         self.norms = nn.ModuleList(nn.LayerNorm(settings.channels) for _ in self.convs)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.out = MaskedConv(widths[-1], n_mels, settings.kernel)
         nn.init.zeros_(self.out.conv.weight)  # start by correcting nothing
 

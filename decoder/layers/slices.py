@@ -25,8 +25,8 @@ class Slices:
         ]
         index = torch.tensor(starts)[:, None] + torch.arange(frames)
         lengths = torch.tensor(batch.lengths)[:, None]
-        device = batch.mask.device
-        return cls(index.minimum(lengths - 1).to(device), (index < lengths)[..., None].to(device))
+        parts = index.minimum(lengths - 1), (index < lengths)[..., None]
+        return cls(*(part.to(batch.mask.device, non_blocking=True) for part in parts))
 
     @staticmethod
     def count(batch: Batch, frames: int) -> int:

@@ -4,7 +4,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from decoder.layers.compiling import Compilable
 from decoder.layers.convolution import Kernel, MaskedConv
+from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked
 from decoder.layers.norm import SpeakerNorm
 from util.settings import Fraction, Settings
@@ -55,14 +57,14 @@ class Transformer(nn.Module):
             visible = visible & (distance <= self.window)
         exponents = torch.linspace(0, -1, self.head_width // 2, device=frames.device)
         angles = time[:, None] * _LONGEST_WAVELENGTH**exponents
-        rotation = torch.polar(torch.ones_like(angles), angles)
+        rotation = torch.stack([angles.cos(), angles.sin()], dim=2)
         frames = masked(frames, mask)
         for block in self.blocks:
             frames = block(frames, mask, visible[:, None], rotation, speaker)
         return masked(self.norm(frames), mask)
 
 
-class _Block(nn.Module):
+class _Block(Compilable):
     def __init__(self, width: int, settings: TransformerSettings, speaker_dim: int | None) -> None:
         super().__init__()
         self.heads = settings.heads
@@ -73,7 +75,7 @@ class _Block(nn.Module):
         self.filter_norm = nn.LayerNorm(width) if speaker_dim is None else SpeakerNorm(width, speaker_dim)
         self.expand = MaskedConv(width, settings.filter_channels, settings.kernels[0])
         self.contract = MaskedConv(settings.filter_channels, width, settings.kernels[1])
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def forward(
         self, frames: Tensor, mask: Tensor, visible: Tensor, rotation: Tensor, speaker: Tensor | None
@@ -83,10 +85,18 @@ class _Block(nn.Module):
         return frames + self.dropout(self.contract(self.expand(normed, mask).relu(), mask))
 
     def _attend(self, frames: Tensor, visible: Tensor, rotation: Tensor) -> Tensor:
-        """`visible` (B, 1, T, T) says which keys a query may see; `rotation` is complex (T, head width / 2)."""
+        """`visible` (B, 1, T, T) says which keys a query may see; `rotation` is (T, head width / 2, 2)."""
         value = self.value(frames).unflatten(2, (self.heads, -1)).transpose(1, 2)
-        pairs = torch.view_as_complex(self.query_key(frames).float().unflatten(2, (2 * self.heads, -1, 2)))
-        rotated = torch.view_as_real(pairs * rotation[:, None]).flatten(3).to(value.dtype)
+        pairs = self.query_key(frames).float().unflatten(2, (2 * self.heads, -1, 2))
+        rotated = _complex_product(pairs, rotation[:, None]).flatten(3).to(value.dtype)
         query, key = rotated.transpose(1, 2).chunk(2, dim=1)
         attended = nn.functional.scaled_dot_product_attention(query, key, value, visible)
         return self.attention_out(attended.transpose(1, 2).flatten(2))
+
+
+def _complex_product(first: Tensor, second: Tensor) -> Tensor:
+    """Of numbers whose real and imaginary parts lie along the last axis."""
+    if not torch.compiler.is_compiling():  # the compiler has no complex numbers
+        return torch.view_as_real(torch.view_as_complex(first) * torch.view_as_complex(second))
+    (a, b), (c, d) = first.unbind(-1), second.unbind(-1)
+    return torch.stack([a * c - b * d, a * d + b * c], dim=-1)

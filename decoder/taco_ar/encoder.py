@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from decoder.layers.convolution import MaskedConv
+from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked, take_frames
 from decoder.layers.recurrent import Lstm
 from decoder.taco_ar.settings import EncoderSettings
@@ -17,7 +18,7 @@ class Encoder(nn.Module):
         channels = settings.channels
         self.convs = nn.ModuleList(MaskedConv(channels, channels, settings.kernel) for _ in range(settings.layers))
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in self.convs)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.out = BidirectionalLstm(channels, width) if settings.recurrent else MaskedConv(channels, width, 1)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:

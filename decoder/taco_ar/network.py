@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from decoder.base import Setup
 from decoder.conditioning import Conditioning
+from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked
 from decoder.layers.mel_scale import MelScale
 from decoder.layers.prenet import Prenet, previous_frames
@@ -75,7 +76,7 @@ class _ProjectedLstm(nn.Module):
         super().__init__()
         self.lstm = Lstm(inputs, settings.channels)
         self.norm = nn.LayerNorm(settings.channels) if settings.layer_norm else nn.Identity()
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.project = nn.Linear(settings.channels, settings.projection)
 
     def forward(self, frames: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:

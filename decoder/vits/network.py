@@ -49,7 +49,9 @@ class Synthesizer(nn.Module):
         latent, posterior, speaker_dim = settings.latent_channels, settings.posterior, setup.speaker_dim
         self.spectrogram = Spectrogram(setup.spectrum)
         self.conditioning = Conditioning(setup, settings.width)
-        self.prior_encoder = Transformer(settings.width, settings.prior)
+        self.prior_encoder = Transformer(
+            settings.width, settings.prior, speaker_dim if settings.prior_knows_speaker else None
+        )
         self.to_prior = nn.Linear(settings.width, 2 * latent)
         self.posterior_encoder = WaveNet(
             setup.spectrum.bins, 2 * latent, posterior.channels, posterior.layers, posterior.kernel, speaker_dim
@@ -78,7 +80,8 @@ class Synthesizer(nn.Module):
 
     def _prior(self, batch: Batch) -> tuple[Gaussian, Tensor]:
         frames, speaker = self.conditioning(batch)
-        return Gaussian.split(self.to_prior(self.prior_encoder(frames, batch.mask))), speaker
+        frames = self.prior_encoder(frames, batch.mask, speaker if self.settings.prior_knows_speaker else None)
+        return Gaussian.split(self.to_prior(frames)), speaker
 
     def _posterior(self, batch: Batch, speaker: Tensor) -> Gaussian:
         magnitude = self.spectrogram.magnitude(masked(batch.wave, sample_mask(batch.mask, self.hop)), batch.mask)

@@ -77,6 +77,7 @@ class VITSSettings(Settings):
     latent_channels: int = Field(default=192, ge=2, multiple_of=2)
     segment_frames: PositiveInt = 40  # the slice of each item that becomes a waveform in training
     prior: PriorSettings = PriorSettings()
+    prior_knows_speaker: bool = False
     posterior: PosteriorSettings = PosteriorSettings()
     flow: FlowSettings = FlowSettings()
     generator: HifiGanSettings | SourceFilterSettings = Field(default=HifiGanSettings(), discriminator="type")

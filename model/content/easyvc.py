@@ -1,6 +1,6 @@
 """Content as one of EasyVC's encoders gives it. Timbrel has the Whisper ones; the others come from a dump alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -78,11 +78,11 @@ class WhisperEncoder:
     @torch.inference_mode()
     def __call__(self, audio: Audio) -> np.ndarray:
         wave, window = audio.at_rate(RATE), WINDOW_FRAMES * STRIDE
-        outputs = [self._hear(wave[start : start + window]).cpu() for start in range(0, len(wave), window)]
+        outputs = [self._hear([wave[start : start + window]])[0].cpu() for start in range(0, len(wave), window)]
         return torch.cat(outputs)[: max(1, len(wave) // STRIDE)].half().numpy()
 
     @cached_property
-    def _hear(self) -> Callable[[np.ndarray], torch.Tensor]:
+    def _hear(self) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
         """Loaded on first use, so that a complete dump never needs the weights."""
         name = WHISPERS[self._settings.name]
         log.info(f"Loading the content encoder {name}.")

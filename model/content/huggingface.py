@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from model.content import whisper
+from model.content.wav2vec2 import Wav2Vec2Layers
 from util.audio import Audio
 from util.clock import FrameClock
 from util.errors import TimbrelError
@@ -56,8 +57,14 @@ class HuggingFaceSettings(Settings):
         return kind(exact, config, device)
 
 
+class _Window(NamedTuple):
+    wave: np.ndarray
+    lead: int  # frames of context before its own
+    content: np.ndarray  # its part of the result
+
+
 class HuggingFaceEncoder(ABC):
-    """Frames (U, dim), each standardised. Recordings go one at a time: padding would change their features."""
+    """Frames (U, dim), each standardised."""
 
     layers_key: str  # in the model's config
     dim: int
@@ -69,22 +76,32 @@ class HuggingFaceEncoder(ABC):
         self._settings, self._device = settings, device
         self.identity = {"version": 1, "type": settings.type, "revision": settings.revision, "layer": settings.layer}
 
-    @torch.inference_mode()
     def __call__(self, audio: Audio) -> np.ndarray:
-        wave = audio.at_rate(RATE)
-        wave = np.pad(wave, (0, max(0, self._receptive_field - len(wave))))
-        frames = (len(wave) - self._receptive_field) // self._stride + 1
-        content = np.empty((frames, self.dim), np.float16)
-        for start in range(0, frames, _WINDOW_FRAMES):
-            end = min(frames, start + _WINDOW_FRAMES)
-            first = max(0, start - _CONTEXT_FRAMES)
-            window = wave[first * self._stride : (end + _CONTEXT_FRAMES) * self._stride + self._receptive_field]
-            content[start:end] = _standardise(self._hidden(window)[start - first : end - first]).cpu().numpy()
-        return content
+        return self.together([audio])[0]
+
+    @torch.inference_mode()
+    def together(self, audios: Sequence[Audio]) -> list[np.ndarray]:
+        contents, windows = [], []
+        for audio in audios:
+            wave = audio.at_rate(RATE)
+            wave = np.pad(wave, (0, max(0, self._receptive_field - len(wave))))
+            contents.append(np.empty(((len(wave) - self._receptive_field) // self._stride + 1, self.dim), np.float16))
+            windows += self._windows(wave, contents[-1])
+        for first in range(0, len(windows), len(audios)):
+            batch = windows[first : first + len(audios)]
+            for window, hidden in zip(batch, self._hidden([one.wave for one in batch]), strict=True):
+                window.content[:] = _standardise(hidden[window.lead :][: len(window.content)]).half().cpu().numpy()
+        return contents
+
+    def _windows(self, wave: np.ndarray, content: np.ndarray) -> Iterator[_Window]:
+        for start in range(0, len(content), _WINDOW_FRAMES):
+            first, end = max(0, start - _CONTEXT_FRAMES), min(len(content), start + _WINDOW_FRAMES)
+            samples = wave[first * self._stride : (end + _CONTEXT_FRAMES) * self._stride + self._receptive_field]
+            yield _Window(samples, start - first, content[start:end])
 
     @abstractmethod
-    def _hidden(self, wave: np.ndarray) -> Tensor:
-        """At least the frames (U, dim) of samples (N,)."""
+    def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        """At least the frames (U, dim) of each one's samples (N,)."""
 
     def _load(self, **changes: Any) -> Any:
         """Called on first use, so that a prepared corpus never pays for it. Layers above ours are not even built."""
@@ -108,16 +125,12 @@ class _Wav2Vec2Encoder(HuggingFaceEncoder):
         self.dim = config["hidden_size"]
         self.clock = FrameClock(self._stride / RATE, (self._receptive_field - 1) / 2 / RATE)
 
-    def _hidden(self, wave: np.ndarray) -> Tensor:
-        return self._network(_standardise(torch.from_numpy(wave).to(self._device))[None]).last_hidden_state[0]
+    def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        return self._layers([_standardise(torch.from_numpy(wave).to(self._device)) for wave in waves])
 
     @cached_property
-    def _network(self) -> nn.Module:
-        network = self._load()
-        if network.config.do_stable_layer_norm:
-            network.encoder.layer_norm = nn.Identity()  # it belongs after the top layer, not after ours
-        network.adapter = None
-        return network.to(self._device)
+    def _layers(self) -> Wav2Vec2Layers:
+        return Wav2Vec2Layers(self._load().to(self._device))
 
 
 class _WhisperEncoder(HuggingFaceEncoder):
@@ -129,11 +142,11 @@ class _WhisperEncoder(HuggingFaceEncoder):
         super().__init__(settings, config, device)
         self.dim, self._is_top = config["d_model"], settings.layer == config[self.layers_key]
 
-    def _hidden(self, wave: np.ndarray) -> Tensor:
-        return self._hear(wave)
+    def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        return self._hear(waves).unbind()
 
     @cached_property
-    def _hear(self) -> Callable[[np.ndarray], Tensor]:
+    def _hear(self) -> Callable[[Sequence[np.ndarray]], Tensor]:
         encoder = self._load(decoder_layers=0).encoder
         if not self._is_top:
             encoder.layer_norm = nn.Identity()

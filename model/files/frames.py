@@ -1,4 +1,4 @@
-"""A run's sample of each speaker's content frames, for retrieval. It is the same for all of its checkpoints."""
+"""A run's sample of each speaker's frames, for retrieval. It is the same for all of its checkpoints."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,17 +10,17 @@ from model.files.tensors import TensorFile, TensorFormat
 FILE_NAME = "frames.safetensors"
 _FORMAT = TensorFormat("timbrel-frames", 1)
 
-
-def frame_tensors(frames: Sequence[Tensor]) -> dict[str, Tensor]:
-    """Each speaker's frames (N, D), by the names that this file and a voice file give them."""
-    return {f"frames.{speaker}.content": one for speaker, one in enumerate(frames) if len(one)}
+# "content" (U, D). For a mel decoder also its "clock" (period, first), "prosody" (T, 3) and "mel" (T, n_mels).
+Frames = Mapping[str, Tensor]
 
 
-def frames_in(file: TensorFile, speaker: int) -> Tensor | None:
-    return file.tensors(f"frames.{speaker}.").get("content")
+def frames_in(file: TensorFile, speaker: int) -> Frames:
+    """Empty for a speaker that it lacks."""
+    return file.tensors(f"frames.{speaker}.")
 
 
-def write_frames(folder: Path, run_id: str, tensors: Mapping[str, Tensor]) -> None:
+def write_frames(folder: Path, run_id: str, by_speaker: Sequence[Frames]) -> None:
+    tensors = {f"frames.{speaker}.{name}": one[name] for speaker, one in enumerate(by_speaker) for name in one}
     _FORMAT.write(folder / FILE_NAME, {"run_id": run_id}, tensors)
 
 

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames
 from model.vocoder.base import Melody
+from model.vocoder.short_time import ShortTime
+from util.banded import Banded
 from util.settings import Settings
 from util.spectrum import Spectrum
 
@@ -35,20 +37,22 @@ class GriffinLim:
 
     def __init__(self, settings: GriffinLimSettings, spectrum: Spectrum) -> None:
         self._settings, self._spectrum = settings, spectrum
-        self._filters = filters = spectrum.mel_filters()
-        self._spread = (filters / filters.sum(dim=1, keepdim=True).clamp_min(_TINY)).T
-        self._window = torch.hann_window(spectrum.win_length)
+        filters = spectrum.mel_filters()
+        self._areas, self._to_bands = filters.sum(dim=0), Banded(filters).after
+        self._to_bins = Banded(filters / filters.sum(dim=1, keepdim=True).clamp_min(_TINY)).transposed_after
 
     def __call__(self, log_mel: Tensor, melody: Melody | None = None) -> Tensor:
         spectrum, count = self._spectrum, len(log_mel)
         held = torch.arange(count + 1).clamp_max(count - 1)  # the transform has a frame on the last sample too
         mel = log_mel.float().cpu().exp()[held]
-        envelope = self._fitted((mel / self._filters.sum(dim=0)) @ self._spread, mel, _FIRST_ROUNDS)
-        aim, previous = self._analyse(self._source(count, melody)) * envelope, None
+        envelope = self._fitted(self._to_bins(mel / self._areas), mel, _FIRST_ROUNDS)
+        transform = ShortTime(spectrum, count)
+        aim, previous = transform.analyse(self._source(count, melody)) * envelope, None
         for _ in range(self._settings.iterations):
-            heard = self._analyse(self._synthesise(aim, mel))
-            aim, previous = heard if previous is None else heard + _MOMENTUM * (heard - previous), heard
-        return nn.functional.pad(self._synthesise(aim, mel), (spectrum.first_centre, 0))[: count * spectrum.hop_length]
+            heard = transform.analyse(transform.synthesise(self._matched(aim, mel)))
+            aim, previous = heard if previous is None else _ahead(previous, heard), heard
+        wave = transform.synthesise(self._matched(aim, mel))
+        return nn.functional.pad(wave, (spectrum.first_centre, 0))[: count * spectrum.hop_length]
 
     def _source(self, frames: int, melody: Melody | None) -> Tensor:
         """Samples (frames * hop,) to start from: pulses at the pitch where it is known, else noise."""
@@ -61,20 +65,21 @@ class GriffinLim:
         voiced = interpolate_frames(melody.voiced[None, :, None].cpu(), mask, hop).flatten()
         return noise.lerp(pulses + _BREATH * noise, voiced)
 
-    def _analyse(self, wave: Tensor) -> Tensor:
-        """Samples (T * hop,) to complex (T + 1, bins)."""
-        sizes = self._spectrum.n_fft, self._spectrum.hop_length, self._spectrum.win_length
-        return torch.stft(wave, *sizes, self._window, pad_mode="constant", return_complex=True).T
-
-    def _synthesise(self, aim: Tensor, mel: Tensor) -> Tensor:
-        """The reverse, with the magnitudes of `aim` fitted to `mel`."""
-        sizes = self._spectrum.n_fft, self._spectrum.hop_length, self._spectrum.win_length
-        magnitude = aim.abs().clamp_min(_TINY)
-        fitted = aim * (self._fitted(magnitude, mel, _LATER_ROUNDS) / magnitude)
-        return torch.istft(fitted.T, *sizes, self._window, length=(len(mel) - 1) * self._spectrum.hop_length)
+    def _matched(self, aim: Tensor, mel: Tensor) -> Tensor:
+        """Complex (T + 1, bins), with its magnitudes fitted to `mel`."""
+        # In parts, since torch's complex abs and mixed product take ten times as long.
+        real, imaginary = aim.real.contiguous(), aim.imag.contiguous()
+        magnitude = (real * real).addcmul_(imaginary, imaginary).clamp_min_(_TINY**2).sqrt_()
+        gain = self._fitted(magnitude, mel, _LATER_ROUNDS).div_(magnitude)
+        return torch.complex(real.mul_(gain), imaginary.mul_(gain))
 
     def _fitted(self, magnitude: Tensor, mel: Tensor, rounds: int) -> Tensor:
         """(T, bins), moved towards the bands `mel` by multiplicative updates, which stay non-negative."""
         for _ in range(rounds):
-            magnitude = magnitude * ((mel / (magnitude @ self._filters).clamp_min(_TINY)) @ self._spread)
+            magnitude = self._to_bins(mel / self._to_bands(magnitude).clamp_min_(_TINY)).mul_(magnitude)
         return magnitude
+
+
+def _ahead(previous: Tensor, heard: Tensor) -> Tensor:
+    """Further in the direction of the last change."""
+    return torch.view_as_complex(torch.view_as_real(previous).lerp(torch.view_as_real(heard), 1 + _MOMENTUM))

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel, WhisperFeatureExtractor
 
 from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
-from tests.helpers import tone
+from tests.helpers import DEVICES, tone
 from timbrel import Converter
 from util.audio import Audio
 from util.errors import TimbrelError
@@ -39,7 +39,26 @@ def test_content_is_the_chosen_hidden_layer_and_none_above_is_built(tmp_path, ar
     wave = torch.from_numpy((NOISE.samples - NOISE.samples.mean()) / NOISE.samples.std())
     hidden = network(wave[None], output_hidden_states=True).hidden_states[2][0].detach()
     np.testing.assert_allclose(encoder(NOISE), torch.nn.functional.layer_norm(hidden, [16]), atol=5e-3)
-    assert len(encoder._network.encoder.layers) == 2
+    assert len(encoder._layers.network.encoder.layers) == 2
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("wav2vec2", {}),
+        ("wav2vec2", {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}),
+        ("hubert", {}),
+        ("hubert", {"conv_pos_batch_norm": True}),
+        ("wavlm", {}),
+    ],
+)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_recordings_content_does_not_depend_on_its_batch(tmp_path, architecture, changes, device):
+    save_tiny_encoder(tmp_path, architecture, **changes)
+    settings = HuggingFaceSettings(name=str(tmp_path), layer=2)
+    audios = [Audio(np.resize(NOISE.samples, length), 16000) for length in (8000, 700, 16000 * 23)]
+    for audio, batched in zip(audios, settings.build(torch.device(device)).together(audios), strict=True):
+        np.testing.assert_allclose(batched, settings.build(CPU)(audio), atol=2e-2 if device == "cuda" else 3e-3)
 
 
 @pytest.mark.parametrize(("samples", "frames"), [(1, 1), (720, 2), (16000 * 45, 2249)])

@@ -59,7 +59,10 @@ def add_vocoder(parser: argparse.ArgumentParser) -> None:
 
 def add_retrieval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--retrieval", metavar="RATIO", type=float, default=0.0, help="0 to 1: mix in the target's nearest frames (0)"
+        "--retrieval",
+        metavar="RATIO",
+        type=float,
+        help="0 to 1: mix in the target's nearest frames (default: the voice's)",
     )
 
 

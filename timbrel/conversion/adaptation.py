@@ -1,38 +1,52 @@
-"""Bringing a decoder nearer to a voice that it was never trained on, without training it.
+"""Bringing a decoder's spectra nearer to the target's real ones, without training it.
 
-A speaker vector gives only the outline of a voice. So the decoder says the references again, and whatever it missed
-there is added to the frames of a conversion that are most alike.
+The decoder says some of the target's speech again, and whatever it missed there is added to the frames of a conversion
+that are most alike. That restores the detail which it smooths away, and what a speaker vector does not tell.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from timbrel.conversion.pipeline import Script
-from timbrel.conversion.references import References
 from timbrel.conversion.retrieval import NearestRows, content_at_frames
 from util.clock import FrameClock
 
-_NEIGHBOURS = 5
 _MEL_WEIGHT = 0.7  # of the decoder's own spectrum in finding them, against the content
 _SMOOTHING_FRAMES = 3
 
 
+class Strength(NamedTuple):
+    neighbours: int
+    gain: float
+
+
+FOR_REFERENCES = Strength(5, 1.0)
+FOR_TRAINING_SPEECH = Strength(2, 1.3)  # there is more to choose from, and the decoder misses less of it
+
+
 class Adaptation:
-    def __init__(self, references: References, decode: Callable[[Script], Tensor], clock: FrameClock) -> None:
-        """`decode` gives log-mel (T, n_mels) on `clock`."""
+    def __init__(
+        self,
+        said: Iterable[tuple[Script, Tensor]],
+        decode: Callable[[Script], Tensor],
+        clock: FrameClock,
+        how: Strength,
+    ) -> None:
+        """Each script comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
         self._clock, keys, missed = clock, [], []
-        for script, real in zip(references.scripts, references.mels(), strict=True):
+        for script, real in said:
             decoded = decode(script)
             keys.append(self._keys(script, decoded)[script.voice])
-            missed.append((torch.from_numpy(real) - decoded)[script.voice])
-        self._missed = NearestRows(torch.cat(keys), torch.cat(missed), _NEIGHBOURS)
+            missed.append(how.gain * (real - decoded)[script.voice])
+        self._missed = NearestRows(torch.cat(keys), torch.cat(missed), how.neighbours)
 
     def __call__(self, script: Script, decoded: Tensor) -> Tensor:
-        """Log-mel (T, n_mels) to the same."""
+        """What to add to the log-mel (T, n_mels)."""
         missed = self._missed(self._keys(script, decoded)).T
-        return decoded + nn.functional.avg_pool1d(missed, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
+        return nn.functional.avg_pool1d(missed, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
 
     def _keys(self, script: Script, decoded: Tensor) -> Tensor:
         content = content_at_frames(script.content, script.clock, self._clock, len(decoded))

@@ -66,7 +66,7 @@ class Converter:
         speaker: str | Mapping[str, float] | None = None,
         reference: Sources | None = None,
         pitch: Literal["target", "keep"] | float = "target",
-        retrieval: float = 0.0,
+        retrieval: float | None = None,
         rate: int | None = None,
         format: str | None = None,
         overwrite: bool = False,
@@ -77,7 +77,7 @@ class Converter:
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
         `pitch` is moved into the target's range, kept, or shifted by so many semitones.
-        `retrieval`, from 0 to 1, mixes the content with the target's nearest frames.
+        `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
         """
         sources, references = expand(source), None if reference is None else expand(reference)
@@ -102,7 +102,7 @@ class Converter:
         audio = pipeline.to_audio(model.analyser.open_any(sources[0].audio))
         return audio.samples, audio.rate
 
-    def _imitating(self, references: Sequence[Any], retrieval: float) -> Performer:
+    def _imitating(self, references: Sequence[Any], retrieval: float | None) -> Performer:
         self._model.check_takes_references()
         key = [*map(fingerprint, references), retrieval]
         if self._last is None or self._last[0] != key:

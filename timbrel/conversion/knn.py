@@ -56,13 +56,13 @@ class NearestModel:
             content = content.model_copy(update={"layer": _CONTENT.layer})
         return cls(settings.model_copy(update={"content": content}), vocoder, device)
 
-    def as_speakers(self, speakers: object, retrieval: float) -> Performer:
+    def as_speakers(self, speakers: object, retrieval: float | None) -> Performer:
         raise TimbrelError(f"{NAME} has no speakers. Give a minute or more of the target's speech with --reference.")
 
     def check_takes_references(self) -> None:
         """It takes nothing else."""
 
-    def as_references(self, references: References, retrieval: float) -> Performer:
+    def as_references(self, references: References, retrieval: float | None) -> Performer:
         if retrieval:
             raise TimbrelError(f"{NAME} is all retrieval already. Leave out --retrieval.")
         nearest = NearestFrames(references.scripts, references.mels(), self.analyser.spectrum.clock)

@@ -41,7 +41,9 @@ def content_at_frames(content: np.ndarray, own_clock: FrameClock, clock: FrameCl
     return before.lerp(after, torch.tensor(positions % 1).float()[:, None])
 
 
-def checked_ratio(ratio: object) -> float:
+def checked_ratio(ratio: object) -> float | None:
+    if ratio is None:
+        return None
     if not isinstance(ratio, Real) or not 0 <= float(ratio) <= 1:
         raise TimbrelError(f"retrieval is a ratio from 0 to 1, such as 0.5, and not {ratio!r}.")
     return float(ratio)

@@ -1,25 +1,27 @@
 """A trained voice, set to speak as one of its speakers, as a blend of them, or as the voice in some references."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dataset.batching import Example, collate
-from model.files.frames import FILE_NAME, frames_in
 from model.speaker.base import SpeakerEncoder
 from model.stored import StoredVoice
-from timbrel.conversion.adaptation import Adaptation
+from timbrel.conversion.adaptation import FOR_REFERENCES, FOR_TRAINING_SPEECH, Adaptation, Strength
 from timbrel.conversion.analysis import Analyser
+from timbrel.conversion.kept_speech import KeptSpeech, NoFramesError
 from timbrel.conversion.pipeline import Performer, Script
 from timbrel.conversion.references import References
 from timbrel.conversion.retrieval import Retrieval
 from util.batch import Batch
 from util.errors import TimbrelError, name_few
+from util.log import log
 from util.pitch import PitchRange
 
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
@@ -31,6 +33,7 @@ class TrainedModel:
         self._stored, self._device, self.voice = stored, device, stored.voice()
         self.voice.trainer.to(device)
         self.speakers = stored.statistics.speakers
+        self._retrievable: dict[int, tuple[Tensor, Adaptation | None]] = {}
         self.analyser = Analyser(stored.settings, stored.config or {}, stored.statistics.content_dim, device)
         # Loaded now, so that one that does not fit is refused before any conversion.
         vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
@@ -44,13 +47,24 @@ class TrainedModel:
         last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
         return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
 
-    def as_speakers(self, speakers: Speakers | None, retrieval: float) -> Performer:
+    def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Performer:
+        """Without a `retrieval`, the voice's own applies."""
         shares = self._shares(speakers)
         ranges = self.voice.statistics.pitch_ranges
         pitch = PitchRange.blend([(ranges[index], share) for index, share in shares.items()])
         vector = self.voice.blended(shares) if len(shares) > 1 else None
-        pools = ((self._frames_of(index), share) for index, share in shares.items())
-        return self.performer(next(iter(shares)), vector, pitch, Retrieval(pools, retrieval) if retrieval else None)
+        performer = partial(self.performer, next(iter(shares)), vector, pitch)
+        if not (ratio := self.voice.settings.retrieval if retrieval is None else retrieval):
+            return performer()
+        try:
+            kept = [(*self._kept(index), share) for index, share in shares.items()]
+        except NoFramesError as error:
+            if retrieval is not None:
+                raise
+            log.warning(f"{error} Going on without, which sounds less like the target.")
+            return performer()
+        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio)
+        return performer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
 
     def check_takes_references(self) -> None:
         if not self.voice.settings.speaker.takes_references:
@@ -60,15 +74,14 @@ class TrainedModel:
                 "voice's recordings (-c voice), or train a model for any voice (-c any_to_any)."
             )
 
-    def as_references(self, references: References, retrieval: float) -> Performer:
-        retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], retrieval) if retrieval else None
-        vector, trainer, adapt = references.vector(self._speaker_encoder), self.voice.trainer, None
-        if trainer.output == "mel" and not trainer.decides_length:
-            clock = self.analyser.spectrum.clock
-            adapt = Adaptation(
-                references, lambda one: self.voice.synthesize(self._batch(0, vector, one))[0].cpu(), clock
-            )
-        return self.performer(0, vector, references.pitch_range, retrieve, adapt)
+    def as_references(self, references: References, retrieval: float | None) -> Performer:
+        ratio = self.voice.settings.retrieval if retrieval is None else retrieval
+        retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio) if ratio else None
+        vector, adaptations = references.vector(self._speaker_encoder), []
+        if self._can_adapt:
+            said = zip(references.scripts, map(torch.from_numpy, references.mels()), strict=True)
+            adaptations.append((self._adaptation(said, 0, vector, FOR_REFERENCES), 1.0))
+        return self.performer(0, vector, references.pitch_range, retrieve, adaptations)
 
     def performer(
         self,
@@ -76,20 +89,44 @@ class TrainedModel:
         vector: np.ndarray | None,
         pitch: PitchRange | None,
         retrieve: Retrieval | None = None,
-        adapt: Adaptation | None = None,
+        adaptations: Sequence[tuple[Adaptation, float]] = (),
     ) -> Performer:
-        """A `vector` takes the place of the `speaker`."""
+        """A `vector` takes the place of the `speaker`. Each of `adaptations` comes with its share."""
         voice, is_free = self.voice, self.voice.trainer.decides_length
 
         def speak(script: Script) -> np.ndarray:
             if retrieve is not None:
                 script = replace(script, content=retrieve(torch.from_numpy(script.content)).numpy())
             batch = self._batch(speaker, vector, script)
-            if adapt is None:
+            if not adaptations:
                 return voice.speak(batch, freely=is_free)
-            return voice.to_wave(adapt(script, voice.synthesize(batch)[0].cpu())[None], batch)
+            decoded = voice.synthesize(batch)[0].cpu()
+            return voice.to_wave(
+                sum((share * one(script, decoded) for one, share in adaptations), decoded)[None], batch
+            )
 
         return Performer(speak, pitch, is_free)
+
+    @property
+    def _can_adapt(self) -> bool:
+        return self.voice.trainer.output == "mel" and not self.voice.trainer.decides_length
+
+    def _adaptation(
+        self, said: Iterable[tuple[Script, Tensor]], speaker: int, vector: np.ndarray | None, how: Strength
+    ) -> Adaptation:
+        def decode(script: Script) -> Tensor:
+            return self.voice.synthesize(self._batch(speaker, vector, script))[0].cpu()
+
+        return Adaptation(said, decode, self.analyser.spectrum.clock, how)
+
+    def _kept(self, speaker: int) -> tuple[Tensor, Adaptation | None]:
+        """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""
+        if speaker not in self._retrievable:
+            kept = KeptSpeech(self._stored, speaker)
+            adapts = kept.has_spectra and self._can_adapt
+            adaptation = self._adaptation(kept.said(), speaker, None, FOR_TRAINING_SPEECH) if adapts else None
+            self._retrievable[speaker] = kept.content, adaptation
+        return self._retrievable[speaker]
 
     def _batch(self, speaker: int, vector: np.ndarray | None, script: Script) -> Batch:
         features = {"content": script.content, "prosody": script.prosody}
@@ -106,16 +143,6 @@ class TrainedModel:
         ):
             raise TimbrelError("A blend needs weights of 0 or more, not all 0: --speaker anna=3 --speaker ben=1.")
         return {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
-
-    def _frames_of(self, speaker: int) -> torch.Tensor:
-        stored = self._stored
-        frames = None if stored.frames is None else frames_in(stored.frames, speaker)
-        if frames is None or frames.shape[1:] != (stored.statistics.content_dim,) or not len(frames):
-            raise TimbrelError(
-                f"Retrieval needs frames of {self.speakers[speaker]}, and {stored.path} comes without them. A run "
-                f"keeps those of its data in {FILE_NAME}. Give the run's folder, or leave out --retrieval."
-            )
-        return frames
 
     @cached_property
     def _speaker_encoder(self) -> SpeakerEncoder:

@@ -28,7 +28,7 @@ class Changes:
 
     sampling: Mapping[str, Any] = field(default_factory=dict)
     vocoder: str | None = None
-    retrieval: float = 0.0
+    retrieval: float | None = None
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,12 @@ class Candidate:
         return self.settings.trainer_class.output == "mel"
 
     @property
+    def retrieval(self) -> float:
+        return self.settings.retrieval if self.changes.retrieval is None else self.changes.retrieval
+
+    @property
     def description(self) -> str:
-        changes = {"vocoder": self.changes.vocoder, "retrieval": self.changes.retrieval}
+        changes = {"vocoder": self.changes.vocoder, "retrieval": self.retrieval}
         return ", ".join([self.settings.trainer, *(f"{key} {value}" for key, value in changes.items() if value)])
 
     @property

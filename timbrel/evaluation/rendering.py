@@ -56,7 +56,7 @@ class Renderer:
         return Cost()
 
     def converted(self, voice: Candidate) -> Cost:
-        model, retrieval = TrainedModel(voice.open(), self.device), voice.changes.retrieval
+        model, retrieval = TrainedModel(voice.open(), self.device), voice.retrieval
 
         def performer(target: str) -> Performer:
             if target not in self.protocol.prompts:

@@ -68,7 +68,7 @@ def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> 
     """`terms` stands for all that the systems share: the protocol, the judges, the device and the seed."""
     voice = system.voice
     if system.kind == "voice":
-        own = f"{voice.digest} {voice.settings.decoder_params} {voice.changes.retrieval}"
+        own = f"{voice.digest} {voice.settings.decoder_params} {voice.retrieval}"
     else:
         parts = voice.settings.model_dump(include={"spectrum", "content", "prosody"})
         own = f"{parts} {voice.statistics.pitch_ranges}"

@@ -1,7 +1,7 @@
 """Joining a config to its recordings: finding them, extracting their features, and drawing batches."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +9,15 @@ import torch
 from torch.utils.data import DataLoader
 
 from dataset import get_dataloader
-from dataset.corpora import folders_of, list_corpora, weights_of
+from dataset.cache import cache_root
+from dataset.corpora import folders_of, weights_of
 from dataset.corpus import Corpus
 from dataset.extraction import Extractors
+from dataset.index.listings import ListingIndex
 from dataset.layouts import find_recordings
+from dataset.ledger import Resumed
 from dataset.mixture import Mixture
-from dataset.preparation import Resumed, prepare_corpus
+from dataset.preparation import prepare_corpus
 from dataset.recordings import Listing, Recording
 from dataset.report import Report
 from dataset.sampler import BucketSampler
@@ -32,25 +35,24 @@ from util.log import log
 
 @dataclass(frozen=True)
 class Recordings:
-    data: list[Recording]
+    data: Listing
     valid_sets: dict[str, list[Recording]]
-    left_out: list[tuple[Recording, str]] = field(default_factory=list)  # of the data, by its layout, with the reason
 
 
-def list_recordings(settings: RunSettings) -> Recordings:
+def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordings:
     if settings.data is None:
         log.info("No --data given: using the demo corpus, three voices of synthetic speech.")
     if settings.sources is not None:
         find_sources(settings.sources, ())  # a wrong path is refused before any features are extracted
     valid_sets = {name: find_recordings(Path(place)) for name, place in settings.valid_sets.items()}
-    listing = list_corpora(folders_of(settings.data))
-    return Recordings(listing.recordings, valid_sets, listing.left_out)
+    index = ListingIndex(folders_of(settings.data), cache_root(Path(settings.dump_dir)))
+    return Recordings(index.listing(trusts_index), valid_sets)
 
 
 def prepare_data(
     settings: RunSettings, recordings: Recordings, device: torch.device, resumed: Resumed | None = None
 ) -> Corpus:
-    return prepare_and_report(settings, recordings, device, resumed)[0]
+    return prepare_and_report(settings, recordings, device, resumed, trusts_index=True)[0]
 
 
 def prepare_and_report(
@@ -59,14 +61,15 @@ def prepare_and_report(
     device: torch.device,
     resumed: Resumed | None = None,
     report_path: Path | None = None,
-) -> tuple[Corpus, Report]:
+    trusts_index: bool = False,
+) -> tuple[Corpus, Report | None]:
     """With a GPU as `device`, the others that `ngpu` allows help."""
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.judged_figures else 0)
     wanted *= settings.trainer_class.converts
     gpus = range(torch.cuda.device_count())[: None if settings.ngpu == "auto" else settings.ngpu]
     others = [torch.device("cuda", index) for index in gpus if device.type == "cuda" and index != (device.index or 0)]
     return prepare_corpus(
-        Listing(recordings.data, recordings.left_out),
+        recordings.data,
         Path(settings.dump_dir),
         partial(build_extractors, settings.pinned()),
         [device, *others],
@@ -75,6 +78,7 @@ def prepare_and_report(
         recordings.valid_sets,
         resumed,
         report_path,
+        trusts_index,
     )
 
 

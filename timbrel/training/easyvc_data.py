@@ -7,8 +7,8 @@ import torch
 
 from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
-from dataset.preparation import Resumed
-from dataset.recordings import Recording
+from dataset.ledger import Resumed
+from dataset.recordings import Listing, Recording
 from dataset.report import Report
 from dataset.splits import Split
 from dataset.statistics import pitch_ranges
@@ -31,7 +31,7 @@ from util.log import log
 _NEED_PREPARATION = ("split", "valid_sets", "sources", "perturbation")
 
 
-def list_recordings(settings: RunSettings) -> Recordings:
+def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordings:
     content, easyvc = settings.content, settings.easyvc
     if easyvc is None or not isinstance(settings.data, str):
         if isinstance(content, EasyVCContentSettings):
@@ -39,16 +39,18 @@ def list_recordings(settings: RunSettings) -> Recordings:
                 f"{content.name} goes with the train_meta and dev_meta of an EasyVC config. Set those and leave out "
                 f"--data, or choose another encoder. {content.nearest}"
             )
-        return data.list_recordings(settings)
+        return data.list_recordings(settings, trusts_index)
     recordings = read_metadata(settings.data, easyvc)
     if isinstance(content, EasyVCContentSettings):
         _check_dump(settings, content, _dumps(settings, easyvc)["train"], recordings)
-        return Recordings(recordings, {})
+        return Recordings(Listing(recordings), {})
     trained = {one.speaker for one in recordings if one.split == "train"}
     if not any(one.split == "valid" and one.speaker in trained for one in recordings):
         log.warning("dev_meta has none of the training speakers, so the `split` settings divide train_meta instead.")
         recordings = [replace(one, split=None) for one in recordings if one.split == "train"]
-    return Recordings(recordings, {name: find_recordings(Path(place)) for name, place in settings.valid_sets.items()})
+    return Recordings(
+        Listing(recordings), {name: find_recordings(Path(place)) for name, place in settings.valid_sets.items()}
+    )
 
 
 def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> RunSettings:
@@ -86,14 +88,14 @@ def prepare_data(
         wanted.append("wave")
     gatherer = Gatherer(settings, settings.easyvc, settings.dump_dir, wanted, device)
     kept = None if resumed is None else resumed.speakers
-    return prepare_dumped(recordings.data, _dumps(settings, settings.easyvc), gatherer, settings, kept)
+    return prepare_dumped(recordings.data.recordings, _dumps(settings, settings.easyvc), gatherer, settings, kept)
 
 
 def prepare_only(config: Config, device: torch.device, report_path: Path | None = None) -> Report | None:
     """What a run would prepare. A dump gets no verdicts, only warnings."""
     for notice in config.notices:
         log.warning(notice)
-    recordings, settings = list_recordings(config.settings), with_speakers_at_hand(config.settings)
+    recordings, settings = list_recordings(config.settings, trusts_index=False), with_speakers_at_hand(config.settings)
     if not isinstance(settings.content, EasyVCContentSettings):
         return data.prepare_and_report(settings, recordings, device, report_path=report_path)[1]
     if report_path is not None:

@@ -1,5 +1,7 @@
 """Which devices a run uses, and at what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -26,6 +28,16 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.kind, self.reduced_precision, enabled=self.reduced_precision is not None)
+
+    @contextmanager
+    def fast_products(self) -> Iterator[None]:
+        """With mixed precision on a GPU, the products that stay in float32 may use TF32."""
+        products, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.allow_tf32
+        products.allow_tf32 = before or (self.kind == "cuda" and self.reduced_precision is not None)
+        try:
+            yield
+        finally:
+            products.allow_tf32 = before
 
     def describe(self) -> str:
         place = f"{self.processes} GPU(s)" if self.kind == "cuda" else f"the CPU in {self.processes} process(es)"

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from dataset.preparation import Resumed
+from dataset.ledger import Resumed
 from dataset.statistics import content_units
+from timbrel.training.compiling import check_compiler
 from timbrel.training.config import Config
 from timbrel.training.data import Recordings
 from timbrel.training.decoded_mel import with_decoded_mel
@@ -44,10 +45,12 @@ class Draft:
         settings = settings.pinned()
         if start is not None:
             start.check_settings(settings)
-            start.check_speakers({recording.speaker for recording in recordings.data})
+            start.check_speakers({recording.speaker for recording in recordings.data.recordings})
         if hardware.processes > 1:
             choose_backend(settings.distributed, hardware.kind)
         check_judges(settings)
+        if settings.compile:
+            check_compiler(hardware.current_device())
         return cls(replace(config, settings=settings), start, hardware, recordings)
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:

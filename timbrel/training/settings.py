@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -19,6 +20,7 @@ from dataset.corpora import Data
 from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
+from model.registry import TRAINERS
 from model.settings import ModelSettings
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.evaluation.settings import JudgeSettings
@@ -72,6 +74,7 @@ class RunSettings(ModelSettings):
     ngpu: Annotated[int | Literal["auto"], PlainValidator(_check_gpu_count)] = "auto"
     nproc: PositiveInt = 1
     fp16_run: bool = False
+    compile: bool = False
     distributed: DistributedSettings = DistributedSettings()
 
     epochs: PositiveInt | None = 1000
@@ -198,4 +201,7 @@ def with_later_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     defaults = RunSettings(trainer="").model_dump(mode="json")
     sections = {"optimizer": OptimizerSettings(), "scheduler": ScheduleSettings(), "spectrum": Spectrum()}
     filled = {key: {**section.model_dump(mode="json"), **saved[key]} for key, section in sections.items()}
+    with suppress(TimbrelError):  # its trainer need not be installed
+        params = parse_settings(TRAINERS[saved["trainer"]].settings_class, saved["decoder_params"])
+        filled["decoder_params"] = params.model_dump(mode="json")
     return {**defaults, **saved, **filled}

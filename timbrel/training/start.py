@@ -19,7 +19,7 @@ from util.log import log
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _OUTPUTS, _INPUTS = ("trainer", "spectrum"), ("content", "prosody_inputs", "prosody_bins", "speaker")
 _ENCODERS = ("content", "speaker")
-_FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key != "vocoder")
+_FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not in ("vocoder", "retrieval"))
 
 
 @dataclass(frozen=True)

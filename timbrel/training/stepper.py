@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from decoder.base import Phase, Step, Trainer
 from timbrel.training.buffers import Buffers
+from timbrel.training.compiling import CompiledParts
 from timbrel.training.determinism import mean_in_rank_order
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.ema import MovingAverage
@@ -71,6 +72,7 @@ class Stepper:
         self.ema = MovingAverage({n: p for n, p in trainer.named_parameters() if id(p) in averaged}, settings.ema_decay)
         self.scaler = torch.GradScaler(hardware.kind, enabled=hardware.reduced_precision == torch.float16)
         self.scores = ScoreHistory(settings.min_improvement)
+        self._compiled = CompiledParts(trainer, settings.compile)
         self.is_updating = False  # left True by an exception that came with the weights half changed
 
     def step(self, batches: Sequence[Batch], position: Position, timer: Timer | None = None) -> StepResult:
@@ -82,9 +84,8 @@ class Stepper:
         )
         frames = self._ranks.sum({"frames": sum(sum(batch.lengths) for batch in batches)})["frames"]
         timer.lap("data")  # with the wait for the other processes' data
-        with self.buffers.changing() as keep_buffers:
-            by_batch = self._gradients(batches, phases, position, counts, timer)
-            norms = {phase: self._clip(phase) for phase in phases if self._learning[phase]}
+        with self._hardware.fast_products(), self._compiled.in_use(), self.buffers.changing() as keep_buffers:
+            norms, by_batch = self._gradients(batches, phases, position, counts, timer)
             losses = self._ranks.sum({name: sum(one.get(name, 0) for one in by_batch) for name in _keys(by_batch)})
             skipped = not all(map(math.isfinite, [*losses.values(), *norms.values()]))
             may_overflow = skipped and self.scaler.get_scale() > 1 and all(map(math.isfinite, losses.values()))
@@ -117,8 +118,8 @@ class Stepper:
 
     def _gradients(
         self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float], timer: Timer
-    ) -> list[dict[str, float]]:
-        """Accumulate them; returns each batch's share of each loss's mean."""
+    ) -> tuple[dict[str, float], list[dict[str, float]]]:
+        """Accumulate and clip them; returns each phase's norm, and each batch's share of each loss's mean."""
         self._trainer.zero_grad()
         by_batch: list[dict[str, Tensor]] = []
         for index, batch in enumerate(batches):
@@ -128,7 +129,8 @@ class Stepper:
             by_batch.append({})
             for phase in phases:
                 by_batch[-1] |= self._backward(phase, batch, step, counts, timer, index == len(batches) - 1)
-        return [{name: share.item() for name, share in shares.items()} for shares in by_batch]
+        norms, *shares = _on_host([{phase: self._clip(phase) for phase in phases if self._learning[phase]}, *by_batch])
+        return norms, shares
 
     def _backward(
         self, phase: str, batch: Batch, step: Step, counts: Mapping[str, float], timer: Timer, synchronise: bool
@@ -147,13 +149,13 @@ class Stepper:
             timer.lap("backward")
         return {name: share.detach() for name, share in shares.items()}
 
-    def _clip(self, phase: str) -> float:
+    def _clip(self, phase: str) -> Tensor:
         self.scaler.unscale_(self.optimizers[phase].optimizer)
         parameters = self._learning[phase]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         if self._settings.clip_norm is not None:
             nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
-        return norm.item()
+        return norm
 
     def _is_finite_unscaled(
         self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float]
@@ -161,8 +163,8 @@ class Stepper:
         """Tells float16's routine overflow from a bad recording, which would else wear the loss scale down unnamed."""
         scaler, self.scaler = self.scaler, torch.GradScaler(self._hardware.kind, enabled=False)
         try:
-            self._gradients(batches, phases, position, counts, Timer(batches[0].mask.device))
-            return all(math.isfinite(self._clip(phase)) for phase in phases if self._learning[phase])
+            norms, _ = self._gradients(batches, phases, position, counts, Timer(batches[0].mask.device))
+            return all(map(math.isfinite, norms.values()))
         finally:
             self.scaler = scaler
 
@@ -195,6 +197,12 @@ class Stepper:
 
 def started_phases(phases: Mapping[str, Phase], steps: int) -> list[str]:
     return [name for name, phase in phases.items() if steps >= phase.start_step]
+
+
+def _on_host(mappings: Sequence[Mapping[str, Tensor]]) -> list[dict[str, float]]:
+    """In one transfer: the step's only wait for a GPU, without which it could not be skipped."""
+    values = iter(torch.stack([value.float() for mapping in mappings for value in mapping.values()]).tolist())
+    return [{key: next(values) for key in mapping} for mapping in mappings]
 
 
 def _trainable(module: nn.Module) -> list[nn.Parameter]:

@@ -7,6 +7,7 @@ from dataset.recordings import DEMO_CORPUS
 from model.prosody.swift import SwiftF0Settings
 from model.vocoder.base import Melody
 from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings
+from model.vocoder.short_time import ShortTime
 from util.audio import Audio
 from util.audio_files import read_audio
 from util.spectrum import Spectrogram, Spectrum
@@ -36,3 +37,16 @@ def test_starting_from_the_known_pitch_keeps_it_better():
         return np.median(np.abs(np.log(heard[:, 0] / prosody[:, 0]))[prosody[:, 1] > 0])
 
     assert error(Melody.of(prosody)) < 0.7 * error(None)
+
+
+@pytest.mark.parametrize("sizes", [(1024, 160, 640), (1024, 256, 1024), (512, 110, 333)])
+@pytest.mark.parametrize("frames", [1, 20])
+def test_its_transform_has_torchs_magnitudes_and_an_exact_inverse(sizes, frames):
+    n_fft, hop, width = sizes
+    transform, wave = (
+        ShortTime(Spectrum(n_fft=n_fft, hop_length=hop, win_length=width), frames),
+        torch.randn(frames * hop),
+    )
+    expected = torch.stft(wave, *sizes, torch.hann_window(width), pad_mode="constant", return_complex=True).T
+    torch.testing.assert_close(transform.analyse(wave).abs(), expected.abs(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(transform.synthesise(transform.analyse(wave)), wave, atol=1e-5, rtol=1e-4)

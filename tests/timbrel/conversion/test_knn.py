@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,7 @@ from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, demo_path
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from timbrel.conversion.adaptation import Adaptation
+from timbrel.conversion.adaptation import Adaptation, Strength
 from timbrel.conversion.knn import NearestFrames
 from timbrel.conversion.pipeline import Script
 from util.audio_files import read_audio
@@ -48,10 +46,10 @@ def test_among_equal_sounds_the_nearest_pitch_is_taken_and_no_pause():
 
 def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
     content = np.repeat(np.eye(2), 20, axis=0)
-    references = SimpleNamespace(scripts=[script(content, 40)], mels=lambda: [runs_of([3, -1], 20)])
-    adapt = Adaptation(references, lambda _: torch.ones(40, 1), CLOCK)
+    said = [(script(content, 40), torch.tensor(runs_of([3, -1], 20)))]
+    adapt = Adaptation(said, lambda _: torch.ones(40, 1), CLOCK, Strength(neighbours=5, gain=1.5))
     found = adapt(script(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
-    assert found[:19].tolist() == [-0.5] * 19 and found[21:].tolist() == [3.5] * 19
+    assert found[:19].tolist() == [-3] * 19 and found[21:].tolist() == [3] * 19
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dataset.extraction import MelExtractor, extract
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, demo_path, tone
 from timbrel import Converter, TimbrelError
@@ -83,6 +84,26 @@ def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
         Converter(alone).convert(SOURCE, speaker="john", retrieval=1)
     shutil.copy(finished_runs["vits"] / "frames.safetensors", tmp_path)
     np.testing.assert_array_equal(Converter(alone, device="cpu").convert(SOURCE, speaker="john", retrieval=1)[0], mixed)
+
+
+def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(train, tmp_path, caplog):
+    run = train("fastspeech2", "retrieval=0.8", "max_steps=1")
+    own, asked, plain = (Converter(run).convert(SOURCE, speaker="john", retrieval=one)[0] for one in (None, 0.8, 0))
+    assert np.array_equal(own, asked) and not np.array_equal(own, plain)
+    alone = shutil.copy(run / "ckpt" / "best.pth", tmp_path)
+    np.testing.assert_array_equal(Converter(alone).convert(SOURCE, speaker="john")[0], plain)
+    assert "Going on without" in caplog.text
+
+
+def test_retrieval_brings_back_the_spectra_that_an_untrained_decoder_misses(train):
+    converter, real = Converter(train("fastspeech2", "max_steps=1")), demo_audio("john", 2)
+
+    def distance(ratio):
+        wave, rate = converter.convert(samples(real), speaker="john", pitch="keep", retrieval=ratio)
+        found, expected = (extract(one, {"mel": MelExtractor(Spectrum())})["mel"] for one in (Audio(wave, rate), real))
+        return np.abs(found - expected)[expected.mean(axis=1) > np.median(expected)].mean()
+
+    assert distance(0.8) < 0.6 * distance(0)
 
 
 def test_a_fine_tuned_voice_keeps_the_frames_of_the_speakers_that_it_inherits(finished_runs, train, small_corpus):

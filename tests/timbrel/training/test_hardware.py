@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from decoder.base import Step
-from tests.helpers import TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings, tiny_settings
+from tests.helpers import NEEDS_GPU, TINY_MODELS, fresh_voice, load, made_up_batch, steady_settings, tiny_settings
 from timbrel import Converter
 from timbrel.training import hardware
 from timbrel.training.hardware import Hardware, choose_hardware
@@ -36,7 +36,7 @@ def test_a_cpu_uses_bfloat16_only_where_it_is_native(monkeypatch, train, native)
     assert "Skipped" not in log
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@NEEDS_GPU
 @pytest.mark.parametrize("model", TINY_MODELS)
 def test_a_run_moves_from_the_gpus_to_the_cpu(train, small_corpus, tmp_path, model):
     run = train(model, "ngpu=auto", "fp16_run=true", "valid_previews=1")
@@ -45,7 +45,7 @@ def test_a_run_moves_from_the_gpus_to_the_cpu(train, small_corpus, tmp_path, mod
     assert load(run / "ckpt" / "epoch_3.pth")["epochs"] == 3
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@NEEDS_GPU
 @pytest.mark.parametrize("model", TINY_MODELS)
 def test_tiny_gradients_survive_bfloat16_on_a_gpu(model):
     """It has no loss scaling, so a layer that autocast put in float16 would lose them."""
