@@ -113,10 +113,11 @@ spectrum:
   log_floor: 1.0e-5
   convention: timbrel # or EasyVC's (mel, ppgvc_mel, bigvgan_mel, vits_spec); a published vocoder sets its own
 content:
-  type: huggingface   # or cepstral, which needs no download
+  type: huggingface   # or recognizer, a run of your own; or cepstral, which needs no download
   name: facebook/wav2vec2-base-960h  # wav2vec 2.0, HuBERT, ContentVec, WavLM or Whisper: a hub name or a folder
   layer: 8
   revision: null      # the run records the exact one
+  float32: false      # true: no bfloat16 in it, even on a CPU where that is quicker
 content_units: null   # round the content to so many k-means units
 prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}  # or pyin
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder

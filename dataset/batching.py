@@ -25,6 +25,7 @@ class Example:
     start: int
     frames: int
     seed: int
+    text: str | None = None  # of just these frames
 
     def cropped(self, frames: int) -> "Example":
         """At most `frames` of it, from a place that the seed decides."""
@@ -34,7 +35,7 @@ class Example:
         overhang = frames // 4
         spare = self.frames - frames
         offset = derive_seed(self.seed, "crop") % (spare + 2 * overhang + 1) - overhang
-        return replace(self, start=self.start + min(max(offset, 0), spare), frames=frames)
+        return replace(self, start=self.start + min(max(offset, 0), spare), frames=frames, text=None)
 
 
 def collate(examples: Iterable[Example], spectrum: Spectrum, content_clock: FrameClock) -> Batch:
@@ -42,13 +43,15 @@ def collate(examples: Iterable[Example], spectrum: Spectrum, content_clock: Fram
 
     Each example is let go before the next is taken, since its memory maps hold files open.
     """
-    rows = [(one.name, one.frames, one.seed, one.speaker, _cut(one, spectrum, content_clock)) for one in examples]
-    names, lengths, seeds, speakers, cuts = zip(*rows, strict=True)
+    rows = [
+        (one.name, one.frames, one.seed, one.speaker, one.text, _cut(one, spectrum, content_clock)) for one in examples
+    ]
+    names, lengths, seeds, speakers, texts, cuts = zip(*rows, strict=True)
     fields = {name: _pad([cut[name] for cut in cuts]) for name in cuts[0]}
     if "content" in fields:
         fields["content_mask"] = _mask([len(cut["content"]) for cut in cuts])
     fields.setdefault("speaker", torch.tensor(speakers))
-    return Batch(names, lengths, seeds, _mask(lengths), **fields)
+    return Batch(names, lengths, seeds, _mask(lengths), texts=texts, **fields)
 
 
 def _cut(example: Example, spectrum: Spectrum, content_clock: FrameClock) -> dict[str, np.ndarray]:

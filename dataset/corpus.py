@@ -52,7 +52,7 @@ class Corpus:
 
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)
-        return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed)
+        return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed, item.recording.text)
 
     def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
         """With the recording's own speaker vector, if there is one, in place of its speaker's mean.

@@ -36,6 +36,7 @@ def prepare_corpus(
     resumed: Resumed | None = None,
     report_path: Path | None = None,
     trusts_index: bool = False,
+    learns_voices: bool = True,
 ) -> tuple[Corpus, Report | None]:
     """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker.
 
@@ -49,7 +50,7 @@ def prepare_corpus(
     index, report = ItemIndex(listing, split, store, resumed), None
     if not trusts_index or (selection := index.kept()) is None:
         with log_kept() as told:
-            selection, report = _select(listing, filler, split, resumed, report_path)
+            selection, report = _select(listing, filler, split, resumed, report_path, learns_voices)
         index.keep(selection, told)
     speakers, items = selection.speakers, selection.items
     numbers = {name: index for index, name in enumerate(speakers)}
@@ -59,8 +60,12 @@ def prepare_corpus(
         source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
     named: dict[str, list[Item]] = {}
     for set_name, given in (valid_sets or {}).items():
-        known, setting = of_known_speakers(set_name, given, speakers), f"valid_sets.{set_name}"
-        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbers, store)
+        known, setting = (
+            of_known_speakers(set_name, given, speakers) if learns_voices else given,
+            f"valid_sets.{set_name}",
+        )
+        numbered = {one.speaker: numbers.get(one.speaker, 0) for one in known}
+        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbered, store)
         warn_if_trained_on(set_name, named[set_name], items["train"])
 
     spectrum, content, copies = extractors.spectrum, extractors.content, selection.copies
@@ -71,7 +76,12 @@ def prepare_corpus(
 
 
 def _select(
-    listing: Listing, filler: Filler, split: SplitSettings, resumed: Resumed | None, report_path: Path | None
+    listing: Listing,
+    filler: Filler,
+    split: SplitSettings,
+    resumed: Resumed | None,
+    report_path: Path | None,
+    learns_voices: bool,
 ) -> tuple[Selection, Report]:
     store = filler.store
     verdicts, splits = _sort_out(listing, store.root, split, resumed)
@@ -80,7 +90,7 @@ def _select(
     _check_some_usable(verdicts, "--data")
     if not (speakers := sorted({recording.speaker for recording, name in splits.items() if name == "train"})):
         raise TimbrelError("The split lists, or the corpus's own split, leave no usable recording to train on.")
-    report.warn()
+    report.warn(learns_voices)
 
     _fill(verdicts, filler, "Recordings")
     numbers = {name: index for index, name in enumerate(speakers)}

@@ -49,14 +49,15 @@ class Report:
             for row in rows
         )
 
-    def warn(self) -> None:
+    def warn(self, learns_voices: bool) -> None:
         warned = defaultdict(list)
         for verdict in self.verdicts:
             for kind in verdict.warnings(self.sample_rate):
                 warned[kind].append(verdict.recording.name)
         for kind, names in warned.items():
             log.warning(f"{kind.capitalize()} in {len(names)} recording(s), which are used: {name_few(names)}.")
-        if short := [speaker for speaker, verdicts in self._speakers().items() if _has_too_little(verdicts)]:
+        short = [speaker for speaker, verdicts in self._speakers().items() if _has_too_little(verdicts)]
+        if short and learns_voices:
             log.warning(f"Too little speech to learn a voice well, under a minute each: {name_few(short)}.")
 
     def _speakers(self) -> dict[str, list[Verdict]]:

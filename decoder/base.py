@@ -28,6 +28,7 @@ class Setup:
     prosody_inputs: tuple[str, ...] = ("pitch", "energy")  # those that the conditioning passes on
     prosody_bins: int | None = None  # the steps in which it does so; None is continuous
     units: Tensor | None = None  # (K, content_dim): it replaces each content frame by the nearest of these
+    alphabet: str = ""  # the characters of a model that writes text
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Step:
 
     number: int  # steps completed so far
     shared: dict[str, Tensor] = field(default_factory=dict)  # detached results that a phase leaves for later ones
+    tallies: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def tally(self, name: str, total: float, count: float) -> None:
+        """Add to one of `Trainer.tallied`, which is logged as the sum of the totals over that of the counts."""
+        before = self.tallies.get(name, (0.0, 0.0))
+        self.tallies[name] = before[0] + total, before[1] + count
 
 
 class Trainer(nn.Module, ABC):
@@ -59,8 +66,9 @@ class Trainer(nn.Module, ABC):
     settings_class: ClassVar[type[Settings]]  # validates `decoder_params`
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
-    output: ClassVar[Literal["mel", "wave"]]
-    converts: ClassVar[bool] = True  # False for a vocoder, whose `synthesize` only says `Batch.mel` again
+    tallied: ClassVar[tuple[str, ...]] = ()  # figures that `losses` may give to `Step.tally`, and that train nothing
+    output: ClassVar[Literal["mel", "wave", "text"]]
+    converts: ClassVar[bool] = True  # False where `synthesize` reads `Batch.mel`, as in a vocoder
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
 
     def __init__(self, settings: Any, setup: Setup) -> None:
@@ -89,11 +97,17 @@ class Trainer(nn.Module, ABC):
 
     @abstractmethod
     def synthesize(self, batch: Batch) -> Tensor:
-        """Log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone."""
+        """Log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone.
+
+        For "text", CTC's log probabilities (B, U, symbols).
+        """
 
     def synthesize_freely(self, batch: Batch) -> Tensor:
         """Like `synthesize` for a batch of one item, but for as many frames as the decoder itself decides."""
         return self.synthesize(batch)
+
+    def after_validation(self, figures: Mapping[str, float]) -> None:
+        """Called in every process after each scheduled validation, while it holds the weights that were validated."""
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
         """Figures of the trainer's own for one validation item, by name."""

@@ -8,6 +8,7 @@ from decoder.grad_tts.trainer import GradTTSTrainer
 from decoder.taco_ar.trainer import TacoARTrainer
 from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
+from model.recognizer.trainer import RecognizerTrainer
 from model.vocoder.trainable.trainer import VocoderTrainer
 from util.registry import Registry
 
@@ -21,4 +22,6 @@ _DECODERS: list[type[Trainer]] = [
     FlowTrainer,
 ]
 
-TRAINERS: Registry[Trainer] = Registry("trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer])
+TRAINERS: Registry[Trainer] = Registry(
+    "trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer, RecognizerTrainer]
+)

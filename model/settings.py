@@ -1,6 +1,7 @@
 """The settings that say what a model is, as opposed to how it is trained."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -8,6 +9,7 @@ from pydantic import Field
 from decoder.base import Trainer
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
+from model.content.recognizer import RecognizerContentSettings
 from model.prosody import ProsodySettings
 from model.prosody.swift import SwiftF0Settings
 from model.registry import TRAINERS
@@ -45,6 +47,18 @@ class ModelSettings(Settings):
         """With the exact weights of the encoders named."""
         return self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
 
+    def with_encoder_copied(self, folder: Path) -> Self:
+        """Reading a trained content encoder from a copy, which this puts into a run's folder."""
+        if not isinstance(self.content, RecognizerContentSettings):
+            return self
+        return self.model_copy(update={"content": self.content.kept_in(self.content.open().copy_into(folder))})
+
+    def with_encoder_near(self, checkpoint: Path) -> Self:
+        """Reading it from the copy that goes with that checkpoint, if there is one."""
+        if not isinstance(self.content, RecognizerContentSettings):
+            return self
+        return self.model_copy(update={"content": self.content.kept_near(checkpoint)})
+
     def with_vocoders_spectrum(self) -> Self:
         """A neural vocoder dictates the spectrum, unless the config has one of its own. That must then fit."""
         if not isinstance(self.vocoder, NeuralSettings):
@@ -58,7 +72,7 @@ class ModelSettings(Settings):
 
     def check_takes_vocoder(self) -> None:
         if self.trainer_class.output != "mel":
-            raise TimbrelError(f"{self.trainer} makes its own waveform, and takes no vocoder. Leave that out.")
+            raise TimbrelError(f"{self.trainer} gives no mel spectrum, and so takes no vocoder. Leave that out.")
 
     def decoder_settings(self) -> Settings:
         """`decoder_params`, checked by the trainer that they are for."""

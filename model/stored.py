@@ -36,7 +36,12 @@ class StoredVoice:
     @classmethod
     def of_checkpoint(cls, path: Path) -> "StoredVoice":
         checkpoint = Checkpoint.load(path)
-        settings = checkpoint.model_settings()
+        settings = checkpoint.model_settings().with_encoder_near(path)
+        if settings.trainer_class.output == "text":
+            raise TimbrelError(
+                f"{path} is a recogniser, and no voice. Read speech with `timbrel transcribe`, or train a decoder on "
+                "it with content.type=recognizer and content.name."
+            )
         if not settings.trainer_class.converts:
             raise TimbrelError(f"{path} is a vocoder, and no voice. Give a decoder's run, and this with --vocoder.")
         return cls(

@@ -35,6 +35,7 @@ class Statistics(Settings):
     inherited: tuple[str, ...] = ()  # the last of `speakers`: from the model that was fine-tuned, and not in the set
     speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
     units: tuple[tuple[float, ...], ...] = ()  # the centres to which content is rounded, if it is
+    alphabet: str = ""  # of a recogniser
 
     @model_validator(mode="after")
     def _check(self) -> Self:

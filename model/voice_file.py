@@ -6,8 +6,11 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from model.content.easyvc import EasyVCContentSettings
+from model.content.recognizer import RecognizerContentSettings
 from model.files.checkpoints import find_checkpoint
 from model.files.tensors import SUFFIX, TensorFormat, is_tensor_file
+from model.recognizer.stored import PART as ENCODER
+from model.recognizer.stored import EncoderArchitecture
 from model.settings import ModelSettings
 from model.speaker.table import TableSettings
 from model.stored import StoredVoice
@@ -27,6 +30,7 @@ class _Record(Settings):
     settings: ModelSettings
     statistics: Statistics
     vocoder: Architecture | None  # where there is one, it takes the place of `settings.vocoder`
+    encoder: EncoderArchitecture | None = None  # of a recogniser, whose weights are then in the file
     steps: NonNegativeInt
     minutes: NonNegativeFloat
     versions: dict[str, str]
@@ -47,6 +51,9 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
             f"This voice converts only what EasyVC has dumped with {settings.content.name}, so it would be of no use "
             f"elsewhere. Train with another encoder. {settings.content.nearest}"
         )
+    encoder = settings.content.open() if isinstance(settings.content, RecognizerContentSettings) else None
+    if encoder is not None:
+        settings = settings.model_copy(update={"content": settings.content.model_copy(update={"name": path.name})})
     for section in (settings.content.model_dump(), settings.speaker.model_dump()):
         if section.keys() >= {"name", "revision"} and is_folder(section["name"]):
             log.warning(f"The encoder in {section['name']} is not in the file. Other machines need it at that path.")
@@ -55,6 +62,8 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
     voice = stored.voice()
     vocoder = voice.stored_vocoder
     parts = {"model": voice.speaking_weights(), "recordings": stored.recordings}
+    if encoder is not None:
+        parts[ENCODER] = encoder.weights
     if vocoder is not None:
         voice.vocoder_on(voice.device)  # which checks its spectrum and weights
         parts["vocoder"], settings = vocoder.weights(), settings.model_copy(update={"vocoder": GriffinLimSettings()})
@@ -66,6 +75,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
         "settings": settings.model_dump(mode="json"),
         "statistics": stored.statistics.model_dump(mode="json"),
         "vocoder": vocoder and vocoder.architecture.model_dump(mode="json"),
+        ENCODER: encoder and encoder.architecture.model_dump(mode="json"),
         "steps": stored.steps,
         "minutes": stored.minutes,
         "versions": stored.versions,
@@ -87,11 +97,14 @@ def _read(path: Path) -> StoredVoice:
             raise TimbrelError("Its speakers lack their vectors.")
     except TimbrelError as error:
         raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
+    settings = record.settings
+    if isinstance(settings.content, RecognizerContentSettings):
+        settings = settings.model_copy(update={"content": settings.content.kept_in(file)})
     kind, weights = record.vocoder, partial(file.tensors, "vocoder.")
     return StoredVoice(
         path=path,
         config=None,
-        settings=record.settings,
+        settings=settings,
         statistics=record.statistics,
         weights=file.tensors("model."),
         recordings=file.tensors("recordings."),

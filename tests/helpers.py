@@ -24,7 +24,9 @@ ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "tests" / "configs"
 SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to order
 TRIAL = "../site/trial"  # its config, in place of a tiny model's name
-TINY_MODELS = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder"))  # decoders
+TINY_MODELS = sorted(
+    path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder", "recognizer")
+)  # decoders
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 CONTENT_DIM = 12

@@ -37,6 +37,7 @@ class Batch:
     # Features "mel" and "wave":
     mel: Tensor = field(default_factory=_absent)  # (B, T, n_mels) ln magnitude
     wave: Tensor = field(default_factory=_absent)  # (B, T * hop_length)
+    texts: tuple[str | None, ...] = ()  # None for an item without a transcript, or cropped
 
     def to(self, device: torch.device) -> "Batch":
         return self._map(lambda tensor: tensor.to(device, non_blocking=True))

@@ -24,3 +24,8 @@ def describe_device(device: torch.device) -> str:
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", listing.read_text(errors="replace")) if listing.is_file() else None
     return f"{model[1] if model else platform.processor() or platform.machine()}, {torch.get_num_threads()} thread(s)"
+
+
+def cpu_has_bf16() -> bool:
+    # Every processor with AMX has these instructions too.
+    return torch.cpu._is_avx512_bf16_supported()

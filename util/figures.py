@@ -12,6 +12,7 @@ from util.spectrum import Spectrum
 
 _DB_PER_NEPER = 20 / np.log(10)
 _RANGE_DB = 80
+_MOST_SYMBOLS = 48
 _TICKS_HZ = np.array([200, 500, 1000, 2000, 4000, 8000, 16000])
 
 
@@ -61,6 +62,21 @@ def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds:
     axes.set(xlabel="Output time (s)", ylabel="Source time (s)")
     axes.legend(loc="upper left", fontsize=8)
     figure.colorbar(image, label="Attention weight")
+    return figure
+
+
+def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_seconds: float) -> Figure:
+    """CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest symbols."""
+    shown = np.sort(np.argsort(-probabilities.max(axis=0), kind="stable")[:_MOST_SYMBOLS])
+    names = ["blank", *("space" if character == " " else character for character in characters)]
+    figure = Figure(figsize=(9, 1.2 + 0.14 * len(shown)), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    extent = (0, len(probabilities) * frame_seconds, len(shown) - 0.5, -0.5)
+    rows = probabilities.T[shown]
+    image = axes.imshow(rows, aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent, interpolation="nearest")
+    axes.set_yticks(range(len(shown)), [names[symbol] for symbol in shown], fontsize=8, parse_math=False)
+    axes.set(xlabel="Time (s)", ylabel="Symbol")
+    figure.colorbar(image, label="Probability", pad=0.02)
     return figure
 
 

@@ -176,8 +176,7 @@ class Spectrogram(nn.Module):
         """Samples (B, N) to (B, T, bins)."""
         if (peak := self._convention.peak) is not None:
             wave = wave * (peak / wave.abs().amax(dim=1, keepdim=True).clamp_min(1e-9))
-        frames = self.stft(wave, mask)
-        return (frames.real.square() + frames.imag.square() + self._convention.added_power).sqrt()
+        return self._magnitude_of(self.stft(wave, mask))
 
     def log(self, magnitude: Tensor) -> Tensor:
         logarithm, ceiling = magnitude.clamp_min(self.spectrum.log_floor).log(), self._convention.log_ceiling
@@ -187,6 +186,13 @@ class Spectrogram(nn.Module):
         """Samples (B, N) to (B, T, n_mels)."""
         with torch.autocast(wave.device.type, enabled=False):
             return self.log(self.magnitude(wave, mask) @ self.filters)
+
+    def log_mel_of_windows(self, windows: Tensor) -> Tensor:
+        """The samples under each frame's window (T, win_length) to (T, n_mels), for audio that comes in chunks."""
+        return self.log(self._magnitude_of(torch.fft.rfft(windows * self.window, self.spectrum.n_fft)) @ self.filters)
+
+    def _magnitude_of(self, frames: Tensor) -> Tensor:
+        return (frames.real.square() + frames.imag.square() + self._convention.added_power).sqrt()
 
     def _reflected(self, wave: Tensor, mask: Tensor | None) -> Tensor:
         """The samples under all the frames. Unlike torch's padding, it takes audio shorter than a window."""

@@ -1,6 +1,7 @@
 """The gated, dilated residual stack that works on the waveform."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from decoder.diffwave.settings import DenoiserSettings
 from decoder.layers.denoising import TimeEmbedding
 from decoder.layers.gated import GatedStack
-from decoder.layers.masking import interpolate_frames, sample_mask
+from decoder.layers.masking import hold_last, sample_mask
 
 _KERNEL = 3
 
@@ -30,8 +31,20 @@ class Denoiser(nn.Module):
         """Signals (B, T * hop, inputs), encoded frames (B, T, width) and steps (B,) to samples (B, T * hop)."""
         # Projected before they are stretched: the step and the speaker once an item, the rest once a frame.
         item = self.from_item(torch.cat([nn.functional.silu(self.step(step)), speaker], dim=1))
-        shifts = (self.from_frames(frames) + item[:, None]).chunk(self.layers, dim=2)
-        stretched = (interpolate_frames(shift, mask, self.positions_per_frame) for shift in shifts)
+        shifts = self.from_frames(frames) + item[:, None]
+        stretched = _stretched(shifts, mask, self.positions_per_frame, self.layers)
         hidden = self.start(signals.unflatten(1, (-1, self.fold)).flatten(2))
         skips = self.stack(hidden, sample_mask(mask, self.positions_per_frame)[..., None], stretched)
         return self.out(nn.functional.silu(self.hidden(skips / math.sqrt(self.layers)))).flatten(1)
+
+
+def _stretched(shifts: Tensor, mask: Tensor, factor: int, layers: int) -> Iterator[Tensor]:
+    """(B, T, layers * C) as (B, T * factor, C) for each layer in turn.
+
+    This is `interpolate_frames` as a product, whose gradient takes one pass over the result.
+    """
+    held = hold_last(shifts, mask, shifts.size(1) + 1)
+    ramp = torch.arange(factor, device=shifts.device) / factor
+    shares = torch.stack([1 - ramp, ramp], dim=1).to(shifts.dtype).expand(len(shifts) * shifts.size(1), -1, -1)
+    for ends in torch.stack([held[:, :-1], held[:, 1:]], dim=2).flatten(0, 1).chunk(layers, dim=2):
+        yield torch.bmm(shares, ends).view(len(shifts), -1, ends.size(2))

@@ -93,8 +93,11 @@ class _LinearAttention(Compilable):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
-        query, key, value = self.project(_normalise(image)).chunk(3, dim=3)
-        key = key.masked_fill(~mask, -torch.inf).flatten(1, 2).softmax(dim=1)
-        query, key, value = (part.reshape(len(image), -1, _HEADS, _HEAD_WIDTH) for part in (query, key, value))
-        summary = torch.einsum("bnhk,bnhv->bhkv", key, value)
-        return self.out(torch.einsum("bnhk,bhkv->bnhv", query, summary).reshape(*image.shape[:3], -1))
+        # Queries and values are linear in the places, so their weights go to the small summary, not to every place.
+        to_query, to_key, to_value = self.project.weight.unflatten(0, (3, _HEADS, _HEAD_WIDTH))
+        places = _normalise(image).flatten(1, 2)
+        hidden = torch.where(mask, 0.0, -torch.inf).expand(-1, -1, image.size(2), -1).flatten(1)[:, None]
+        keys = torch.baddbmm(hidden, to_key.flatten(0, 1).expand(len(image), -1, -1), places.mT).softmax(dim=2)
+        summary = (keys @ places).unflatten(1, (_HEADS, _HEAD_WIDTH)) @ to_value.mT
+        mixing = (to_query.mT @ summary).transpose(1, 2).flatten(2) @ self.out.weight.T
+        return torch.baddbmm(self.out.bias, places, mixing).view(image.shape)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from decoder.base import Step
+from decoder.layers.convolution import as_image_weight
 
 _SLOPE = 0.1
 
@@ -21,9 +23,9 @@ class Discriminators(nn.Module):
         super().__init__()
         self.judges = nn.ModuleList(judges)
 
-    def forward(self, wave: Tensor) -> Activations:
-        """Samples (B, N) to activations whose first axis is B."""
-        return [judge(wave) for judge in self.judges]
+    def forward(self, *waves: Tensor) -> list[Activations]:
+        """For each of the samples (B, N), activations whose first axis is B."""
+        return [list(one) for one in zip(*(judge(*waves) for judge in self.judges), strict=True)]
 
     def generator_losses(self, real: Tensor, generated: Tensor, samples: int, step: Step) -> dict[str, Tensor]:
         """On so many `samples` of both (B, N), which are left in `step` for `own_losses`."""
@@ -32,14 +34,14 @@ class Discriminators(nn.Module):
         real, generated = (wave.narrow(1, (wave.size(1) - judged) // 2, judged) for wave in (real, generated))
         step.shared.update(real=real, generated=generated.detach())
         # Apart, not as one batch: the real half then needs no backward pass.
-        on_real, on_generated = self(real), self(generated)
+        on_real, on_generated = self(real, generated)
         return {
             "adversarial": _score_loss([layers[-1] for layers in on_generated], 1),
             "feature_matching": _feature_loss(on_real, on_generated),
         }
 
     def own_losses(self, step: Step) -> dict[str, Tensor]:
-        activations = self(torch.cat([step.shared["real"], step.shared["generated"]]))
+        (activations,) = self(torch.cat([step.shared["real"], step.shared["generated"]]))
         on_real, on_generated = zip(*(layers[-1].chunk(2) for layers in activations), strict=True)
         return {"discriminator": _score_loss(on_real, 1) + _score_loss(on_generated, 0)}
 
@@ -55,14 +57,16 @@ class Discriminator(nn.Module):
         """Samples (B, N) to (B, height, width)."""
         raise NotImplementedError
 
-    def forward(self, wave: Tensor) -> list[Tensor]:
+    def forward(self, *waves: Tensor) -> list[list[Tensor]]:
+        """By wave and layer. The waves share the work on the weights, which outnumber the activations."""
         # Channels-last: the fastest layout for these narrow convolutions.
-        signal = self.picture(wave).contiguous()[..., None].permute(0, 3, 1, 2)
-        activations = []
-        for layer in self.layers[:-1]:
-            signal = nn.functional.leaky_relu(layer(signal), _SLOPE)
-            activations.append(signal)
-        return [*activations, self.layers[-1](signal)]
+        by_wave = [[self.picture(wave).contiguous()[..., None].permute(0, 3, 1, 2)] for wave in waves]
+        for layer in cast(Iterable[nn.Conv2d], self.layers):
+            weight = as_image_weight(layer.weight)
+            for signals in by_wave:
+                signal = layer._conv_forward(signals[-1], weight, layer.bias)
+                signals.append(signal if layer is self.layers[-1] else nn.functional.leaky_relu_(signal, _SLOPE))
+        return [signals[1:] for signals in by_wave]
 
 
 class PeriodDiscriminator(Discriminator):

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import torch
 from pydantic import AfterValidator, PositiveInt
 from torch import Tensor, nn
 
@@ -28,9 +29,23 @@ class MaskedConv(nn.Module):
         conv = self.conv
         frames = masked(frames, mask)
         if conv.kernel_size == (1,) and conv.groups == 1:
-            return nn.functional.linear(frames, conv.weight[..., 0], conv.bias)
-        # Seen as an image of height one, (B, T, C) is already channels-last, which spares two transposing copies.
-        image = frames[:, None].permute(0, 3, 1, 2)
-        padding, dilation = (0, int(conv.padding[0])), (1, conv.dilation[0])
-        image = nn.functional.conv2d(image, conv.weight[:, :, None], conv.bias, 1, padding, dilation, conv.groups)
-        return image[:, :, 0].transpose(1, 2)
+            return nn.functional.linear(frames, conv.weight.squeeze(2), conv.bias)
+        return convolve(conv, frames)
+
+
+def convolve(conv: nn.Module, frames: Tensor) -> Tensor:
+    """From (B, T, inputs) to (B, T', outputs)."""
+    assert isinstance(conv, nn.Conv1d | nn.ConvTranspose1d)
+    # Seen as an image of height one, (B, T, C) is already channels-last, which spares two transposing copies.
+    image, weight = frames.unsqueeze(1).permute(0, 3, 1, 2), as_image_weight(conv.weight.unsqueeze(2))
+    shape = (1, conv.stride[0]), (0, int(conv.padding[0])), (1, conv.dilation[0])
+    bias = None if conv.bias is None else conv.bias.to(weight.dtype)
+    image = torch.convolution(image.to(weight.dtype), weight, bias, *shape, conv.transposed, (0, 0), conv.groups)
+    return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def as_image_weight(weight: Tensor) -> Tensor:
+    """In the layout and precision of the convolution, whose two passes would each make such a copy."""
+    kind = weight.device.type
+    precision = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+    return weight.to(precision, memory_format=torch.channels_last)

@@ -1,6 +1,7 @@
 """WaveNet's stack of gated residual convolutions."""
 
 from collections.abc import Iterable
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -28,11 +29,34 @@ class GatedStack(nn.Module):
 
     def forward(self, hidden: Tensor, mask: Tensor, shifts: Iterable[Tensor]) -> Tensor:
         """`shifts` conditions the gates: for each layer, (B, T or 1, 2 * channels)."""
-        total = torch.zeros_like(hidden)
-        for layer, (gate, skip, shift) in enumerate(zip(self.gates, self.skips, shifts, strict=True)):
-            signal, opening = (gate(hidden, mask) + shift).chunk(2, dim=2)
-            gated = signal.tanh() * opening.sigmoid()
-            total = total + skip(gated)
-            if layer < len(self.residuals):
-                hidden = (hidden + self.residuals[layer](gated)) * self.residual_scale
-        return total
+        skips, residuals = (cast(list[nn.Linear], list(layers)) for layers in (self.skips, self.residuals))
+        # At the rate of samples a pass over memory costs as much as a product, so the sums are left to the products.
+        total, scale = torch.stack([skip.bias for skip in skips]).sum(dim=0), self.residual_scale
+        for layer, (gate, skip, shift) in enumerate(zip(self.gates, skips, shifts, strict=True)):
+            gated = _Gate.apply(gate(hidden, mask) + shift).flatten(0, 1)
+            total = total.addmm(gated, skip.weight.T)
+            if layer < len(residuals):
+                residual = residuals[layer]
+                summed = hidden.flatten(0, 1).addmm(gated, residual.weight.T, beta=scale, alpha=scale)
+                hidden = summed.add_(residual.bias.to(summed.dtype), alpha=scale).view(hidden.shape)
+        return total.view(hidden.shape)
+
+
+class _Gate(torch.autograd.Function):
+    """The tanh of the first half of the channels times the sigmoid of the second. Both gradients go to one tensor."""
+
+    @staticmethod
+    def forward(context: Any, both: Tensor) -> Tensor:
+        signal, opening = both.chunk(2, dim=-1)
+        signal, opening = signal.tanh(), opening.sigmoid()
+        context.save_for_backward(signal, opening)
+        return signal * opening
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        signal, opening = context.saved_tensors
+        both = signal.new_empty(*signal.shape[:-1], 2 * signal.size(-1))
+        to_signal, to_opening = both.chunk(2, dim=-1)
+        torch.ops.aten.tanh_backward(gradient * opening, signal, grad_input=to_signal)
+        torch.ops.aten.sigmoid_backward(gradient * signal, opening, grad_input=to_opening)
+        return both

@@ -90,8 +90,15 @@ class _Block(Compilable):
         pairs = self.query_key(frames).float().unflatten(2, (2 * self.heads, -1, 2))
         rotated = _complex_product(pairs, rotation[:, None]).flatten(3).to(value.dtype)
         query, key = rotated.transpose(1, 2).chunk(2, dim=1)
-        attended = nn.functional.scaled_dot_product_attention(query, key, value, visible)
-        return self.attention_out(attended.transpose(1, 2).flatten(2))
+        return self.attention_out(_attended(query, key, value, visible).transpose(1, 2).flatten(2))
+
+
+def _attended(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+    """All (B, heads, T, head width). On a CPU, the fused kernel is half as fast in bfloat16 as the plain products."""
+    if value.device.type != "cpu" or value.dtype != torch.bfloat16:
+        return nn.functional.scaled_dot_product_attention(query, key, value, visible)
+    scores = (query * query.size(3) ** -0.5) @ key.mT
+    return torch.where(visible, scores, -torch.inf).softmax(dim=3) @ value
 
 
 def _complex_product(first: Tensor, second: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from decoder.layers.recurrent import LstmState
 from decoder.taco_mol.settings import AttentionSettings
+from decoder.taco_mol.unrolling import CellStep
 
 # Advances add up over all steps, so the means are far more sensitive than the scales and shares are.
 _ADVANCE_GAIN = 0.1
@@ -58,13 +59,13 @@ class MolAttention(nn.Module):
         return AttentionState(lstm, means, zeros(memory.size(1)), zeros(memory.size(2)), 0)
 
     def forward(
-        self, feedback: Tensor, memory: Tensor, state: AttentionState, max_drift: Tensor | None = None
+        self, cell: CellStep, memory: Tensor, state: AttentionState, max_drift: Tensor | None = None
     ) -> AttentionState:
-        """One step, from the prenet's output (B, inputs) and a memory (B, U, width) that is zero in padding.
+        """One step, from `self.cell` with the prenet's output, and a memory (B, U, width) that is zero in padding.
 
         No mean gets further than `max_drift` (B, 1) positions from where an even pace would have taken it.
         """
-        lstm = self.cell(torch.cat([feedback, state.context], dim=1), state.lstm)
+        lstm = cell(state.context, state.lstm)
         shares, advances, scales = self.to_mixture(self.hidden(lstm[0]).relu()).float().chunk(3, dim=1)
         means = state.means + self.pace * (_ADVANCE_GAIN * advances).exp()
         if max_drift is not None:

@@ -16,6 +16,7 @@ from decoder.layers.recurrent import Lstm, LstmState
 from decoder.taco_mol.attention import MolAttention
 from decoder.taco_mol.encoder import DownsamplingEncoder
 from decoder.taco_mol.settings import TacoMOLSettings
+from decoder.taco_mol.unrolling import cell_step, cell_steps
 from util.batch import Batch
 
 
@@ -49,8 +50,8 @@ class TacotronMOL(nn.Module):
         real = previous_frames(masked(self.scale.standardise(batch.mel), batch.mask))
         feedback = self.prenet(real[:, :: self.reduction], self.prenet.draw_gains(batch)[:, :: self.reduction])
         states = [self.attention.start(memory)]
-        for fed in feedback.unbind(1):
-            states.append(self.attention(fed, memory, states[-1]))
+        for cell in cell_steps(self.attention.cell, feedback):
+            states.append(self.attention(cell, memory, states[-1]))
         frames, stop, _ = self._emit(torch.stack([state.output() for state in states[1:]], dim=1))
         return Decoded(frames, stop, torch.stack([state.weights for state in states[1:]], dim=1))
 
@@ -68,7 +69,7 @@ class TacotronMOL(nn.Module):
             frames_left = lengths - (step + 1) * self.reduction
             drift = (frames_left / 2).clamp(0, max_drift) if keep_length else torch.full_like(lengths, max_drift)
             fed = self.prenet(frames[:, -1:], gains[step % len(gains)])
-            state = self.attention(fed[:, 0], memory, state, drift / self.downsampling)
+            state = self.attention(cell_step(self.attention.cell, fed[:, 0]), memory, state, drift / self.downsampling)
             frames, stop, lstm = self._emit(state.output()[:, None], lstm)
             steps.append((frames, stop, state.weights[:, None]))
         return Decoded(*(torch.cat(parts, dim=1) for parts in zip(*steps, strict=True)))

@@ -1,9 +1,10 @@
-"""The published generator: HiFi-GAN (Kong et al., 2020). Inside it, signals are (B, C, samples)."""
+"""The published generator: HiFi-GAN (Kong et al., 2020). Inside it, signals are (B, samples, C)."""
 
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 from torch.nn.utils.parametrizations import weight_norm
 
+from decoder.layers.convolution import convolve
 from decoder.layers.masking import masked, sample_mask
 from decoder.vits.settings import HifiGanSettings
 
@@ -23,11 +24,10 @@ class HifiGan(nn.Module):
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
         """Latent (B, T, C) to samples (B, T * hop), zero in padding."""
-        signal = self.start(masked(latent, mask).transpose(1, 2)) + self.speaker(speaker)[..., None]
-        signal = masked(signal, mask.transpose(1, 2))
+        signal = masked(convolve(self.start, masked(latent, mask)) + self.speaker(speaker)[:, None], mask)
         for stage in self.stages:
             signal = stage(signal, mask)
-        wave = self.end(leaky_relu(signal))[:, 0].float().tanh()
+        wave = convolve(self.end, leaky_relu(signal)).squeeze(2).float().tanh()
         return masked(wave, sample_mask(mask, wave.size(1) // mask.size(1)))
 
 
@@ -41,10 +41,10 @@ class _Stage(nn.Module):
         self.blocks = nn.ModuleList(_ResidualBlock(channels // 2, size, settings) for size in settings.resblock_kernels)
 
     def forward(self, signal: Tensor, frame_mask: Tensor) -> Tensor:
-        length = signal.size(2) * self.rate
-        mask = sample_mask(frame_mask, length // frame_mask.size(1))[:, None]
+        length = signal.size(1) * self.rate
+        mask = sample_mask(frame_mask, length // frame_mask.size(1))[..., None]
         # Trimming, unlike symmetric padding, gives the exact length for odd and even kernels alike.
-        signal = masked(self.upsample(leaky_relu(signal, _SLOPE)).narrow(2, self.overhang, length), mask)
+        signal = masked(convolve(self.upsample, leaky_relu(signal, _SLOPE)).narrow(1, self.overhang, length), mask)
         first, *others = (block(signal, mask) for block in self.blocks)
         return sum(others, first) / len(self.blocks)
 
@@ -63,8 +63,8 @@ class _ResidualBlock(nn.Module):
 
     def forward(self, signal: Tensor, mask: Tensor) -> Tensor:
         for layer, dilated in enumerate(self.dilated):
-            change = masked(dilated(leaky_relu(signal, _SLOPE)), mask)
+            change = masked(convolve(dilated, leaky_relu(signal, _SLOPE)), mask)
             if self.plain:
-                change = masked(self.plain[layer](leaky_relu(change, _SLOPE)), mask)
+                change = masked(convolve(self.plain[layer], leaky_relu(change, _SLOPE)), mask)
             signal = signal + change
         return signal

@@ -7,5 +7,9 @@ from pydantic import Field
 from model.content.cepstral import CepstralSettings
 from model.content.easyvc import EasyVCContentSettings
 from model.content.huggingface import HuggingFaceSettings
+from model.content.recognizer import RecognizerContentSettings
 
-ContentSettings = Annotated[HuggingFaceSettings | CepstralSettings | EasyVCContentSettings, Field(discriminator="type")]
+ContentSettings = Annotated[
+    HuggingFaceSettings | CepstralSettings | RecognizerContentSettings | EasyVCContentSettings,
+    Field(discriminator="type"),
+]

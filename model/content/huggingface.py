@@ -15,6 +15,7 @@ from model.content import whisper
 from model.content.wav2vec2 import Wav2Vec2Layers
 from util.audio import Audio
 from util.clock import FrameClock
+from util.devices import cpu_has_bf16
 from util.errors import TimbrelError
 from util.hearing import RATE
 from util.hub import Role, is_folder, pinned_place, read_model_config
@@ -32,6 +33,7 @@ _ROLE = Role(
 # Attention costs the square of the length, so long audio goes in windows, each with context that is dropped.
 _WINDOW_FRAMES = 1000
 _CONTEXT_FRAMES = 100
+_LEAST_WIDTH_FOR_BFLOAT16 = 256  # a narrower network spends its time outside the products
 
 
 class HuggingFaceSettings(Settings):
@@ -39,6 +41,7 @@ class HuggingFaceSettings(Settings):
     name: str = "facebook/wav2vec2-base-960h"  # on the hub, or a folder
     layer: PositiveInt = 8  # the output of this transformer layer, counted from 1
     revision: str | None = None
+    float32: bool = False  # even on a CPU with native bfloat16
 
     def pinned(self) -> Self:
         """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
@@ -123,6 +126,9 @@ class _Wav2Vec2Encoder(HuggingFaceEncoder):
         self._stride = math.prod(strides)
         self._receptive_field = 1 + sum((kernel - 1) * math.prod(strides[:i]) for i, kernel in enumerate(kernels))
         self.dim = config["hidden_size"]
+        gains = device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
+        self._in_bfloat16 = gains and not settings.float32
+        self.identity |= {"float32": True} if settings.float32 else {}
         self.clock = FrameClock(self._stride / RATE, (self._receptive_field - 1) / 2 / RATE)
 
     def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
@@ -130,7 +136,7 @@ class _Wav2Vec2Encoder(HuggingFaceEncoder):
 
     @cached_property
     def _layers(self) -> Wav2Vec2Layers:
-        return Wav2Vec2Layers(self._load().to(self._device))
+        return Wav2Vec2Layers(self._load().to(self._device), self._in_bfloat16)
 
 
 class _WhisperEncoder(HuggingFaceEncoder):

@@ -18,6 +18,7 @@ from timbrel.cli import (
     inference,
     prepare,
     train,
+    transcribe,
 )
 from timbrel.training.checkup.imports import broken_torch_explained
 from timbrel.version import __version__
@@ -29,6 +30,7 @@ _COMMANDS = {
     "prepare": prepare,
     "convert": convert,
     "export": export,
+    "transcribe": transcribe,
     "evaluate": evaluate,
     "compare": compare,
     "cache": cache,

@@ -68,7 +68,9 @@ def gather_entries(
             else:
                 config = load_config(place, [*budget.overrides(), *overrides], data, sources)
                 if not config.settings.trainer_class.converts:
-                    raise TimbrelError("It is a vocoder. Train it apart, and compare voices exported with it.")
+                    raise TimbrelError(
+                        "It is a vocoder or a recogniser. Train it apart, and compare voices that use it."
+                    )
                 entries.append(Entry(name, config=config))
         except TimbrelError as error:
             log.warning(f"Leaving out {name}. {error}")

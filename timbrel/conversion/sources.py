@@ -15,6 +15,7 @@ from util.audio import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, re
 from util.audio_reader import AudioReader, Span, UnreadableAudioError, sample_range
 from util.audio_streams import stretches
 from util.errors import TimbrelError
+from util.pauses import find_pieces
 
 Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
 AudioLike = str | os.PathLike[str] | Samples
@@ -84,6 +85,11 @@ class Source:
 
     def power_at(self, times: np.ndarray) -> np.ndarray:
         return self.power[np.minimum((times * self.rate / _window(self.rate)).astype(int), len(self.power) - 1)]
+
+    def pieces(self) -> Iterator[Audio]:
+        """As preparation would cut it: without long pauses, and none long."""
+        window = _window(self.rate)
+        return self.read([(start * window, min(end * window, self.length)) for start, end in find_pieces(self.power)])
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
         """Stretches, in samples and in the order of their starts, for the cost of one pass."""

@@ -19,13 +19,13 @@ from timbrel.evaluation.judges.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECON
 from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
 from timbrel.evaluation.measures.prosody import TRACK_CLOCK, compare_pitch, track_pitch
-from timbrel.evaluation.measures.words import character_errors, word_errors
 from timbrel.evaluation.protocol import Pair, Protocol
 from util.audio import Audio
 from util.audio_files import read_audio
 from util.extractor import PITCH, VOICED
 from util.pitch import PitchRange, move_pitch
 from util.progress import with_progress
+from util.words import character_errors, word_errors
 
 _FILES_AT_ONCE = 8
 

@@ -79,6 +79,7 @@ def prepare_and_report(
         resumed,
         report_path,
         trusts_index,
+        learns_voices=settings.trainer_class.output != "text",
     )
 
 

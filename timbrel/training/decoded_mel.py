@@ -24,9 +24,10 @@ def with_decoders_features(settings: RunSettings) -> RunSettings:
     """The decoder that `mel_from` names decides what is extracted."""
     if settings.mel_from is None:
         return settings
-    if settings.trainer_class.converts:
+    if settings.trainer_class.converts or settings.trainer_class.output != "wave":
         raise TimbrelError(f"Bad setting mel_from: it is for a vocoder, and not for {settings.trainer}. Leave it out.")
-    decoder = Checkpoint.load(find_checkpoint(Path(settings.mel_from)), lazily=True).model_settings()
+    path = find_checkpoint(Path(settings.mel_from))
+    decoder = Checkpoint.load(path, lazily=True).model_settings().with_encoder_near(path)
     if decoder.trainer_class.output != "mel":
         raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrum. Name a decoder that does.")
     if "pitch" not in decoder.prosody_inputs:

@@ -9,6 +9,7 @@ import torch
 
 from timbrel.training.distributed.rendezvous import Seat
 from timbrel.training.settings import RunSettings
+from util.devices import cpu_has_bf16
 from util.errors import TimbrelError
 from util.log import log
 
@@ -83,8 +84,3 @@ def _of_this_machine(settings: RunSettings) -> Hardware:
     if settings.fp16_run and not cpu_has_bf16():
         log.info("fp16_run: this CPU has no native bfloat16, and emulating it is far slower, so float32 is used.")
     return Hardware("cpu", settings.nproc, torch.bfloat16 if settings.fp16_run and cpu_has_bf16() else None)
-
-
-def cpu_has_bf16() -> bool:
-    # Every processor with AMX has these instructions too.
-    return torch.cpu._is_avx512_bf16_supported()

@@ -16,11 +16,11 @@ from model.voice import Voice
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.judges.whisper import Whisper
 from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
-from timbrel.evaluation.measures.words import character_errors, word_errors
 from timbrel.training.settings import RunSettings
 from timbrel.training.validation import retarget, validation_conversions, validation_items
 from util.audio import Audio
 from util.errors import TimbrelError
+from util.words import character_errors, word_errors
 
 HIGHER_IS_BETTER = ("similarity", "naturalness")
 _JUDGE_OF = {"wer": "asr", "cer": "asr", "similarity": "speaker", "naturalness": "naturalness"}

@@ -139,6 +139,8 @@ class Loop:
             figures = validator.figures(state.voice, state.position.steps, self._request.has_come)
             if figures is not None and self._steward is not None:
                 self._steward.show_validation(figures, validator.items, self._request.has_come)
+            if figures is not None and self._scores.due is not None:
+                state.voice.trainer.after_validation(figures)
         state.voice.trainer.train()
         if figures is None:
             self._agree_on_signal()
@@ -162,6 +164,9 @@ class Loop:
             figures = plan.folder.validation_at(self._state.position.steps)
         is_same = self._scores.due == criterion.fingerprint
         if self._ranks.first(figures is not None):
+            if self._scores.due is not None:
+                with self._state.stepper.ema.applied():
+                    self._state.voice.trainer.after_validation(self._ranks.gather(figures)[0])
             self._count_score(self._ranks.first(criterion.score(figures or {}) if is_same else math.nan))
 
     def _starts_from_newest(self) -> bool:

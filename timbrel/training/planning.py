@@ -19,6 +19,7 @@ from timbrel.training.plan import Plan
 from timbrel.training.resuming import tell_changes
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.start import Start
+from timbrel.training.transcripts import check_sources, choose_alphabet, tell_of_transcripts
 from timbrel.training.versions import current_versions
 from util.errors import name_few
 from util.log import log
@@ -49,12 +50,13 @@ class Draft:
         if hardware.processes > 1:
             choose_backend(settings.distributed, hardware.kind)
         check_judges(settings)
+        check_sources(settings, recordings, start)
         if settings.compile:
             check_compiler(hardware.current_device())
         return cls(replace(config, settings=settings), start, hardware, recordings)
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
-        settings, start, resumed = self.config.settings, self.start, None
+        settings, start, resumed = self.config.settings.with_encoder_copied(folder.path), self.start, None
         if start is not None and start.resumes:
             resumed = Resumed(
                 start.statistics.own_speakers, None if start.changes(settings, ["split"]) else start.ledger
@@ -70,14 +72,14 @@ class Draft:
             tell_changes(start, settings, corpus, self.hardware)
             statistics = start.statistics
         else:
-            statistics = measure(corpus)
+            statistics = measure(corpus).model_copy(update={"alphabet": choose_alphabet(settings, corpus, start)})
             if settings.content_units is not None:
                 if start is not None and not start.changes(settings, ["content", "content_units"]):
                     units = start.statistics.units  # which the weights know
                 else:
                     units = content_units(corpus, settings.content_units)
                 statistics = statistics.model_copy(update={"units": units})
-            if start is not None and settings.keep_speakers:
+            if start is not None and settings.keep_speakers and settings.trainer_class.output != "text":
                 if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
                     log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")
                 else:
@@ -87,7 +89,6 @@ class Draft:
                     f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
                     "weights change. keep_speakers=false drops them."
                 )
-        versions = current_versions(settings.trainer)
-        return Plan(
-            self.config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared
-        )
+        tell_of_transcripts(settings, corpus, statistics.alphabet)
+        config, versions = replace(self.config, settings=settings), current_versions(settings.trainer)
+        return Plan(config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared)

@@ -57,7 +57,8 @@ class Reporter:
             return False
         series = defaultdict(list)
         for result in self._results:
-            for name, value in {TOTAL_LOSS: self._settings.total_loss(result.losses), **result.losses}.items():
+            total = self._settings.total_loss(result.losses)
+            for name, value in {TOTAL_LOSS: total, **result.losses, **result.tallies}.items():
                 series[f"train/{name}"].append(value)
             for phase, norm in result.gradient_norms.items():
                 series[f"grad_norm/{phase}"].append(norm)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from model.files import frames
 from model.files.checkpoints import FOLDER_NAME
+from model.recognizer.stored import FILE_NAMES as ENCODER_FILES
 from timbrel.training.config import Config
 from util import metrics_log
 from util.atomic import write_bytes
@@ -109,6 +110,7 @@ class RunFolder:
         # The checkpoints go first: if this is cut short, what stays is a run that never saved.
         own = [self.checkpoints, self.tensorboard, self.metrics, self.log]
         own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS, frames.FILE_NAME)]
+        own += self.path.glob(ENCODER_FILES)
         if not any(path.exists() for path in own[1:]) and not any(self.checkpoints.iterdir()):
             return None
         here = Path(os.path.abspath(self.path))

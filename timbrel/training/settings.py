@@ -133,8 +133,8 @@ class RunSettings(ModelSettings):
 
     @property
     def judged_figures(self) -> list[str]:
-        """Those that validation needs a judge for. A loss of the same name comes first in `best_by`."""
-        wanted = {*self.valid_judged, self.best_by}.difference(self.losses)
+        """Those that validation needs a judge for. A trainer's own of the same name comes first."""
+        wanted = {*self.valid_judged, self.best_by}.difference(self.losses, self.trainer_class.tallied)
         return [name for name in get_args(JudgedFigure) if name in wanted]
 
     def total_loss(self, losses: Mapping[str, float]) -> float:
@@ -156,9 +156,13 @@ class RunSettings(ModelSettings):
             raise TimbrelError(
                 f"Bad setting losses.{name}: {self.trainer} has no such loss. {name_choices(name, weights)}"
             )
-        measured = {SPECTRAL_DISTANCE, TOTAL_LOSS, *weights}
+        makes_sound = self.trainer_class.output != "text"
+        if not makes_sound and set(self.valid_judged) - set(self.trainer_class.tallied):
+            raise TimbrelError(f"Bad setting valid_judged: {self.trainer} makes no sound to judge. Leave it out.")
+        measured = {TOTAL_LOSS, *weights, *self.trainer_class.tallied, *[SPECTRAL_DISTANCE] * makes_sound}
         sets = [*self.valid_sets, *([TRAINING_SLICE] if self.valid_train_items else [])]
-        figures = {*measured, *get_args(JudgedFigure), *(f"{name}/{figure}" for name in sets for figure in measured)}
+        figures = {*measured, *(f"{name}/{figure}" for name in sets for figure in measured)}
+        figures.update(get_args(JudgedFigure) if makes_sound else ())
         if self.best_by not in figures:
             raise TimbrelError(
                 f"Bad setting best_by: validation has no such figure. {name_choices(self.best_by, figures)}"

@@ -69,7 +69,7 @@ class Start:
                 settings = settings.model_copy(
                     update={section: encoder.model_copy(update={"revision": saved["revision"]})}
                 )
-        return settings
+        return settings.with_encoder_near(self.path)
 
     def changes(self, settings: RunSettings, keys: Collection[str]) -> list[str]:
         now = settings.model_dump(mode="json")

@@ -21,6 +21,7 @@ from timbrel.training.optimizers import ScheduledOptimizer
 from timbrel.training.position import Position
 from timbrel.training.scores import ScoreHistory
 from timbrel.training.settings import RunSettings
+from timbrel.training.tallies import tallied_means
 from timbrel.training.weights import freeze
 from util.batch import Batch
 from util.seeds import derive_seed
@@ -32,6 +33,7 @@ class StepResult:
     """The same on every process, bar the timer."""
 
     losses: dict[str, float]  # unweighted means
+    tallies: dict[str, float]
     gradient_norms: dict[str, float]  # by phase, before clipping
     learning_rates: dict[str, float]
     frames: float
@@ -85,7 +87,8 @@ class Stepper:
         frames = self._ranks.sum({"frames": sum(sum(batch.lengths) for batch in batches)})["frames"]
         timer.lap("data")  # with the wait for the other processes' data
         with self._hardware.fast_products(), self._compiled.in_use(), self.buffers.changing() as keep_buffers:
-            norms, by_batch = self._gradients(batches, phases, position, counts, timer)
+            norms, by_batch, steps = self._gradients(batches, phases, position, counts, timer)
+            tallies = tallied_means(self._trainer.tallied, steps, self._ranks)
             losses = self._ranks.sum({name: sum(one.get(name, 0) for one in by_batch) for name in _keys(by_batch)})
             skipped = not all(map(math.isfinite, [*losses.values(), *norms.values()]))
             may_overflow = skipped and self.scaler.get_scale() > 1 and all(map(math.isfinite, losses.values()))
@@ -101,7 +104,7 @@ class Stepper:
                 self.ema.update(position.steps)
         self.is_updating = False
         timer.lap("optimizer")
-        return StepResult(losses, norms, rates, frames, timer, skipped, suspects)
+        return StepResult(losses, tallies, norms, rates, frames, timer, skipped, suspects)
 
     def is_spent(self, steps: int) -> bool:
         """Whether every learning rate has fallen to zero for good."""
@@ -118,19 +121,20 @@ class Stepper:
 
     def _gradients(
         self, batches: Sequence[Batch], phases: list[str], position: Position, counts: Mapping[str, float], timer: Timer
-    ) -> tuple[dict[str, float], list[dict[str, float]]]:
-        """Accumulate and clip them; returns each phase's norm, and each batch's share of each loss's mean."""
+    ) -> tuple[dict[str, float], list[dict[str, float]], list[Step]]:
+        """Accumulate and clip them; returns each phase's norm, each batch's share of each loss's mean, and its Step."""
         self._trainer.zero_grad()
         by_batch: list[dict[str, Tensor]] = []
-        for index, batch in enumerate(batches):
+        steps = [Step(position.steps) for _ in batches]
+        for index, (batch, step) in enumerate(zip(batches, steps, strict=True)):
             # Dropout and the like follow from the position, so there is no random state to save.
             torch.manual_seed(derive_seed(self._settings.seed, "step", position.steps, self._ranks.rank, index))
-            step = Step(position.steps)
             by_batch.append({})
             for phase in phases:
                 by_batch[-1] |= self._backward(phase, batch, step, counts, timer, index == len(batches) - 1)
+            step.shared.clear()
         norms, *shares = _on_host([{phase: self._clip(phase) for phase in phases if self._learning[phase]}, *by_batch])
-        return norms, shares
+        return norms, shares, steps
 
     def _backward(
         self, phase: str, batch: Batch, step: Step, counts: Mapping[str, float], timer: Timer, synchronise: bool
@@ -163,7 +167,7 @@ class Stepper:
         """Tells float16's routine overflow from a bad recording, which would else wear the loss scale down unnamed."""
         scaler, self.scaler = self.scaler, torch.GradScaler(self._hardware.kind, enabled=False)
         try:
-            norms, _ = self._gradients(batches, phases, position, counts, Timer(batches[0].mask.device))
+            norms, _, _ = self._gradients(batches, phases, position, counts, Timer(batches[0].mask.device))
             return all(map(math.isfinite, norms.values()))
         finally:
             self.scaler = scaler

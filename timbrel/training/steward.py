@@ -9,6 +9,7 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.plan import Plan
 from timbrel.training.position import Position
 from timbrel.training.previews import write_previews
+from timbrel.training.readings import write_readings
 from timbrel.training.reporter import Reporter
 from timbrel.training.saver import Saver
 from timbrel.training.shelf import Shelf
@@ -64,7 +65,10 @@ class Steward:
         """The model must hold the weights that were validated."""
         state, count, writer = self._state, self._settings.valid_previews, self._reporter.writer
         self._reporter.announce_validation(figures, state.position)
-        write_previews(writer, state.voice, self._plan.corpus, items, count, state.position.steps, should_stop)
+        if state.voice.trainer.output == "text":
+            write_readings(writer, state.voice, self._plan.corpus, items, count, state.position.steps)
+        else:
+            write_previews(writer, state.voice, self._plan.corpus, items, count, state.position.steps, should_stop)
 
     def after_validation(self, figures: Mapping[str, float], criterion: Criterion) -> None:
         self._figures, self._validated_at = figures, self._state.position.steps

@@ -20,6 +20,7 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.faults import naming_recordings
 from timbrel.training.settings import SPECTRAL_DISTANCE, TOTAL_LOSS, RunSettings
 from timbrel.training.stepper import started_phases
+from timbrel.training.tallies import tallied_means
 from util.extractor import PITCH, VOICED
 from util.pitch import move_pitch
 from util.seeds import derive_seed
@@ -82,7 +83,7 @@ def validate(
     steps: int,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> dict[str, float]:
-    """The total loss, each loss and the spectral distance, each item counted once. The trainer is in eval mode."""
+    """The losses, any spectral distance and the trainer's tallies, each item counted once. It is in eval mode."""
     trainer = voice.trainer
     items = sorted(items, key=lambda item: item.frames)
     draws = [(index, derive_seed("valid", item.audio_hash, item.start)) for index, item in enumerate(items)]
@@ -90,19 +91,22 @@ def validate(
     batches = [[draws[index] for index in run] for run in runs[ranks.rank :: ranks.size]]
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
+    tallies = Step(steps)
     for batch in get_dataloader(corpus, items, batches, trainer.features | {"mel"}):
         if should_stop():
             break
         with naming_recordings([batch], "validation", settings, is_cropped=False):
             torch.manual_seed(batch.seeds[0])
-            batch, step = batch.to(voice.device), Step(steps)
+            batch, step = batch.to(voice.device), Step(steps, tallies=tallies.tallies)
             for phase in started_phases(trainer.phases(), steps):
                 for name, total in trainer.losses(phase, batch, step).items():
                     sums[name] += total.item()
                     counts[name] += trainer.loss_count(name, batch)
-            sums[SPECTRAL_DISTANCE] += frame_l1(voice.to_mel(trainer.synthesize(batch)), batch.mel, batch.mask).item()
-            counts[SPECTRAL_DISTANCE] += sum(batch.lengths)
+            if trainer.output != "text":
+                mel = voice.to_mel(trainer.synthesize(batch))
+                sums[SPECTRAL_DISTANCE] += frame_l1(mel, batch.mel, batch.mask).item()
+                counts[SPECTRAL_DISTANCE] += sum(batch.lengths)
     names = [*settings.losses, SPECTRAL_DISTANCE]
     sums, counts = (ranks.sum({name: values[name] for name in names}) for values in (sums, counts))
     figures = {name: sums[name] / counts[name] for name in names if counts[name]}
-    return {TOTAL_LOSS: settings.total_loss(figures), **figures}
+    return {TOTAL_LOSS: settings.total_loss(figures), **figures, **tallied_means(trainer.tallied, [tallies], ranks)}

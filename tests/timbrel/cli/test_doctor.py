@@ -15,7 +15,7 @@ from model.content.huggingface import HuggingFaceSettings
 from tests.helpers import ROOT, python
 from timbrel.evaluation.settings import JudgeSettings
 from timbrel.training.checkup.imports import broken_torch_explained
-from timbrel.training.hardware import cpu_has_bf16
+from util.devices import cpu_has_bf16
 
 ENCODER, RECOGNISER = HuggingFaceSettings().name, JudgeSettings().asr
 COMMIT = "a" * 40

@@ -9,10 +9,10 @@ from tests.helpers import demo_audio, tone
 from timbrel.evaluation.judges import Judges
 from timbrel.evaluation.judges.dnsmos import Dnsmos
 from timbrel.evaluation.measures.identity import centroid
-from timbrel.evaluation.measures.words import word_errors
 from timbrel.evaluation.settings import JudgeSettings
 from util.audio import Audio
 from util.hearing import RATE, heard
+from util.words import word_errors
 
 CPU = torch.device("cpu")
 SPEAKERS = ("cori", "john", "ljspeech")

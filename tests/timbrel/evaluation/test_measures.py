@@ -7,8 +7,8 @@ from tests.helpers import demo_audio, tone
 from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.measures.identity import centroid, equal_error_rate
 from timbrel.evaluation.measures.prosody import compare_pitch, track_pitch
-from timbrel.evaluation.measures.words import character_errors, word_errors
 from util.audio import Audio
+from util.words import character_errors, word_errors
 
 RANDOM = np.random.default_rng(0)
 

@@ -27,8 +27,9 @@ def device_lines() -> Iterator[str]:
 
 
 def precision_lines() -> Iterator[str]:
-    from timbrel.training.hardware import choose_hardware, cpu_has_bf16
+    from timbrel.training.hardware import choose_hardware
     from timbrel.training.settings import RunSettings
+    from util.devices import cpu_has_bf16
     from util.log import silenced
 
     yield f"This CPU has {'native' if cpu_has_bf16() else 'no native'} bfloat16."

@@ -1,0 +1,1 @@
+"""The trainable content encoder: a small speech recogniser with a bottleneck."""

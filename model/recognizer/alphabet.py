@@ -1,0 +1,59 @@
+"""Transcripts as the symbols that the recogniser writes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+BLANK = 0
+_INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
+
+
+def normalised(text: str, kept: str = "") -> str:
+    """In lower case and single-spaced, with the letters, marks and digits of any script, and whatever is `kept`."""
+
+    def plain(character: str) -> str:
+        category = unicodedata.category(character)
+        if category[0] in "LMN" or (character in kept and character != "'"):
+            return character
+        return "" if category == "Cf" else " "  # a joiner or a soft hyphen parts no words
+
+    parts = _INNER_APOSTROPHE.split(unicodedata.normalize("NFC", text.lower()))
+    return " ".join("'".join("".join(map(plain, part)) for part in parts).split())
+
+
+def gathered(texts: Iterable[str], known: str = "") -> str:
+    """The `known` characters in their order, then the others of the texts, the space among them."""
+    found = {" "}.union(*(normalised(text) for text in texts))
+    return known + "".join(sorted(found - set(known)))
+
+
+class Alphabet:
+    """Symbol 0 is CTC's blank, and the characters follow it."""
+
+    def __init__(self, characters: str) -> None:
+        self.characters, self.size = characters, len(characters) + 1
+        self._symbols = {character: symbol for symbol, character in enumerate(characters, 1)}
+
+    def normalised(self, text: str) -> str:
+        return normalised(text, self.characters)
+
+    def symbols(self, text: str) -> list[int]:
+        return [self._symbols[character] for character in self.normalised(text)]
+
+    def spell(self, symbols: Sequence[int]) -> str:
+        return "".join(self.characters[symbol - 1] for symbol in symbols)
+
+    def reading(self, symbols: Sequence[int]) -> str:
+        return " ".join(self.spell(symbols).split())
+
+    def objection(self, text: str, frames: int) -> str | None:
+        """Why a transcript cannot be learnt from so many of the encoder's frames."""
+        if not (plain := self.normalised(text)):
+            return "it has no letters"
+        if strangers := set(plain) - self._symbols.keys():
+            return f"the alphabet lacks {' '.join(sorted(strangers))}"
+        # A blank has to part the two of a double letter.
+        if (needed := len(plain) + sum(one == other for one, other in pairwise(plain))) > frames:
+            return f"it is too long for its audio, needing {needed} frames of {frames}"
+        return None

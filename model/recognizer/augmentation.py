@@ -1,0 +1,115 @@
+"""What the student hears in training: the same words at another speed, in another voice, with parts masked."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import torch
+from torch import Tensor, nn
+
+from decoder.conditioning import align
+from decoder.layers.masking import masked, sample_mask
+from model.recognizer.settings import AugmentationSettings
+from util.audio import SPEECH_LEVEL
+from util.batch import Batch
+from util.spectrum import Spectrogram, Spectrum
+
+_ENVELOPE_SECONDS = 0.0016  # of the cepstrum: below the period of any speaking voice
+_NEPERS_PER_DB = math.log(10) / 20
+_COLOURING_TERMS = 4
+_SNR_DB = (10.0, 40.0)
+_TIME_MASK_FRAMES = 7
+
+
+@dataclass(frozen=True)
+class Heard:
+    log_mel: Tensor  # (B, T', n_mels)
+    mask: Tensor
+    lengths: list[int]
+    speeds: Tensor  # (B, 1): frame t is the batch's frame t * speed
+
+    @classmethod
+    def unchanged(cls, batch: Batch) -> "Heard":
+        return cls(batch.mel, batch.mask, list(batch.lengths), batch.mel.new_ones(len(batch.mel), 1))
+
+
+class Augmentation(nn.Module):
+    """It works on spectra, where a shift keeps the timing and costs little beside the network."""
+
+    mel_mean: Tensor
+
+    def __init__(self, settings: AugmentationSettings, spectrum: Spectrum, mel_mean: Tensor) -> None:
+        super().__init__()
+        self.settings, self.spectrum, self.spectrogram = settings, spectrum, Spectrogram(spectrum)
+        self.register_buffer("mel_mean", mel_mean.clone(), persistent=False)
+        self._white = SPEECH_LEVEL * spectrum.mel_of_noise()
+
+    @torch.no_grad()
+    def forward(self, batch: Batch) -> Heard:
+        settings, device = self.settings, batch.mask.device
+        with torch.autocast(device.type, enabled=False):
+            wave = masked(batch.wave, sample_mask(batch.mask, self.spectrum.hop_length))
+            speeds = settings.speed ** _signed(batch, "speed")
+            # Pitch and formants mostly go together, as between men and women. Speed takes both along, as on a tape.
+            size = _signed(batch, "size")
+            pitch, formants = ((0.7 * size + 0.5 * _signed(batch, name)).clamp(-1, 1) for name in ("pitch", "formants"))
+            ratios = speeds * 2 ** (settings.pitch / 12 * pitch), speeds * settings.formants**formants
+            mel = shifted(self.spectrogram.magnitude(wave), *ratios, self.spectrum) @ self.spectrogram.filters
+            log_mel = self.spectrogram.log(self._in_other_room(mel, batch))
+            log_mel = torch.where(self._hidden(batch), self.mel_mean, log_mel)
+
+            lengths = [int((n - 1) / speed) + 1 for n, speed in zip(batch.lengths, speeds[:, 0].tolist(), strict=True)]
+            frames = torch.arange(max(lengths), device=device)
+            mask = (frames < torch.tensor(lengths, device=device)[:, None])[..., None]
+            positions = (frames * speeds).minimum(batch.mask.sum(dim=1) - 1)
+            return Heard(align(log_mel, positions, mask), mask, lengths, speeds)
+
+    def _in_other_room(self, mel: Tensor, batch: Batch) -> Tensor:
+        settings = self.settings
+        is_noisy = batch.uniform("noisy") < settings.noisy_share
+        snr = _SNR_DB[0] + (_SNR_DB[1] - _SNR_DB[0]) * batch.uniform("snr")
+        level = (is_noisy * (-_NEPERS_PER_DB * snr).exp())[:, None, None] * self._white.to(mel.device)
+        noise = level * (self._curve(batch, "noise", 12.0) + 0.3 * batch.noise(mel.size(2), "noise")).exp()
+        return torch.hypot(mel, noise) * self._curve(batch, "colouring", settings.colouring).exp()
+
+    def _curve(self, batch: Batch, purpose: str, db: float) -> Tensor:
+        """(B, 1, n_mels) in nepers: smooth over the bands, and seldom beyond `db`."""
+        angles = torch.linspace(0, math.pi, self.spectrum.n_mels, device=batch.mask.device)
+        terms = [_signed(batch, f"{purpose} {term}") * (term * angles).cos() for term in range(_COLOURING_TERMS)]
+        return (db * _NEPERS_PER_DB / 2 * torch.stack(terms).sum(dim=0))[:, None]
+
+    def _hidden(self, batch: Batch) -> Tensor:
+        """SpecAugment's masks (B, T, n_mels)."""
+        settings, n_mels = self.settings, self.spectrum.n_mels
+        rate = settings.time_masks / _TIME_MASK_FRAMES
+        centres = (batch.noise(1, "time masks") < (NormalDist().inv_cdf(rate) if rate else -math.inf)).float()
+        hidden = nn.functional.max_pool1d(centres.mT, _TIME_MASK_FRAMES, 1, _TIME_MASK_FRAMES // 2).mT > 0
+        bands = torch.arange(n_mels, device=hidden.device)
+        for number in range(settings.band_masks):
+            width = (batch.uniform(f"band width {number}") * (settings.band_mask_width + 1)).floor()[:, None, None]
+            first = (batch.uniform(f"band {number}")[:, None, None] * (n_mels - width + 1)).floor()
+            hidden = hidden | ((first <= bands) & (bands < first + width))
+        return hidden
+
+
+def shifted(magnitude: Tensor, pitch: Tensor, formants: Tensor, spectrum: Spectrum) -> Tensor:
+    """Magnitudes (B, T, bins) with the harmonics and the envelope each stretched by its own ratio (B, 1)."""
+    top, logarithm = spectrum.bins - 1, magnitude.clamp_min(spectrum.log_floor).log()
+    bins = torch.arange(spectrum.bins, device=magnitude.device)
+    orders = torch.arange(1, round(_ENVELOPE_SECONDS * spectrum.sample_rate), device=magnitude.device)[:, None]
+
+    def cosines(places: Tensor) -> Tensor:
+        return (math.pi / top * orders * places[..., None, :]).cos()
+
+    places = top - (top - bins / pitch % (2 * top)).abs()  # past the top, it is mirrored
+    below = places.long().clamp_max(top - 1)
+    lower, upper = (logarithm.gather(2, index[:, None].expand_as(logarithm)) for index in (below, below + 1))
+    stretched = lower.lerp_(upper, (places - below)[:, None])
+    # That has taken the envelope along, so its cepstrum is read there and at the wanted places.
+    cepstrum = logarithm @ (cosines(bins).T * (2 / top))
+    return stretched.baddbmm_(cepstrum, cosines((bins / formants).clamp_max(top)) - cosines(places)).exp_()
+
+
+def _signed(batch: Batch, purpose: str) -> Tensor:
+    """(B, 1) in [-1, 1)."""
+    return 2 * batch.uniform(purpose)[:, None] - 1

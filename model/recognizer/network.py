@@ -1,0 +1,100 @@
+"""The recogniser's networks: an encoder that ends in the bottleneck, and a reader from there to the alphabet."""
+
+import torch
+from torch import Tensor, nn
+
+from decoder.layers.convolution import convolve
+from decoder.layers.masking import masked, stack_frames
+from model.recognizer.settings import EncoderSettings, RecognizerSettings
+from util.clock import FrameClock
+from util.spectrum import Spectrum
+
+_QUIETEST = -3.0  # in deviations: digital silence would else lie far outside what training has heard
+
+
+class Block(nn.Module):
+    """A ConvNeXt block whose kernel may lie more in the past than in the future."""
+
+    def __init__(self, settings: EncoderSettings, ahead: int) -> None:
+        super().__init__()
+        width, self.behind, self.ahead = settings.width, settings.kernel - 1 - ahead, ahead
+        self.depthwise = nn.Conv1d(width, width, settings.kernel, groups=width)
+        self.norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, settings.filter_channels)
+        self.contract = nn.Linear(settings.filter_channels, width)
+
+    def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
+        """(B, U, width) to the same."""
+        return self.within(nn.functional.pad(masked(frames, mask), (0, 0, self.behind, self.ahead)))
+
+    def within(self, context: Tensor) -> Tensor:
+        """(B, behind + U + ahead, width) to the U frames whose whole kernel it covers."""
+        change = self.contract(nn.functional.silu(self.expand(self.norm(convolve(self.depthwise, context)))))
+        return context.narrow(1, self.behind, change.size(1)) + change
+
+
+class Encoder(nn.Module):
+    """Nothing in it reaches over a whole recording, so it can take one in chunks."""
+
+    mel_mean: Tensor
+    mel_deviation: Tensor
+
+    def __init__(self, settings: EncoderSettings, spectrum: Spectrum) -> None:
+        super().__init__()
+        self.settings, self.spectrum, self.stride = settings, spectrum, settings.stride
+        self.register_buffer("mel_mean", torch.zeros(spectrum.n_mels))
+        self.register_buffer("mel_deviation", torch.ones(spectrum.n_mels))
+        self.stem = nn.Linear(settings.stride * spectrum.n_mels, settings.width)
+        self.blocks = nn.ModuleList(Block(settings, ahead) for ahead in settings.frames_ahead())
+        self.to_bottleneck = nn.Linear(settings.width, settings.bottleneck)
+
+    @property
+    def clock(self) -> FrameClock:
+        period = self.spectrum.clock.period
+        return FrameClock(self.stride * period, (self.stride - 1) / 2 * period)
+
+    @property
+    def look_ahead_seconds(self) -> float:
+        """How much audio past a frame's centre decides it."""
+        window = self.spectrum.win_length / 2 / self.spectrum.sample_rate
+        return sum(self.settings.frames_ahead()) * self.clock.period + self.clock.first + window
+
+    def frame_count(self, spectrum_frames: int) -> int:
+        return -(-spectrum_frames // self.stride)
+
+    def forward(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, n_mels) to the content (B, U, bottleneck), each frame standardised, and its mask."""
+        frames, mask = self.begin(log_mel, mask)
+        for block in self.blocks:
+            frames = block(frames, mask)
+        return self.end(frames), mask
+
+    def begin(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        standard = ((log_mel - self.mel_mean) / self.mel_deviation).clamp_min(_QUIETEST)
+        stacked, mask = stack_frames(standard, mask, self.stride)
+        return self.stem(stacked), mask
+
+    def end(self, frames: Tensor) -> Tensor:
+        content = self.to_bottleneck(frames).float()
+        return nn.functional.layer_norm(content, content.shape[-1:])
+
+
+class Recognizer(nn.Module):
+    def __init__(self, settings: RecognizerSettings, spectrum: Spectrum, symbols: int) -> None:
+        super().__init__()
+        sizes = settings.encoder
+        self.encoder = Encoder(sizes, spectrum)
+        # Layers of its own, so that the bottleneck need not take on CTC's spikes.
+        self.from_bottleneck = nn.Linear(sizes.bottleneck, sizes.width)
+        self.reader = nn.ModuleList(Block(sizes, sizes.kernel // 2) for _ in range(settings.reader_layers))
+        self.to_symbols = nn.Sequential(nn.LayerNorm(sizes.width), nn.Linear(sizes.width, symbols))
+
+    def forward(self, log_mel: Tensor, mask: Tensor) -> Tensor:
+        """(B, T, n_mels) to log probabilities (B, U, symbols)."""
+        return self.read(*self.encoder(log_mel, mask))
+
+    def read(self, content: Tensor, mask: Tensor) -> Tensor:
+        frames = self.from_bottleneck(content)
+        for block in self.reader:
+            frames = block(frames, mask)
+        return self.to_symbols(frames).float().log_softmax(dim=2)

@@ -1,0 +1,167 @@
+"""The recogniser's three losses, its error rates and its figure."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from decoder.base import Setup, Step, Trainer
+from decoder.conditioning import align
+from decoder.layers.masking import masked
+from model.recognizer.alphabet import Alphabet
+from model.recognizer.augmentation import Augmentation, Heard
+from model.recognizer.matching import Target, local_prior
+from model.recognizer.network import Recognizer
+from model.recognizer.priors import Prior
+from model.recognizer.search import greedy
+from model.recognizer.settings import MatchingSettings, RecognizerSettings
+from util.batch import Batch
+from util.errors import TimbrelError
+from util.spectrum import Spectrum
+from util.words import character_errors, word_errors
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class RecognizerTrainer(Trainer):
+    """`Batch.content` is the teacher's. Every loss is counted in the spectrum frames of the items that it is for."""
+
+    settings_class = RecognizerSettings
+    features = frozenset({"content", "mel", "wave"})
+    loss_weights = {"generator": {"ctc": 0.3, "teacher": 1.0, "matching": 0.1}}
+    tallied = ("wer", "cer", "proposal_cer", "hypotheses", "prior_entropy")
+    output = "text"
+    converts = False
+
+    def __init__(self, settings: RecognizerSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.settings, self.alphabet = settings, Alphabet(setup.alphabet)
+        self.student = Recognizer(settings, setup.spectrum, self.alphabet.size)
+        self.student.encoder.mel_mean.copy_(setup.mel_mean)
+        self.student.encoder.mel_deviation.copy_(setup.mel_deviation)
+        self.to_teacher = nn.Linear(settings.encoder.bottleneck, setup.content_dim)
+        self.augmentation = Augmentation(settings.augmentation, setup.spectrum, setup.mel_mean)
+        self.proposal = copy.deepcopy(self.student).requires_grad_(False) if settings.matching else None
+        self._prior: Prior | None = None  # loaded on first use, so that a checkpoint opens without it
+
+    @classmethod
+    def check(cls, settings: RecognizerSettings, spectrum: Spectrum) -> None:
+        if spectrum.convention != "timbrel":
+            raise TimbrelError("Bad setting spectrum.convention: a recogniser takes only timbrel. Leave it out.")
+
+    def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
+        heard = self.augmentation(batch) if self.training else Heard.unchanged(batch)
+        content, mask = self.student.encoder(heard.log_mel, heard.mask)
+        log_probs = self.student.read(content, mask)
+        frames = list(map(self.student.encoder.frame_count, heard.lengths))
+        transcripts = self._transcripts(batch)
+        losses = {
+            "teacher": self._teacher_loss(content, mask, heard, batch),
+            "ctc": _ctc_loss(log_probs, frames, [[] if one is None else [one] for one in transcripts]),
+        }
+        matching = self.settings.matching
+        if not self.training:
+            self._tally_errors(log_probs, batch, step)
+        elif matching is not None and step.number >= matching.start_step:
+            if step.number == matching.start_step:
+                self._replace_proposal()
+            losses["matching"] = _ctc_loss(log_probs, frames, self._proposed(batch, transcripts, matching, step))
+        return losses
+
+    def loss_count(self, name: str, batch: Batch) -> int:
+        if name == "teacher":
+            return sum(batch.lengths)
+        pairs = zip(batch.lengths, self._transcripts(batch), strict=True)
+        return sum(length for length, transcript in pairs if (transcript is None) == (name == "matching"))
+
+    def synthesize(self, batch: Batch) -> Tensor:
+        return self.student(batch.mel, batch.mask)
+
+    def after_validation(self, figures: Mapping[str, float]) -> None:
+        rule = self.settings.matching.replace if self.settings.matching else "never"
+        if rule == "always" or (rule == "better" and figures.get("cer", math.inf) < figures.get("proposal_cer", 0)):
+            self._replace_proposal()
+
+    def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
+        from util.figures import posteriorgram_figure  # late, so that conversion does not wait for matplotlib
+
+        probabilities = self.synthesize(batch)[0].exp().cpu().numpy()
+        period = self.student.encoder.clock.period
+        return {"posteriorgram": posteriorgram_figure(probabilities, self.alphabet.characters, period)}
+
+    def _transcripts(self, batch: Batch) -> list[Target | None]:
+        """None where there is none that can be learnt. The run has named those as it started."""
+        alphabet, frames = self.alphabet, map(self.student.encoder.frame_count, batch.lengths)
+        return [
+            Target(tuple(alphabet.symbols(text)), 1.0) if text and not alphabet.objection(text, count) else None
+            for text, count in zip(batch.texts, frames, strict=True)
+        ]
+
+    def _teacher_loss(self, content: Tensor, mask: Tensor, heard: Heard, batch: Batch) -> Tensor:
+        stride = self.student.encoder.stride
+        centres = stride * torch.arange(content.size(1), device=content.device) + (stride - 1) / 2
+        places = (centres * heard.speeds).minimum(batch.mask.sum(dim=1) - 1)
+        # The teacher's frames are wide, so only the nearest is taken, and none for padding.
+        nearest = align(batch.content_position[..., None], places, mask)[..., 0].round().long()
+        rows, frames = mask[..., 0].nonzero().unbind(1)
+        guess, wanted = self.to_teacher(content[rows, frames]).float(), batch.content[rows, nearest[rows, frames]]
+        return stride * nn.functional.mse_loss(guess, wanted, reduction="sum") / wanted.size(1)
+
+    @torch.no_grad()
+    def _proposed(
+        self, batch: Batch, transcripts: Sequence[Target | None], matching: MatchingSettings, step: Step
+    ) -> list[list[Target]]:
+        targets: list[list[Target]] = [[] for _ in transcripts]
+        if not (rows := [row for row, transcript in enumerate(transcripts) if transcript is None]):
+            return targets
+        assert self.proposal is not None and self.settings.prior is not None
+        self._prior = self._prior or self.settings.prior.build(self.alphabet, batch.mask.device)
+        for row, log_probs in zip(rows, self.proposal(batch.mel[rows], batch.mask[rows]).cpu().numpy(), strict=True):
+            own = log_probs[: self.student.encoder.frame_count(batch.lengths[row])]
+            targets[row] = found = local_prior(own, matching, self.alphabet, self._prior)
+            step.tally("hypotheses", len(found), 1)
+            step.tally("prior_entropy", -sum(p * math.log(p) for _, p in found if p), bool(found))
+        return targets
+
+    def _tally_errors(self, log_probs: Tensor, batch: Batch, step: Step) -> None:
+        for expected, reading in self._readings(log_probs, batch):
+            step.tally("wer", *word_errors(expected, reading))
+            step.tally("cer", *character_errors(expected, reading))
+        if self.proposal is not None and self.settings.matching and step.number > self.settings.matching.start_step:
+            for expected, reading in self._readings(self.proposal(batch.mel, batch.mask), batch):
+                step.tally("proposal_cer", *character_errors(expected, reading))
+
+    def _readings(self, log_probs: Tensor, batch: Batch) -> list[tuple[str, str]]:
+        """Each transcript, with the greedy reading."""
+        frames = map(self.student.encoder.frame_count, batch.lengths)
+        return [
+            (expected, self.alphabet.reading(greedy(row[:count])))
+            for row, count, text in zip(log_probs.detach().cpu().numpy(), frames, batch.texts, strict=True)
+            if (expected := self.alphabet.normalised(text or ""))
+        ]
+
+    def _replace_proposal(self) -> None:
+        assert self.proposal is not None
+        self.proposal.load_state_dict(self.student.state_dict())
+
+
+def _ctc_loss(log_probs: Tensor, frames: Sequence[int], targets: Sequence[Sequence[Target]]) -> Tensor:
+    """The weighted sum over each item's targets. One that no longer fits its item, once sped up, counts for nothing."""
+    if not (pairs := [(row, target) for row, some in enumerate(targets) for target in some]):
+        # Still a function of the weights: other processes wait for a gradient of each.
+        return masked(log_probs, log_probs.new_zeros(1, dtype=torch.bool)).sum()
+    rows = [row for row, _ in pairs]
+    # On the CPU, since a GPU has no deterministic kernel for it.
+    losses = nn.functional.ctc_loss(
+        log_probs.cpu()[rows].transpose(0, 1),
+        torch.tensor([symbol for _, target in pairs for symbol in target.symbols]),
+        torch.tensor([frames[row] for row in rows]),
+        torch.tensor([len(target.symbols) for _, target in pairs]),
+        reduction="none",
+        zero_infinity=True,
+    )
+    return (losses * torch.tensor([target.weight for _, target in pairs])).sum().to(log_probs.device)
