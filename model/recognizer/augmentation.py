@@ -106,7 +106,7 @@ def shifted(magnitude: Tensor, pitch: Tensor, formants: Tensor, spectrum: Spectr
     lower, upper = (logarithm.gather(2, index[:, None].expand_as(logarithm)) for index in (below, below + 1))
     stretched = lower.lerp_(upper, (places - below)[:, None])
     # That has taken the envelope along, so its cepstrum is read there and at the wanted places.
-    cepstrum = logarithm @ (cosines(bins).T * (2 / top))
+    cepstrum = logarithm @ (cosines(bins) * torch.where(bins % top == 0, 1, 2) / top).T
     return stretched.baddbmm_(cepstrum, cosines((bins / formants).clamp_max(top)) - cosines(places)).exp_()
 
 

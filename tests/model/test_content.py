@@ -6,9 +6,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModel, WhisperFeatureExtractor
 
+from model.content import huggingface
 from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
-from tests.helpers import DEVICES, tone
+from tests.helpers import DEVICES, demo_audio, tone
 from timbrel import Converter
 from util.audio import Audio
 from util.errors import TimbrelError
@@ -134,3 +135,14 @@ def test_a_config_that_names_code_on_the_hub_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({**config, "_attn_implementation_internal": "someone/kernel"}))
     with pytest.raises(TimbrelError, match="names code to download"):
         HuggingFaceSettings(name=str(tmp_path), layer=1).build(CPU)
+
+
+def test_bfloat16_gives_nearly_the_features_of_float32(monkeypatch):
+    monkeypatch.setattr(huggingface, "cpu_has_bf16", lambda: True)
+    try:
+        quick, exact = (HuggingFaceSettings(layer=2, float32=wish).build(CPU) for wish in (False, True))
+    except TimbrelError as error:
+        pytest.skip(str(error))
+    speech = Audio(demo_audio("john", 1).at_rate(16000)[:16000], 16000)
+    assert 0 < np.abs(quick(speech).astype(np.float32) - exact(speech)).mean() < 0.01
+    assert quick.identity != exact.identity

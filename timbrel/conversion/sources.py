@@ -15,7 +15,7 @@ from util.audio import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, re
 from util.audio_reader import AudioReader, Span, UnreadableAudioError, sample_range
 from util.audio_streams import stretches
 from util.errors import TimbrelError
-from util.pauses import find_pieces
+from util.pauses import find_pieces, has_sound
 
 Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
 AudioLike = str | os.PathLike[str] | Samples
@@ -88,8 +88,8 @@ class Source:
 
     def pieces(self) -> Iterator[Audio]:
         """As preparation would cut it: without long pauses, and none long."""
-        window = _window(self.rate)
-        return self.read([(start * window, min(end * window, self.length)) for start, end in find_pieces(self.power)])
+        window, pieces = _window(self.rate), find_pieces(self.power) if has_sound(self.power).any() else []
+        return self.read([(start * window, min(end * window, self.length)) for start, end in pieces])
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
         """Stretches, in samples and in the order of their starts, for the cost of one pass."""

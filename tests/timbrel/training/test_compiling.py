@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+import torch
+
+from decoder.base import Step
+from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
+from timbrel.training.compiling import CompiledParts
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("device", DEVICES)
+def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(device):
+    settings = steady_settings("flow", "decoder_params.estimator.width=16", "decoder_params.speaker_dropout=0")
+    trainer = fresh_voice(settings).trainer.to(device)
+    parts, names = CompiledParts(trainer, is_on=True), list(trainer.state_dict())
+
+    def gradients(lengths):
+        losses = trainer.losses("generator", made_up_batch(settings, lengths).to(torch.device(device)), Step(0))
+        return torch.autograd.grad(sum(losses.values()), list(trainer.parameters()))
+
+    with parts.in_use():
+        gradients([31, 20, 9])
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        with torch.compiler.set_stance("fail_on_recompile"):
+            compiled = gradients([45, 45, 7, 12, 30])
+    torch.testing.assert_close(compiled, gradients([45, 45, 7, 12, 30]), atol=2e-3, rtol=1e-3)
+    assert list(trainer.state_dict()) == names
+
+
+def test_without_a_compiler_the_message_says_what_to_do(script, tmp_path):
+    environment = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    result = python(*script("flow", "compile=true"), cwd=tmp_path, **environment)
+    assert result.returncode == 2 and "needs a C++ compiler" in result.stderr and "Traceback" not in result.stderr
