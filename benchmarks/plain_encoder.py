@@ -1,5 +1,7 @@
 """The content encoder as it is usually run: transformers' own model, in float32, a recording at a time."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -18,7 +20,7 @@ class PlainEncoder:
 
         if not isinstance(settings, HuggingFaceSettings):
             raise TimbrelError("This stage compares with a Hugging Face encoder. Leave out content.type.")
-        options = {} if whole else {"num_hidden_layers": settings.layer}
+        options: dict[str, Any] = {} if whole else {"num_hidden_layers": settings.layer}
         self._network, self._layer = load_network(AutoModel, settings.name, "", **options).to(device), settings.layer
 
     @torch.inference_mode()

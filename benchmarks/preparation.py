@@ -1,6 +1,7 @@
 """Preparing a corpus from an empty cache, against a plain loop over its files. Each starts in a new process."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
 from timbrel.training.data import build_extractors
 from timbrel.training.settings import RunSettings
-from util.audio import SPEECH_LEVEL
+from util.audio import SPEECH_LEVEL, Audio
 from util.audio_files import read_audio
 from util.isolation import in_own_process
 from util.log import silenced
@@ -57,7 +58,8 @@ def _prepare(job: Job, settings: RunSettings) -> Corpus:
 
 
 def _prepare_plainly(settings: RunSettings, paths: list[Path], folder: Path, device: torch.device) -> None:
-    extractors = {**build_extractors(settings, device).by_name, "content": PlainEncoder(settings.content, device, True)}
+    extractors: dict[str, Callable[[Audio], np.ndarray]] = {**build_extractors(settings, device).by_name}
+    extractors["content"] = PlainEncoder(settings.content, device, whole=True)
     folder.mkdir()
     for number, path in enumerate(paths):
         audio = read_audio(path).at_level(SPEECH_LEVEL)

@@ -84,7 +84,8 @@ class HuggingFaceEncoder(ABC):
 
     @torch.inference_mode()
     def together(self, audios: Sequence[Audio]) -> list[np.ndarray]:
-        contents, windows = [], []
+        contents: list[np.ndarray] = []
+        windows: list[_Window] = []
         for audio in audios:
             wave = audio.at_rate(RATE)
             wave = np.pad(wave, (0, max(0, self._receptive_field - len(wave))))

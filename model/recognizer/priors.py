@@ -17,6 +17,7 @@ from util.pretrained import first_line, load_network
 from util.settings import Place, Settings, default_type
 from util.text import read_text
 
+MOST_ORDER = 12
 _EDGE = "\n"  # before a sentence and after it
 _ROLE = Role("decoder_params.prior", "language model", "Or use a text file of your own as the prior.")
 
@@ -32,7 +33,7 @@ class Prior(Protocol):
 class NgramSettings(Settings):
     type: Literal["ngram"] = "ngram"
     text: Place  # a file with a sentence on each line
-    order: Annotated[PositiveInt, Field(le=12)] = 5
+    order: Annotated[PositiveInt, Field(le=MOST_ORDER)] = 5
 
     def build(self, alphabet: Alphabet, device: torch.device) -> "Ngram":
         lines = [line for line in map(alphabet.normalised, read_text(Path(self.text)).split("\n")) if line]

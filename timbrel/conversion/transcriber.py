@@ -8,7 +8,7 @@ import torch
 from dataset.extraction import MelExtractor, extract
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import find_checkpoint
-from model.recognizer.priors import CausalModelSettings, NgramSettings, PriorSettings
+from model.recognizer.priors import MOST_ORDER, CausalModelSettings, NgramSettings, PriorSettings
 from model.recognizer.search import Symbols, beam_search, greedy
 from model.recognizer.trainer import RecognizerTrainer
 from timbrel.conversion.sources import Source
@@ -52,7 +52,7 @@ class Transcriber:
         prior, spell = self._prior, self._alphabet.spell
 
         def bonus(prefix: Symbols) -> float:
-            score = prior and prior.last_score(spell(prefix[-16:]))
+            score = None if prior is None else prior.last_score(spell(prefix[-MOST_ORDER:]))
             return 0.0 if score is None else self._weight * (score + _CHARACTER_BONUS)
 
         found = beam_search(log_probs, self._beam, bonus)

@@ -42,7 +42,7 @@ class CompiledParts:
             yield
             return
         for part in self._parts:
-            vars(part)["forward"] = MethodType(_compiled(type(part)), part)
+            vars(part)["forward"] = MethodType(_compiled(type(part).forward), part)
         try:
             with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
                 yield
@@ -52,5 +52,5 @@ class CompiledParts:
 
 
 @cache
-def _compiled(kind: type[Compilable]) -> Callable[..., object]:
-    return torch.compile(kind.forward, dynamic=True)
+def _compiled(forward: Callable[..., object]) -> Callable[..., object]:
+    return torch.compile(forward, dynamic=True)
