@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import conversion, epochs, large_corpus, loading, preparation, steps
+from benchmarks import conversion, encoders, epochs, large_corpus, loading, preparation, steps
 from benchmarks.job import DECODERS, Job
 from dataset.recordings import DEMO_CORPUS
 from util.devices import choose_device, describe_device
@@ -19,6 +19,7 @@ STAGES = {
     "loading": loading.run,
     "epochs": epochs.run,
     "conversion": conversion.run,
+    "encoders": encoders.run,
     "large_corpus": large_corpus.run,
 }
 

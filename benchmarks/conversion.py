@@ -1,7 +1,4 @@
-"""Converting from file to file with each compact decoder, by stage, against the content encoder alone.
-
-The voices have had one step of training, since the time does not depend on the weights.
-"""
+"""Converting from file to file with each compact decoder, by stage, against the content encoder alone."""
 
 import time
 from collections import defaultdict
@@ -15,13 +12,12 @@ import timbrel
 from benchmarks.job import Job
 from benchmarks.plain_encoder import PlainEncoder
 from benchmarks.table import heading, row
-from dataset.layouts import find_recordings
 from model.vocoder.griffin_lim import GriffinLim
 from model.voice import Voice
 from timbrel.conversion.analysis import Analyser
 from util.audio_files import read_audio
 
-_FILES, _ROUNDS = 10, 2
+_ROUNDS = 2
 _STAGES = {
     "Content": (Analyser, "content"),
     "Pitch": (Analyser, "prosody"),
@@ -31,8 +27,7 @@ _STAGES = {
 
 
 def run(job: Job) -> None:
-    recordings = find_recordings(job.data)
-    paths = [one.path for one in recordings[:: max(1, len(recordings) // _FILES)]][:_FILES]
+    paths = job.some_files()
     audios = {path: read_audio(path) for path in paths}
     length, content = sum(audio.seconds for audio in audios.values()), job.settings("flow").content
 
@@ -58,8 +53,7 @@ def run(job: Job) -> None:
 
 
 def _converting(job: Job, decoder: str, paths: list[Path]) -> dict[str, float]:
-    overrides = job.words("max_steps=1", "valid_items=1", "valid_previews=0", "verbosity=quiet")
-    voice = timbrel.train(decoder, data=job.data, log_dir=job.folder / "voices", overrides=overrides)
+    voice = job.barely_trained(decoder)
     converter, output = timbrel.Converter(voice, device=job.device.type), job.folder / "converted.wav"
     return _timed(lambda path: converter.convert(path, output, speaker=converter.speakers[0], overwrite=True), paths)
 

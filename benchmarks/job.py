@@ -6,7 +6,9 @@ from pathlib import Path
 
 import torch
 
+import timbrel
 from dataset.corpus import Corpus
+from dataset.layouts import find_recordings
 from timbrel.training.config import load_config
 from timbrel.training.data import list_recordings, prepare_data
 from timbrel.training.settings import RunSettings
@@ -38,3 +40,12 @@ class Job:
 
     def prepared(self, settings: RunSettings) -> Corpus:
         return prepare_data(settings, list_recordings(settings), self.device)
+
+    def some_files(self, count: int = 10) -> list[Path]:
+        recordings = find_recordings(self.data)
+        return [one.path for one in recordings[:: max(1, len(recordings) // count)]][:count]
+
+    def barely_trained(self, config: str) -> Path:
+        """A run of one step, which is as quick to use as any."""
+        overrides = self.words("max_steps=1", "valid_items=1", "valid_previews=0", "verbosity=quiet")
+        return timbrel.train(config, data=self.data, log_dir=self.folder / "voices", overrides=overrides)
