@@ -10,8 +10,10 @@ from decoder.base import Trainer
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
 from model.content.recognizer import RecognizerContentSettings
+from model.files.tensors import TensorFile
 from model.prosody import ProsodySettings
 from model.prosody.swift import SwiftF0Settings
+from model.recognizer.stored import StoredEncoder, find_copy
 from model.registry import TRAINERS
 from model.speaker import SpeakerSettings
 from model.speaker.table import TableSettings
@@ -47,17 +49,20 @@ class ModelSettings(Settings):
         """With the exact weights of the encoders named."""
         return self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
 
-    def with_encoder_copied(self, folder: Path) -> Self:
-        """Reading a trained content encoder from a copy, which this puts into a run's folder."""
+    def own_encoder(self) -> StoredEncoder | None:
+        """The content encoder, if it is a recogniser's."""
+        return self.content.open() if isinstance(self.content, RecognizerContentSettings) else None
+
+    def with_encoder_in(self, file: TensorFile | None) -> Self:
+        """Reading such an encoder from this copy of it."""
         if not isinstance(self.content, RecognizerContentSettings):
             return self
-        return self.model_copy(update={"content": self.content.kept_in(self.content.open().copy_into(folder))})
+        return self.model_copy(update={"content": self.content.kept_in(file)})
 
     def with_encoder_near(self, checkpoint: Path) -> Self:
-        """Reading it from the copy that goes with that checkpoint, if there is one."""
-        if not isinstance(self.content, RecognizerContentSettings):
-            return self
-        return self.model_copy(update={"content": self.content.kept_near(checkpoint)})
+        """Reading it from the copy that goes with a decoder's checkpoint, if that is there."""
+        revision = self.content.revision if isinstance(self.content, RecognizerContentSettings) else None
+        return self.with_encoder_in(find_copy(checkpoint, revision)) if revision else self
 
     def with_vocoders_spectrum(self) -> Self:
         """A neural vocoder dictates the spectrum, unless the config has one of its own. That must then fit."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from model.content.easyvc import EasyVCContentSettings
-from model.content.recognizer import RecognizerContentSettings
 from model.files.checkpoints import find_checkpoint
 from model.files.tensors import SUFFIX, TensorFormat, is_tensor_file
 from model.recognizer.stored import PART as ENCODER
@@ -51,8 +50,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
             f"This voice converts only what EasyVC has dumped with {settings.content.name}, so it would be of no use "
             f"elsewhere. Train with another encoder. {settings.content.nearest}"
         )
-    encoder = settings.content.open() if isinstance(settings.content, RecognizerContentSettings) else None
-    if encoder is not None:
+    if (encoder := settings.own_encoder()) is not None:
         settings = settings.model_copy(update={"content": settings.content.model_copy(update={"name": path.name})})
     for section in (settings.content.model_dump(), settings.speaker.model_dump()):
         if section.keys() >= {"name", "revision"} and is_folder(section["name"]):
@@ -97,14 +95,11 @@ def _read(path: Path) -> StoredVoice:
             raise TimbrelError("Its speakers lack their vectors.")
     except TimbrelError as error:
         raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
-    settings = record.settings
-    if isinstance(settings.content, RecognizerContentSettings):
-        settings = settings.model_copy(update={"content": settings.content.kept_in(file)})
     kind, weights = record.vocoder, partial(file.tensors, "vocoder.")
     return StoredVoice(
         path=path,
         config=None,
-        settings=settings,
+        settings=record.settings.with_encoder_in(file),
         statistics=record.statistics,
         weights=file.tensors("model."),
         recordings=file.tensors("recordings."),

@@ -34,7 +34,7 @@ class ItemIndex:
                     continue
                 selection = self._selection(record)
             if self._resumed is None or self._resumed.agrees_with(selection):
-                log.info("No recording has changed since it was prepared. `timbrel prepare` checks each again.")
+                log.info("No file of the data has changed since it was prepared. `timbrel prepare` checks each again.")
                 entry.use(record)
                 return selection
         return None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dataset.cache import digest_of
 from dataset.corpora import list_corpora
 from dataset.index.entry import Entry, building_many
 from dataset.index.stamps import files_under, stamp_of
@@ -21,9 +22,11 @@ class ListingIndex:
     def __init__(self, places: Sequence[Path], root: Path) -> None:
         """`root` is the cache's."""
         self._places = places
-        self._entry = Entry(root, ["listing", [(str(place), os.path.abspath(place)) for place in places]])
+        identity = ["listing", [(str(place), os.path.abspath(place)) for place in places]]
+        self._entry = Entry(root, identity)
         self._files = files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
-        self._stamp = stamp_of(self._files)  # before anything is read, so that a change meanwhile counts
+        # Before anything is read, so that a change meanwhile counts. From other places, the same files list otherwise.
+        self._stamp = stamp_of(self._files) + digest_of(identity)
 
     def listing(self, trusted: bool) -> Listing:
         if trusted and (kept := self._kept()) is not None:

@@ -8,7 +8,7 @@ import torch
 from pydantic import PrivateAttr
 
 from model.files.tensors import TensorFile
-from model.recognizer.stored import FILE_NAMES, StoredEncoder, find_copy
+from model.recognizer.stored import FILE_NAMES, StoredEncoder
 from model.recognizer.streaming import EncoderStream
 from util.audio import Audio
 from util.errors import TimbrelError
@@ -33,10 +33,6 @@ class RecognizerContentSettings(Settings):
         settings = self.model_copy()
         settings._copy = file
         return settings
-
-    def kept_near(self, checkpoint: Path) -> Self:
-        """Reading the copy that goes with a decoder's checkpoint, if that is there."""
-        return self.kept_in(find_copy(checkpoint, self.revision) if self.revision else None)
 
     def open(self) -> StoredEncoder:
         try:

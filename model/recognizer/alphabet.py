@@ -1,9 +1,10 @@
 """Transcripts as the symbols that the recogniser writes."""
 
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from functools import cache
 
 BLANK = 0
 _INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
@@ -11,20 +12,28 @@ _INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
 
 def normalised(text: str, kept: str = "") -> str:
     """In lower case and single-spaced, with the letters, marks and digits of any script, and whatever is `kept`."""
+    parts, table = _INNER_APOSTROPHE.split(unicodedata.normalize("NFC", text.lower())), _table(kept)
+    return " ".join("'".join(part.translate(table) for part in parts).split())
 
-    def plain(character: str) -> str:
-        category = unicodedata.category(character)
-        if category[0] in "LMN" or (character in kept and character != "'"):
-            return character
-        return "" if category == "Cf" else " "  # a joiner or a soft hyphen parts no words
 
-    parts = _INNER_APOSTROPHE.split(unicodedata.normalize("NFC", text.lower()))
-    return " ".join("'".join("".join(map(plain, part)) for part in parts).split())
+class _Replacements(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        category = unicodedata.category(chr(code))
+        # A joiner or a soft hyphen parts no words.
+        self[code] = chr(code) if category[0] in "LMN" else "" if category == "Cf" else " "
+        return self[code]
+
+
+@cache
+def _table(kept: str) -> _Replacements:
+    return _Replacements({ord(character): character for character in kept if character != "'"})
 
 
 def gathered(texts: Iterable[str], known: str = "") -> str:
     """The `known` characters in their order, then the others of the texts, the space among them."""
-    found = {" "}.union(*(normalised(text) for text in texts))
+    found = {" "}
+    for text in texts:
+        found.update(normalised(text))
     return known + "".join(sorted(found - set(known)))
 
 
@@ -54,6 +63,6 @@ class Alphabet:
         if strangers := set(plain) - self._symbols.keys():
             return f"the alphabet lacks {' '.join(sorted(strangers))}"
         # A blank has to part the two of a double letter.
-        if (needed := len(plain) + sum(one == other for one, other in pairwise(plain))) > frames:
+        if (needed := len(plain) + sum(map(operator.eq, plain, plain[1:]))) > frames:
             return f"it is too long for its audio, needing {needed} frames of {frames}"
         return None

@@ -105,3 +105,10 @@ def test_pruning_spares_the_features_of_an_index_that_is_in_use(start, tmp_path)
     assert not start()[1]
     prune(root, 0)
     assert not list(root.rglob("*.npy"))
+
+
+def test_the_same_files_under_another_folder_are_listed_anew(data, start, tmp_path):
+    (outer := tmp_path / "outer").mkdir()
+    inner = data.rename(outer / "corpus")
+    assert start(f"data={outer}")[0].speakers == ("corpus",)
+    assert start(f"data={inner}")[0].speakers == ("cori", "john")

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, WhisperFeatureExtractor
 from model.content import huggingface
 from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
-from tests.helpers import DEVICES, demo_audio, tone
+from tests.helpers import DEVICES, demo_audio, load, tone
 from timbrel import Converter
 from util.audio import Audio
 from util.errors import TimbrelError
@@ -77,6 +77,12 @@ def test_other_weights_have_another_identity_and_are_refused_to_a_trained_voice(
     identity = settings.build(CPU).identity
     run = train("fastspeech2", "content.type=huggingface", f"content.name={settings.name}", "content.layer=1")
     Converter(run).convert(next(small_corpus.glob("john/*")), tmp_path / "out.wav", speaker="john")
+    for path in (run / "ckpt").iterdir():  # as written before there was such a setting
+        contents = load(path)
+        del contents["config"]["content"]["float32"]
+        torch.save(contents, path)
+    resumed = ["content.type=huggingface", f"content.name={settings.name}", "content.layer=1", "epochs=3"]
+    assert (train("fastspeech2", *resumed, "content.float32=true") / "ckpt" / "epoch_3.pth").is_file()
     save_tiny_encoder(tmp_path / "encoder")
     assert settings.build(CPU).identity != identity
     with pytest.raises(TimbrelError, match="has changed"):

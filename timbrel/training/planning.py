@@ -7,6 +7,7 @@ import torch
 
 from dataset.ledger import Resumed
 from dataset.statistics import content_units
+from model.recognizer.stored import StoredEncoder
 from timbrel.training.compiling import check_compiler
 from timbrel.training.config import Config
 from timbrel.training.data import Recordings
@@ -19,7 +20,7 @@ from timbrel.training.plan import Plan
 from timbrel.training.resuming import tell_changes
 from timbrel.training.run_folder import RunFolder
 from timbrel.training.start import Start
-from timbrel.training.transcripts import check_sources, choose_alphabet, tell_of_transcripts
+from timbrel.training.transcripts import check_sources, check_transcripts, choose_alphabet
 from timbrel.training.versions import current_versions
 from util.errors import name_few
 from util.log import log
@@ -33,6 +34,7 @@ class Draft:
     start: Start | None
     hardware: Hardware
     recordings: Recordings
+    encoder: StoredEncoder | None  # held, since its file may move or change before the run has its copy
 
     @classmethod
     def checked(cls, config: Config, start: Start | None, hardware: Hardware) -> "Draft":
@@ -53,10 +55,12 @@ class Draft:
         check_sources(settings, recordings, start)
         if settings.compile:
             check_compiler(hardware.current_device())
-        return cls(replace(config, settings=settings), start, hardware, recordings)
+        return cls(replace(config, settings=settings), start, hardware, recordings, settings.own_encoder())
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
-        settings, start, resumed = self.config.settings.with_encoder_copied(folder.path), self.start, None
+        settings, start, resumed = self.config.settings, self.start, None
+        if self.encoder is not None:
+            settings = settings.with_encoder_in(self.encoder.copy_into(folder.path))
         if start is not None and start.resumes:
             resumed = Resumed(
                 start.statistics.own_speakers, None if start.changes(settings, ["split"]) else start.ledger
@@ -89,6 +93,6 @@ class Draft:
                     f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
                     "weights change. keep_speakers=false drops them."
                 )
-        tell_of_transcripts(settings, corpus, statistics.alphabet)
+        check_transcripts(settings, corpus, statistics.alphabet, start)
         config, versions = replace(self.config, settings=settings), current_versions(settings.trainer)
         return Plan(config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared)

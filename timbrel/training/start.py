@@ -19,6 +19,8 @@ from util.log import log
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _OUTPUTS, _INPUTS = ("trainer", "spectrum"), ("content", "prosody_inputs", "prosody_bins", "speaker")
 _ENCODERS = ("content", "speaker")
+_ROUNDING = "content.float32:"
+_RECOGNIZERS_TEACHING = ("prior", "augmentation", "matching.beam", "matching.lengths", "matching.replace")
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not in ("vocoder", "retrieval"))
 
 
@@ -76,11 +78,12 @@ class Start:
         changes = differences({key: self.config.get(key) for key in keys}, {key: now[key] for key in keys})
         # The revision identifies an encoder, so its folder may move.
         moves = tuple(f"{section}.name:" for section in _ENCODERS if "revision" in now[section])
-        return [change for change in changes if not change.startswith(moves)]
+        return [change for change in changes if not change.startswith((*moves, _ROUNDING))]
 
     def model_changes(self, settings: RunSettings) -> list[str]:
         changes = self.changes(settings, _FIXED_FOR_RESUMING)
-        return [change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")]
+        free = [f"{SAMPLING}.", *(_RECOGNIZERS_TEACHING if settings.trainer_class.output == "text" else ())]
+        return [one for one in changes if not one.startswith(tuple(f"decoder_params.{key}" for key in free))]
 
     def check_settings(self, settings: RunSettings) -> None:
         inputs = _INPUTS if settings.trainer_class.converts else ()

@@ -104,7 +104,8 @@ class Stepper:
                 self.ema.update(position.steps)
         self.is_updating = False
         timer.lap("optimizer")
-        return StepResult(losses, tallies, norms, rates, frames, timer, skipped, suspects)
+        counted = {name: loss for name, loss in losses.items() if counts[name]}
+        return StepResult(counted, tallies, norms, rates, frames, timer, skipped, suspects)
 
     def is_spent(self, steps: int) -> bool:
         """Whether every learning rate has fallen to zero for good."""

@@ -11,7 +11,7 @@ from timbrel.training.data import Recordings
 from timbrel.training.settings import RunSettings
 from timbrel.training.start import Start
 from timbrel.training.validation import validation_items
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.log import log
 
 _NAMED_IN_TERMINAL = 10
@@ -22,16 +22,9 @@ def check_sources(settings: RunSettings, recordings: Recordings, start: Start | 
     if not isinstance(params := settings.decoder_settings(), RecognizerSettings):
         return
     texts = [one.text for one in recordings.data.recordings if one.text]
-    alphabet = Alphabet(_characters(params, texts, start))
-    if not settings.losses["teacher"] and not (texts and settings.losses["ctc"]) and params.matching is None:
-        raise TimbrelError("The recogniser has nothing to learn from. Add transcripts, or raise losses.teacher.")
-    if params.matching is not None and not texts and start is None:
-        raise TimbrelError(
-            "Prior matching needs a recogniser that can read already, and the data has no transcripts. "
-            "Add some, or start from such a recogniser with -p and load_only_params=true."
-        )
+    _check_learns(settings, params, bool(texts), start)
     if params.prior is not None:
-        params.prior.build(alphabet, torch.device("cpu"))
+        params.prior.build(Alphabet(_characters(params, texts, start)), torch.device("cpu"))
 
 
 def choose_alphabet(settings: RunSettings, corpus: Corpus, start: Start | None) -> str:
@@ -41,7 +34,8 @@ def choose_alphabet(settings: RunSettings, corpus: Corpus, start: Start | None) 
     return _characters(params, [item.recording.text for item in corpus.items["train"] if item.recording.text], start)
 
 
-def tell_of_transcripts(settings: RunSettings, corpus: Corpus, characters: str) -> None:
+def check_transcripts(settings: RunSettings, corpus: Corpus, characters: str, start: Start | None) -> None:
+    """Names those that cannot be learnt."""
     if not isinstance(params := settings.decoder_settings(), RecognizerSettings):
         return
     alphabet, items, learnt, skipped = Alphabet(characters), corpus.items["train"], 0, 0
@@ -58,12 +52,26 @@ def tell_of_transcripts(settings: RunSettings, corpus: Corpus, characters: str) 
             learnt += 1
     if skipped > _NAMED_IN_TERMINAL:
         log.warning(f"{skipped} transcripts are skipped in all. The run's log names each.")
+    if sliced := {item.whole[0].name for item in items if item.whole[0].text and not item.recording.text}:
+        log.warning(f"Skipping the transcripts of {name_few(sliced)}: they were cut into slices. Split them yourself.")
+    _check_learns(settings, params, bool(learnt), start)
     log.info(f"{learnt} of {len(items)} training items have a transcript, in an alphabet of {len(characters)}.")
     is_scored = any(item.recording.text for item in validation_items(corpus, settings.valid_items))
     if params.matching is not None and learnt == len(items):
         log.warning("Prior matching has nothing to do: it is for recordings without a transcript.")
     elif params.matching is not None and params.matching.replace == "better" and not is_scored:
         log.warning("No validation item has a transcript, so the proposal of prior matching will never be replaced.")
+
+
+def _check_learns(settings: RunSettings, params: RecognizerSettings, has_texts: bool, start: Start | None) -> None:
+    learns_to_read = has_texts and settings.losses["ctc"]
+    if not (settings.losses["teacher"] or learns_to_read or params.matching):
+        raise TimbrelError("The recogniser has nothing to learn from. Add usable transcripts, or raise losses.teacher.")
+    if params.matching and not learns_to_read and start is None:
+        raise TimbrelError(
+            "Prior matching needs a recogniser that can read already. Give it usable transcripts and a losses.ctc, "
+            "or start from such a recogniser with -p and load_only_params=true."
+        )
 
 
 def _characters(params: RecognizerSettings, texts: list[str], start: Start | None) -> str:

@@ -24,7 +24,10 @@ def test_every_shipped_config_builds_and_steps_all_its_phases(path):
     stepper = Stepper(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
     result = stepper.step([made_up_batch(settings, [21])], Position(1, steps=1000))
     assert all(result.learning_rates.values()) and all(result.gradient_norms.values())
-    assert not result.skipped and result.losses.keys() == settings.losses.keys() - {"matching"}  # which needs a prior
+    assert not result.skipped and result.losses.keys() == settings.losses.keys() - {
+        "ctc",
+        "matching",
+    }  # which need text
 
 
 def test_the_base_config_lists_every_setting_at_its_default():

@@ -43,9 +43,12 @@ def test_a_run_logs_its_three_sources_its_errors_and_its_readings(run):
     assert tags["images"] == ["preview_1/posteriorgram"] and tags["tensors"] == ["preview_1/reading/text_summary"]
 
 
-def test_a_run_resumed_after_its_proposal_was_replaced_gives_the_same_weights(train, partly_transcribed):
+def test_a_run_resumed_after_its_proposal_was_replaced_gives_the_same_weights(train, partly_transcribed, tmp_path):
     def until(epochs, name):
-        return train("recognizer", *MATCHING, f"epochs={epochs}", data=partly_transcribed, exp_name=name) / "ckpt"
+        moved = f"decoder_params.prior.text={shutil.copy(DEMO_CORPUS / 'transcripts.tsv', tmp_path / f'{epochs}.txt')}"
+        return (
+            train("recognizer", *MATCHING, moved, f"epochs={epochs}", data=partly_transcribed, exp_name=name) / "ckpt"
+        )
 
     first = load(until(1, "broken") / "epoch_1.pth")["model"]
     resumed, unbroken = (load(until(2, name) / "epoch_2.pth") for name in ("broken", "unbroken"))
@@ -95,6 +98,8 @@ def test_a_voice_keeps_its_encoder_when_the_recogniser_is_gone(run, train, small
     for epochs in (3, 4):
         assert (train("fastspeech2", *content, f"epochs={epochs}") / "ckpt" / f"epoch_{epochs}.pth").is_file()
 
+    train("fastspeech2", *content, "epochs=5", pretrained_model=voice / "ckpt" / "epoch_4.pth", reset=True)
+
     next(voice.glob("encoder_*.safetensors")).unlink()
     with pytest.raises(TimbrelError, match="put that beside its checkpoint"):
         Converter(voice)
@@ -121,6 +126,8 @@ def test_transcribe_prints_a_line_a_file_and_goes_on_past_a_bad_one(run, tmp_pat
         (["decoder_params.encoder={causal: true, look_ahead: 99}"], "reach only 4 frames"),
         (["best_by=spectral_distance"], "no such figure"),
         (["losses={ctc: 0, teacher: 0}"], "nothing to learn from"),
+        (["losses.teacher=0", "crop_frames=10"], "nothing to learn from"),
+        ([*MATCHING, "losses.ctc=0"], "can read already"),
     ],
 )
 def test_a_mistake_is_refused_before_training(train, overrides, message):
