@@ -49,7 +49,7 @@ class AugmentationSettings(Settings):
 
 
 class MatchingSettings(Settings):
-    start_step: NonNegativeInt = 2000  # the student of this step is the first proposal
+    start_step: NonNegativeInt = 5000  # the student of this step is the first proposal
     beam: Annotated[PositiveInt, Field(le=64)] = 4
     lengths: tuple[float, float] = (0.95, 1.05)  # of a plausible hypothesis, against the proposal's greedy reading
     replace: Literal["never", "always", "better"] = "better"  # the proposal by the student, at each validation
