@@ -9,7 +9,8 @@ from transformers import AutoConfig, AutoModel, WhisperFeatureExtractor
 from model.content import huggingface
 from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
-from tests.helpers import DEVICES, demo_audio, load, tone
+from model.content.recognizer import RecognizerContentSettings
+from tests.helpers import DEVICES, ROOT, demo_audio, load, tone
 from timbrel import Converter
 from util.audio import Audio
 from util.errors import TimbrelError
@@ -152,3 +153,11 @@ def test_bfloat16_gives_nearly_the_features_of_float32(monkeypatch):
     speech = Audio(demo_audio("john", 1).at_rate(16000)[:16000], 16000)
     assert 0 < np.abs(quick(speech).astype(np.float32) - exact(speech)).mean() < 0.01
     assert quick.identity != exact.identity
+
+
+def test_an_encoder_file_of_version_1_keeps_its_revision_and_features():
+    path, revision = ROOT / "tests/fixtures/encoder_v1.safetensors", "dd8485894c769e3ead8cc342b731e3f98c467c92"
+    content = RecognizerContentSettings(name=str(path), revision=revision).build(CPU)(tone(150, 0.1))
+    np.testing.assert_allclose(
+        content[[0, -1]], [[-0.769, -0.01, 1.636, -0.856], [-0.504, 0.977, 0.921, -1.395]], atol=0.01
+    )
