@@ -70,17 +70,22 @@ class _Level(nn.Module):
         return image if self.attention is None else image + self.attention(image, mask)
 
 
-class _ResidualBlock(Compilable):
+class _ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, embedding: int) -> None:
         super().__init__()
         self.first, self.second = nn.Conv2d(inputs, outputs, 3, 1, 1), nn.Conv2d(outputs, outputs, 3, 1, 1)
-        self.modulation = nn.Linear(embedding, 2 * outputs)
+        self.modulation, self.activation = nn.Linear(embedding, 2 * outputs), _Activation()
         self.shortcut = nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs)
 
     def forward(self, image: Tensor, mask: Tensor, embedding: Tensor) -> Tensor:
-        scale, shift = self.modulation(embedding)[:, None, None].chunk(2, dim=3)
-        hidden = shift.addcmul(_normalise(_convolve(self.first, image, mask)), 1 + scale)
-        return self.shortcut(image) + _convolve(self.second, nn.functional.silu(hidden), mask)
+        hidden = self.activation(_convolve(self.first, image, mask), self.modulation(embedding))
+        return self.shortcut(image) + _convolve(self.second, hidden, mask)
+
+
+class _Activation(Compilable):
+    def forward(self, image: Tensor, modulation: Tensor) -> Tensor:
+        scale, shift = modulation[:, None, None].chunk(2, dim=3)
+        return nn.functional.silu(shift.addcmul(_normalise(image), 1 + scale))
 
 
 class _LinearAttention(Compilable):

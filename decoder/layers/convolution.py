@@ -30,7 +30,17 @@ class MaskedConv(nn.Module):
         frames = masked(frames, mask)
         if conv.kernel_size == (1,) and conv.groups == 1:
             return nn.functional.linear(frames, conv.weight.squeeze(2), conv.bias)
+        if torch.compiler.is_compiling() and conv.groups == 1:
+            return _as_product(conv, frames)
         return convolve(conv, frames)
+
+
+def _as_product(conv: nn.Conv1d, frames: Tensor) -> Tensor:
+    """The same as one matrix product, which compiles for every length."""
+    reach, length = int(conv.padding[0]), frames.size(1)
+    padded = nn.functional.pad(frames, (0, 0, reach, reach))
+    taps = torch.cat([padded.narrow(1, first, length) for first in range(0, 2 * reach + 1, conv.dilation[0])], dim=2)
+    return nn.functional.linear(taps, conv.weight.mT.flatten(1), conv.bias)
 
 
 def convolve(conv: nn.Module, frames: Tensor) -> Tensor:

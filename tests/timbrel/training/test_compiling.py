@@ -7,11 +7,17 @@ from decoder.base import Step
 from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
 from timbrel.training.compiling import CompiledParts
 
+OVERRIDES = {
+    "flow": ["estimator.width=16", "speaker_dropout=0", "sampling.guidance=0"],
+    "grad_tts": ["unet.channels=[4,6]"],
+}
+
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 @pytest.mark.parametrize("device", DEVICES)
-def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(device):
-    settings = steady_settings("flow", "decoder_params.estimator.width=16", "decoder_params.speaker_dropout=0")
+@pytest.mark.parametrize("model", OVERRIDES)
+def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(model, device):
+    settings = steady_settings(model, *(f"decoder_params.{override}" for override in OVERRIDES[model]))
     trainer = fresh_voice(settings).trainer.to(device)
     parts, names = CompiledParts(trainer, is_on=True), list(trainer.state_dict())
 
