@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -42,7 +44,11 @@ def test_features_are_memory_mapped_and_a_damaged_one_is_made_again(data):
     (path,) = corpus.store.root.glob(f"wave-*/*/{item.audio_hash}.npy")
     path.write_bytes(path.read_bytes()[:500])
     again = prepare(data).corpus.example(item, ["wave"], 0).features["wave"]
-    assert isinstance(again, np.memmap) and (again == wave).all()
+    assert (again == wave).all()
+    with path.open("r+b") as file:  # a mapped array shows what is written to its file
+        file.seek(-wave.nbytes, os.SEEK_END)
+        file.write(bytes(wave.nbytes))
+    assert not again.any()
 
 
 def test_a_large_batch_holds_few_files_open(data):

@@ -68,7 +68,8 @@ def fitted(request):
 
 
 def test_every_trainer_is_under_contract():
-    assert {tiny_settings(name).trainer for name in [*TINY_MODELS, "vocoder"]} == set(TRAINERS.built_in)
+    tested_apart = ["vocoder", "recognizer"]  # they take no speaker or content
+    assert {tiny_settings(name).trainer for name in [*TINY_MODELS, *tested_apart]} == set(TRAINERS.built_in)
 
 
 def test_one_batch_is_overfitted(fitted):
