@@ -1,6 +1,7 @@
 """WaveNet's stack of gated residual convolutions."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any, cast
 
 import torch
@@ -31,7 +32,8 @@ class GatedStack(nn.Module):
         """`shifts` conditions the gates: for each layer, (B, T or 1, 2 * channels)."""
         skips, residuals = (cast(list[nn.Linear], list(layers)) for layers in (self.skips, self.residuals))
         # At the rate of samples a pass over memory costs as much as a product, so the sums are left to the products.
-        total, scale = torch.stack([skip.bias for skip in skips]).sum(dim=0), self.residual_scale
+        # The biases are added one by one: summed as a stack, their gradients would share memory.
+        total, scale = reduce(torch.add, [skip.bias for skip in skips]), self.residual_scale
         for layer, (gate, skip, shift) in enumerate(zip(self.gates, skips, shifts, strict=True)):
             gated = _Gate.apply(gate(hidden, mask) + shift).flatten(0, 1)
             total = total.addmm(gated, skip.weight.T)

@@ -92,6 +92,8 @@ def test_every_parameter_receives_a_gradient(fitted, precision):
             total = sum(all_losses(trainer, with_seeds(fitted.batch, draw)).values())
         total.backward()
     assert [name for name, weight in trainer.named_parameters() if weight.grad is None or not weight.grad.any()] == []
+    places = [weight.grad.data_ptr() for weight in trainer.parameters()]
+    assert len(set(places)) == len(places)  # a shared gradient would be accumulated and clipped twice
 
 
 def test_padding_reaches_no_loss_and_no_gradient(fitted):

@@ -8,7 +8,8 @@ from contextlib import suppress
 import timbrel
 from tests.helpers import CONFIGS, TINY_MODELS
 
-MODELS = [model for model in [*TINY_MODELS, "vocoder"] if (CONFIGS.parents[1] / "configs" / f"{model}.yaml").is_file()]
+SHIPPED = CONFIGS.parents[1] / "configs"
+MODELS = [model for model in [*TINY_MODELS, "vocoder", "recognizer"] if (SHIPPED / f"{model}.yaml").is_file()]
 
 
 def main(stage, data, dump_dir):
