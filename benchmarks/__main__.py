@@ -37,7 +37,8 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="timbrel-benchmarks-") as folder:
             device = choose_device(given.device)
-            job = Job(given.data, Path(folder), device, given.decoders, given.overrides, given.compile, given.items)
+            data = given.data.resolve()
+            job = Job(data, Path(folder), device, given.decoders, given.overrides, given.compile, given.items)
             print(f"{describe_device(device)}; torch {torch.__version__}", flush=True)
             for stage in given.stages:
                 STAGES[stage](job)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from decoder.grad_tts.settings import UNetSettings
 from decoder.layers.compiling import Compilable
 from decoder.layers.denoising import TimeEmbedding
+from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 from decoder.layers.masking import masked
 
 _HEADS, _HEAD_WIDTH = 4, 32
@@ -49,7 +50,9 @@ class UNet(nn.Module):
 
 
 def _convolve(conv: nn.Module, image: Tensor, mask: Tensor) -> Tensor:
-    return conv(masked(image, mask).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    assert isinstance(conv, nn.Conv2d | nn.ConvTranspose2d)
+    image, weight = masked(image, mask).permute(0, 3, 1, 2), as_image_weight(conv.weight)
+    return convolve_image(image, weight, conv.bias, Geometry.of(conv)).permute(0, 2, 3, 1)
 
 
 def _normalise(image: Tensor) -> Tensor:

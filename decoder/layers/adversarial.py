@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from decoder.base import Step
-from decoder.layers.convolution import as_image_weight
+from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 
 _SLOPE = 0.1
 
@@ -64,7 +64,7 @@ class Discriminator(nn.Module):
         for layer in cast(Iterable[nn.Conv2d], self.layers):
             weight = as_image_weight(layer.weight)
             for signals in by_wave:
-                signal = layer._conv_forward(signals[-1], weight, layer.bias)
+                signal = convolve_image(signals[-1], weight, layer.bias, Geometry.of(layer))
                 signals.append(signal if layer is self.layers[-1] else nn.functional.leaky_relu_(signal, _SLOPE))
         return [signals[1:] for signals in by_wave]
 

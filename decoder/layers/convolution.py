@@ -6,6 +6,7 @@ import torch
 from pydantic import AfterValidator, PositiveInt
 from torch import Tensor, nn
 
+from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 from decoder.layers.masking import masked
 
 
@@ -49,13 +50,5 @@ def convolve(conv: nn.Module, frames: Tensor) -> Tensor:
     # Seen as an image of height one, (B, T, C) is already channels-last, which spares two transposing copies.
     image, weight = frames.unsqueeze(1).permute(0, 3, 1, 2), as_image_weight(conv.weight.unsqueeze(2))
     shape = (1, conv.stride[0]), (0, int(conv.padding[0])), (1, conv.dilation[0])
-    bias = None if conv.bias is None else conv.bias.to(weight.dtype)
-    image = torch.convolution(image.to(weight.dtype), weight, bias, *shape, conv.transposed, (0, 0), conv.groups)
-    return image.permute(0, 2, 3, 1).squeeze(1)
-
-
-def as_image_weight(weight: Tensor) -> Tensor:
-    """In the layout and precision of the convolution, whose two passes would each make such a copy."""
-    kind = weight.device.type
-    precision = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-    return weight.to(precision, memory_format=torch.channels_last)
+    geometry = Geometry(*shape, conv.transposed, groups=conv.groups)
+    return convolve_image(image, weight, conv.bias, geometry).permute(0, 2, 3, 1).squeeze(1)

@@ -9,6 +9,7 @@ from decoder.grad_tts.unet import _LinearAttention
 from decoder.layers.convolution import convolve
 from decoder.layers.dropout import Dropout
 from decoder.layers.gated import GatedStack
+from decoder.layers.image_convolution import Geometry, _Convolution, as_image_weight
 from decoder.layers.masking import interpolate_frames
 from decoder.layers.transformer import _attended
 from decoder.taco_mol.unrolling import cell_step, cell_steps
@@ -37,6 +38,24 @@ def test_the_gated_stack():
         total = total + stack.skips[layer](gated)
         hidden = 0.7 * (hidden + stack.residuals[layer](gated)) if layer < 2 else None
     assert_same_with_gradients(stack(frames, MASK, shifts), total, [frames, *stack.parameters()])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(3, 4, 3, padding=1),
+        lambda: nn.Conv2d(1, 4, (1, 5), padding=(0, 2), bias=False),
+        lambda: nn.Conv2d(3, 1, (2, 3), dilation=(2, 3)),
+        lambda: nn.Conv2d(3, 4, (1, 3), padding=(0, 16), dilation=(1, 16)),
+        lambda: nn.Conv2d(3, 4, (3, 5), (1, 3), (1, 2)),
+        lambda: nn.ConvTranspose2d(3, 4, 4, 2, 1),
+    ],
+)
+def test_the_gradient_of_a_convolutions_weights(make):
+    conv = make()
+    image = torch.randn(2, 5, 9, conv.in_channels, requires_grad=True).permute(0, 3, 1, 2)
+    found = _Convolution.apply(image, as_image_weight(conv.weight), conv.bias, Geometry.of(conv))
+    assert_same_with_gradients(found, conv(image), [image, *conv.parameters()])
 
 
 def test_diffwaves_stretching():
