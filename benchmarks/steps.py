@@ -61,7 +61,7 @@ def _time(settings: RunSettings, lengths: list[int], counts: bool) -> _Timing:
     # The counter does not know the fused kernels of attention and LSTMs.
     with (
         sdpa_kernel(SDPBackend.MATH),
-        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         torch.backends.cudnn.flags(enabled=False),
         FlopCounterMode(display=False) as counter,
     ):
