@@ -33,7 +33,8 @@ class GatedStack(nn.Module):
         skips, residuals = (cast(list[nn.Linear], list(layers)) for layers in (self.skips, self.residuals))
         # At the rate of samples a pass over memory costs as much as a product, so the sums are left to the products.
         # The biases are added one by one: summed as a stack, their gradients would share memory.
-        total, scale = reduce(torch.add, [skip.bias for skip in skips]), self.residual_scale
+        biases: list[Tensor] = [skip.bias for skip in skips]
+        total, scale = reduce(torch.add, biases), self.residual_scale
         for layer, (gate, skip, shift) in enumerate(zip(self.gates, skips, shifts, strict=True)):
             gated = _Gate.apply(gate(hidden, mask) + shift).flatten(0, 1)
             total = total.addmm(gated, skip.weight.T)
