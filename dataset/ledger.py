@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class Ledger:
         for split in SPLITS:
             items = corpus.items[split] + (also_validated if split == "valid" else [])
             marks[split] = frozenset(mark for item in items for mark in _marks(*item.whole))
-            hashes = {item.whole[1] for item in items}
+            hashes = {item.whole[1] for item in items} if corpus.copies else set()
             marks[split] |= {
                 derive_seed("bytes", copy) for copy, original in corpus.copies.items() if original in hashes
             }
@@ -40,7 +41,7 @@ class Ledger:
         return cls({split: frozenset(tensors[split].tolist() if split in tensors else ()) for split in SPLITS})
 
     def tensors(self) -> dict[str, Tensor]:
-        return {split: torch.tensor(sorted(marks), dtype=torch.int64) for split, marks in self.marks.items()}
+        return {split: torch.from_numpy(np.sort(np.fromiter(marks, np.int64))) for split, marks in self.marks.items()}
 
     def splits_of(self, recording: Recording, audio_hash: str) -> set[Split]:
         """Empty for a recording that the run never had. The bytes decide wherever they are known."""

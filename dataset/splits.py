@@ -18,6 +18,7 @@ from util.settings import Fraction, Place, Settings
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 _NO_LETTERS = re.compile(r"[\W_]+")
+_NO_LETTERS_OF_ASCII = bytes(code for code in range(128) if _NO_LETTERS.match(chr(code)))
 
 
 class SplitSettings(Settings):
@@ -86,6 +87,8 @@ def group_key(recording: Recording, audio_hash: str) -> str:
 def split_key(text: str | None, audio_hash: str) -> str:
     """What tells one sentence from another: its words, or failing words, its file's contents."""
     folded = unicodedata.normalize("NFKC", text or "").casefold()
+    if folded.isascii():  # the same key, several times as fast
+        return folded.encode().translate(None, _NO_LETTERS_OF_ASCII).decode() or audio_hash
     return _NO_LETTERS.sub("", folded) or audio_hash
 
 

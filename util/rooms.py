@@ -1,7 +1,6 @@
 """Made-up reverberation and room tone."""
 
 import numpy as np
-from scipy.signal import fftconvolve
 
 from util.audio import Audio
 
@@ -12,6 +11,8 @@ _CORNER_HZ = 100.0
 
 def in_room(audio: Audio, decay_seconds: float, snr_db: float, random: np.random.Generator) -> Audio:
     """With an echo that falls by 60 dB in `decay_seconds`, and pink noise `snr_db` below the speech. Timing is kept."""
+    from scipy.signal import fftconvolve  # late: every run would wait a second for it
+
     length, taps = len(audio.samples), round(decay_seconds * audio.rate)
     response = random.normal(size=taps) * np.exp(-_DECAY * np.arange(taps) / taps)
     response /= _DIRECT_TO_REVERBERANT * np.linalg.norm(response)

@@ -12,6 +12,11 @@ def test_the_same_words_share_a_key_however_they_are_typed():
     assert split_key(None, "hash1") == split_key("...", "hash1") == "hash1"
 
 
+@given(st.text(st.characters(max_codepoint=127)))
+def test_a_dash_outside_ascii_changes_no_key(text):
+    assert split_key(text, "hash") == split_key(f"{text}\N{EM DASH}", "hash")
+
+
 def test_splits_have_their_sizes_and_more_files_move_none():
     keys = [f"sentence{number}" for number in range(4000)]
     splits = assign_splits(keys, ["a"] * 4000, SplitSettings(valid=0.1, test=0.05))
