@@ -37,7 +37,7 @@ class Steward:
         is_own = plan.start is not None and plan.start.resumes and shelf.holds(plan.start.path)
         shelf.begin_at(state.position.steps if is_own else 0)
         plan.folder.record_start(plan.config, plan.versions, state.position.steps, plan.hardware.describe())
-        parameters = sum(parameter.numel() for parameter in state.voice.trainer.parameters())
+        parameters = sum(weight.numel() for weight in state.voice.trainer.parameters() if weight.requires_grad)
         log.info(
             f"Training {settings.trainer} ({parameters / 1e6:.2f} M parameters) on {plan.hardware.describe()}, "
             f"{state.position.steps_per_epoch} steps an epoch."
