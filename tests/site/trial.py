@@ -49,7 +49,8 @@ class TrialTrainer(Trainer):
             torch.empty(2**55)
         if fault == "hang":
             print("Hanging.", flush=True)
-            time.sleep(600)
+            for _ in range(6000):  # one long sleep would miss a signal that reached another thread
+                time.sleep(0.1)
         if fault == "unrepeatable":
             torch.zeros(2).put_(torch.tensor([0, 0]), torch.ones(2))
         mel = self.synthesize(batch, torch.nan if fault == "nan_loss" else 0.0)
