@@ -10,9 +10,9 @@ from timbrel.cli.train import add_arguments
 
 def main(arguments: argparse.Namespace) -> None:
     # Imported late, so that --help does not wait for torch.
-    from timbrel.training.config import load_config
+    from timbrel.training.config.loading import load_config
     from timbrel.training.run import launch_run
-    from timbrel.training.run_folder import RunFolder
+    from timbrel.training.setup.run_folder import RunFolder
 
     # This also finds the class that `trainer` names, and has it check its own settings.
     config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)

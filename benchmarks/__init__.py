@@ -1,1 +1,1 @@
-"""Timing each stage beside its baseline. docs/speed.md has the method and the results."""
+"""Timing each stage beside its baseline. docs/results.md has the method and the results."""

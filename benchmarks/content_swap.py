@@ -18,8 +18,8 @@ from decoder.layers.masking import frame_l1
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import find_checkpoint
 from model.voice import Voice
-from timbrel.training.config import load_config
-from timbrel.training.data import list_recordings, prepare_data
+from timbrel.training.config.loading import load_config
+from timbrel.training.data.prepare import list_recordings, prepare_data
 
 
 def with_content_of(donor: Item, example: Example, corpus: Corpus) -> Example:

@@ -14,13 +14,13 @@ from benchmarks.plain_encoder import PlainEncoder
 from benchmarks.table import heading, row
 from model.vocoder.griffin_lim import GriffinLim
 from model.voice import Voice
-from timbrel.conversion.analysis import Analyser
-from util.audio_files import read_audio
+from timbrel.conversion.analysis.features import FeatureExtractor
+from util.audio.reader import read_audio
 
 _ROUNDS = 2
 _STAGES = {
-    "Content": (Analyser, "content"),
-    "Pitch": (Analyser, "prosody"),
+    "Content": (FeatureExtractor, "content"),
+    "Pitch": (FeatureExtractor, "prosody"),
     "Decoder": (Voice, "synthesize"),
     "Vocoder": (GriffinLim, "__call__"),
 }

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from dataset.layouts.folders import audio_files
-from util.audio import Audio
-from util.audio_files import read_audio, write_audio
-from util.rooms import in_room
+from dataset.perturbation import in_room
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.writer import write_audio
 from util.seeds import derive_seed
 
 

@@ -6,7 +6,7 @@ from benchmarks.job import Job
 from benchmarks.table import heading, row
 from model.content import ContentSettings
 from model.content.recognizer import RecognizerContentSettings
-from util.audio_files import read_audio
+from util.audio.reader import read_audio
 
 _ROUNDS = 3
 

@@ -9,9 +9,9 @@ import torch
 import timbrel
 from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
-from timbrel.training.config import load_config
-from timbrel.training.data import list_recordings, prepare_data
-from timbrel.training.settings import RunSettings
+from timbrel.training.config.loading import load_config
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.data.prepare import list_recordings, prepare_data
 
 DECODERS = ("fastspeech2", "taco_ar", "taco_mol", "grad_tts", "flow", "diffwave", "vits")
 

@@ -13,10 +13,9 @@ import psutil
 from benchmarks.job import Job
 from benchmarks.runs import training
 from benchmarks.table import heading, row
-from dataset.cache import digest_of, entry_name, entry_path
+from dataset.cache.folders import digest_of, entry_name, entry_path
 from dataset.corpus import Corpus, Item, Selection
-from dataset.index.items import ItemIndex
-from dataset.index.listings import ListingIndex
+from dataset.prepare.index import ItemIndex, ListingIndex
 from dataset.recordings import Listing, Recording
 from dataset.splits import SplitSettings
 

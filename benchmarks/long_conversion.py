@@ -14,9 +14,9 @@ import numpy as np
 import soundfile
 
 from dataset.layouts.folders import audio_files
-from util.audio_files import read_audio
-from util.audio_streams import with_length
-from util.audio_writer import write_blocks
+from util.audio.reader import read_audio
+from util.audio.streams import with_length
+from util.audio.writer import write_blocks
 
 _RATE = 44100
 

@@ -7,9 +7,8 @@ import torch
 
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
-from util.audio import Audio
+from util.audio.core import RATE, Audio
 from util.errors import TimbrelError
-from util.hearing import RATE
 from util.pretrained import load_network
 
 

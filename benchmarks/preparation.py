@@ -13,12 +13,12 @@ from benchmarks.plain_encoder import PlainEncoder
 from benchmarks.table import heading, row
 from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
-from timbrel.training.data import build_extractors
-from timbrel.training.settings import RunSettings
-from util.audio import SPEECH_LEVEL, Audio
-from util.audio_files import read_audio
-from util.isolation import in_own_process
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.data.prepare import build_extractors
+from util.audio.core import SPEECH_LEVEL, Audio
+from util.audio.reader import read_audio
 from util.log import silenced
+from util.process.isolation import in_own_process
 
 
 def run(job: Job) -> None:

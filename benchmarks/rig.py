@@ -9,13 +9,13 @@ import torch
 from dataset.batching import Example, collate
 from model import build_model
 from model.voice import Statistics
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import choose_hardware
-from timbrel.training.position import Position
-from timbrel.training.settings import RunSettings
-from timbrel.training.stepper import Stepper
+from timbrel.training.progress import TrainingProgress
+from timbrel.training.step import StepRunner
+from util.audio.features import FrameClock
 from util.batch import Batch
-from util.clock import FrameClock
 
 _LATE_STEP = 100_000  # every phase has started by then
 _DEFAULT_CONTENT = FrameClock(0.02)
@@ -35,8 +35,8 @@ class Rig:
         torch.manual_seed(0)
         self.device = self.hardware.current_device()
         self.trainer = build_model(settings, statistics).trainer.to(self.device)
-        self._stepper = Stepper(self.trainer, settings, self.hardware, Ranks())
-        self._position = Position(1, _LATE_STEP)
+        self._stepper = StepRunner(self.trainer, settings, self.hardware, Ranks())
+        self._position = TrainingProgress(1, _LATE_STEP)
 
     def batch(self, lengths: Sequence[int]) -> Batch:
         """Noise with the scale of speech: zeros would be quicker to multiply."""

@@ -12,9 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.job import Job
 from benchmarks.rig import Rig
 from benchmarks.table import heading, row
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.hardware import choose_hardware
-from timbrel.training.settings import RunSettings
-from util.isolation import in_own_process, peak_resident_bytes
+from util.process.isolation import in_own_process, peak_resident_bytes
 
 _FRAMES = {"grad_tts": 128, "diffwave": 60, "vits": 200}  # the others get 400
 _CPU_ITEMS = {"diffwave": 2, "vits": 4}  # the others get 8; a GPU gets the config's own batch

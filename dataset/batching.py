@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from util.audio.features import ENERGY, PITCH, VOICED, WAVE_SCALE, Features, FrameClock
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
-from util.clock import FrameClock
-from util.extractor import ENERGY, PITCH, VOICED, WAVE_SCALE, Features
 from util.seeds import derive_seed
-from util.spectrum import Spectrum
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,21 @@
-"""The `data` setting: one corpus, or several with their weights."""
+"""The `data` and `sources` settings: one corpus or several with their weights, and speech to convert from."""
 
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveFloat, Tag
 
-from dataset.layouts import list_corpus
-from dataset.recordings import DEMO_CORPUS, Listing, name_with_span, printable
+from dataset.layouts import find_recordings, list_corpus
+from dataset.recordings import DEMO_CORPUS, Listing, Recording, name_with_span, printable
+from util.config.settings import Place, Settings
 from util.errors import TimbrelError, name_few
 from util.log import log
-from util.settings import Place, Settings
+from util.seeds import derive_seed
 
 
 class CorpusSettings(Settings):
@@ -69,3 +70,21 @@ def list_corpora(places: Sequence[Path]) -> Listing:
         ],
         left_out,
     )
+
+
+def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recording]:
+    """The recordings at `place`, in any layout, or else the demo corpus's without any of `own_speakers`.
+
+    They come in a fixed order in which the speakers take turns.
+    """
+    if place is None:
+        recordings = [one for one in find_recordings(DEMO_CORPUS) if one.speaker not in own_speakers]
+    else:
+        recordings = find_recordings(Path(place))
+    # Named after the place and not by a subfolder, so a shared name such as "wavs" is chance.
+    if recordings and "/" not in recordings[0].name and recordings[0].speaker in own_speakers:
+        recordings = [replace(one, speaker=f"{one.speaker} (source)") for one in recordings]
+    by_speaker = defaultdict(list)
+    for recording in sorted(recordings, key=lambda recording: derive_seed("source", recording.name)):
+        by_speaker[recording.speaker].append(recording)
+    return [recording for turn in zip_longest(*by_speaker.values()) for recording in turn if recording]

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from dataset.batching import Example
+from dataset.cache.store import FeatureStore
 from dataset.recordings import Recording
 from dataset.splits import Split
-from dataset.store import FeatureStore
-from util.clock import FrameClock
+from util.audio.features import FrameClock
+from util.audio.spectrum import Spectrum
 from util.seeds import derive_seed
-from util.spectrum import Spectrum
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from dataset.batching import Example, collate
 from dataset.corpus import Corpus, Item
 from dataset.sampler import Draw
 from util.batch import Batch
-from util.children import leave_with_parent, spawned_deaf
 from util.errors import TimbrelError, is_out_of_memory
+from util.process.signals import exit_with_parent, signals_blocked
 
 _LESS_MEMORY = "Lower num_workers, or batch_size or batch_frames."
 _WORKER_DIED = f"A loader worker has died, most likely for lack of memory or of room in /dev/shm. {_LESS_MEMORY}"
@@ -84,7 +84,7 @@ def get_dataloader(
 def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
     """The loader's batches. Its workers work on through Ctrl-C and SIGTERM, and end with the block."""
     others = set(active_children())
-    with spawned_deaf():
+    with signals_blocked():
         batches = iter(loader)
     workers = set(active_children()) - others
     try:
@@ -118,7 +118,7 @@ def _with_plain_errors(batches: Iterator[Batch], workers: Collection[BaseProcess
 def _start_worker(_: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows cannot block it
     sys.excepthook = _unless_cut_off
-    leave_with_parent()
+    exit_with_parent()
 
 
 def _unless_cut_off(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -11,18 +11,20 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from util.audio import SPEECH_LEVEL, Audio
-from util.extractor import Extractor
-from util.hearing import RATE
-from util.rooms import in_room
+from util.audio.core import RATE, SPEECH_LEVEL, Audio
+from util.audio.features import Extractor
+from util.config.settings import Settings
 from util.seeds import derive_seed
-from util.settings import Settings
 
 _FFT, _HOP = 512, 128
 _ENVELOPE_SAMPLES = 30  # of the cepstrum: below the period of any speaking voice
 _ENVELOPE_ROUNDS = 10
 _MOST_GAIN = 3.0  # as a logarithm; where a band is empty, more would only raise its noise
 _SNR_DB, _DECAY_SECONDS = (10.0, 35.0), (0.1, 0.7)
+
+_DECAY = np.log(1000)  # 60 dB
+_DIRECT_TO_REVERBERANT = 2.0  # as amplitudes: a microphone at arm's length
+_CORNER_HZ = 100.0
 
 
 class PerturbationSettings(Settings):
@@ -84,3 +86,18 @@ def _envelope(spectrum: np.ndarray) -> np.ndarray:
         cepstrum[_ENVELOPE_SAMPLES : 1 - _ENVELOPE_SAMPLES] = 0
         envelope = np.fft.rfft(cepstrum, axis=0).real
     return envelope
+
+
+def in_room(audio: Audio, decay_seconds: float, snr_db: float, random: np.random.Generator) -> Audio:
+    """With an echo that falls by 60 dB in `decay_seconds`, and pink noise `snr_db` below the speech. Timing is kept."""
+    from scipy.signal import fftconvolve  # late: every run would wait a second for it
+
+    length, taps = len(audio.samples), round(decay_seconds * audio.rate)
+    response = random.normal(size=taps) * np.exp(-_DECAY * np.arange(taps) / taps)
+    response /= _DIRECT_TO_REVERBERANT * np.linalg.norm(response)
+    response[0] = 1
+    wet = Audio(fftconvolve(audio.samples, response)[:length].astype(np.float32), audio.rate)
+    slope = np.maximum(np.fft.rfftfreq(length, 1 / audio.rate), _CORNER_HZ) ** -0.5
+    noise = np.fft.irfft(np.fft.rfft(random.normal(size=length)) * slope, length)
+    noise *= wet.level() * 10 ** (-snr_db / 20) / np.sqrt(np.square(noise).mean())
+    return Audio((wet.samples + noise).astype(np.float32), audio.rate)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from util.audio_reader import Span
+from util.audio.reader import Span
 
 DEMO_CORPUS = Path(__file__).parent / "demo"
 Split = Literal["train", "valid", "test"]

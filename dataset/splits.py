@@ -9,12 +9,12 @@ from typing import Self
 
 from pydantic import model_validator
 
-from dataset.hashing import whole_file
-from dataset.lists import RecordingNames, read_recording_list
+from dataset.cache.hashing import whole_file
+from dataset.layouts.lists import RecordingNames, read_recording_list
 from dataset.recordings import Recording, Split
+from util.config.settings import Fraction, Place, Settings
 from util.errors import TimbrelError, name_choices
 from util.seeds import derive_seed
-from util.settings import Fraction, Place, Settings
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 _NO_LETTERS = re.compile(r"[\W_]+")

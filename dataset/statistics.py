@@ -1,22 +1,26 @@
 """What a model needs to know about its training set."""
 
 import heapq
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 
 import numpy as np
 
 from dataset.corpus import Corpus, Item
+from util.audio.features import PITCH, VOICED
+from util.audio.pitch import PitchRange
 from util.errors import TimbrelError
-from util.extractor import PITCH, VOICED
-from util.pitch import PitchRange
+from util.seeds import derive_seed
 
 # The figures have settled well before this many items, and start-up stays quick on a large corpus.
 _MAX_ITEMS = 300
 _ITEMS_OF_ALL_SPEAKERS, _LEAST_ITEMS_OF_A_SPEAKER = 15_000, 20
 _FRAMES_OF_AN_ITEM, _FRAMES_OF_A_UNIT = 25, 100
 _MIN_MEL_DEVIATION = 0.1  # a band that is empty in every recording must not divide by zero
+
+_STRETCH_SECONDS = 3.0
 
 
 def mel_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
@@ -84,3 +88,23 @@ def _sample(items: Sequence[Item]) -> list[Item]:
 def _frames(corpus: Corpus, item: Item, feature: str) -> np.ndarray:
     # A copy, since every open memory map holds a file descriptor.
     return np.array(corpus.store.read(item.audio_hash, [feature])[feature][item.start : item.start + item.frames])
+
+
+def excerpts(corpus: Corpus, items: Sequence[Item], most: int, beside: Collection[str]) -> dict[str, np.ndarray]:
+    """At most `most` frames of "content", and the features `beside` it. Each keeps its own clock."""
+    content_clock, clock = corpus.content_clock, corpus.spectrum.clock
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("content", *beside)}
+    taken = frames_taken = 0
+    for item in sorted(items, key=lambda item: item.audio_hash):
+        features = corpus.store.read(item.audio_hash, parts)
+        count = min(len(features["content"]), round(_STRETCH_SECONDS / content_clock.period), most - taken)
+        first = derive_seed(item.audio_hash, "excerpt") % (len(features["content"]) - count + 1)
+        parts["content"].append(np.array(features["content"][first : first + count]))
+        end = math.ceil((taken + count) * content_clock.period / clock.period)
+        shift = round((first - taken) * content_clock.period / clock.period)
+        for name in beside:
+            parts[name].append(features[name][(np.arange(frames_taken, end) + shift).clip(0, len(features[name]) - 1)])
+        taken, frames_taken = taken + count, end
+        if taken == most:
+            break
+    return {name: np.concatenate(some) for name, some in parts.items()}

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
-from util.settings import Settings
-from util.spectrum import Spectrum
+from util.config.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.layers.convolution import MaskedConv
 from decoder.layers.masking import masked, take_frames
-from util.audio import SPEECH_LEVEL
+from util.audio.core import SPEECH_LEVEL
 from util.batch import Batch
 
 _REFERENCE_HZ = 170.0

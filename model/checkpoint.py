@@ -1,4 +1,4 @@
-"""What a checkpoint holds. docs/checkpoints.md describes the format."""
+"""What a checkpoint holds. docs/developing.md describes the format."""
 
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
@@ -11,8 +11,8 @@ from model.build import restore_model
 from model.files.checkpoints import FORMAT, FORMAT_VERSION, read_checkpoint
 from model.settings import ModelSettings
 from model.voice import Statistics, Voice
-from util.atomic import atomic_write
-from util.settings import parse_settings
+from util.config.settings import parse_settings
+from util.files import atomic_write
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from model.speaker.table import TableSettings
 from model.vocoder.griffin_lim import GriffinLimSettings
 from model.vocoder.neural import NeuralSettings
 from model.vocoder.settings import VocoderSettings
-from util.config import merge
+from util.audio.spectrum import WAVEFORM_CONVENTIONS, Spectrum
+from util.config.settings import Settings, parse_settings
+from util.config.tree import merge
 from util.errors import TimbrelError
-from util.settings import Settings, parse_settings
-from util.spectrum import WAVEFORM_CONVENTIONS, Spectrum
 
 SAMPLING = "sampling"  # the section of `decoder_params` on which no weight depends
 
@@ -95,4 +95,6 @@ class ModelSettings(Settings):
             return self
         if SAMPLING not in self.trainer_class.settings_class.model_fields:
             raise TimbrelError(f"{self.trainer} has no sampling settings. Leave out {', '.join(map(str, changes))}.")
-        return self.model_copy(update={"decoder_params": merge(self.decoder_params, {SAMPLING: dict(changes)})})
+        return self.model_copy(
+            update={"decoder_params": merge(self.decoder_params, {SAMPLING: dict(changes)}).toDict()}
+        )

@@ -15,13 +15,13 @@ from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable
 from model.speaker.vectors import FixedVectors
 from model.vocoder.architecture import StoredVocoder
-from model.vocoder.base import Melody, Vocoder
+from model.vocoder.base import F0, Vocoder
 from model.vocoder.neural import NeuralSettings, NeuralVocoder
+from util.audio.pitch import PitchRange
+from util.audio.spectrum import Spectrogram
 from util.batch import Batch
+from util.config.settings import Settings
 from util.errors import TimbrelError, name_choices
-from util.pitch import PitchRange
-from util.settings import Settings
-from util.spectrum import Spectrogram
 
 
 class Statistics(Settings):
@@ -125,7 +125,7 @@ class Voice:
             return output[0].float().cpu().numpy()
         if batch is None or "pitch" not in self.settings.prosody_inputs:
             return self.vocoder(output[0]).numpy()
-        return self.vocoder(output[0], Melody(batch.pitch[0], batch.voiced[0])).numpy()
+        return self.vocoder(output[0], F0(batch.pitch[0], batch.voiced[0])).numpy()
 
     def speak(self, batch: Batch, freely: bool = False) -> np.ndarray:
         """Samples (T * hop_length,) for a batch of one."""

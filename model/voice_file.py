@@ -1,4 +1,4 @@
-"""The exported voice: all that conversion needs, in one file. docs/conversion.md describes the format."""
+"""The exported voice: all that conversion needs, in one file. docs/developing.md describes the format."""
 
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,10 @@ from model.vocoder.architecture import StoredVocoder
 from model.vocoder.griffin_lim import GriffinLimSettings
 from model.vocoder.neural import Architecture, NeuralSettings
 from model.voice import Statistics
+from util.config.settings import Settings, parse_settings
 from util.errors import TimbrelError
 from util.hub import is_folder
 from util.log import log
-from util.settings import Settings, parse_settings
 
 _FORMAT = TensorFormat("timbrel-voice", 1)
 

@@ -1,4 +1,6 @@
+import multiprocessing
 import signal
+import sys
 
 import pytest
 import torch
@@ -7,11 +9,23 @@ from hypothesis import settings
 import timbrel
 from tests.helpers import CONFIGS, ROOT, copy_demo
 from tests.processes import Running
-from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.settings import JudgeSettings
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.settings import EvaluationModelSettings
+from util.process import isolation
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_isolation():
+    """Evaluating and comparing start a process for each system. Here those fork from one that has done the imports."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["timbrel.comparison.run", "torch._dynamo"])
+            patch.setattr(isolation, "_CONTEXT", context)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -23,16 +37,16 @@ def small_corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def whisper():
     """The smallest Whisper that can read."""
-    return loaded_judge("asr", asr="openai/whisper-tiny")
+    return loaded_model("asr", asr="openai/whisper-tiny")
 
 
 @pytest.fixture(scope="session")
 def ge2e():
-    return loaded_judge("speaker")
+    return loaded_model("speaker")
 
 
-def loaded_judge(role, **changes):
-    judges = Judges.load(JudgeSettings(**changes), torch.device("cpu"), only=[role])
+def loaded_model(role, **changes):
+    judges = EvaluationModels.load(EvaluationModelSettings(**changes), torch.device("cpu"), only=[role])
     return getattr(judges, role) or pytest.skip(judges.missing[role])
 
 

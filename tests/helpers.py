@@ -14,15 +14,16 @@ from dataset.batching import Example, collate
 from dataset.recordings import DEMO_CORPUS
 from model import build_model
 from model.voice import Statistics
-from timbrel.training.config import load_config
-from util.audio import Audio
-from util.audio_files import read_audio
-from util.clock import FrameClock
-from util.spectrum import Spectrogram
+from timbrel.training.config.loading import load_config
+from util.audio.core import Audio
+from util.audio.features import FrameClock
+from util.audio.reader import read_audio
+from util.audio.spectrum import Spectrogram
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "tests" / "configs"
 SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to order
+CHILD_ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, SITE))), "PYTHONDONTWRITEBYTECODE": ""}
 TRIAL = "../site/trial"  # its config, in place of a tiny model's name
 TINY_MODELS = sorted(
     path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder", "recognizer")
@@ -150,7 +151,7 @@ def python(*arguments, cwd, **environment):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, **CHILD_ENVIRONMENT, **environment},
         capture_output=True,
         text=True,
         timeout=600,

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.helpers import ROOT, SITE
+from tests.helpers import CHILD_ENVIRONMENT
 
 PATIENCE = 240  # seconds; only a broken run uses them up
 
@@ -35,7 +35,7 @@ class Running:
     def __init__(self, words, cwd, environment):
         self._mark = uuid.uuid4().hex
         self._output = cwd / f"{self._mark}.out"
-        own = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, SITE))), "TEST_MARK": self._mark, "OMP_NUM_THREADS": "1"}
+        own = {**CHILD_ENVIRONMENT, "TEST_MARK": self._mark, "OMP_NUM_THREADS": "1"}
         with self._output.open("wb") as output:
             self.process = subprocess.Popen(
                 [sys.executable, *map(str, words)],

@@ -1,12 +1,26 @@
 """Timbrel trains voice-conversion models. The names in `__all__` are its Python API."""
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from timbrel.shadowing import refuse_shadowed_packages
 from timbrel.version import __version__ as __version__
 
-refuse_shadowed_packages()
+
+def _refuse_shadowed_packages() -> None:
+    """Timbrel's packages have common names; a user's file of the same name would break it in baffling ways."""
+    home = Path(__file__).resolve().parents[1]
+    for name in ("dataset", "decoder", "model", "util"):
+        spec = find_spec(name)
+        if spec is not None and spec.origin and Path(spec.origin).resolve() != home / name / "__init__.py":
+            raise ImportError(
+                f"{spec.origin} hides Timbrel's own `{name}` package. "
+                "Rename it, or work in another folder, with Timbrel in an environment of its own."
+            )
+
+
+_refuse_shadowed_packages()
 
 if TYPE_CHECKING:
     from decoder.base import Phase, Setup, Step, Trainer
@@ -15,8 +29,8 @@ if TYPE_CHECKING:
     from timbrel.training.callbacks import Callback, Progress
     from timbrel.training.run import train
     from util.batch import Batch
+    from util.config.settings import Settings
     from util.errors import TimbrelError
-    from util.settings import Settings
 
 __all__ = [
     "Batch",
@@ -41,7 +55,7 @@ _HOMES = {
     "Converter": "timbrel.conversion.converter",
     "Phase": "decoder.base",
     "Progress": "timbrel.training.callbacks",
-    "Settings": "util.settings",
+    "Settings": "util.config.settings",
     "Setup": "decoder.base",
     "Step": "decoder.base",
     "TimbrelError": "util.errors",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from util.errors import TimbrelError
-from util.paths import user_path
+from util.files import user_path
 
 
 @dataclass(frozen=True)

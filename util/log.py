@@ -1,18 +1,24 @@
-"""The one logger, and where its lines go."""
+"""The logger, its handlers, and progress bars."""
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tqdm import tqdm
 
 Verbosity = Literal["quiet", "normal", "debug"]
 
 log = logging.getLogger("timbrel")
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 20
+
+
 log.setLevel(logging.INFO)
 _verbosities: list[Verbosity] = ["normal"]
 
@@ -116,3 +122,19 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         handler.close()
+
+
+def shows_bars() -> bool:
+    return sys.stdout.isatty() and not is_quiet()
+
+
+def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Iterator[T]:
+    if shows_bars():
+        yield from tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit)
+        return
+    last_line = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            log.info(f"{doing}: {done} of {len(items)}")
+            last_line = time.monotonic()
+        yield item

@@ -1,6 +1,6 @@
 """Loading published weights: quietly, whole, and without running the code that comes with them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
-from util.errors import TimbrelError
-from util.progress import shows_bars
+from util.errors import TimbrelError, name_few
+from util.log import shows_bars
 
 _PRETRAINING_ONLY = "masked_spec_embed"
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 def load_network(model_class: Any, name: str, advice: str, unused: Collection[str] = (), **options: Any) -> Any:
@@ -57,3 +60,18 @@ def quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def shapes_of(network: nn.Module) -> Shapes:
+    return {name: tuple(weight.shape) for name, weight in network.state_dict().items()}
+
+
+def check_shapes(weights: Mapping[str, Tensor], shapes: Shapes) -> None:
+    """Raises ValueError with the first difference."""
+    if missing := shapes.keys() - weights.keys():
+        raise ValueError(f"they lack {name_few(missing)}.")
+    if extra := weights.keys() - shapes.keys():
+        raise ValueError(f"it has no place for {name_few(extra)}.")
+    for name, shape in shapes.items():
+        if weights[name].shape != shape:
+            raise ValueError(f"{name} has the shape {tuple(weights[name].shape)}, not {shape}.")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from dataset.layouts.folders import list_folder
 from dataset.layouts.kaldi import SCRIPT_NAME, list_kaldi
-from dataset.manifest import manifest_table, read_manifest
+from dataset.layouts.manifest import manifest_table, read_manifest
+from dataset.layouts.transcripts import Transcripts
 from dataset.recordings import Listing, Recording, printable
-from dataset.transcripts import Transcripts
-from util.audio_files import is_audio_file
+from util.audio.reader import is_audio_file
 from util.errors import TimbrelError
 from util.log import log
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from dataset.layouts.published import Known, PublishedLayouts
+from dataset.layouts.transcripts import Transcripts
 from dataset.recordings import SPLIT_NAMES, Listing, Recording, Split, printable
-from dataset.transcripts import Transcripts
-from util.audio_files import is_audio_file
+from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 

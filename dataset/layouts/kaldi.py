@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from dataset.manifest import MAX_ROWS, locate, name_from, read_span
+from dataset.layouts.manifest import MAX_ROWS, locate, name_from, read_span
 from dataset.recordings import Listing, Recording, name_with_span, printable
-from util.audio_reader import Span
+from util.audio.reader import Span
 from util.errors import TimbrelError
 from util.text import read_text
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from dataset.transcripts import read_optional, read_words
+from dataset.layouts.transcripts import read_optional, read_words
 
 _VCC_LANGUAGES = {"E": "Eng", "F": "Fin", "G": "Ger", "M": "Man"}
 # The patterns of a line of transcripts.

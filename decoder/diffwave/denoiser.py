@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from decoder.diffwave.settings import DenoiserSettings
-from decoder.layers.denoising import TimeEmbedding
+from decoder.layers.diffusion import TimeEmbedding
 from decoder.layers.gated import GatedStack
 from decoder.layers.masking import hold_last, sample_mask
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from decoder.diffwave.settings import PriorKind
-from decoder.layers.frame_filter import FrameFilter
 from decoder.layers.masking import interpolate_frames, masked, sample_mask
-from util.audio import SPEECH_LEVEL
+from decoder.waveform.excitation import FrameFilter
+from util.audio.core import SPEECH_LEVEL
+from util.audio.spectrum import Spectrogram, Spectrum
 from util.batch import Batch
-from util.spectrum import Spectrogram, Spectrum
 
 _LEAST_LEVEL = SPEECH_LEVEL / 100
 # A flattened waveform keeps a fall of 6 dB an octave from here. Were it white, the loss would be spent on the noise
@@ -78,8 +78,8 @@ class SpectrumPrior(StandardPrior):
 
     def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
         # Few steps or a low temperature leave a sample less flat than real ones are, so it is flattened once more.
-        draft = self._filter(flat, batch.mask, log_mel, 1)
-        return self._filter(self.flatten(draft, batch), batch.mask, log_mel, 1)
+        checked = self._filter(flat, batch.mask, log_mel, 1)
+        return self._filter(self.flatten(checked, batch), batch.mask, log_mel, 1)
 
     def _filter(self, wave: Tensor, mask: Tensor, log_mel: Tensor, power: int) -> Tensor:
         with torch.autocast(wave.device.type, enabled=False):

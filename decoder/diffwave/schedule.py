@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from decoder.layers.reverse_diffusion import reverse_diffusion
+from decoder.layers.diffusion import reverse_diffusion
 
 _ROUNDING = 1e-9
 _LEAST_LOG_POWER = -20.0  # below this, float32 loses the signal in the noise

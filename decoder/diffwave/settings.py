@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from decoder.diffwave.schedule import NoiseSchedule
 from decoder.layers.transformer import PriorSettings
-from util.settings import Settings
+from util.config.settings import Settings
 
 Beta = Annotated[float, Field(gt=0, lt=1)]
 PriorKind = Literal["standard", "energy", "spectrum"]

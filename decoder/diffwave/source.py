@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames, masked, sample_mask
+from decoder.waveform.excitation import pitch_phase, pulse_train
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
-from util.spectrum import Spectrum
 
 _ECHO_PERIODS = (1, 2, 3)
 SOURCE_CHANNELS = 3 + len(_ECHO_PERIODS)

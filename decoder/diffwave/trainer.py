@@ -12,13 +12,13 @@ from decoder.diffwave.priors import build_prior
 from decoder.diffwave.schedule import NoiseSchedule
 from decoder.diffwave.settings import DiffWaveSettings
 from decoder.diffwave.source import SOURCE_CHANNELS, periodic_signals, pitch_source
-from decoder.layers.denoising import NoiseLevel
+from decoder.layers.diffusion import NoiseLevel
 from decoder.layers.masking import frame_l1, masked
-from decoder.layers.mel_prior import MelPrior
+from decoder.layers.mel import MelPrior
 from decoder.layers.slices import Slices
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
 from util.errors import TimbrelError
-from util.spectrum import Spectrum
 
 
 class _Condition(NamedTuple):

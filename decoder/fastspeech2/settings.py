@@ -5,9 +5,9 @@ from typing import Self
 from pydantic import PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
-from decoder.layers.postnet import PostnetSettings
+from decoder.layers.tacotron import PostnetSettings
 from decoder.layers.transformer import TransformerSettings
-from util.settings import Settings
+from util.config.settings import Settings
 
 
 class FS2Settings(Settings):

@@ -1,12 +1,34 @@
-"""FastSpeech2's losses and synthesis."""
+"""FastSpeech2's network and losses."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from decoder.base import Setup, Step, Trainer
-from decoder.fastspeech2.network import FastSpeech2
+from decoder.conditioning import Conditioning
 from decoder.fastspeech2.settings import FS2Settings
 from decoder.layers.masking import frame_l1
+from decoder.layers.mel import MelScale
+from decoder.layers.tacotron import Postnet
+from decoder.layers.transformer import Transformer
 from util.batch import Batch
+
+
+class FastSpeech2(nn.Module):
+    def __init__(self, settings: FS2Settings, setup: Setup) -> None:
+        super().__init__()
+        width, n_mels = settings.width, setup.spectrum.n_mels
+        self.conditioning = Conditioning(setup, width, settings.content_kernel, Transformer(width, settings.encoder))
+        self.decoder = Transformer(width, settings.decoder, setup.speaker_dim)
+        self.to_mel = nn.Linear(width, n_mels)
+        self.postnet = Postnet(n_mels, settings.postnet) if settings.postnet.layers else None
+        self.scale = MelScale(setup)
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        """Log-mel (B, T, n_mels) from the decoder and then, if there is one, from the postnet."""
+        frames, speaker = self.conditioning(batch)
+        stages = [self.to_mel(self.decoder(frames, batch.mask, speaker))]
+        if self.postnet is not None:
+            stages.append(self.postnet(stages[0], batch.mask))
+        return [self.scale.restore(stage) for stage in stages]
 
 
 class FS2Trainer(Trainer):

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from decoder.layers.transformer import PriorSettings, TransformerSettings
-from util.settings import Fraction, Settings
+from util.config.settings import Fraction, Settings
 
 
 class EstimatorSettings(TransformerSettings):

@@ -1,4 +1,4 @@
-"""Flow matching's losses and guided synthesis."""
+"""Conditional flow matching: its probability paths, its vector-field estimator, its losses and its sampler."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,52 @@ from torch import Tensor, nn
 
 from decoder.base import Setup, Step, Trainer
 from decoder.conditioning import Conditioning
-from decoder.flow.estimator import Estimator
-from decoder.flow.paths import follow, path_level, path_velocity
-from decoder.flow.settings import FlowSettings
+from decoder.flow.settings import EstimatorSettings, FlowSettings
+from decoder.layers.diffusion import NoiseLevel, TimeEmbedding
 from decoder.layers.masking import frame_l2, masked
-from decoder.layers.mel_prior import PRIOR_SPREAD, MelPrior, prior_loss
+from decoder.layers.mel import PRIOR_SPREAD, MelPrior, prior_loss
+from decoder.layers.transformer import Transformer
 from util.batch import Batch
 
+_NOISE_LOST = 1 - 1e-4  # a trace remains at the end, so that the path's density stays finite
+
+_TIME_SCALE = 100.0
+
 Field = Callable[[Tensor, Tensor], Tensor]  # the velocity at points (B, T, n_mels) and times (B,)
+
+
+def path_level(time: Tensor) -> NoiseLevel:
+    return NoiseLevel(time, 1 - _NOISE_LOST * time)
+
+
+def path_velocity(clean: Tensor, noise: Tensor) -> Tensor:
+    return clean - _NOISE_LOST * noise
+
+
+def follow(velocity: Callable[[Tensor, float], Tensor], noise: Tensor, steps: int) -> Tensor:
+    """Where `velocity(x, time)` takes the noise by time 1, in Euler steps."""
+    sample = noise
+    for step in range(steps):
+        sample = sample + velocity(sample, step / steps) / steps
+    return sample
+
+
+class Estimator(nn.Module):
+    """A transformer whose norms are scaled and shifted by the time and the speaker."""
+
+    def __init__(self, n_mels: int, encoded_width: int, settings: EstimatorSettings, speaker_dim: int) -> None:
+        super().__init__()
+        self.start = nn.Linear(n_mels + encoded_width, settings.width)
+        self.time = TimeEmbedding(settings.width, settings.width)
+        self.transformer = Transformer(settings.width, settings, settings.width + speaker_dim)
+        self.out = nn.Linear(settings.width, n_mels)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, noisy: Tensor, encoded: Tensor, mask: Tensor, time: Tensor, speaker: Tensor) -> Tensor:
+        """A point on the path (B, T, n_mels), the prior's frames and times (B,) to (B, T, n_mels)."""
+        embedding = self.time(_TIME_SCALE * time)
+        frames = self.start(torch.cat([noisy, encoded], dim=2)) + embedding[:, None]
+        return self.out(self.transformer(frames, mask, torch.cat([embedding, speaker], dim=1)))
 
 
 class FlowTrainer(Trainer):

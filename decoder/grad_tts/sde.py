@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from decoder.grad_tts.settings import SamplingSettings
-from decoder.layers.denoising import NoiseLevel
-from decoder.layers.reverse_diffusion import reverse_diffusion
+from decoder.layers.diffusion import NoiseLevel, reverse_diffusion
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from decoder.layers.transformer import PriorSettings
-from util.settings import Settings, Sizes
+from util.config.settings import Settings, Sizes
 
 
 class UNetSettings(Settings):

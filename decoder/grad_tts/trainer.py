@@ -9,7 +9,7 @@ from decoder.grad_tts.sde import Sde
 from decoder.grad_tts.settings import GradTTSSettings
 from decoder.grad_tts.unet import UNet
 from decoder.layers.masking import frame_l2
-from decoder.layers.mel_prior import PRIOR_SPREAD, MelPrior, prior_loss
+from decoder.layers.mel import PRIOR_SPREAD, MelPrior, prior_loss
 from decoder.layers.slices import Slices
 from util.batch import Batch
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from decoder.grad_tts.settings import UNetSettings
 from decoder.layers.compiling import Compilable
-from decoder.layers.denoising import TimeEmbedding
+from decoder.layers.diffusion import TimeEmbedding
 from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 from decoder.layers.masking import masked
 

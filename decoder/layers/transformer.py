@@ -9,7 +9,7 @@ from decoder.layers.convolution import Kernel, MaskedConv
 from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked
 from decoder.layers.norm import SpeakerNorm
-from util.settings import Fraction, Settings
+from util.config.settings import Fraction, Settings
 
 _LONGEST_WAVELENGTH = 1000.0  # of the rotary positions, in frames per radian
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from decoder.layers.convolution import MaskedConv
 from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked, take_frames
-from decoder.layers.recurrent import Lstm
+from decoder.layers.tacotron import Lstm
 from decoder.taco_ar.settings import EncoderSettings
 
 

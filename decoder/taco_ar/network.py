@@ -9,10 +9,8 @@ from decoder.base import Setup
 from decoder.conditioning import Conditioning
 from decoder.layers.dropout import Dropout
 from decoder.layers.masking import masked
-from decoder.layers.mel_scale import MelScale
-from decoder.layers.prenet import Prenet, previous_frames
-from decoder.layers.recurrent import Lstm, LstmState
-from decoder.layers.speaker_join import SpeakerJoin
+from decoder.layers.mel import MelScale
+from decoder.layers.tacotron import Lstm, LstmState, Prenet, SpeakerJoin, previous_frames
 from decoder.taco_ar.encoder import Encoder
 from decoder.taco_ar.settings import StackSettings, TacoARSettings
 from util.batch import Batch

@@ -5,9 +5,8 @@ from typing import Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
-from decoder.layers.prenet import PrenetSettings
-from decoder.layers.speaker_join import JoinKind
-from util.settings import Fraction, Settings
+from decoder.layers.tacotron import JoinKind, PrenetSettings
+from util.config.settings import Fraction, Settings
 
 
 class EncoderSettings(Settings):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from decoder.layers.recurrent import LstmState
+from decoder.layers.tacotron import LstmState
 from decoder.taco_mol.settings import AttentionSettings
 from decoder.taco_mol.unrolling import CellStep
 

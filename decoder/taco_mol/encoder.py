@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from decoder.layers.convolution import MaskedConv
 from decoder.layers.masking import masked, stack_frames
-from decoder.layers.speaker_join import SpeakerJoin
+from decoder.layers.tacotron import SpeakerJoin
 from decoder.taco_mol.settings import TacoMOLSettings
 
 

@@ -9,10 +9,8 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.conditioning import Conditioning
 from decoder.layers.masking import masked
-from decoder.layers.mel_scale import MelScale
-from decoder.layers.postnet import Postnet
-from decoder.layers.prenet import Prenet, previous_frames
-from decoder.layers.recurrent import Lstm, LstmState
+from decoder.layers.mel import MelScale
+from decoder.layers.tacotron import Lstm, LstmState, Postnet, Prenet, previous_frames
 from decoder.taco_mol.attention import MolAttention
 from decoder.taco_mol.encoder import DownsamplingEncoder
 from decoder.taco_mol.settings import TacoMOLSettings

@@ -3,9 +3,8 @@
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from decoder.layers.convolution import Kernel
-from decoder.layers.postnet import PostnetSettings
-from decoder.layers.prenet import PrenetSettings
-from util.settings import Fraction, Settings, Sizes
+from decoder.layers.tacotron import PostnetSettings, PrenetSettings
+from util.config.settings import Fraction, Settings, Sizes
 
 
 class MolPrenetSettings(PrenetSettings):

@@ -52,7 +52,7 @@ class TacoMOLTrainer(Trainer):
         return self.network.log_mels(decoded.frames, batch.mask.new_ones(1, frames, 1))[-1]
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
-        from util.figures import alignment_figure  # late, so that conversion does not wait for matplotlib
+        from util.plots import alignment_figure
 
         network = self.network
         weights = network.generate(batch, self.sampling.max_drift).alignment[0].cpu().numpy()

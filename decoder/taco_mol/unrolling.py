@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from decoder.layers.recurrent import LstmState
+from decoder.layers.tacotron import LstmState
 
 CellStep = Callable[[Tensor, LstmState], LstmState]  # from the rest of the step's input (B, width), and the state
 

@@ -15,8 +15,8 @@ from decoder.vits.hifigan import HifiGan
 from decoder.vits.settings import HifiGanSettings, VITSSettings
 from decoder.vits.source_filter import SourceFilter
 from decoder.vits.wavenet import WaveNet
+from util.audio.spectrum import Spectrogram
 from util.batch import Batch
-from util.spectrum import Spectrogram
 
 # Log magnitudes of levelled speech lie about here; the posterior encoder gets them standardised.
 _LOG_MAGNITUDE_MEAN, _LOG_MAGNITUDE_DEVIATION = -3.5, 2.0

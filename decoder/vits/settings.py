@@ -3,11 +3,12 @@
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
 from decoder.layers.transformer import PriorSettings
-from util.settings import Settings, Sizes
+from decoder.waveform.gan import AdversarialSettings
+from util.config.settings import Settings, Sizes
 
 SCALE_GROUP_CHANNELS = 4
 
@@ -53,11 +54,7 @@ class SourceFilterSettings(Settings):
     bands: int = Field(default=64, ge=2)  # points of each predicted filter
 
 
-class DiscriminatorSettings(Settings):
-    start_step: NonNegativeInt = 0  # until then, only the mel and KL losses train
-    frames: PositiveInt | None = None  # judge only so many in the middle of each slice; None is all of it
-    periods: Sizes = (2, 3, 5, 7, 11)
-    period_channels: Sizes = (32, 128, 512, 1024)
+class DiscriminatorSettings(AdversarialSettings):
     scale_channels: Sizes = (16, 64, 256, 1024, 1024)
 
     @model_validator(mode="after")

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.layers.convnext import ConvNeXtBlock
 from decoder.layers.convolution import MaskedConv
-from decoder.layers.frame_filter import FrameFilter
-from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.norm import SpeakerNorm
 from decoder.vits.settings import SourceFilterSettings
+from decoder.waveform.excitation import FrameFilter, band_weights, pitch_phase, pulse_train
 
 _INITIAL_LOG_GAIN = -4.5  # near the average spectrum of levelled speech
 _MAX_LOG_GAIN = 3.0
@@ -35,7 +34,7 @@ class SourceFilter(nn.Module):
         self.norm = SpeakerNorm(settings.channels, setup.speaker_dim)
         self.to_filters = nn.Linear(settings.channels, 3 * settings.bands)
         self.filter = FrameFilter(self.hop)
-        weights = _interpolation(settings.bands, self.filter.n_fft, self.sample_rate)
+        weights = band_weights(_warped_bins(self.filter.n_fft, self.sample_rate) * (settings.bands - 1), settings.bands)
         self.register_buffer("bands_to_bins", weights, persistent=False)
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor, excitation: Tensor) -> Tensor:
@@ -63,8 +62,7 @@ def _amplitude(log_gain: Tensor) -> Tensor:
     return (log_gain + _INITIAL_LOG_GAIN).clamp_max(_MAX_LOG_GAIN).exp()
 
 
-def _interpolation(bands: int, n_fft: int, sample_rate: int) -> Tensor:
-    """Weights (bands, bins) that join the filter's points with straight lines."""
+def _warped_bins(n_fft: int, sample_rate: int) -> np.ndarray:
+    """Each FFT bin's place from 0 to 1 on a mel-like scale."""
     warped = np.log(np.fft.rfftfreq(n_fft, 1 / sample_rate) + _WARP_HZ)
-    position = (warped - warped[0]) / (warped[-1] - warped[0]) * (bands - 1)
-    return torch.tensor(np.maximum(0, 1 - np.abs(position - np.arange(bands)[:, None])), dtype=torch.float32)
+    return (warped - warped[0]) / (warped[-1] - warped[0])

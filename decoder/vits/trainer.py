@@ -1,34 +1,34 @@
 """VITS's two phases, losses and synthesis."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 
 from torch import Tensor
 
-from decoder.base import Phase, Setup, Step, Trainer
+from decoder.base import Setup
 from decoder.layers.masking import frame_l1
 from decoder.layers.slices import Slices
-from decoder.vits.discriminators import build_discriminators
 from decoder.vits.network import Synthesizer
-from decoder.vits.settings import HifiGanSettings, VITSSettings
+from decoder.vits.settings import SCALE_GROUP_CHANNELS, DiscriminatorSettings, HifiGanSettings, VITSSettings
+from decoder.waveform.discriminators import Discriminators, PeriodDiscriminator, row_conv
+from decoder.waveform.gan import ADVERSARIAL_LOSSES, DISCRIMINATOR_LOSSES, GANTrainer
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
 from util.errors import TimbrelError
-from util.spectrum import Spectrum
 
 
-class VITSTrainer(Trainer):
+class VITSTrainer(GANTrainer):
     settings_class = VITSSettings
     features = frozenset({"content", "prosody", "wave"})
     loss_weights = {
-        "generator": {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "feature_matching": 2.0},
-        "discriminator": {"discriminator": 1.0},
+        "generator": {"mel": 45.0, "kl": 1.0, **ADVERSARIAL_LOSSES},
+        "discriminator": DISCRIMINATOR_LOSSES,
     }
-    output = "wave"
 
     def __init__(self, settings: VITSSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.settings, self.hop = settings, setup.spectrum.hop_length
+        self.settings = settings
         self.network = Synthesizer(settings, setup)
         self.discriminators = build_discriminators(settings.discriminator)
 
@@ -42,32 +42,31 @@ class VITSTrainer(Trainer):
                     f"but spectrum.hop_length is {spectrum.hop_length}. Make them equal."
                 )
 
-    def phases(self) -> Mapping[str, Phase]:
-        return {
-            "generator": Phase([self.network]),
-            "discriminator": Phase([self.discriminators], self.settings.discriminator.start_step, averaged=False),
-        }
-
-    def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
-        return self._generator_losses(batch, step) if phase == "generator" else self.discriminators.own_losses(step)
-
     def loss_count(self, name: str, batch: Batch) -> int:
         if name == "kl":
             return sum(batch.lengths)
         if name == "mel":
             return Slices.count(batch, self.settings.segment_frames)
-        return len(batch.lengths)
+        return super().loss_count(name, batch)
 
     def synthesize(self, batch: Batch) -> Tensor:
         return self.network.synthesize(batch)
 
-    def _generator_losses(self, batch: Batch, step: Step) -> dict[str, Tensor]:
+    def reconstruct(self, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         slices = Slices.draw(batch, self.settings.segment_frames)
         generated, kl = self.network(batch, slices)
         real = slices.of(batch.wave.unflatten(1, (-1, self.hop))).flatten(1)
         log_mel = partial(self.network.spectrogram.log_mel, mask=slices.mask)
         losses = {"mel": frame_l1(log_mel(generated), log_mel(real), slices.mask), "kl": kl}
-        if step.number < self.settings.discriminator.start_step:
-            return losses
-        judged = (self.settings.discriminator.frames or self.settings.segment_frames) * self.hop
-        return losses | self.discriminators.generator_losses(real, generated, judged, step)
+        return real, generated, losses
+
+
+def build_discriminators(settings: DiscriminatorSettings) -> Discriminators:
+    periodic = [PeriodDiscriminator.of_widths(period, settings.period_channels) for period in settings.periods]
+    channels = settings.scale_channels
+    strided = [
+        row_conv(inputs, outputs, 41, stride=4, groups=inputs // SCALE_GROUP_CHANNELS)
+        for inputs, outputs in pairwise(channels)
+    ]
+    scale = [row_conv(1, channels[0], 15), *strided, row_conv(channels[-1], channels[-1], 5)]
+    return Discriminators([PeriodDiscriminator(1, [*scale, row_conv(channels[-1], 1, 3)]), *periodic])

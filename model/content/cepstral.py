@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torchaudio.functional import create_dct
 
-from util.audio import Audio
-from util.settings import Settings
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.core import Audio
+from util.audio.spectrum import Spectrogram, Spectrum
+from util.config.settings import Settings
 
 _ANALYSIS = Spectrum(sample_rate=16000, hop_length=320, win_length=640, n_fft=1024, n_mels=40, log_floor=1e-4)
 

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 
 from model.content.whisper import STRIDE, WINDOW_FRAMES, hearing
-from util.audio import Audio
-from util.clock import FrameClock
+from util.audio.core import RATE, Audio
+from util.audio.features import FrameClock
+from util.config.settings import Settings
 from util.errors import TimbrelError
-from util.hearing import RATE
 from util.log import log
 from util.pretrained import load_network
-from util.settings import Settings
 
 WIDTHS = {
     "conformer_ppg": 144,

@@ -13,15 +13,14 @@ from torch import Tensor, nn
 
 from model.content import whisper
 from model.content.wav2vec2 import Wav2Vec2Layers
-from util.audio import Audio
-from util.clock import FrameClock
+from util.audio.core import RATE, Audio
+from util.audio.features import FrameClock
+from util.config.settings import Settings
 from util.devices import cpu_has_bf16
 from util.errors import TimbrelError
-from util.hearing import RATE
 from util.hub import Role, is_folder, pinned_place, read_model_config
 from util.log import log
 from util.pretrained import load_network
-from util.settings import Settings
 
 _ROLE = Role(
     "content",

@@ -10,9 +10,9 @@ from pydantic import PrivateAttr
 from model.files.tensors import TensorFile
 from model.recognizer.stored import FILE_NAMES, StoredEncoder
 from model.recognizer.streaming import EncoderStream
-from util.audio import Audio
+from util.audio.core import Audio
+from util.config.settings import Place, Settings
 from util.errors import TimbrelError
-from util.settings import Place, Settings
 
 _CHUNK_SECONDS = 30
 _ADVICE = f" A trained voice has a copy in its run's folder, {FILE_NAMES}: put that beside its checkpoint."

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from util.hearing import RATE
+from util.audio.core import RATE
 
 STRIDE = 320  # samples a frame
 WINDOW_FRAMES = 1500  # it takes nothing but 30 seconds

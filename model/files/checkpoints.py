@@ -1,4 +1,4 @@
-"""Finding, checking and reading checkpoint files. docs/checkpoints.md describes the format."""
+"""Finding, checking and reading checkpoint files. docs/developing.md describes the format."""
 
 import pickletools
 import re

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from util.atomic import write_bytes
 from util.errors import TimbrelError
+from util.files import write_bytes
 
 SUFFIX = ".safetensors"
 _RECORD = "timbrel"

@@ -6,6 +6,6 @@ from pydantic import Field
 
 from model.prosody.pyin import PyinSettings
 from model.prosody.swift import SwiftF0Settings
-from util.settings import default_type
+from util.config.settings import default_type
 
 ProsodySettings = Annotated[SwiftF0Settings | PyinSettings, Field(discriminator="type"), default_type("swift_f0")]

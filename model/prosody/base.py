@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from util.audio import Audio
-from util.extractor import ENERGY, PITCH, VOICED
-from util.settings import Settings
-from util.spectrum import Spectrum
+from util.audio.core import Audio
+from util.audio.features import ENERGY, PITCH, VOICED
+from util.audio.spectrum import Spectrum
+from util.config.settings import Settings
 
 _UNVOICED_HZ = 150.0  # the contour of a recording with no voiced frame
 _ENERGY_FLOOR = 1e-5

@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 
 from model.prosody.base import ProsodyExtractor, Track, TrackerSettings
-from util.audio import Audio
-from util.hearing import RATE
-from util.spectrum import Spectrum
+from util.audio.core import RATE, Audio
+from util.audio.spectrum import Spectrum
 
 _HOP, _WINDOW = 160, 1024  # the window holds three periods of the lowest pitch
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import torch
 
 from model.prosody.base import ProsodyExtractor, Track, TrackerSettings
-from util.audio import Audio
-from util.hearing import RATE
-from util.spectrum import Spectrum
+from util.audio.core import RATE, Audio
+from util.audio.spectrum import Spectrum
 
 if TYPE_CHECKING:
     from swift_f0 import SwiftF0

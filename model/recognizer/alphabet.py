@@ -60,8 +60,8 @@ class Alphabet:
         """Why a transcript cannot be learnt from so many of the encoder's frames."""
         if not (plain := self.normalised(text)):
             return "it has no letters"
-        if strangers := set(plain) - self._symbols.keys():
-            return f"the alphabet lacks {' '.join(sorted(strangers))}"
+        if unseen := set(plain) - self._symbols.keys():
+            return f"the alphabet lacks {' '.join(sorted(unseen))}"
         # A blank has to part the two of a double letter.
         if (needed := len(plain) + sum(map(operator.eq, plain, plain[1:]))) > frames:
             return f"it is too long for its audio, needing {needed} frames of {frames}"

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from decoder.conditioning import align
 from decoder.layers.masking import masked, sample_mask
 from model.recognizer.settings import AugmentationSettings
-from util.audio import SPEECH_LEVEL
+from util.audio.core import SPEECH_LEVEL
+from util.audio.spectrum import Spectrogram, Spectrum
 from util.batch import Batch
-from util.spectrum import Spectrogram, Spectrum
 
 _ENVELOPE_SECONDS = 0.0016  # of the cepstrum: below the period of any speaking voice
 _NEPERS_PER_DB = math.log(10) / 20
@@ -22,14 +22,14 @@ _TIME_MASK_FRAMES = 7
 
 
 @dataclass(frozen=True)
-class Heard:
+class Augmented:
     log_mel: Tensor  # (B, T', n_mels)
     mask: Tensor
     lengths: list[int]
     speeds: Tensor  # (B, 1): frame t is the batch's frame t * speed
 
     @classmethod
-    def unchanged(cls, batch: Batch) -> "Heard":
+    def unchanged(cls, batch: Batch) -> "Augmented":
         return cls(batch.mel, batch.mask, list(batch.lengths), batch.mel.new_ones(len(batch.mel), 1))
 
 
@@ -45,7 +45,7 @@ class Augmentation(nn.Module):
         self._white = SPEECH_LEVEL * spectrum.mel_of_noise()
 
     @torch.no_grad()
-    def forward(self, batch: Batch) -> Heard:
+    def forward(self, batch: Batch) -> Augmented:
         settings, device = self.settings, batch.mask.device
         with torch.autocast(device.type, enabled=False):
             wave = masked(batch.wave, sample_mask(batch.mask, self.spectrum.hop_length))
@@ -62,7 +62,7 @@ class Augmentation(nn.Module):
             frames = torch.arange(max(lengths), device=device)
             mask = (frames < torch.tensor(lengths, device=device)[:, None])[..., None]
             positions = (frames * speeds).minimum(batch.mask.sum(dim=1) - 1)
-            return Heard(align(log_mel, positions, mask), mask, lengths, speeds)
+            return Augmented(align(log_mel, positions, mask), mask, lengths, speeds)
 
     def _in_other_room(self, mel: Tensor, batch: Batch) -> Tensor:
         settings = self.settings

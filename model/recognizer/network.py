@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from decoder.layers.convolution import convolve
 from decoder.layers.masking import masked, stack_frames
 from model.recognizer.settings import EncoderSettings, RecognizerSettings
-from util.clock import FrameClock
-from util.spectrum import Spectrum
+from util.audio.features import FrameClock
+from util.audio.spectrum import Spectrum
 
 _QUIETEST = -3.0  # in deviations: digital silence would else lie far outside what training has heard
 

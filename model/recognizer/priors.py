@@ -11,10 +11,10 @@ from pydantic import Field, PositiveInt
 from torch import nn
 
 from model.recognizer.alphabet import Alphabet
+from util.config.settings import Place, Settings, default_type
 from util.errors import TimbrelError
 from util.hub import Role, is_folder, read_model_config
 from util.pretrained import first_line, load_network
-from util.settings import Place, Settings, default_type
 from util.text import read_text
 
 MOST_ORDER = 12

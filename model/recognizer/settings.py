@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from decoder.layers.convolution import Kernel
 from model.recognizer.priors import PriorSettings
-from util.settings import Fraction, Settings
+from util.config.settings import Fraction, Settings
 
 _Ratio = Annotated[float, Field(ge=1, le=2)]
 

@@ -13,10 +13,10 @@ from model.files.tensors import TensorFile, TensorFormat, damaged, is_tensor_fil
 from model.recognizer.network import Encoder
 from model.recognizer.settings import EncoderSettings
 from model.recognizer.trainer import RecognizerTrainer
+from util.audio.spectrum import Spectrum
+from util.config.settings import Settings, parse_settings
 from util.errors import TimbrelError
-from util.settings import Settings, parse_settings
-from util.shapes import check_shapes, shapes_of
-from util.spectrum import Spectrum
+from util.pretrained import check_shapes, shapes_of
 
 PART = "encoder"  # its key in a file's record, and what the names of its tensors begin with
 FILE_NAMES = "encoder_*.safetensors"

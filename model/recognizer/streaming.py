@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from model.recognizer.network import Block, Encoder
-from util.spectrum import Spectrogram
+from util.audio.spectrum import Spectrogram
 
 
 class EncoderStream:

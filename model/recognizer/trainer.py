@@ -1,30 +1,47 @@
-"""The recogniser's three losses, its error rates and its figure."""
+"""The recogniser's trainer: CTC, distillation and local prior matching."""
 
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor, nn
 
 from decoder.base import Setup, Step, Trainer
 from decoder.conditioning import align
 from decoder.layers.masking import masked
 from model.recognizer.alphabet import Alphabet
-from model.recognizer.augmentation import Augmentation, Heard
-from model.recognizer.matching import Target, local_prior
+from model.recognizer.augmentation import Augmentation, Augmented
 from model.recognizer.network import Recognizer
 from model.recognizer.priors import Prior
-from model.recognizer.search import greedy
+from model.recognizer.search import Symbols, beam_search, greedy
 from model.recognizer.settings import MatchingSettings, RecognizerSettings
+from util.audio.spectrum import Spectrum
 from util.batch import Batch
+from util.error_rates import character_errors, word_errors
 from util.errors import TimbrelError
-from util.spectrum import Spectrum
-from util.words import character_errors, word_errors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Target(NamedTuple):
+    symbols: Symbols
+    weight: float
+
+
+def local_prior(log_probs: np.ndarray, settings: MatchingSettings, alphabet: Alphabet, prior: Prior) -> list[Target]:
+    """The plausible hypotheses for the proposal's (U, symbols), if any, with weights that sum to one."""
+    least, most = (ratio * len(greedy(log_probs)) for ratio in settings.lengths)
+    found = (hypothesis.symbols for hypothesis in beam_search(log_probs, settings.beam))
+    # An empty reading is what any language model likes best, and would teach the student to write nothing.
+    if not (plausible := [one for one in found if least <= len(one) <= most and alphabet.reading(one)]):
+        return []
+    weights = softmax(prior.scores([alphabet.spell(one) for one in plausible]))
+    return [Target(*pair) for pair in zip(plausible, weights.tolist(), strict=True)]
 
 
 class RecognizerTrainer(Trainer):
@@ -54,13 +71,13 @@ class RecognizerTrainer(Trainer):
             raise TimbrelError("Bad setting spectrum.convention: a recogniser takes only timbrel. Leave it out.")
 
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
-        heard = self.augmentation(batch) if self.training else Heard.unchanged(batch)
-        content, mask = self.student.encoder(heard.log_mel, heard.mask)
+        augmented = self.augmentation(batch) if self.training else Augmented.unchanged(batch)
+        content, mask = self.student.encoder(augmented.log_mel, augmented.mask)
         log_probs = self.student.read(content, mask)
-        frames = list(map(self.student.encoder.frame_count, heard.lengths))
+        frames = list(map(self.student.encoder.frame_count, augmented.lengths))
         transcripts = self._transcripts(batch)
         losses = {
-            "teacher": self._teacher_loss(content, mask, heard, batch),
+            "teacher": self._teacher_loss(content, mask, augmented, batch),
             "ctc": _ctc_loss(log_probs, frames, [[] if one is None else [one] for one in transcripts]),
         }
         matching = self.settings.matching
@@ -87,7 +104,7 @@ class RecognizerTrainer(Trainer):
             self._replace_proposal()
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
-        from util.figures import posteriorgram_figure  # late, so that conversion does not wait for matplotlib
+        from util.plots import posteriorgram_figure
 
         probabilities = self.synthesize(batch)[0].exp().cpu().numpy()
         period = self.student.encoder.clock.period
@@ -101,10 +118,10 @@ class RecognizerTrainer(Trainer):
             for text, count in zip(batch.texts, frames, strict=True)
         ]
 
-    def _teacher_loss(self, content: Tensor, mask: Tensor, heard: Heard, batch: Batch) -> Tensor:
+    def _teacher_loss(self, content: Tensor, mask: Tensor, augmented: Augmented, batch: Batch) -> Tensor:
         stride = self.student.encoder.stride
         centres = stride * torch.arange(content.size(1), device=content.device) + (stride - 1) / 2
-        places = (centres * heard.speeds).minimum(batch.mask.sum(dim=1) - 1)
+        places = (centres * augmented.speeds).minimum(batch.mask.sum(dim=1) - 1)
         # The teacher's frames are wide, so only the nearest is taken, and none for padding.
         nearest = align(batch.content_position[..., None], places, mask)[..., 0].round().long()
         rows, frames = mask[..., 0].nonzero().unbind(1)

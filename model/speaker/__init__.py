@@ -9,7 +9,7 @@ from model.speaker.ecapa import EcapaSettings
 from model.speaker.ge2e import GE2ESettings
 from model.speaker.table import TableSettings
 from model.speaker.xvector import XVectorSettings
-from util.settings import default_type
+from util.config.settings import default_type
 
 SpeakerSettings = Annotated[
     TableSettings | GE2ESettings | XVectorSettings | EcapaSettings | EasyVCSpeakerSettings,

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 import torch
 
-from util.audio import Audio
+from util.audio.core import Audio
+from util.config.settings import Settings
 from util.errors import TimbrelError
 from util.hub import Role
-from util.settings import Settings
 
 ROLE = Role(
     "speaker",

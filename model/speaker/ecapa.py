@@ -1,20 +1,23 @@
-"""Speakers as the vectors of an ECAPA-TDNN that SpeechBrain has trained."""
+"""ECAPA-TDNN (Desplanques et al., 2020), from the weights that SpeechBrain publishes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
-from model.speaker.ecapa_network import EcapaNetwork
-from util.audio import Audio
+from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
-from util.hearing import RATE, heard
 from util.hub import is_folder, model_file, pinned_place
+
+_DILATIONS = {"blocks.1": 2, "blocks.2": 3, "blocks.3": 4}  # as published; the weights do not tell
+_SCALE = 8  # the groups of channels in a Res2Net block
+_VARIANCE_FLOOR = 1e-12
 
 # Its hyperparams.yaml is never read: that format names Python code to run.
 _ROLE = replace(ROLE, main_file="embedding_model.ckpt", suffixes=(".ckpt",))
@@ -22,6 +25,58 @@ _WINDOW, _HOP = 400, 160
 _POWER_FLOOR, _RANGE_DB = 1e-10, 80.0
 _LEAST_SAMPLES = RATE // 10  # the convolutions reflect a few frames at the ends
 _MOST_BANDS = _WINDOW // 2
+
+
+class EcapaNetwork:
+    """Filterbank frames (B, bands, T) to vectors (B, dim). It is never trained here, so the weights give every size."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        self._weights = weights
+        self.bands = weights["blocks.0.conv.conv.weight"].size(1)
+
+    def __call__(self, frames: Tensor) -> Tensor:
+        frames, stages = self._layer("blocks.0", frames), []
+        for name, dilation in _DILATIONS.items():
+            frames = self._block(name, frames, dilation)
+            stages.append(frames)
+        pooled = self._pool(self._layer("mfa", torch.cat(stages, dim=1)))
+        return self._convolve("fc", self._normalise("asp_bn", pooled))[..., 0]
+
+    def _block(self, name: str, frames: Tensor, dilation: int) -> Tensor:
+        groups = list(self._layer(f"{name}.tdnn1", frames).chunk(_SCALE, dim=1))
+        for number in range(1, _SCALE):  # the first passes as it is; from the third, each also hears the one before
+            summed = groups[number] + groups[number - 1] if number > 1 else groups[number]
+            groups[number] = self._layer(f"{name}.res2net_block.blocks.{number - 1}", summed, dilation)
+        change = self._layer(f"{name}.tdnn2", torch.cat(groups, dim=1))
+        squeezed = self._convolve(f"{name}.se_block.conv1", change.mean(dim=2, keepdim=True)).relu()
+        return frames + change * self._convolve(f"{name}.se_block.conv2", squeezed).sigmoid()
+
+    def _pool(self, frames: Tensor) -> Tensor:
+        """(B, 2 C, 1): mean and deviation under an attention that is told those of the whole recording."""
+        overall = _moments(frames, torch.full_like(frames, 1 / frames.size(2))).expand(-1, -1, frames.size(2))
+        scores = self._convolve("asp.conv", self._layer("asp.tdnn", torch.cat([frames, overall], dim=1)).tanh())
+        return _moments(frames, scores.softmax(dim=2))
+
+    def _layer(self, name: str, frames: Tensor, dilation: int = 1) -> Tensor:
+        return self._normalise(f"{name}.norm", self._convolve(f"{name}.conv", frames, dilation).relu())
+
+    def _convolve(self, name: str, frames: Tensor, dilation: int = 1) -> Tensor:
+        weight, bias = self._weights[f"{name}.conv.weight"], self._weights[f"{name}.conv.bias"]
+        reach = dilation * (weight.size(2) // 2)
+        padded = nn.functional.pad(frames, (reach, reach), mode="reflect") if reach else frames
+        return nn.functional.conv1d(padded, weight, bias, dilation=dilation)
+
+    def _normalise(self, name: str, frames: Tensor) -> Tensor:
+        mean, variance, weight, bias = (
+            self._weights[f"{name}.norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias")
+        )
+        return nn.functional.batch_norm(frames, mean, variance, weight, bias)
+
+
+def _moments(frames: Tensor, shares: Tensor) -> Tensor:
+    mean = (shares * frames).sum(dim=2, keepdim=True)
+    variance = (shares * (frames - mean).square()).sum(dim=2, keepdim=True)
+    return torch.cat([mean, variance.clamp_min(_VARIANCE_FLOOR).sqrt()], dim=1)
 
 
 class EcapaSettings(BaseSpeakerSettings):
@@ -62,7 +117,7 @@ class Ecapa:
 
     @torch.inference_mode()
     def embed(self, audio: Audio) -> np.ndarray:
-        wave = heard(audio)
+        wave = to_16k(audio)
         frames = filterbank(torch.from_numpy(np.resize(wave, max(len(wave), _LEAST_SAMPLES))), self._network.bands)
         vector = self._network((frames - frames.mean(dim=1, keepdim=True))[None].to(self._device))[0]
         return torch.nn.functional.normalize(vector, dim=0).cpu().numpy()

@@ -9,9 +9,8 @@ from torch import nn
 from torchaudio.transforms import MelSpectrogram
 
 from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
-from util.audio import Audio
+from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
-from util.hearing import RATE, heard
 from util.hub import revision_of_files
 from util.pretrained import packaged_weights
 
@@ -62,7 +61,7 @@ class GE2E:
     @torch.inference_mode()
     def embed(self, audio: Audio) -> np.ndarray:
         """A unit vector (256,): the mean over windows of 1.6 seconds."""
-        mel = self._mel_power(torch.from_numpy(heard(audio))).T
+        mel = self._mel_power(torch.from_numpy(to_16k(audio))).T
         power = mel.sum(dim=1)
         is_speech = (power >= _PAUSE_POWER_SHARE * power.mean()).float()[None]
         mel = mel[nn.functional.max_pool1d(is_speech, 2 * _KEPT_AROUND_SPEECH + 1, 1, _KEPT_AROUND_SPEECH)[0] > 0]

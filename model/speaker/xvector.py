@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
-from util.audio import Audio
+from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
-from util.hearing import RATE, heard
 from util.hub import is_folder, pinned_place, read_model_config
 from util.pretrained import first_line, load_network, quiet_transformers
 
@@ -53,7 +52,7 @@ class XVector:
     @torch.inference_mode()
     def embed(self, audio: Audio) -> np.ndarray:
         """A unit vector."""
-        wave = heard(audio)
+        wave = to_16k(audio)
         wave = np.resize(wave, max(len(wave), RATE))  # repeated, since its convolutions need a third of a second
         inputs = self._processor(wave, sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")
         embedding = self._network(**inputs.to(self._network.device)).embeddings[0]

@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from util.audio.spectrum import Spectrum
+from util.config.settings import Settings
 from util.errors import TimbrelError
-from util.settings import Settings
-from util.spectrum import Spectrum
 
 _MOST_WEIGHTS = 300_000_000  # the largest BigVGAN has 122 million
 

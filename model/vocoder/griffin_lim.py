@@ -10,18 +10,20 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames
-from model.vocoder.base import Melody
-from model.vocoder.short_time import ShortTime
-from util.banded import Banded
-from util.settings import Settings
-from util.spectrum import Spectrum
+from decoder.waveform.excitation import pitch_phase, pulse_train
+from model.vocoder.base import F0
+from util.audio.spectrum import Spectrum
+from util.config.settings import Settings
 
 _MOMENTUM = 0.99
 _FIRST_ROUNDS, _LATER_ROUNDS = 20, 2  # of fitting the magnitudes to the bands
 _BREATH = 0.1  # the noise beside the pulses
 _TINY = 1e-12
+
+_LEAST_OVERLAP = 1e-11
+
+_BLOCKS = 4
 
 
 class GriffinLimSettings(Settings):
@@ -41,28 +43,28 @@ class GriffinLim:
         self._areas, self._to_bands = filters.sum(dim=0), Banded(filters).after
         self._to_bins = Banded(filters / filters.sum(dim=1, keepdim=True).clamp_min(_TINY)).transposed_after
 
-    def __call__(self, log_mel: Tensor, melody: Melody | None = None) -> Tensor:
+    def __call__(self, log_mel: Tensor, f0: F0 | None = None) -> Tensor:
         spectrum, count = self._spectrum, len(log_mel)
         held = torch.arange(count + 1).clamp_max(count - 1)  # the transform has a frame on the last sample too
         mel = log_mel.float().cpu().exp()[held]
         envelope = self._fitted(self._to_bins(mel / self._areas), mel, _FIRST_ROUNDS)
         transform = ShortTime(spectrum, count)
-        aim, previous = transform.analyse(self._source(count, melody)) * envelope, None
+        aim, previous = transform.analyse(self._source(count, f0)) * envelope, None
         for _ in range(self._settings.iterations):
-            heard = transform.analyse(transform.synthesise(self._matched(aim, mel)))
-            aim, previous = heard if previous is None else _ahead(previous, heard), heard
+            rebuilt = transform.analyse(transform.synthesise(self._matched(aim, mel)))
+            aim, previous = rebuilt if previous is None else _ahead(previous, rebuilt), rebuilt
         wave = transform.synthesise(self._matched(aim, mel))
         return nn.functional.pad(wave, (spectrum.first_centre, 0))[: count * spectrum.hop_length]
 
-    def _source(self, frames: int, melody: Melody | None) -> Tensor:
+    def _source(self, frames: int, f0: F0 | None) -> Tensor:
         """Samples (frames * hop,) to start from: pulses at the pitch where it is known, else noise."""
         hop, rate = self._spectrum.hop_length, self._spectrum.sample_rate
         noise = torch.randn(frames * hop, generator=torch.Generator().manual_seed(0))
-        if melody is None:
+        if f0 is None:
             return noise
         mask = torch.ones(1, frames, 1, dtype=torch.bool)
-        pulses = pulse_train(*pitch_phase(melody.hz[None].cpu(), mask, hop, rate), rate)[0]
-        voiced = interpolate_frames(melody.voiced[None, :, None].cpu(), mask, hop).flatten()
+        pulses = pulse_train(*pitch_phase(f0.hz[None].cpu(), mask, hop, rate), rate)[0]
+        voiced = interpolate_frames(f0.voiced[None, :, None].cpu(), mask, hop).flatten()
         return noise.lerp(pulses + _BREATH * noise, voiced)
 
     def _matched(self, aim: Tensor, mel: Tensor) -> Tensor:
@@ -80,6 +82,61 @@ class GriffinLim:
         return magnitude
 
 
-def _ahead(previous: Tensor, heard: Tensor) -> Tensor:
+def _ahead(previous: Tensor, rebuilt: Tensor) -> Tensor:
     """Further in the direction of the last change."""
-    return torch.view_as_complex(torch.view_as_real(previous).lerp(torch.view_as_real(heard), 1 + _MOMENTUM))
+    return torch.view_as_complex(torch.view_as_real(previous).lerp(torch.view_as_real(rebuilt), 1 + _MOMENTUM))
+
+
+class ShortTime:
+    """Between samples (frames * hop,) and complex (frames + 1, bins), whose frame t is centred on sample t * hop.
+
+    Unlike in torch's, phases count from the window's start.
+    """
+
+    def __init__(self, spectrum: Spectrum, frames: int) -> None:
+        self._n_fft, self._hop, self._frames = spectrum.n_fft, spectrum.hop_length, frames
+        self._window = torch.hann_window(spectrum.win_length)
+        self._lead = spectrum.n_fft // 2 - (spectrum.n_fft - spectrum.win_length) // 2
+        self._padded = torch.zeros(frames + 1, spectrum.n_fft)
+        self._gain = 1 / self._overlapped(self._window.expand(frames + 1, -1)).clamp_min(_LEAST_OVERLAP)
+
+    def analyse(self, wave: Tensor) -> Tensor:
+        width = len(self._window)
+        windows = nn.functional.pad(wave, (self._lead, width - self._lead)).unfold(0, width, self._hop)
+        torch.mul(windows, self._window, out=self._padded[:, :width])
+        return torch.fft.rfft(self._padded)
+
+    def synthesise(self, bins: Tensor) -> Tensor:
+        return self._overlapped(torch.fft.irfft(bins, self._n_fft)[:, : len(self._window)]) * self._gain
+
+    def _overlapped(self, windows: Tensor) -> Tensor:
+        """The sum of (frames + 1, win_length), each windowed and at its place."""
+        parts = self._window.split(self._hop)
+        rows = torch.zeros(self._frames + len(parts) + 1, self._hop)
+        for first, (part, weights) in enumerate(zip(windows.split(self._hop, dim=1), parts, strict=True)):
+            rows[first : first + len(part), : len(weights)].addcmul_(part, weights)
+        return rows.flatten()[self._lead :][: self._frames * self._hop]
+
+
+class Banded:
+    def __init__(self, matrix: Tensor) -> None:
+        """(N, M). It is cut into blocks of rows, and each keeps only the columns that it reaches."""
+        self._shape, self._blocks, step = matrix.shape, [], -(-len(matrix) // _BLOCKS)
+        for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
+            if reached := matrix[rows].any(dim=0).nonzero()[:, 0].tolist():
+                columns = slice(reached[0], reached[-1] + 1)
+                self._blocks.append((rows, columns, matrix[rows, columns].contiguous()))
+
+    def after(self, values: Tensor) -> Tensor:
+        """`values @ matrix`, from (T, N) to (T, M)."""
+        product = torch.zeros(len(values), self._shape[1])
+        for rows, columns, block in self._blocks:
+            product[:, columns].addmm_(values[:, rows], block)
+        return product
+
+    def transposed_after(self, values: Tensor) -> Tensor:
+        """`values @ matrix.T`, from (T, M) to (T, N)."""
+        product = torch.zeros(len(values), self._shape[0])
+        for rows, columns, block in self._blocks:
+            product[:, rows].addmm_(values[:, columns], block.T)
+        return product

@@ -10,18 +10,17 @@ from torch import Tensor
 from model.files.checkpoints import is_run
 from model.prosody.swift import SwiftF0Settings
 from model.vocoder.architecture import StoredVocoder
-from model.vocoder.base import Melody
+from model.vocoder.base import F0
 from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings
-from model.vocoder.published.kinds import PublishedKind
-from model.vocoder.published.reading import read_published
+from model.vocoder.published.reading import PublishedKind, read_published
 from model.vocoder.trainable.stored import TrainedArchitecture, read_trained
-from util.audio import Audio
+from util.audio.core import Audio
+from util.audio.features import Extractor
+from util.audio.spectrum import Spectrum
+from util.config.settings import Settings
 from util.errors import TimbrelError
-from util.extractor import Extractor
-from util.paths import user_path
-from util.settings import Settings
-from util.shapes import check_shapes, shapes_of
-from util.spectrum import Spectrum
+from util.files import user_path
+from util.pretrained import check_shapes, shapes_of
 
 Architecture = Annotated[TrainedArchitecture | PublishedKind, Field(discriminator="type")]
 
@@ -56,16 +55,16 @@ class NeuralVocoder:
         self._network = network.to(device).eval()
 
     @torch.no_grad()
-    def __call__(self, log_mel: Tensor, melody: Melody | None = None) -> Tensor:
+    def __call__(self, log_mel: Tensor, f0: F0 | None = None) -> Tensor:
         inputs = [log_mel]
         if self._takes_melody:
-            inputs.append(torch.stack(tuple(melody or self._melody_of(log_mel)), dim=1))
+            inputs.append(torch.stack(tuple(f0 or self._melody_of(log_mel)), dim=1))
         return self._network(*(one[None].float().to(self._device) for one in inputs))[0].cpu()
 
-    def _melody_of(self, log_mel: Tensor) -> Melody:
+    def _melody_of(self, log_mel: Tensor) -> F0:
         """Heard in a rough rendering."""
         wave = GriffinLim(GriffinLimSettings(), self._spectrum)(log_mel).nan_to_num(0, 0, 0)
-        return Melody.of(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
+        return F0.of(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
 
     @cached_property
     def _tracker(self) -> Extractor:

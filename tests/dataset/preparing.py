@@ -9,13 +9,13 @@ import torch
 
 from dataset.corpus import Corpus
 from dataset.layouts import list_corpus
-from dataset.preparation import prepare_corpus
+from dataset.prepare.preparation import prepare_corpus
 from dataset.splits import SplitSettings
 from model.content.cepstral import CepstralSettings
 from tests.helpers import demo_path
-from timbrel.training.data import build_extractors
-from timbrel.training.settings import RunSettings
-from util.audio_files import read_audio
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.data.prepare import build_extractors
+from util.audio.reader import read_audio
 
 RATE = 16000
 

@@ -5,8 +5,8 @@ import pytest
 
 from dataset.batching import Example, collate
 from decoder.conditioning import align
-from util.clock import FrameClock
-from util.spectrum import Spectrum
+from util.audio.features import FrameClock
+from util.audio.spectrum import Spectrum
 
 
 @pytest.mark.parametrize("spectrum", [Spectrum(), Spectrum(sample_rate=22050, hop_length=256)])

@@ -9,7 +9,7 @@ from collections import namedtuple
 
 import pytest
 
-from dataset.cache import bytes_in, cache_root
+from dataset.cache.folders import bytes_in, cache_root
 from tests.dataset.preparing import prepare, read_report
 from tests.helpers import CONFIGS, copy_demo
 from tests.processes import wait_until
@@ -40,7 +40,7 @@ def test_preparation_outlives_a_dead_worker_and_a_kill_and_two_can_share_the_cac
     def started_on_new_work():
         done, running = len(features(dump)), spawn(*words, OMP_NUM_THREADS=2)
         wait_until(lambda: len(list(dump.rglob("*.npy"))) > done, lambda: running.output)
-        return running, [one for one in running.family() if "util.workers" in " ".join(one.cmdline())]
+        return running, [one for one in running.family() if "util.process.workers" in " ".join(one.cmdline())]
 
     running, workers = started_on_new_work()
     assert len(workers) == min(2, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dataset.excerpts import excerpts
-from util.clock import FrameClock
-from util.spectrum import Spectrum
+from dataset.statistics import excerpts
+from util.audio.features import FrameClock
+from util.audio.spectrum import Spectrum
 
 
 @pytest.mark.parametrize("spectrum", [Spectrum(), Spectrum(sample_rate=22050, hop_length=256)])

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from dataset import hashing
-from dataset.cache import prune
-from dataset.index import listings
-from dataset.ledger import Ledger, Resumed
+from dataset.cache import hashing
+from dataset.cache.folders import prune
+from dataset.prepare import index as listings
+from dataset.split_record import Resumed, SplitRecord
 from tests.dataset.preparing import RATE, pause, sentence
 from tests.helpers import copy_demo, demo_path, tiny_settings, write_lines
-from timbrel.training.data import list_recordings, prepare_data
-from util.audio import Audio
-from util.audio_files import write_audio
+from timbrel.training.data.prepare import list_recordings, prepare_data
+from util.audio.core import Audio
+from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
 
@@ -89,9 +89,11 @@ def test_a_damaged_feature_is_named_and_then_prepared_anew(start):
 
 def test_a_resumed_run_takes_the_index_only_where_it_has_the_runs_own_splits(start):
     corpus, _ = start()
-    ledger = Ledger.of(corpus, None)
-    assert not start(resumed=Resumed(corpus.speakers, ledger))[1]
-    swapped = Resumed(corpus.speakers, Ledger({**ledger.marks, "valid": frozenset(), "test": ledger.marks["valid"]}))
+    split_record = SplitRecord.of(corpus, None)
+    assert not start(resumed=Resumed(corpus.speakers, split_record))[1]
+    swapped = Resumed(
+        corpus.speakers, SplitRecord({**split_record.marks, "valid": frozenset(), "test": split_record.marks["valid"]})
+    )
     assert start(resumed=swapped)[0].items["test"] == corpus.items["valid"]
     assert not start(resumed=swapped)[1] and start()[0].items == corpus.items
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataset.manifest import MAX_ROWS, read_manifest
+from dataset.layouts.manifest import MAX_ROWS, read_manifest
 from tests.dataset.preparing import touch
 from util.errors import TimbrelError
 

@@ -3,14 +3,13 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from dataset.perturbation import PerturbationSettings, PerturbedContent, shifted
+from dataset.perturbation import PerturbationSettings, PerturbedContent, in_room, shifted
 from model.content.cepstral import CepstralSettings
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, tiny_settings
-from timbrel.training.data import list_recordings, prepare_data
-from util.audio import Audio
-from util.rooms import in_room
-from util.spectrum import Spectrum
+from timbrel.training.data.prepare import list_recordings, prepare_data
+from util.audio.core import Audio
+from util.audio.spectrum import Spectrum
 
 CPU = torch.device("cpu")
 

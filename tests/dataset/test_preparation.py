@@ -6,7 +6,7 @@ import pytest
 from dataset import get_dataloader
 from tests.dataset.preparing import prepare
 from tests.helpers import tone
-from util.audio_files import write_audio
+from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
 

@@ -3,7 +3,7 @@ import pytest
 from dataset.layouts import find_recordings
 from dataset.recordings import DEMO_CORPUS
 from tests.dataset.preparing import touch
-from util.audio_files import read_audio
+from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
 

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataset.corpus import Item
-from dataset.mixture import Mixture
 from dataset.recordings import Recording
-from dataset.sampler import BatchLimit, BucketSampler
+from dataset.sampler import BatchLimit, BucketSampler, Mixture
 
 LENGTHS = np.random.default_rng(0).integers(100, 1000, 2000)
 

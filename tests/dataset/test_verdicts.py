@@ -7,12 +7,12 @@ import pytest
 import soundfile
 import soxr
 
-from dataset.hashing import hash_file
-from dataset.ledger import Ledger
+from dataset.cache.hashing import hash_file
+from dataset.split_record import SplitRecord
 from tests.dataset.preparing import RATE, pause, prepare, sentence
 from tests.helpers import write_lines
-from util.audio import SPEECH_LEVEL, Audio
-from util.extractor import WAVE_SCALE
+from util.audio.core import SPEECH_LEVEL, Audio
+from util.audio.features import WAVE_SCALE
 
 
 @pytest.fixture
@@ -134,9 +134,9 @@ def test_later_files_and_copies_move_nothing_and_a_copy_is_not_held_out(data):
     shutil.copy(data / "1.wav", data / "0.wav")
     prepared = prepare(data, valid=0.3, test=0.3)
     assert len(set(before.values())) == 3 and {name: prepared.rows[name]["split"] for name in before} == before
-    ledger, recording = Ledger.of(prepared.corpus, None), prepared.items[0].recording
+    split_record, recording = SplitRecord.of(prepared.corpus, None), prepared.items[0].recording
     for number in range(1, 9):
-        assert ledger.splits_of(recording, hash_file(data / f"0 copy {number}.flac")) == {before[f"{number}.wav"]}
+        assert split_record.splits_of(recording, hash_file(data / f"0 copy {number}.flac")) == {before[f"{number}.wav"]}
 
 
 def test_two_microphones_of_a_take_share_a_split_even_without_a_transcript(data):

@@ -22,14 +22,15 @@ from tests.helpers import (
     with_nan_padding,
 )
 from timbrel import Converter
-from timbrel.training.config import load_config
+from timbrel.training.config.loading import load_config
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
-from timbrel.training.position import Position
+from timbrel.training.progress import TrainingProgress
 from timbrel.training.run import launch_run
-from timbrel.training.run_folder import RunFolder
-from timbrel.training.stepper import Stepper
-from timbrel.training.validation import validate, validation_items
+from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.step import StepRunner
+from timbrel.training.validation.items import validation_items
+from timbrel.training.validation.losses import validate
 
 LENGTHS = [31, 20, 7]  # the last is shorter than any slice
 CONTESTED = {"adversarial", "feature_matching", "discriminator", "kl"}  # losses that another loss pushes up
@@ -58,9 +59,9 @@ def fitted(request):
     settings = steady_settings(request.param, "scheduler.type=constant", "optimizer.lr=0.01", "clip_norm=10")
     voice, batch = fresh_voice(settings), made_up_batch(settings, LENGTHS)
     before = errors_of(voice, batch)
-    stepper = Stepper(voice.trainer.train(), settings, Hardware("cpu", 1, None), Ranks())
+    stepper = StepRunner(voice.trainer.train(), settings, Hardware("cpu", 1, None), Ranks())
     for steps in range(80):
-        stepper.step([with_seeds(batch, steps)], Position(1, steps))
+        stepper.step([with_seeds(batch, steps)], TrainingProgress(1, steps))
     after = errors_of(voice, batch)
     return SimpleNamespace(
         settings=settings, voice=voice, trainer=voice.trainer, batch=batch, before=before, after=after

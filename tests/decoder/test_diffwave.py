@@ -9,8 +9,8 @@ from decoder.base import Step
 from decoder.diffwave.priors import build_prior
 from decoder.diffwave.source import periodic_signals, pitch_source
 from tests.helpers import fresh_voice, made_up_batch, steady_settings, tone, with_nan_padding
-from util.audio_files import read_audio
-from util.spectrum import Spectrogram
+from util.audio.reader import read_audio
+from util.audio.spectrum import Spectrogram
 
 
 @pytest.fixture

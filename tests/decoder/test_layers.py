@@ -7,9 +7,9 @@ from decoder.grad_tts.settings import UNetSettings
 from decoder.grad_tts.unet import UNet
 from decoder.layers.convolution import MaskedConv
 from decoder.layers.gated import GatedStack
-from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames
 from decoder.layers.transformer import Transformer, TransformerSettings
+from decoder.waveform.excitation import pitch_phase, pulse_train
 
 
 @pytest.mark.parametrize(("kernel", "groups", "dilation"), [(1, 1, 1), (3, 1, 1), (7, 4, 1), (3, 1, 16)])

@@ -7,15 +7,15 @@ import soundfile
 
 from decoder.base import Trainer
 from decoder.fastspeech2.trainer import FS2Trainer
+from model.registry import Registry
 from tests.helpers import ROOT, python
 from util.errors import TimbrelError
-from util.registry import Registry
 
 
 def test_the_manuals_example_installs_trains_in_two_processes_and_converts(small_corpus, dump_dir, tmp_path):
     package, site = tmp_path / "package", tmp_path / "site"
     package.mkdir()
-    page = (ROOT / "docs" / "new-decoder.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "developing.md").read_text(encoding="utf-8")
     for name, text in re.findall(r"^`(\w+\.\w+)`[^\n]*:\n\n```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         (package / name).write_text(text)
     built = python("-m", "build", "--wheel", "--no-isolation", cwd=package)

@@ -8,11 +8,11 @@ import torch
 
 from decoder.base import Step
 from decoder.diffwave.schedule import NoiseSchedule
-from decoder.flow.paths import follow, path_level, path_velocity
+from decoder.flow.trainer import follow, path_level, path_velocity
 from decoder.grad_tts.sde import Sde
 from decoder.grad_tts.settings import SamplingSettings
-from decoder.layers.denoising import NoiseLevel
-from decoder.layers.mel_prior import PRIOR_SPREAD
+from decoder.layers.diffusion import NoiseLevel
+from decoder.layers.mel import PRIOR_SPREAD
 from tests.helpers import assert_gaussian, fresh_voice, made_up_batch, steady_settings
 
 MEAN, DEVIATION = 1.5, 0.4

@@ -8,7 +8,7 @@ from torch.distributions.transforms import AffineTransform
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from decoder.base import Step
-from decoder.layers.prenet import Prenet, PrenetSettings
+from decoder.layers.tacotron import Prenet, PrenetSettings
 from decoder.taco_ar.encoder import BidirectionalLstm
 from decoder.taco_ar.settings import ScheduledSamplingSettings
 from decoder.taco_mol.attention import Mixture

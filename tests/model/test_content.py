@@ -11,24 +11,13 @@ from model.content.cepstral import CepstralSettings
 from model.content.huggingface import HuggingFaceSettings
 from model.content.recognizer import RecognizerContentSettings
 from tests.helpers import DEVICES, ROOT, demo_audio, load, tone
+from tests.model.tiny_models import save_tiny_encoder
 from timbrel import Converter
-from util.audio import Audio
+from util.audio.core import Audio
 from util.errors import TimbrelError
 
 CPU = torch.device("cpu")
 NOISE = Audio(np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32), 16000)
-
-
-def save_tiny_encoder(folder, architecture="wav2vec2", **changes):
-    """The real architecture, with small random weights."""
-    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
-    config = AutoConfig.for_model(architecture, conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **sizes, **changes)
-    network = AutoModel.from_config(config).eval()
-    with torch.no_grad():
-        for parameter in network.parameters():  # so that layers differ, and a stray norm is no identity
-            parameter.add_(0.2 * torch.randn_like(parameter))
-    network.save_pretrained(folder)
-    return network
 
 
 @pytest.mark.parametrize(

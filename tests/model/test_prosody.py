@@ -4,8 +4,8 @@ import pytest
 from model.prosody.pyin import PyinSettings
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import tone
-from util.audio import Audio
-from util.spectrum import Spectrum
+from util.audio.core import Audio
+from util.audio.spectrum import Spectrum
 
 
 @pytest.mark.parametrize("spectrum", [Spectrum(), Spectrum(sample_rate=24000, hop_length=240)])

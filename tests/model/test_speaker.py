@@ -14,11 +14,10 @@ from model.speaker.table import TableSettings
 from model.speaker.vectors import FixedVectors
 from model.speaker.xvector import XVectorSettings
 from tests.helpers import copy_demo, demo_audio, demo_path, tiny_settings, tone
-from tests.model.test_content import save_tiny_encoder
-from tests.timbrel.evaluation.test_judges import save_tiny_speaker_model
+from tests.model.tiny_models import save_tiny_encoder, save_tiny_speaker_model
 from timbrel import Converter
-from timbrel.training.data import list_recordings, measure, prepare_data
-from util.audio import Audio
+from timbrel.training.data.prepare import list_recordings, measure, prepare_data
+from util.audio.core import Audio
 from util.errors import TimbrelError
 
 CPU = torch.device("cpu")

@@ -10,7 +10,7 @@ from timbrel import Conditioning, Settings, Trainer
 
 
 class Fault(Settings):
-    kind: Literal["nan_loss", "nan_gradient", "error", "memory", "hang", "unrepeatable"] | None = None
+    kind: Literal["nan_loss", "nan_gradient", "error", "memory", "hang", "stuck", "unrepeatable"] | None = None
     recording: str = ""  # only in batches that have it
     from_step: int = 1
 
@@ -47,10 +47,13 @@ class TrialTrainer(Trainer):
             raise KeyError("on purpose")
         if fault == "memory":
             torch.empty(2**55)
-        if fault == "hang":
+        if fault in ("hang", "stuck"):
             print("Hanging.", flush=True)
-            for _ in range(6000):  # one long sleep would miss a signal that reached another thread
-                time.sleep(0.1)
+            try:
+                for _ in range(6000):  # one long sleep would miss a signal that reached another thread
+                    time.sleep(0.1)
+            finally:
+                time.sleep(600 if fault == "stuck" else 0)  # as a step that is in native code cannot be interrupted
         if fault == "unrepeatable":
             torch.zeros(2).put_(torch.tensor([0, 0]), torch.ones(2))
         mel = self.synthesize(batch, torch.nan if fault == "nan_loss" else 0.0)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import names_in, python
-from util.atomic import atomic_write
+from util.files import atomic_write
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import tone
-from util.audio import Audio
-from util.audio_files import UnreadableAudioError, is_audio_file, read_audio, write_audio
-from util.audio_reader import AudioReader
+from util.audio.core import Audio
+from util.audio.reader import AudioReader, UnreadableAudioError, is_audio_file, read_audio
+from util.audio.writer import write_audio
 
 RATES = st.sampled_from([1234, 8000, 11025, 16000, 22050, 24000, 44100, 48000])
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from util.banded import Banded
-from util.spectrum import Spectrum
+from model.vocoder.griffin_lim import Banded
+from util.audio.spectrum import Spectrum
 
 
 @pytest.mark.parametrize("spectrum", [Spectrum(), Spectrum(n_mels=20, fmin=300, fmax=3000)])

@@ -9,9 +9,9 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from util.config import MAX_CHAIN, override_words, parse_overrides, read_config
+from util.config.parsing import MAX_DEPTH, MAX_SIZE, MAX_VALUES
+from util.config.tree import MAX_CHAIN, override_words, parse_overrides, read_config
 from util.errors import TimbrelError
-from util.typed_yaml import MAX_DEPTH, MAX_SIZE, MAX_VALUES
 
 NAMES = st.text("abz_", min_size=1, max_size=4)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8)

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 from functools import partial
@@ -5,9 +6,15 @@ from functools import partial
 import pytest
 
 from util.errors import TimbrelError
-from util.isolation import in_own_process, peak_resident_bytes
+from util.process import isolation
+from util.process.isolation import in_own_process, peak_resident_bytes
 
 MIB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def as_users_start_them(monkeypatch):
+    monkeypatch.setattr(isolation, "_CONTEXT", multiprocessing.get_context("spawn"))
 
 
 def peak_after_holding(size):
@@ -16,7 +23,7 @@ def peak_after_holding(size):
     return peak_resident_bytes()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows gives no figure")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not report it")
 def test_the_peak_is_the_childs_own_and_outlasts_what_was_freed():
     peak_after_holding(600 * MIB)
     small, large = (in_own_process(partial(peak_after_holding, size)) for size in (0, 200 * MIB))

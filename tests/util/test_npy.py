@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from util.npy import map_array
+from dataset.cache.store import map_array
 
 
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", "<i2", ">f4", "bool"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from util.pitch import PitchRange, move_pitch
+from util.audio.pitch import PitchRange, move_pitch
 
 
 def test_pitch_lands_in_the_targets_range_and_keeps_its_melody():

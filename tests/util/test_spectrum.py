@@ -4,8 +4,8 @@ import torch
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from tests.helpers import tone
-from util.figures import Panel, figure_pixels, spectrogram_figure
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.spectrum import Spectrogram, Spectrum
+from util.plots import Panel, figure_pixels, spectrogram_figure
 
 
 def test_log_mel_agrees_with_an_independent_implementation():

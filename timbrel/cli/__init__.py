@@ -20,7 +20,7 @@ from timbrel.cli import (
     train,
     transcribe,
 )
-from timbrel.training.checkup.imports import broken_torch_explained
+from timbrel.doctor.imports import broken_torch_explained
 from timbrel.version import __version__
 from util.errors import Interrupted, TimbrelError
 

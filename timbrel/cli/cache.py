@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dataset.cache import bytes_in, cache_root, entry_folders, prune, size_text
+    from dataset.cache.folders import bytes_in, cache_root, entry_folders, prune, size_text
     from util.log import log
 
     root = cache_root(Path(arguments.dump_dir))

@@ -3,8 +3,7 @@
 import argparse
 import os
 
-from timbrel.cli.options import add_json_overrides
-from timbrel.cli.scoring_options import add_scoring, positive_number, read_request, whole_number
+from timbrel.cli.options import add_json_overrides, add_scoring, positive_number, read_request, whole_number
 from util.errors import TimbrelError
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
 from util.errors import TimbrelError
-from util.workers import NO_KERNEL_CACHE
+from util.process.workers import NO_KERNEL_CACHE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

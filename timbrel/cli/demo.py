@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.training.demo import run_demo
+    from timbrel.demo import run_demo
 
     run_demo(arguments.log_dir, arguments.exp_name, read_overrides(arguments))

@@ -9,6 +9,6 @@ add_arguments = add_dump_dir
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.training.checkup.report import report_on_installation
+    from timbrel.doctor.report import report_on_installation
 
     report_on_installation(Path(arguments.dump_dir))

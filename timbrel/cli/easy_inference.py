@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from util.paths import user_path
+from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.conversion.easyvc_targets import ReferenceConverter
-    from util.audio_writer import output_format
+    from timbrel.conversion.easyvc import ReferenceConverter
+    from util.audio.writer import output_format
     from util.errors import TimbrelError
     from util.log import log
 

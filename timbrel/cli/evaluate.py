@@ -2,9 +2,16 @@
 
 import argparse
 
-from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
-from timbrel.cli.scoring_options import add_scoring, read_request
-from util.paths import user_path
+from timbrel.cli.options import (
+    add_retrieval,
+    add_sampling,
+    add_scoring,
+    add_vocoder,
+    add_voice,
+    read_request,
+    read_sampling,
+)
+from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from timbrel.cli.options import add_sampling, add_vocoder, add_voice, read_sampling
 from util.errors import TimbrelError
-from util.paths import user_path
+from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dataset.cache import size_text
+    from dataset.cache.folders import size_text
     from model.voice_file import export_voice, open_voice
     from util.log import log
 

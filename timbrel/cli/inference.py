@@ -2,7 +2,7 @@
 
 import argparse
 
-from util.paths import user_path
+from util.files import user_path
 
 _AVERAGING, _ONE_SHOT = ("a2a_vc", "m2m_vc"), ("oneshot_vc", "oneshot_resyn")
 
@@ -23,8 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from model.files.checkpoints import FOLDER_NAME
-    from timbrel.conversion.easyvc_targets import ReferenceConverter
-    from timbrel.conversion.eval_lists import convert_listed
+    from timbrel.conversion.easyvc import ReferenceConverter, convert_listed
     from timbrel.easyvc.eval_list import read_eval_list, shard
     from util.errors import TimbrelError, name_few
 

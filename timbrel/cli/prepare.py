@@ -3,7 +3,7 @@
 import argparse
 
 from timbrel.cli.options import add_config, read_overrides
-from util.paths import user_path
+from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dataset.report import check_report_path
-    from timbrel.training.config import load_config
-    from timbrel.training.easyvc_data import prepare_only
+    from dataset.prepare.report import check_report_path
+    from timbrel.training.config.loading import load_config
+    from timbrel.training.data.prepare import prepare_only
     from timbrel.training.hardware import choose_hardware
     from util.log import log, verbosity
 

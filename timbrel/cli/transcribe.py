@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from util.errors import TimbrelError
-from util.paths import user_path
+from util.files import user_path
 
 _BEAM_FOR_A_PRIOR = 16
 _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})  # a path must keep to its cell and line
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.conversion.files import expand
     from timbrel.conversion.transcriber import Transcriber
-    from util.audio_files import UnreadableAudioError
+    from util.audio.reader import UnreadableAudioError
     from util.devices import choose_device
 
     if arguments.beam is not None and arguments.beam < 1:

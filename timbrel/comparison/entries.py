@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from model.files.tensors import SUFFIX
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run, unique_name
-from timbrel.training.config import Config, load_config
-from util.config import parse_overrides
+from timbrel.training.config.loading import Config, load_config
+from util.config.tree import parse_overrides
 from util.errors import TimbrelError
+from util.files import user_path
 from util.log import log
-from util.paths import user_path
 
 _LIMITS = ("epochs", "max_minutes", "max_steps", "early_stopping")
 _VALIDATIONS = 5  # points on each learning curve

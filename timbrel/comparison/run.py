@@ -1,20 +1,31 @@
 """A comparison from start to end: train what needs it, then evaluate all together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dataset.corpora import folders_of
 from model.settings import SAMPLING
 from timbrel.comparison.entries import Budget, Entry, gather_entries
 from timbrel.comparison.terms import Terms
-from timbrel.comparison.training import train_entry
 from timbrel.evaluation.candidate import Candidate, Changes
-from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.run import Request, evaluate
-from timbrel.training.run_folder import RunFolder
-from util.config import parse_overrides
+from timbrel.training.checkpoints.manager import CheckpointManager
+from timbrel.training.checkpoints.resume import ResumePoint
+from timbrel.training.config.loading import Config
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.run import launch_run
+from timbrel.training.setup.plan import limits_of
+from timbrel.training.setup.run_folder import RunFolder
+from util.config.tree import parse_overrides
 from util.errors import TimbrelError
+from util.files import write_bytes
 from util.log import log
+from util.process.isolation import in_own_process
+
+# The budget may grow, the digest vouches for the data and its split, and the rest decide no weight.
+_MAY_CHANGE = {"max_minutes", "max_steps", "data", "split", "sources", "dump_dir", "num_workers", "keep_checkpoints"}
 
 
 def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], request: Request) -> None:
@@ -35,8 +46,8 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
             flags = {key: place for key in ("data", "sources") if (place := getattr(selection, key))}
             selection.check_fits([*configs, *(run.settings for run in runs)])
             terms = Terms.agree(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
-            judges = request.judge_settings(configs[0].judges.model_dump())
-            for role, reason in Judges.load(judges, request.device).missing.items():
+            judges = request.evaluation_models(configs[0].judges.model_dump())
+            for role, reason in EvaluationModels.load(judges, request.device).missing.items():
                 log.warning(f"The report will have no {role} judge. {reason}")
             if isinstance(terms.settings["data"], str):  # several corpora are found through the voices' own settings
                 selection = replace(selection, data=terms.settings["data"])
@@ -68,3 +79,47 @@ def _trained(entry: Entry, terms: Terms | None, folder: RunFolder) -> Candidate:
     train_entry(replace(entry.config, settings=settings), folder, terms.digest)
     voice = Candidate.load(entry.name, folder.path, Changes(settings.decoder_params.get(SAMPLING, {})))
     return replace(voice, config={**voice.config, **settings.model_dump(include={"data", "sources", "dump_dir"})})
+
+
+_MAY_CHANGE |= {"valid_freq", "save_freq", "show_freq", "valid_items", "valid_previews", "judges"}
+_MAY_CHANGE |= {"verbosity", "histogram_freq", "valid_train_items", "max_skipped_steps"}
+
+
+def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
+    """It goes on from what the folder holds, in a process of its own, so that no crash reaches other entries."""
+    settings, digest_file = config.settings, folder.path / "data_digest"
+    with folder.claimed():
+        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
+        if (latest := checkpoints.latest()) is None:
+            write_bytes(digest_file, data_digest.encode())
+        else:
+            start = ResumePoint.read(latest, resumes=True)
+            obstacles = list(_obstacles(start, settings))
+            if not digest_file.is_file() or digest_file.read_text(encoding="utf-8") != data_digest:
+                obstacles.append("was begun on other recordings, or with another split")
+            if obstacles:
+                raise TimbrelError(
+                    f"{folder.path} {', and '.join(obstacles)}. "
+                    "Remove that folder to train it afresh, or choose another -o."
+                )
+            limit = limits_of(settings, is_compared=True).reached(start.progress)
+            if limit and folder.validation_at(start.progress.steps):
+                log.info(f"{folder.path} has already reached {limit}.")
+                return
+    in_own_process(partial(_train, config, folder))
+
+
+def _obstacles(start: ResumePoint, settings: RunSettings) -> Iterator[str]:
+    changes = start.changes(start.with_same_encoder(settings), RunSettings.model_fields.keys() - _MAY_CHANGE)
+    if changes := sorted(change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")):
+        yield f"was begun with other settings ({'; '.join(changes)})"
+    minutes, steps, progress = settings.max_minutes, settings.max_steps, start.progress
+    # A run's last step ends a little after its own minutes.
+    if (steps and progress.steps > steps) or (
+        minutes and minutes != start.config["max_minutes"] and progress.seconds > 60 * minutes
+    ):
+        yield f"has gone past this budget, with {progress.steps} steps in {progress.seconds / 60:.1f} minutes"
+
+
+def _train(config: Config, folder: RunFolder) -> None:
+    launch_run(config, folder, None, is_compared=True)

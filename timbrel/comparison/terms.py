@@ -5,23 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset.corpora import folders_of, list_corpora
+from dataset.corpora import find_sources, folders_of, list_corpora
 from dataset.layouts import find_recordings
 from dataset.recordings import Recording
-from dataset.sources import find_sources
 from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.caveats import FEW_SENTENCES
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.material import check_targets, hash_recordings
-from timbrel.evaluation.pairs import read_pairs
-from timbrel.evaluation.protocol import Selection
-from timbrel.training.settings import RunSettings
-from util.atomic import write_bytes
+from timbrel.evaluation.protocol import Selection, read_pairs
+from timbrel.training.config.settings import RunSettings
+from util.config.settings import parse_settings
 from util.errors import TimbrelError
+from util.files import write_bytes
 from util.log import log
 from util.seeds import derive_seed
-from util.settings import parse_settings
 
 _LARGEST_TEST_SHARE = 0.2
 
@@ -47,9 +45,9 @@ class Terms:
         hashes = hash_recordings(without_held_out_speakers(recordings, split))
         speakers = {recording.speaker for recording in hashes}
         sources = find_sources(selection.sources, speakers) if selection.sources else []
-        strangers = find_recordings(Path(selection.targets)) if selection.targets else []
-        check_targets(strangers, speakers)
-        targets = {recording.speaker for recording in strangers} or speakers
+        unseen = find_recordings(Path(selection.targets)) if selection.targets else []
+        check_targets(unseen, speakers)
+        targets = {recording.speaker for recording in unseen} or speakers
 
         if selection.test_list is not None:
             split = split.model_copy(update={"test_list": selection.test_list})

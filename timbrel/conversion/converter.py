@@ -9,19 +9,19 @@ from typing import Any, Literal
 import numpy as np
 
 from model.voice_file import open_voice
+from timbrel.conversion.analysis.sources import fingerprint
 from timbrel.conversion.files import Sources, convert_files, expand, plan_outputs
-from timbrel.conversion.knn import NAME as KNN
-from timbrel.conversion.knn import NearestModel
-from timbrel.conversion.pipeline import Performer, Pipeline
-from timbrel.conversion.references import References
-from timbrel.conversion.retrieval import checked_ratio
-from timbrel.conversion.sources import fingerprint
-from timbrel.conversion.trained import TrainedModel
-from util.audio_writer import HIGHEST_RATE, LOWEST_RATE
+from timbrel.conversion.models.knn import NAME as KNN
+from timbrel.conversion.models.knn import NearestModel
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.retrieval import checked_ratio
+from timbrel.conversion.models.trained import TrainedModel
+from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.devices import choose_device
 from util.errors import TimbrelError
+from util.files import user_path
 from util.log import log
-from util.paths import user_path
 
 _MOST_SEMITONES = 48
 _FULL_BAND = 0.7  # of the output's; lossy codecs and resamplers cut about there
@@ -52,7 +52,7 @@ class Converter:
             stored = open_voice(user_path(voice))
             log.info(f"Using {stored.path}, from step {stored.steps}.")
             self._model = TrainedModel(stored.changed(sampling, vocoder), where)
-        self._last: tuple[object, Performer] | None = None  # hearing references takes as long as converting them
+        self._last: tuple[object, Synthesizer] | None = None  # hearing references takes as long as converting them
 
     @property
     def speakers(self) -> tuple[str, ...]:
@@ -89,28 +89,28 @@ class Converter:
         )
         model = self._model
         if references is None:
-            performer = model.as_speakers(speaker, retrieval)
+            synthesizer = model.as_speakers(speaker, retrieval)
         elif speaker is None:
-            performer = self._imitating([one.audio for one in references], retrieval)
+            synthesizer = self._imitating([one.audio for one in references], retrieval)
         else:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
         self._tell_limits(semitones, rate)
-        pipeline = Pipeline(model.analyser, performer, semitones, rate, operator.index(seed))
+        pipeline = Pipeline(model.extractor, synthesizer, semitones, rate, operator.index(seed))
         if output is not None:
             convert_files(pipeline, outputs)
             return None
-        audio = pipeline.to_audio(model.analyser.open_any(sources[0].audio))
+        audio = pipeline.to_audio(model.extractor.open_any(sources[0].audio))
         return audio.samples, audio.rate
 
-    def _imitating(self, references: Sequence[Any], retrieval: float | None) -> Performer:
+    def _imitating(self, references: Sequence[Any], retrieval: float | None) -> Synthesizer:
         self._model.check_takes_references()
         key = [*map(fingerprint, references), retrieval]
         if self._last is None or self._last[0] != key:
-            self._last = key, self._model.as_references(References(references, self._model.analyser), retrieval)
+            self._last = key, self._model.as_references(References(references, self._model.extractor), retrieval)
         return self._last[1]
 
     def _tell_limits(self, semitones: float | None, rate: int | None) -> None:
-        own = self._model.analyser.spectrum.sample_rate
+        own = self._model.extractor.spectrum.sample_rate
         if semitones is not None and not self._model.follows_pitch:
             log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
         if (rate or own) > own or self._model.top_hz < _FULL_BAND * (rate or own) / 2:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dataset.layouts.folders import audio_files
+from timbrel.conversion.analysis.sources import AudioLike, is_samples
 from timbrel.conversion.pipeline import NotFiniteError, Pipeline
-from timbrel.conversion.sources import AudioLike, is_samples
-from util.audio_files import AUDIO_SUFFIXES, UnreadableAudioError, is_audio_file
-from util.audio_writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
+from util.audio.reader import AUDIO_SUFFIXES, UnreadableAudioError, is_audio_file
+from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
 from util.errors import TimbrelError
+from util.files import user_path
 from util.log import log
-from util.paths import user_path
 
 Sources = AudioLike | Sequence[AudioLike]
 
@@ -97,11 +97,11 @@ def plan_outputs(
 
 
 def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found]) -> None:
-    output_rate(next(iter(outputs)), pipeline.analyser.spectrum.sample_rate, pipeline.rate)
+    output_rate(next(iter(outputs)), pipeline.extractor.spectrum.sample_rate, pipeline.rate)
     failures = 0
     for number, (target, source) in enumerate(outputs.items(), 1):
         try:
-            pipeline.to_file(pipeline.analyser.open_any(source.audio), target)
+            pipeline.to_file(pipeline.extractor.open_any(source.audio), target)
         except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
             if len(outputs) == 1:
                 raise

@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from timbrel.conversion.activity import frame_power, smoothed, widened
-from util.audio import SILENT_LEVEL, active_power
-from util.spectrum import Spectrum
+from util.audio.core import SILENT_LEVEL
+from util.audio.spectrum import Spectrum
+from util.audio.vad import MARGIN_SECONDS, frame_power, smoothed, speech_power, widened
 
-MARGIN_SECONDS = 0.25  # beside a voice, for weak consonants and its tail
 _FADE_SECONDS = 0.03
 _PHRASE_SECONDS = 0.5  # on both sides. Faster changes belong to the target's way of speaking.
 _STEADYING = 0.01  # of the speech's power, added on both sides so that the gain rests in pauses
 _SLACK_SECONDS, _MOST_IN_A_PAUSE = 0.04, 2.0  # times the source's power
 
 
-def speech_power(power: np.ndarray, voice: np.ndarray, period: float) -> float:
-    """Of frames (T,), without the pauses. `voice` must hold somewhere."""
-    return active_power(power[widened(voice, MARGIN_SECONDS, period)])
-
-
-def following(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
+def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
     """`wave` as loud, phrase by phrase, as the source's frames of `power` (T,), and silent away from its `voice`."""
     period, frames = spectrum.clock.period, -(-len(wave) // spectrum.hop_length)
     nearest = np.linspace(0, len(power) - 1, frames).round().astype(int)  # a decoder may have chosen another length

@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from timbrel.conversion.analysis import Analyser, Input
-from timbrel.conversion.loudness import following
-from timbrel.conversion.outline import Outline, Passage
-from timbrel.conversion.pieces import cross_faded, end_to_end
-from util.audio import PEAK_LIMIT, Audio
-from util.audio_streams import limited, resampled, with_length
-from util.audio_writer import SYNTHETIC_COMMENT, output_format, output_rate, write_blocks
-from util.clock import FrameClock
+from timbrel.conversion.analysis.chunks import cross_faded, end_to_end
+from timbrel.conversion.analysis.features import FeatureExtractor, Input
+from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
+from timbrel.conversion.loudness import match_loudness
+from util.audio.core import PEAK_LIMIT, Audio
+from util.audio.features import PITCH, FrameClock
+from util.audio.pitch import PitchRange, move_between
+from util.audio.streams import limited, resampled, with_length
+from util.audio.writer import SYNTHETIC_COMMENT, output_format, output_rate, write_blocks
 from util.errors import TimbrelError
-from util.extractor import PITCH
 from util.log import log
-from util.pitch import PitchRange, move_between
 from util.seeds import derive_seed
 
 _PITCH_LIMITS = (30.0, 2100.0)  # Hz; a little wider than any tracker's range
@@ -28,7 +27,7 @@ class NotFiniteError(TimbrelError):
 
 
 @dataclass(frozen=True, eq=False)
-class Script:
+class FrameFeatures:
     """What is to be said, over T spectrum frames."""
 
     content: np.ndarray  # (U, D)
@@ -39,54 +38,54 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Performer:
+class Synthesizer:
     """A model, set to one target."""
 
-    speak: Callable[[Script], np.ndarray]  # gives samples (T * hop_length,)
+    speak: Callable[[FrameFeatures], np.ndarray]  # gives samples (T * hop_length,)
     pitch_range: PitchRange | None
     decides_length: bool = False
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    analyser: Analyser
-    performer: Performer
+    extractor: FeatureExtractor
+    synthesizer: Synthesizer
     semitones: float | None = None  # from the source's own pitch; None moves it into the performer's range
     rate: int | None = None
     seed: int = 0
 
     def to_audio(self, given: Input) -> Audio:
-        rate = self.rate or self.analyser.spectrum.sample_rate
+        rate = self.rate or self.extractor.spectrum.sample_rate
         return Audio(np.concatenate([*self._blocks(given, rate, PEAK_LIMIT)]), rate)
 
     def to_file(self, given: Input, path: Path) -> None:
-        rate = output_rate(path, self.analyser.spectrum.sample_rate, self.rate)
+        rate = output_rate(path, self.extractor.spectrum.sample_rate, self.rate)
         blocks = self._blocks(given, rate, output_format(path).peak)
         write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT)
 
     def _blocks(self, given: Input, rate: int, peak: float) -> Iterator[np.ndarray]:
-        spectrum, is_free = self.analyser.spectrum, self.performer.decides_length
-        outline = Outline(given, self.analyser, overlapping=not is_free)
-        if not outline.has_voice:
+        spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length
+        analysis = SourceAnalysis(given, self.extractor, overlapping=not is_free)
+        if not analysis.has_voice:
             log.warning(f"Found no voice in {given.source.path}, so its conversion is silent.")
-        waves = ((passage.piece, self._spoken(passage, outline)) for passage in outline.passages("Converting"))
+        waves = ((chunk.bounds, self._spoken(chunk, analysis)) for chunk in analysis.chunks("Converting"))
         blocks = resampled((end_to_end if is_free else cross_faded)(waves, spectrum), spectrum.sample_rate, rate)
         return limited(blocks if is_free else with_length(blocks, given.source.length_at(rate)), rate, peak)
 
-    def _spoken(self, passage: Passage, outline: Outline) -> np.ndarray:
-        spectrum, prosody = self.analyser.spectrum, passage.prosody
-        if not passage.voice.any():
-            return np.zeros(passage.piece.frames * spectrum.hop_length, np.float32)
+    def _spoken(self, chunk: AnalysedChunk, analysis: SourceAnalysis) -> np.ndarray:
+        spectrum, prosody = self.extractor.spectrum, chunk.prosody
+        if not chunk.voice.any():
+            return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
         if self.semitones is None:
-            pitch = move_between(prosody[:, PITCH], outline.pitch_range, self.performer.pitch_range)
+            pitch = move_between(prosody[:, PITCH], analysis.pitch_range, self.synthesizer.pitch_range)
         else:
             pitch = prosody[:, PITCH] * 2 ** (self.semitones / 12)
         prosody[:, PITCH] = pitch.clip(*_PITCH_LIMITS)
-        seed = derive_seed("convert", self.seed, passage.piece.first)
-        wave = self.performer.speak(Script(*outline.content_of(passage), prosody, passage.voice, seed))
+        seed = derive_seed("convert", self.seed, chunk.bounds.first)
+        wave = self.synthesizer.speak(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed))
         if not np.isfinite(wave).all():
             raise NotFiniteError(
-                f"The decoder's output for {outline.source.path} is not finite, so nothing was written. Lower any "
+                f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "
                 "sampling temperature or guidance; if the run diverged, use an earlier checkpoint."
             )
-        return following(wave, passage.power, passage.voice, spectrum)
+        return match_loudness(wave, chunk.power, chunk.voice, spectrum)

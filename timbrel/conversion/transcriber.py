@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dataset.extraction import MelExtractor, extract
+from dataset.extractors import MelExtractor, extract
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import find_checkpoint
 from model.recognizer.priors import MOST_ORDER, CausalModelSettings, NgramSettings, PriorSettings
 from model.recognizer.search import Symbols, beam_search, greedy
 from model.recognizer.trainer import RecognizerTrainer
-from timbrel.conversion.sources import Source
+from timbrel.conversion.analysis.sources import Source
 from util.errors import TimbrelError
-from util.paths import user_path
+from util.files import user_path
 
 _CHARACTER_BONUS = 2.0  # nats: about what a prior takes for a character, which would else favour short readings
 
@@ -40,7 +40,7 @@ class Transcriber:
     def read(self, path: Path) -> str:
         """A long recording is read in pieces, cut at its pauses."""
         readings = []
-        for audio in Source.of_file(path).pieces():
+        for audio in Source.of_file(path).segments():
             log_mel = torch.from_numpy(extract(audio, {"mel": self._mel})["mel"])[None].to(self._device)
             log_probs = self._network(log_mel, torch.ones_like(log_mel[..., :1], dtype=torch.bool))[0].cpu().numpy()
             readings.append(self._alphabet.reading(self._best(log_probs)))

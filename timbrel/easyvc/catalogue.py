@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dataset.manifest import read_manifest
+from dataset.layouts.manifest import read_manifest
 from dataset.recordings import Recording
 from timbrel.easyvc.dump import Dump
 from timbrel.easyvc.settings import EasyVCSettings
+from util.config.settings import parse_settings
 from util.errors import TimbrelError
 from util.log import log
-from util.settings import parse_settings
 
 
 @dataclass(frozen=True)

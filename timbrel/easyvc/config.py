@@ -1,21 +1,20 @@
 """An EasyVC training config as a Timbrel one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
+from munch import Munch, munchify
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from model.content.easyvc import WIDTHS
 from model.registry import TRAINERS
 from timbrel.easyvc.decoders import DECODERS, Params
-from timbrel.easyvc.optimisation import translate_optimisation
-from timbrel.easyvc.sections import parse_with_rest, section_of, take
 from timbrel.easyvc.spectra import HOP, SAMPLE_RATE, SPECTRA
-from util.config import Tree, merge
+from util.config.settings import Settings, parse_settings
+from util.config.tree import Tree, merge, shortened
 from util.errors import TimbrelError, name_choices
-from util.settings import Settings
 
 _TRAINING_KEYS = {"ling_enc", "spk_enc", "pros_enc", "train_meta", "dev_meta"}
 _EXTRACTION_KEYS = {"hop_size", "fft_size", "num_mels", "f0_floor"}
@@ -24,6 +23,10 @@ _UNUSED_PARAMS = ("prosodic_rep_type", "prosodic_net")
 _SPEAKER_WIDTHS = {"utt_dvec": 256, "utt_ecapa_tdnn": 192}
 _MEL_OF_VOCODER = {"ppgvc_hifigan": "ppgvc_mel", "vctk_hifigan": "mel", "bigvgan": "bigvgan_mel"}
 _PROSODY_INPUTS = {None: [], "ppgvc_f0": ["pitch"], "fastspeech2_pitch_energy": ["pitch", "energy"]}
+
+_TORCH_BETAS, _TORCH_ADAMW_DECAY = [0.9, 0.999], 0.01
+
+S = TypeVar("S", bound=Settings)
 
 
 class _TopLevel(Settings):
@@ -57,7 +60,7 @@ class _TopLevel(Settings):
 
 @dataclass(frozen=True)
 class Translation:
-    tree: Tree
+    tree: Munch
     notices: tuple[str, ...]
 
 
@@ -107,7 +110,7 @@ def translate(given: Tree, timbrels: Collection[str]) -> Translation:
         notices.append(f"These keys of the EasyVC config have no effect: {', '.join(unused)}.")
     if trainer.output == "mel" and vocoder not in (None, "none"):
         notices.append(f"The vocoder {vocoder} is not at hand, so Griffin-Lim makes the audio, which sounds rougher.")
-    return Translation(translated, tuple(notices))
+    return Translation(munchify(translated), tuple(notices))
 
 
 def _take_decoder(tree: Tree) -> str:
@@ -184,3 +187,68 @@ def _lengths(top: _TopLevel, decoder: str) -> tuple[Tree, list[str]]:
     elif decoder in ("VITS", "DiffWave") and (frames := lengths.pop("spec_max_len", None)):
         tree = {"crop_frames": frames}
     return tree, list(lengths)
+
+
+class _InitialRate(Settings):
+    init_lr: PositiveFloat = 1e-2
+
+
+class _WarmUp(Settings):
+    warm_up_step: PositiveInt = 4000
+
+
+def translate_optimisation(decoder: str, optimizer: Tree, scheduler: Tree) -> Tree:
+    """Keys that EasyVC lacks are passed on, for Timbrel's own settings to check."""
+    kind: Tree = {"type": "adamw", "weight_decay": _TORCH_ADAMW_DECAY}
+    if decoder == "FastSpeech2":
+        rate, optimizer = parse_with_rest(_InitialRate, optimizer, optimizer, "optimizer")
+        warm_up, scheduler = parse_with_rest(_WarmUp, scheduler, scheduler, "scheduler")
+        # init_lr * min(step^-0.5, step * warm-up^-1.5) peaks as the warm-up ends, and Timbrel's lr is the peak.
+        kind = {"type": "adam", "lr": rate.init_lr / warm_up.warm_up_step**0.5}
+        schedule: Tree = {"type": "noam", "warmup_steps": warm_up.warm_up_step}
+    elif decoder in ("TacoAR", "TacoMOL"):
+        scheduler = renamed(scheduler, num_warmup_steps="warmup_steps", num_training_steps="total_steps")
+        schedule = {"type": "linear"}
+    elif decoder == "VITS":
+        schedule = {"type": "exponential"}
+    else:
+        kind, schedule = {"type": "adam"}, {"type": "constant"}
+    return {"optimizer": {"betas": _TORCH_BETAS, **kind, **optimizer}, "scheduler": {**schedule, **scheduler}}
+
+
+def section_of(tree: Tree, key: str) -> Tree:
+    section = tree.get(key) or {}
+    if not isinstance(section, dict):
+        raise TimbrelError(f"Bad setting {key}: this is a section of `key: value` settings, but it is {section!r}.")
+    return section
+
+
+def take(tree: Tree, paths: Iterable[str]) -> list[str]:
+    """Remove the keys at these dotted paths. Returns those that were there."""
+    taken = []
+    for path in paths:
+        *parents, key = path.split(".")
+        section: Any = tree
+        for parent in parents:
+            section = section.get(parent) if isinstance(section, dict) else None
+        if isinstance(section, dict) and key in section:
+            del section[key]
+            taken.append(path)
+    return taken
+
+
+def parse_with_rest(cls: type[S], given: Tree, timbrels: Collection[str], section: str = "") -> tuple[S, Tree]:
+    """EasyVC's keys, checked, and those that only Timbrel has. A key of neither is refused."""
+    rest = {key: value for key, value in given.items() if key in timbrels and key not in cls.model_fields}
+    for key in given.keys() - rest.keys() - cls.model_fields.keys():
+        choices = name_choices(shortened(str(key)), {*cls.model_fields, *timbrels}, most=80)
+        raise TimbrelError(
+            f"Bad setting {section}{'.' if section else ''}{shortened(str(key))}: unknown key. {choices}"
+        )
+    return parse_settings(cls, {key: value for key, value in given.items() if key not in rest}, section), rest
+
+
+def renamed(section: Tree, **names: str) -> Tree:
+    """With each old name changed to its new one, unless an override has set that already."""
+    kept = {key: value for key, value in section.items() if key not in names}
+    return {**{new: section[old] for old, new in names.items() if old in section}, **kept}

@@ -18,10 +18,9 @@ from timbrel.easyvc.dump import BadDumpError, Dump, content_period, read_vector
 from timbrel.easyvc.features import SLACK_SECONDS, Gatherer, UnusableError, digest
 from timbrel.easyvc.metadata import is_too_long, stated_seconds
 from timbrel.easyvc.store import DumpStore, Entry
-from util.audio_files import UnreadableAudioError
+from util.audio.reader import UnreadableAudioError
 from util.errors import TimbrelError, name_few
-from util.log import log
-from util.progress import with_progress
+from util.log import log, with_progress
 
 _MAX_ITEM_SECONDS = 20.0  # a longer recording counts as several items, which bounds a batch's memory
 _MOST_WARNINGS = 10

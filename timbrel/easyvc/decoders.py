@@ -5,8 +5,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from timbrel.easyvc.spectra import HOP, SAMPLE_RATE
-from util.config import Tree
-from util.settings import Fraction, Settings, Sizes
+from util.config.settings import Fraction, Settings, Sizes
+from util.config.tree import Tree
 
 
 class Params(Settings):

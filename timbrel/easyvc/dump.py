@@ -10,9 +10,9 @@ import numpy as np
 from dataset.recordings import Recording
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.easyvc.spectra import HOP, SAMPLE_RATE, SPECTRA, as_log_mel
-from util.audio import SPEECH_LEVEL
+from util.audio.core import SPEECH_LEVEL
+from util.audio.features import ENERGY, PITCH, VOICED
 from util.errors import TimbrelError
-from util.extractor import ENERGY, PITCH, VOICED
 
 FRAME_SECONDS = HOP / SAMPLE_RATE
 _STANDARDISED = "norm_"
@@ -94,11 +94,6 @@ def flat_prosody(frames: int) -> np.ndarray:
     prosody = np.zeros((frames, 3), np.float32)
     prosody[:, PITCH], prosody[:, ENERGY] = _UNVOICED_HZ, math.log(SPEECH_LEVEL)
     return prosody
-
-
-def with_length(values: np.ndarray, frames: int) -> np.ndarray:
-    """Cut, or extended with the last frame."""
-    return values[np.minimum(np.arange(frames), len(values) - 1)]
 
 
 def content_period(content_frames: int, seconds: float) -> float:

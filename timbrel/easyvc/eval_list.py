@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from util.errors import TimbrelError
-from util.paths import user_path
+from util.files import user_path
 from util.text import read_text
 
 _FORM = '{"ID": "p1_p2_001", "src_wav": "source.wav", "trg_wav": ["target.wav"]}'

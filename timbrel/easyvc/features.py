@@ -9,21 +9,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dataset.cache import keep_while
-from dataset.extraction import MelExtractor, WaveExtractor
-from dataset.hashing import hash_file, hash_of_part
+from dataset.cache.folders import keep_while
+from dataset.cache.hashing import hash_file, hash_of_part
+from dataset.cache.store import FeatureStore
+from dataset.extractors import MelExtractor, WaveExtractor
 from dataset.recordings import Recording
-from dataset.store import FeatureStore
 from model.content.easyvc import EasyVCContentSettings
 from model.settings import ModelSettings
 from timbrel.easyvc.dump import FRAME_SECONDS, Dump, read_content
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.easyvc.spectra import SPECTRA
 from timbrel.easyvc.store import Entry
-from util.audio import SPEECH_LEVEL
-from util.audio_files import UnreadableAudioError, read_audio
+from util.audio.core import SPEECH_LEVEL
+from util.audio.features import Extractor
+from util.audio.reader import UnreadableAudioError, read_audio
 from util.errors import TimbrelError
-from util.extractor import Extractor
 
 # Extractors differ by a few frames at the ends. Beyond this, the files were made from different audio.
 SLACK_SECONDS = 0.15

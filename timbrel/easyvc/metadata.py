@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from dataset.manifest import read_manifest
+from dataset.layouts.manifest import read_manifest
 from dataset.recordings import Recording
 from dataset.splits import Split
 from timbrel.easyvc.settings import EasyVCSettings

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from util.settings import Place, Settings
+from util.config.settings import Place, Settings
 
 ProsodyFeature = Literal["ppgvc_f0", "fastspeech2_pitch_energy"]
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from util.spectrum import Spectrum
+from util.audio.spectrum import Spectrum
 
 SAMPLE_RATE, HOP = 24000, 240
 _SHARED = {"sample_rate": SAMPLE_RATE, "hop_length": HOP, "win_length": 1024, "n_fft": 1024}

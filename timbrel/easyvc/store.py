@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dataset.extraction import WaveExtractor
+from dataset.cache.store import FeatureStore
+from dataset.extractors import WaveExtractor
 from dataset.recordings import Recording
-from dataset.store import FeatureStore
-from timbrel.easyvc.dump import Dump, flat_prosody, read_content, with_length
-from util.audio import SPEECH_LEVEL
-from util.audio_files import UnreadableAudioError, read_audio
+from timbrel.easyvc.dump import Dump, flat_prosody, read_content
+from util.audio.core import SPEECH_LEVEL
+from util.audio.features import with_frame_count
+from util.audio.reader import UnreadableAudioError, read_audio
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class DumpStore(FeatureStore):
             values = reader(Path(entry.dumped[name]))
         else:
             return flat_prosody(entry.frames) if name == "prosody" else self._decode(entry.recording)
-        return with_length(values, entry.frames) if name == "prosody" else values
+        return with_frame_count(values, entry.frames) if name == "prosody" else values
 
     def _decode(self, recording: Recording) -> np.ndarray | None:
         try:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dataset.cache.hashing import hash_file
 from dataset.corpora import folders_of
-from dataset.hashing import hash_file
-from dataset.ledger import Ledger
+from dataset.split_record import SplitRecord
 from model.files.checkpoints import BEST_NAME
 from model.settings import ModelSettings
 from model.stored import StoredVoice
 from model.voice import Statistics, Voice
 from model.voice_file import open_voice
-from timbrel.conversion.retrieval import checked_ratio
+from timbrel.conversion.models.retrieval import checked_ratio
 from util import metrics_log
 from util.errors import TimbrelError
 from util.seeds import derive_seed
@@ -41,7 +41,7 @@ class Candidate:
     vocoder: str  # the same for voices that have the same one
     settings: ModelSettings
     statistics: Statistics
-    ledger: Ledger
+    split_record: SplitRecord
     parameters: int  # without discriminators
     steps: int
     minutes: float  # of training, up to this checkpoint
@@ -69,7 +69,7 @@ class Candidate:
             vocoder=_describe_vocoder(voice),
             settings=voice.settings,
             statistics=voice.statistics,
-            ledger=Ledger.from_tensors(stored.recordings),
+            split_record=SplitRecord.from_tensors(stored.recordings),
             parameters=sum(weight.numel() for weight in {one for module in speaking for one in module.parameters()}),
             steps=steps,
             minutes=minutes,

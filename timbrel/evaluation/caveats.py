@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.columns import COLUMNS
-from timbrel.evaluation.judges import Judges
+from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.protocol import GROUPS, Protocol
 
 FEW_SENTENCES = 20
 _EQUAL_BUDGETS = 1.25  # a run may end a tenth early, on a whole epoch
 
 
-def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: Judges) -> Iterator[str]:
+def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: EvaluationModels) -> Iterator[str]:
     yield from protocol.warnings
     for role, reason in judges.missing.items():
         titles = ", ".join(column.title for column in COLUMNS.values() if column.judge == role)
         yield f"There is no {role} judge, so these are missing: {titles}. {reason}"
     for voice in voices:
         yield from _familiar_audio(voice, protocol)
-        yield from _partial_judges(voice, judges)
+        yield from _biased_models(voice, judges)
         if set(voice.statistics.speakers) != set(voices[0].statistics.speakers):
             yield f"{voice.name} has other speakers than {voices[0].name}, which decides who counts as seen."
     for group in GROUPS:
@@ -33,7 +33,9 @@ def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: Judges) -> 
 
 
 def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
-    splits = {pair.source: voice.ledger.splits_of(pair.source, protocol.hashes[pair.source]) for pair in protocol.pairs}
+    splits = {
+        pair.source: voice.split_record.splits_of(pair.source, protocol.hashes[pair.source]) for pair in protocol.pairs
+    }
     trained = [source for source in splits if "train" in splits[source]]
     validated = [source for source in splits if splits[source] - {"test"} == {"valid"}]
     for sources, use in ((trained, "trained"), (validated, "validated")):
@@ -44,7 +46,7 @@ def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
             )
 
 
-def _partial_judges(voice: Candidate, judges: Judges) -> Iterator[str]:
+def _biased_models(voice: Candidate, judges: EvaluationModels) -> Iterator[str]:
     encoders = [voice.settings.content.model_dump(), voice.settings.speaker.model_dump()]
     marks = {one.get(key) for one in encoders for key in ("type", "name", "revision")}
     for role, judge in judges.identities().items():

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 
 from dataset.recordings import Recording
-from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
-from util.audio import Audio
-from util.audio_files import UnreadableAudioError, read_audio
+from timbrel.evaluation.models.whisper import WINDOW_SECONDS
+from util.audio.core import Audio
+from util.audio.reader import UnreadableAudioError, read_audio
+from util.audio.vad import MIN_SECONDS
 from util.log import log
-from util.pauses import MIN_SECONDS
 
 REFERENCE_SECONDS = 90  # of a target's speech, for a system that converts by reference
 

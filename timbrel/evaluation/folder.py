@@ -1,6 +1,7 @@
 """The folder of a report: its layout, its lock, and the names of the systems in it."""
 
 import itertools
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -8,10 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from model.files.checkpoints import FOLDER_NAME
 from util.errors import TimbrelError
+from util.files import folder_lock
 
 SOURCE, TARGET, VOCODER, KNN = REFERENCE_NAMES = ("source", "target", "vocoder", "knn")
 _MARKER = ".timbrel-report"
@@ -94,18 +94,11 @@ class ReportFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder and keep other commands out of it. Files that Timbrel did not write are never replaced."""
-        marker, lock = self.path / _MARKER, FileLock(self.path / f"{_MARKER}.lock")
-        try:
-            if not marker.exists() and (clashes := [name for name in _OWN_NAMES if (self.path / name).exists()]):
-                raise TimbrelError(f"{self.path} holds {clashes[0]}, which is not from a report. Choose another -o.")
-            self.path.mkdir(parents=True, exist_ok=True)
+        marker = self.path / _MARKER
+        # os.path's, which takes a folder that cannot be read for an empty one: the lock then reports it.
+        if not os.path.exists(marker) and (clashes := [one for one in _OWN_NAMES if os.path.exists(self.path / one)]):
+            raise TimbrelError(f"{self.path} holds {clashes[0]}, which is not from a report. Choose another -o.")
+        busy = f"Another command is using {self.path}. Stop it, or choose another -o."
+        with folder_lock(self.path / f"{_MARKER}.lock", busy, "Choose another -o."):
             marker.touch()
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise TimbrelError(f"Another command is using {self.path}. Stop it, or choose another -o.") from None
-        except OSError as error:
-            raise TimbrelError(f"Cannot write to {self.path}: {error.strerror}. Choose another -o.") from error
-        try:
             yield
-        finally:
-            lock.release()

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dataset.cache.hashing import hash_each
 from dataset.corpora import list_corpora
-from dataset.hashing import hash_each
-from dataset.lists import RecordingNames, read_recording_list
+from dataset.layouts.lists import RecordingNames, read_recording_list
 from dataset.recordings import Recording
 from dataset.splits import Split, split_key
 from timbrel.evaluation.candidate import Candidate
@@ -17,7 +17,7 @@ from util.log import log
 BySpeaker = dict[str, list[Recording]]
 
 
-class Material:
+class RecordingPool:
     """Each list is in the order of its files' hashes, which is fixed and mixes the sessions of a corpus."""
 
     def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
@@ -49,9 +49,9 @@ class Material:
         return split_key(recording.text, self.hashes[recording])
 
     def splits(self, recording: Recording) -> set[Split]:
-        return self._voice.ledger.splits_of(recording, self.hashes[recording])
+        return self._voice.split_record.splits_of(recording, self.hashes[recording])
 
-    def known_strangers(self) -> list[str]:
+    def renamed_speakers(self) -> list[str]:
         """Speakers of the data whom the voice does not have, though it was trained on their recordings."""
         speakers = {recording.speaker for recording in self._in_split(self.given, "train")}
         return sorted(speakers.difference(self._voice.statistics.speakers))

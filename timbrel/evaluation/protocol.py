@@ -8,22 +8,26 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from dataset.corpora import find_sources
 from dataset.layouts import find_recordings
+from dataset.layouts.lists import RecordingNames, read_rows
 from dataset.recordings import Recording
-from dataset.sources import find_sources
 from model.settings import ModelSettings
 from timbrel.evaluation import clips
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.folder import SOURCE
-from timbrel.evaluation.judges.whisper import WINDOW_SECONDS
-from timbrel.evaluation.material import Material
-from timbrel.evaluation.pairs import Conversion, read_pairs, spread_evenly
-from util.errors import TimbrelError, name_few
+from timbrel.evaluation.material import RecordingPool
+from timbrel.evaluation.models.whisper import WINDOW_SECONDS
+from util.errors import TimbrelError, name_choices, name_few
 from util.log import log
 from util.seeds import derive_seed
 
 Group = Literal["seen", "unseen"]  # whether the voice was trained on the source's speaker
 GROUPS: tuple[Group, ...] = ("seen", "unseen")
+
+Conversion = tuple[Recording, str]  # the source and its target
+_HEADER = ("source", "target")
+_EXAMPLE = "Write each line as a recording, a tab or a comma, then the target: anna/001.wav,ben"
 
 
 @dataclass(frozen=True)
@@ -76,72 +80,68 @@ class Protocol:
             return "" if recording is None else f"{self.hashes[recording]} {recording.speaker} {recording.text}"
 
         pairs = [f"{known_by(pair.source)} {pair.target} {known_by(pair.real)}" for pair in self.pairs]
-        heard = (one for recordings in (*self.references.values(), *self.prompts.values()) for one in recordings)
-        return derive_seed(*pairs, *map(known_by, heard))
+        speech = (one for recordings in (*self.references.values(), *self.prompts.values()) for one in recordings)
+        return derive_seed(*pairs, *map(known_by, speech))
 
 
-def draw_up(voice: Candidate, selection: Selection) -> Protocol:
-    material = Material(voice, selection.data, selection.test_list, selection.sources is not None)
+def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
+    pool = RecordingPool(voice, selection.data, selection.test_list, selection.sources is not None)
     speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
     # A speaker that a fine-tuned voice has inherited is a target only where there is real speech to compare with.
-    targets = [name for name in speakers if name not in voice.statistics.inherited or material.references.get(name)]
-    prompts = material.add_targets(find_recordings(Path(selection.targets))) if selection.targets else {}
+    targets = [name for name in speakers if name not in voice.statistics.inherited or pool.references.get(name)]
+    prompts = pool.add_targets(find_recordings(Path(selection.targets))) if selection.targets else {}
     targets = list(prompts) or targets
-    outside = material.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
+    outside = pool.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
     if selection.pairs is not None:
-        conversions = read_pairs(Path(selection.pairs), [*material.given, *outside], prompts or speakers)
+        conversions = read_pairs(Path(selection.pairs), [*pool.given, *outside], prompts or speakers)
         for source, _ in conversions:
             clips.read_clip(source)  # what was asked for by name is not silently skipped
-    elif (
-        not (conversions := _choose(material, speakers, targets, selection.count, is_usable)) and not selection.sources
-    ):
+    elif not (conversions := _choose(pool, speakers, targets, selection.count, is_usable)) and not selection.sources:
         place = voice.config.get("sources")
         origin = place or "the demo corpus, which is synthetic speech"
         if len(targets) > 1:
             warnings.append(f"The data has no test recording, so the sources are from {origin}.")
         else:
             log.info(f"The voice has one speaker, so the sources are from {origin}. --sources names others.")
-        material.add_sources(find_sources(place, targets))
-        conversions = _choose(material, speakers, targets, selection.count, is_usable)
+        pool.add_sources(find_sources(place, targets))
+        conversions = _choose(pool, speakers, targets, selection.count, is_usable)
     if not conversions:
         raise TimbrelError(
             "There is no held-out recording of anyone but the target to convert. "
             "Give --sources a folder of others' speech, or train with split.test above 0."
         )
 
-    pairs, times_heard = [], Counter[Recording]()
+    pairs, times_used = [], Counter[Recording]()
     for number, (source, target) in enumerate(conversions, 1):
-        sentence = material.sentence(source)
-        parallel = [
-            one for one in material.real.get(target, ()) if one != source and material.sentence(one) == sentence
-        ]
-        choices = [*parallel, *sorted(_real_speech(material, target), key=times_heard.__getitem__)]
+        sentence = pool.sentence(source)
+        parallel = [one for one in pool.real.get(target, ()) if one != source and pool.sentence(one) == sentence]
+        choices = [*parallel, *sorted(_real_speech(pool, target), key=times_used.__getitem__)]
         if real := next(filter(is_usable, choices), None):
-            times_heard[real] += 1
+            times_used[real] += 1
         group: Group = "seen" if source.speaker in speakers else "unseen"
         pairs.append(Pair(number, source, target, group, sentence, real, real in parallel))
 
-    scored = {*times_heard, *(pair.source for pair in pairs)}
+    scored = {*times_used, *(pair.source for pair in pairs)}
     references = {}
     for speaker in sorted({name for pair in pairs for name in (pair.source.speaker, pair.target)}):
-        recordings = material.references.get(speaker, [])
+        recordings = pool.references.get(speaker, [])
         others = [one for one in recordings if one not in scored]
         references[speaker] = others if any(map(is_usable, others)) else [one for one in recordings if one in scored]
-    warnings += _shortcomings(material, references, scored)
-    return Protocol(pairs, references, material.hashes, warnings, prompts)
+    warnings += _shortcomings(pool, references, scored)
+    return Protocol(pairs, references, pool.hashes, warnings, prompts)
 
 
 def _shortcomings(
-    material: Material, references: Mapping[str, Sequence[Recording]], scored: Collection[Recording]
+    pool: RecordingPool, references: Mapping[str, Sequence[Recording]], scored: Collection[Recording]
 ) -> Iterator[str]:
-    if unheard := [speaker for speaker, recordings in references.items() if not recordings]:
-        yield f"There is no real speech of {name_few(unheard)} to compare with. Give their recordings with --data."
+    if lacking := [speaker for speaker, recordings in references.items() if not recordings]:
+        yield f"There is no real speech of {name_few(lacking)} to compare with. Give their recordings with --data."
     if reused := [speaker for speaker, recordings in references.items() if recordings and recordings[0] in scored]:
         yield (
             f"Every recording of {name_few(reused)} is scored, so their centroids come from the same ones. "
             "Similarity and leakage are higher for it, most of all in the reference rows."
         )
-    if renamed := material.known_strangers():
+    if renamed := pool.renamed_speakers():
         yield (
             f"The voice was trained on recordings of {name_few(renamed)}, under another name. "
             "They count as unseen unless their folder gets its old name back."
@@ -154,7 +154,7 @@ def _shortcomings(
 
 
 def _choose(
-    material: Material,
+    pool: RecordingPool,
     speakers: Sequence[str],
     targets: Sequence[str],
     count: int,
@@ -166,14 +166,69 @@ def _choose(
 
     conversions: list[Conversion] = []
     for seen in (True, False):
-        sources = {name: material.held_out[name] for name in mixed(material.held_out) if (name in speakers) == seen}
-        conversions += islice(spread_evenly(sources, mixed(targets), material.sentence, is_usable), count)
+        sources = {name: pool.held_out[name] for name in mixed(pool.held_out) if (name in speakers) == seen}
+        conversions += islice(spread_evenly(sources, mixed(targets), pool.sentence, is_usable), count)
     return conversions
 
 
-def _real_speech(material: Material, target: str) -> Sequence[Recording]:
+def _real_speech(pool: RecordingPool, target: str) -> Sequence[Recording]:
     """No model touches these rows, so training recordings will do, as long as some are left for the centroid."""
-    references = material.references.get(target, [])
-    choices = material.real.get(target) or material.validated.get(target) or references
+    references = pool.references.get(target, [])
+    choices = pool.real.get(target) or pool.validated.get(target) or references
     leaves_none = set(references) <= set(choices)
     return choices[len(choices) // 2 :] if leaves_none else choices
+
+
+def spread_evenly(
+    sources: Mapping[str, Sequence[Recording]],
+    targets: Sequence[str],
+    sentence: Callable[[Recording], str],
+    is_usable: Callable[[Recording], bool],
+) -> Iterator[Conversion]:
+    """Every conversion once, in an order whose every beginning is balanced.
+
+    Source speakers take turns, each goes through the targets in turn, and the least used sentence comes first.
+    """
+    used: Counter[str | Recording] = Counter()
+
+    def of_speaker(place: int, speaker: str) -> Iterator[Conversion]:
+        # Each speaker starts at another target, so that the first round reaches them all.
+        first = (targets.index(speaker) + 1 if speaker in targets else place) % len(targets)
+        left = {name: list(sources[speaker]) for name in (*targets[first:], *targets[:first]) if name != speaker}
+        while any(left.values()):
+            for target, recordings in left.items():
+                while recordings:
+                    recording = min(recordings, key=lambda one: (used[one], used[sentence(one)]))
+                    recordings.remove(recording)
+                    if is_usable(recording):
+                        used.update([recording, sentence(recording)])
+                        yield recording, target
+                        break
+
+    turns = [of_speaker(place, speaker) for place, speaker in enumerate(sources)]
+    while turns:
+        for turn in list(turns):
+            if (conversion := next(turn, None)) is None:
+                turns.remove(turn)
+            else:
+                yield conversion
+
+
+def read_pairs(path: Path, recordings: Sequence[Recording], targets: Collection[str]) -> list[Conversion]:
+    """A bare file name stands for that file of every speaker but the target."""
+    names, columns = RecordingNames(recordings), [0, 1]
+    conversions: list[Conversion] = []
+    for place, cells in read_rows(path, "\t,;"):
+        if not conversions and set(_HEADER) <= set(titles := [cell.lower() for cell in cells]):
+            columns = list(map(titles.index, _HEADER))
+            continue
+        name, target = (cells[column] if column < len(cells) else "" for column in columns)
+        if not target:
+            raise TimbrelError(f"{place} names no target. {_EXAMPLE}")
+        if target not in targets:
+            raise TimbrelError(f"{place}: the voice has no speaker '{target}'. {name_choices(target, targets)}")
+        found = names.find(name, place)
+        conversions += [(source, target) for source in found if len(found) == 1 or source.speaker != target]
+    if not conversions:
+        raise TimbrelError(f"{path} names no pair. {_EXAMPLE}")
+    return list(dict.fromkeys(conversions))

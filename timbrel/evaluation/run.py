@@ -11,19 +11,18 @@ import torch
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
-from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.protocol import GROUPS, Protocol, Selection, draw_up
-from timbrel.evaluation.rendering import Renderer
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.protocol import GROUPS, Protocol, Selection, build_protocol
 from timbrel.evaluation.report import write_report
 from timbrel.evaluation.scoring import Scorer
-from timbrel.evaluation.settings import JudgeSettings
+from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.summary import GroupSummary, Summary, SystemFacts
-from timbrel.evaluation.systems import Result, list_systems, obtain
+from timbrel.evaluation.systems import Renderer, Result, list_systems, obtain
 from timbrel.version import __version__
+from util.config.settings import parse_settings
 from util.devices import describe_device
 from util.errors import TimbrelError
 from util.log import log
-from util.settings import parse_settings
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Request:
     device: torch.device
     seed: int
 
-    def judge_settings(self, configured: Mapping[str, Any]) -> JudgeSettings:
-        return parse_settings(JudgeSettings, {**configured, **self.judges}, "judges")
+    def evaluation_models(self, configured: Mapping[str, Any]) -> EvaluationModelSettings:
+        return parse_settings(EvaluationModelSettings, {**configured, **self.judges}, "judges")
 
 
 def evaluate_voice(place: Path, changes: Changes, request: Request, overwrite: bool) -> None:
@@ -51,12 +50,12 @@ def evaluate_voice(place: Path, changes: Changes, request: Request, overwrite: b
 
 def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Mapping[str, str]) -> Summary:
     """The first voice decides the test recordings. The folder must be claimed."""
-    settings = request.judge_settings(voices[0].config.get("judges", {}))
+    settings = request.evaluation_models(voices[0].config.get("judges", {}))
     request.selection.check_fits([voice.settings for voice in voices])
-    protocol = draw_up(voices[0], request.selection)
+    protocol = build_protocol(voices[0], request.selection)
     counts = {group: sum(pair.group == group for pair in protocol.pairs) for group in GROUPS}
     log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")
-    judges = Judges.load(settings, request.device)
+    judges = EvaluationModels.load(settings, request.device)
     described = {**judges.identities(), **{role: {"missing": reason} for role, reason in judges.missing.items()}}
     scorer = Scorer(protocol, judges, request.folder)
     if judges.asr is not None:

@@ -2,53 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from dataset.extraction import extract
-from dataset.hashing import hash_file
+from dataset.cache.hashing import hash_file
+from dataset.extractors import extract
 from dataset.recordings import Recording
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
-from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.judges.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECONDS
-from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
-from timbrel.evaluation.measures.identity import PROFILE_SECONDS, centroid
-from timbrel.evaluation.measures.prosody import TRACK_CLOCK, compare_pitch, track_pitch
-from timbrel.evaluation.protocol import Pair, Protocol
-from util.audio import Audio
-from util.audio_files import read_audio
-from util.extractor import PITCH, VOICED
-from util.pitch import PitchRange, move_pitch
-from util.progress import with_progress
-from util.words import character_errors, word_errors
+from timbrel.evaluation.metrics.f0 import TRACK_CLOCK, compare_pitch, track_pitch
+from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
+from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.models.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECONDS
+from timbrel.evaluation.protocol import Protocol
+from timbrel.evaluation.utterance import Scores
+from util.audio.core import Audio
+from util.audio.features import PITCH, VOICED
+from util.audio.pitch import PitchRange, move_pitch
+from util.audio.reader import read_audio
+from util.log import with_progress
 
 _FILES_AT_ONCE = 8
 
 
-@dataclass
-class Scores:
-    """One system's result for one pair. A figure that does not apply is absent."""
-
-    pair: int
-    values: dict[str, float] = field(default_factory=dict)
-    weights: dict[str, float] = field(default_factory=dict)  # in a mean, where it is not 1: words, or seconds
-    impostors: list[float] = field(default_factory=list)  # cosines to every speaker but the target
-    expected: str | None = None
-    has_transcript: bool = False  # else `expected` is a reading too
-    reading: str | None = None
-
-    def add_ratio(self, key: str, amount: float, total: float) -> None:
-        if total > 0:
-            self.values[key], self.weights[key] = amount / total, total
-
-
 class Scorer:
-    def __init__(self, protocol: Protocol, judges: Judges, folder: ReportFolder) -> None:
+    def __init__(self, protocol: Protocol, judges: EvaluationModels, folder: ReportFolder) -> None:
         self._protocol, self._judges, self._folder = protocol, judges, folder
         # By the audio's hash. Every system is held against the same sources, and a source may have several targets.
         self._readings: dict[str, str] = {}
@@ -66,14 +48,12 @@ class Scorer:
             path, original = self._folder.audio(name, pair.number), self._folder.audio(made_from, pair.number)
             audio, scores = read_audio(path), Scores(pair.number)
             self._add_words(scores, path, original, pair.spoken_in(made_from))
-            self._add_identity(scores, audio, pair)
-            if self._judges.naturalness is not None:
-                scores.values["naturalness"] = self._judges.naturalness.rate(audio)
+            scores.add_audio(audio, self._judges, self._centroids, pair.target, pair.source.speaker)
             if name != TARGET:
-                melody = self._track(original)
+                f0 = self._track(original)
                 is_converted = made_from == SOURCE
-                intended = self._intended_pitch(read_audio(original), voice, pair.target) if is_converted else melody
-                scores.values |= compare_pitch(self._track(path), melody, intended)
+                intended = self._intended_pitch(read_audio(original), voice, pair.target) if is_converted else f0
+                scores.values |= compare_pitch(self._track(path), f0, intended)
                 if pair.real is not None and pair.is_parallel:
                     real = read_clip(pair.real)[0]
                     scores.values["mcd"] = mel_cepstral_distortion(speech_frames(audio), speech_frames(real))
@@ -86,34 +66,19 @@ class Scorer:
         if self._judges.asr is None:
             return
         transcript = self._judges.asr.normalise(read_clip(recording)[1] or "", self.languages[recording.speaker])
-        scores.expected, scores.has_transcript = transcript or self._read([(original, recording)])[0], bool(transcript)
-        scores.reading = self._read([(path, recording)])[0]
-        if scores.expected:
-            scores.add_ratio("wer", *word_errors(scores.expected, scores.reading))
-            scores.add_ratio("cer", *character_errors(scores.expected, scores.reading))
-
-    def _add_identity(self, scores: Scores, audio: Audio, pair: Pair) -> None:
-        if self._judges.speaker is None:
-            return
-        embedding = self._judges.speaker.embed(audio)
-        cosines = {speaker: float(embedding @ profile) for speaker, profile in self._profiles.items()}
-        if pair.source.speaker in cosines:
-            scores.values["leakage"] = cosines[pair.source.speaker]
-        if pair.target in cosines:
-            scores.values["similarity"] = cosines.pop(pair.target)
-            scores.impostors = list(cosines.values())
-            if cosines:
-                scores.values["identification"] = float(scores.values["similarity"] > max(scores.impostors))
+        scores.add_text(transcript or self._read([(original, recording)])[0], self._read([(path, recording)])[0])
+        scores.has_transcript = bool(transcript)
 
     @cached_property
-    def _profiles(self) -> dict[str, np.ndarray]:
-        judge, profiles = self._judges.speaker, {}
-        assert judge is not None
+    def _centroids(self) -> dict[str, np.ndarray]:
+        judge, centroids = self._judges.speaker, {}
+        if judge is None:
+            return {}
         for speaker, recordings in self._protocol.references.items():
-            speech = (audio for _, audio in speech_up_to(PROFILE_SECONDS, recordings))
+            speech = (audio for _, audio in speech_up_to(CENTROID_SECONDS, recordings))
             if embeddings := [judge.embed(Audio(one.samples[: WINDOW_SECONDS * one.rate], one.rate)) for one in speech]:
-                profiles[speaker] = centroid(embeddings)
-        return profiles
+                centroids[speaker] = centroid(embeddings)
+        return centroids
 
     @cached_property
     def languages(self) -> dict[str, str]:

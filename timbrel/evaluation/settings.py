@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from util.settings import Settings
+from util.config.settings import Settings
 
-NO_JUDGE = "none"
+NO_MODEL = "none"
 
 
-class JudgeSettings(Settings):
+class EvaluationModelSettings(Settings):
     asr: str = "openai/whisper-base"  # a Whisper model, on the hub or in a folder
     language: str | None = None  # None has Whisper tell it from the sources
     speaker: str = "ge2e"  # or an x-vector model, on the hub or in a folder

@@ -1,22 +1,114 @@
-"""The rows of a report. Each is made once and then kept in the folder, so that an interrupted command can go on."""
+"""The rows of a report and their audio. Each is kept in the folder, so that an interrupted command can go on."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache, partial
 from typing import Literal
 
+import torch
+
+from dataset.recordings import Recording
+from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.models.knn import NearestModel
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
+from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.folder import KNN, SOURCE, TARGET, VOCODER, ReportFolder, unique_name
-from timbrel.evaluation.rendering import Cost, Renderer
-from timbrel.evaluation.scoring import Scorer, Scores
-from util.atomic import write_bytes
-from util.isolation import in_own_process
-from util.log import log
+from timbrel.evaluation.protocol import Pair, Protocol
+from timbrel.evaluation.scoring import Scorer
+from timbrel.evaluation.utterance import Scores
+from util.audio.reader import read_audio
+from util.audio.writer import write_audio
+from util.errors import TimbrelError
+from util.files import write_bytes
+from util.log import log, with_progress
+from util.process.isolation import in_own_process, peak_resident_bytes
 from util.seeds import derive_seed
 
 Kind = Literal["voice", "source", "target", "vocoder", "knn"]
 _SCORING_VERSION = 2  # raise it when a measure changes, and kept scores are made anew
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: dict[int, float] = field(default_factory=dict)  # of work, by pair
+    peak_memory_bytes: int | None = None
+    peak_gpu_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Renderer:
+    """Each method writes one system's files. Those that measure memory are meant for a process of their own."""
+
+    protocol: Protocol
+    folder: ReportFolder
+    device: torch.device
+    seed: int
+
+    def real_speech(self, name: str) -> Cost:
+        for pair in self.protocol.pairs:
+            if (recording := pair.source if name == SOURCE else pair.real) is not None:
+                audio = read_clip(recording)[0]
+                write_audio(self.folder.audio(name, pair.number), audio.at_level(audio.level()))  # floats may exceed 1
+        return Cost()
+
+    def vocoded(self, name: str, voice: Candidate) -> Cost:
+        vocoder = voice.open().voice().vocoder_on(self.device)
+        for pair in self.protocol.pairs:
+            if pair.real is not None:
+                real = read_audio(self.folder.audio(TARGET, pair.number))
+                write_audio(self.folder.audio(name, pair.number), copy_synthesis(real, voice.settings, vocoder))
+        return Cost()
+
+    def converted(self, voice: Candidate) -> Cost:
+        model, retrieval = TrainedModel(voice.open(), self.device), voice.retrieval
+
+        def synthesizer(target: str) -> Synthesizer:
+            if target not in self.protocol.prompts:
+                return model.as_speakers(target, retrieval)
+            model.check_takes_references()
+            return model.as_references(self._references(self.protocol.prompts[target], model.extractor), retrieval)
+
+        return self._timed(voice.name, model.extractor, synthesizer, self.protocol.pairs)
+
+    def nearest_neighbours(self, name: str, voice: Candidate) -> Cost:
+        """With the voice's own encoder and vocoder."""
+        model = NearestModel.like(voice.settings, voice.open().voice().vocoder_on(self.device), self.device)
+        speech = {**self.protocol.references, **self.protocol.prompts}
+        if not (pairs := [pair for pair in self.protocol.pairs if any(speech_up_to(1, speech[pair.target]))]):
+            raise TimbrelError("It needs recordings of the targets. Give them with --data.")
+
+        def synthesizer(target: str) -> Synthesizer:
+            return model.as_references(self._references(speech[target], model.extractor), retrieval=0)
+
+        return self._timed(name, model.extractor, synthesizer, pairs)
+
+    def _references(self, recordings: Sequence[Recording], extractor: FeatureExtractor) -> References:
+        return References(
+            [(one.samples, one.rate) for _, one in speech_up_to(REFERENCE_SECONDS, recordings)], extractor
+        )
+
+    def _timed(
+        self, name: str, extractor: FeatureExtractor, synthesizer: Callable[[str], Synthesizer], pairs: Sequence[Pair]
+    ) -> Cost:
+        pairs, seconds = sorted(pairs, key=lambda pair: pair.target), {}
+        synthesizer = lru_cache(1)(synthesizer)
+        for pair in with_progress([pairs[0], *pairs], f"Converting with {name}"):  # the first only warms up
+            pipeline = Pipeline(extractor, synthesizer(pair.target), seed=self.seed)
+            began = time.perf_counter()
+            pipeline.to_file(
+                extractor.open(self.folder.audio(SOURCE, pair.number)), self.folder.audio(name, pair.number)
+            )
+            seconds[pair.number] = time.perf_counter() - began
+        return self._cost(seconds)
+
+    def _cost(self, seconds: dict[int, float]) -> Cost:
+        on_gpu = torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
+        return Cost(seconds, peak_resident_bytes(), on_gpu)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decoder.base import Trainer
-from timbrel.training.position import Position
-from timbrel.training.triggers import Trigger
+from timbrel.training.progress import TrainingProgress, Trigger
 from util.errors import TimbrelError
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class Callbacks:
     def on_event(self, event: str) -> None:
         self._call(callback for callback, _ in self._triggered if callback.on == event)
 
-    def on_step(self, before: Position, after: Position) -> None:
+    def on_step(self, before: TrainingProgress, after: TrainingProgress) -> None:
         self._call(callback for callback, trigger in self._triggered if trigger and trigger.fires(before, after))
 
     def _call(self, callbacks: Iterable[Callback]) -> None:

@@ -1,17 +1,29 @@
-"""Which devices a run uses, and at what precision."""
+"""Which devices a run uses and how: precision, determinism and compilation."""
 
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
+from types import MethodType
 from typing import Literal
 
 import torch
+import torch.distributed as dist
+from torch import nn
 
-from timbrel.training.distributed.rendezvous import Seat
-from timbrel.training.settings import RunSettings
+from decoder.layers.compiling import Compilable
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.distributed.rendezvous import RankInfo
 from util.devices import cpu_has_bf16
 from util.errors import TimbrelError
 from util.log import log
+from util.pretrained import first_line
+
+_REFUSAL = " does not have a deterministic implementation"
+
+_MOST_VARIANTS = 64  # of one class; each width of a U-Net's blocks is another
 
 
 @dataclass(frozen=True)
@@ -48,17 +60,17 @@ class Hardware:
         return f"{place}, {precision}"
 
 
-def choose_hardware(settings: RunSettings, seat: Seat | None = None) -> Hardware:
-    """With a `seat`, the launcher has decided the number of processes, and the settings decide only their kind."""
+def choose_hardware(settings: RunSettings, rank_info: RankInfo | None = None) -> Hardware:
+    """With a `rank_info`, the launcher has decided the number of processes, and the settings decide only their kind."""
     hardware = _of_this_machine(settings)
-    if seat is None:
+    if rank_info is None:
         return hardware
-    if hardware.kind == "cuda" and seat.local_rank >= (present := torch.cuda.device_count()):
+    if hardware.kind == "cuda" and rank_info.local_rank >= (present := torch.cuda.device_count()):
         raise TimbrelError(
-            f"LOCAL_RANK is {seat.local_rank}, but this process sees {present} GPU(s). "
+            f"LOCAL_RANK is {rank_info.local_rank}, but this process sees {present} GPU(s). "
             "Start one process a GPU, or set ngpu=0 for the CPU."
         )
-    return replace(hardware, processes=seat.size)
+    return replace(hardware, processes=rank_info.size)
 
 
 def _of_this_machine(settings: RunSettings) -> Hardware:
@@ -84,3 +96,77 @@ def _of_this_machine(settings: RunSettings) -> Hardware:
     if settings.fp16_run and not cpu_has_bf16():
         log.info("fp16_run: this CPU has no native bfloat16, and emulating it is far slower, so float32 is used.")
     return Hardware("cpu", settings.nproc, torch.bfloat16 if settings.fp16_run and cpu_has_bf16() else None)
+
+
+@contextmanager
+def determinism(is_on: bool) -> Iterator[None]:
+    """Only algorithms that give the same bits every time. torch's switches are put back afterwards."""
+    if not is_on:
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    mode, benchmark = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    except RuntimeError as error:
+        operation, refusal, _ = str(error).partition(_REFUSAL)
+        if not refusal:
+            raise
+        raise TimbrelError(
+            f"This model uses {operation}, which torch cannot repeat exactly on this device. Set deterministic=false."
+        ) from error
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.benchmark = benchmark
+
+
+def mean_in_rank_order(_: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """A DDP hook. An all-reduce sums in an order that depends on a gradient's place in its bucket.
+
+    DDP refills its buckets after a process's first step, so a resumed run would differ in its last bits.
+    """
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+    gathered = dist.all_gather(parts, bucket.buffer(), async_op=True).get_future()
+    return gathered.then(lambda _: functools.reduce(torch.add, parts) / len(parts))
+
+
+def check_compiler(device: torch.device) -> None:
+    """Before any data is prepared."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
+    except Exception as error:  # torch has a class for each thing that can be missing
+        needs = "Triton and a C compiler" if device.type == "cuda" else "a C++ compiler, such as g++"
+        raise TimbrelError(
+            f"compile=true needs {needs}. Install that, or set compile=false. torch says: {first_line(error)}"
+        ) from error
+
+
+class CompiledParts:
+    def __init__(self, model: nn.Module, is_on: bool) -> None:
+        self._parts = [module for module in model.modules() if is_on and isinstance(module, Compilable)]
+        if is_on:
+            log.info(
+                "Compiling, so the first steps take long." if self._parts else "This model has nothing to compile."
+            )
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Only in training steps: validation and conversion would each compile it all again."""
+        if not self._parts:
+            yield
+            return
+        for part in self._parts:
+            vars(part)["forward"] = MethodType(_compiled(type(part).forward), part)
+        try:
+            with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
+                yield
+        finally:
+            for part in self._parts:
+                del vars(part)["forward"]
+
+
+@cache
+def _compiled(forward: Callable[..., object]) -> Callable[..., object]:
+    return torch.compile(forward, dynamic=True)

@@ -2,36 +2,37 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from timbrel.training.averaging import write_average
+from model.files.checkpoints import AVERAGE_NAME
 from timbrel.training.callbacks import Callback
-from timbrel.training.commands import resume_command, tensorboard_command
-from timbrel.training.config import Config, load_config
-from timbrel.training.determinism import determinism
+from timbrel.training.checkpoints.averaging import average_checkpoints
+from timbrel.training.checkpoints.manager import CheckpointManager
+from timbrel.training.checkpoints.resume import ResumePoint, choose_start, read_given
+from timbrel.training.config.loading import Config, load_config
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import Seat, meeting
-from timbrel.training.distributed.restarts import attempts, is_restart
-from timbrel.training.hardware import Hardware, choose_hardware
+from timbrel.training.distributed.rendezvous import RankInfo, attempts, is_restart, rendezvous
+from timbrel.training.hardware import Hardware, choose_hardware, determinism
 from timbrel.training.loop import Loop
-from timbrel.training.plan import Plan
-from timbrel.training.planning import Draft
-from timbrel.training.resuming import choose_start, read_given
-from timbrel.training.retrieval_frames import keep_frames
-from timbrel.training.run_folder import RunFolder
-from timbrel.training.shelf import Shelf
-from timbrel.training.start import Start
-from util.children import hear_signals
+from timbrel.training.reporter import listed
+from timbrel.training.setup.plan import Plan
+from timbrel.training.setup.planning import CheckedRun
+from timbrel.training.setup.retrieval_frames import keep_frames
+from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.validation.validator import Validator
 from util.errors import TimbrelError
+from util.files import user_path
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
-from util.paths import user_path
-from util.signals import StopRequest
+from util.process.signals import StopRequest, unblock_signals
 
 PathLike = str | os.PathLike[str]
 _STOPPING = "Stopping: the run is saved after this step. Ctrl-C again leaves at once."
@@ -71,17 +72,19 @@ def launch_run(
     callbacks: Sequence[Callback] = (),
     is_compared: bool = False,
 ) -> Plan:
-    """This process is the run's first, unless a launcher such as torchrun has given it another seat."""
-    settings, seat, ranks = config.settings, None if is_compared else Seat.from_environment(), None
+    """This process is the main rank, unless a launcher such as torchrun has given it another."""
+    settings, rank_info, ranks = config.settings, None if is_compared else RankInfo.from_environment(), None
     with ExitStack() as stack:
         stack.enter_context(log_to_terminal())
-        stack.enter_context(silenced() if seat is not None and seat.rank > 0 else verbosity(settings.verbosity))
+        stack.enter_context(
+            silenced() if rank_info is not None and rank_info.rank > 0 else verbosity(settings.verbosity)
+        )
         with log_kept() as on_hardware:
-            hardware = choose_hardware(settings, seat)
+            hardware = choose_hardware(settings, rank_info)
         given_path = user_path(pretrained_model) if pretrained_model else None
-        if seat is not None and seat.size > 1:
-            place, device = settings.distributed.rendezvous, hardware.device(seat.local_rank)
-            ranks = stack.enter_context(joined(meeting(place, seat), seat, device, settings.distributed))
+        if rank_info is not None and rank_info.size > 1:
+            place, device = settings.distributed.rendezvous, hardware.device(rank_info.local_rank)
+            ranks = stack.enter_context(joined(rendezvous(place, rank_info), rank_info, device, settings.distributed))
         attempt = attempts(ranks or Ranks())
         if ranks is not None and not ranks.writes:
             return _follow(ranks)
@@ -90,37 +93,41 @@ def launch_run(
         stack.enter_context(folder.claimed())
         is_reset_done = reset and is_restart(folder.last_reset(), attempt)
         with log_kept() as on_reset:
-            draft = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
+            checked = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
         stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
-        shelf = Shelf(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
-        if draft is None:
+        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
+        if checked is None:
             afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
-            draft = Draft.checked(config, choose_start(shelf, given, settings, afresh), hardware)
+            checked = CheckedRun.checked(config, choose_start(checkpoints, given, settings, afresh), hardware)
+
+        def tell_how_to_resume() -> None:
+            unsaved = checked.start.path if checked.start and given and not checkpoints.has_grown else None
+            _tell_how_to_resume(config, folder, unsaved, rank_info, is_compared)
+
         try:
             with determinism(settings.deterministic):
-                plan = draft.prepared(folder, is_compared)
+                plan = checked.prepared(folder, is_compared)
                 keep_frames(plan)
-                _lead(plan, ranks, shelf, callbacks)
+                _lead(plan, ranks, checkpoints, callbacks, tell_how_to_resume)
         except KeyboardInterrupt:
-            unsaved = draft.start.path if draft.start and given and not shelf.has_grown else None
-            _tell_how_to_resume(config, folder, unsaved, seat, is_compared)
+            tell_how_to_resume()
             raise
         if settings.average_checkpoints:
-            write_average(plan, shelf)
+            _write_average(plan, checkpoints)
         if folder.tensorboard.is_dir():
             log.info(f"See the curves, figures and audio with: {tensorboard_command(folder)}")
     return plan
 
 
 def _reset(
-    config: Config, folder: RunFolder, given: Start | None, hardware: Hardware, attempt: Mapping[str, str]
-) -> Draft:
+    config: Config, folder: RunFolder, given: ResumePoint | None, hardware: Hardware, attempt: Mapping[str, str]
+) -> CheckedRun:
     """The old run is moved only once the new one has passed the quick checks."""
-    draft = Draft.checked(config, given, hardware)
+    checked = CheckedRun.checked(config, given, hardware)
     is_inside = given is not None and given.path.resolve().is_relative_to(folder.checkpoints.resolve())
     inside = given.path.resolve().relative_to(folder.path.resolve()) if given and is_inside else None
     aside = folder.move_run_aside()
@@ -128,34 +135,55 @@ def _reset(
     if aside is not None:
         log.info(f"Moved the old run to {aside}.")
         if given is not None and inside is not None:
-            return replace(draft, start=replace(given, path=aside / inside))
-    return draft
+            return replace(checked, start=replace(given, path=aside / inside))
+    return checked
 
 
-def _lead(plan: Plan, ranks: Ranks | None, shelf: Shelf, callbacks: Sequence[Callback]) -> None:
+def _lead(
+    plan: Plan,
+    ranks: Ranks | None,
+    checkpoints: CheckpointManager,
+    callbacks: Sequence[Callback],
+    before_exit: Callable[[], None],
+) -> None:
     """Without `ranks` from a launcher, it starts the other processes itself."""
     request, hardware = StopRequest(), plan.hardware
-    with request.listening(_STOPPING), ExitStack() as stack:
+    with request.listening(_STOPPING, before_exit), ExitStack() as stack:
         if ranks is None:
             devices = [hardware.device(rank) for rank in range(hardware.processes)]
             ranks = stack.enter_context(launched(_follow, devices, plan.config.settings.distributed))
         if ranks.size > 1:
             ranks.broadcast(plan.to_bytes())
-        Loop(plan, ranks, request, shelf).run(callbacks)
+        Loop(plan, ranks, request, checkpoints).run(callbacks)
 
 
 def _follow(ranks: Ranks) -> Plan:
     plan, request = Plan.from_bytes(ranks.broadcast(b"")), StopRequest()
     with silenced(), determinism(plan.config.settings.deterministic), request.listening():
-        hear_signals()
+        unblock_signals()
         Loop(plan, ranks, request).run()
     return plan
 
 
+def _write_average(plan: Plan, checkpoints: CheckpointManager) -> None:
+    """Save the mean of the last checkpoints, and log its metrics to hold against the last checkpoint's."""
+    wanted = plan.config.settings.average_checkpoints or 0
+    if len(paths := checkpoints.numbered()[-wanted:]) < 2:
+        log.warning(f"There is no {AVERAGE_NAME}, since the run has fewer than two checkpoints. Lower save_freq.")
+        return
+    average = average_checkpoints(paths)
+    checkpoints.put(average)
+    voice, device = average.voice(), plan.hardware.current_device()
+    voice.trainer.to(device)
+    validator = Validator(plan.config.settings, plan.corpus, Ranks(), device)
+    metrics = validator.metrics(voice, average.iters, lambda: False) or {}
+    log.info(f"{AVERAGE_NAME} is the mean of {', '.join(path.name for path in paths)}. Validation: {listed(metrics)}")
+
+
 def _tell_how_to_resume(
-    config: Config, folder: RunFolder, pretrained_model: Path | None, seat: Seat | None, is_compared: bool
+    config: Config, folder: RunFolder, pretrained_model: Path | None, rank_info: RankInfo | None, is_compared: bool
 ) -> None:
-    where = "To resume" if seat is None else "To resume, on every node and with the launcher's options as before"
+    where = "To resume" if rank_info is None else "To resume, on every node and with the launcher's options as before"
     launcher = "torchrun ..." if "TORCHELASTIC_RUN_ID" in os.environ else None
     advice = f"{where}:\n  {resume_command(config, folder, pretrained_model, launcher)}"
     log.info("The same command resumes the comparison." if is_compared else advice, extra={"always": True})
@@ -173,3 +201,29 @@ def _logging_errors(folder: RunFolder) -> Iterator[None]:
                 "The checkpoints are intact. Free some space, then resume."
             ) from error
         raise
+
+
+def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | None, launcher: str | None) -> str:
+    """It never has --reset. `pretrained_model` is for a run that has saved nothing since it began from that file."""
+    script = Path(sys.argv[0]) if sys.argv else Path()
+    is_own_script = script.name == "train.py" and script.resolve().parent == Path(__file__).resolve().parents[2]
+    program = [str(script)] if is_own_script else ["-m", "timbrel", "train"]
+    start = [] if pretrained_model is None else ["-p", str(pretrained_model)]
+    words = _joined([*program, *config.arguments, *folder.arguments(), *start])
+    return f"{launcher or _joined([_program('python')])} {words}"
+
+
+def tensorboard_command(folder: RunFolder) -> str:
+    return _joined([_program("tensorboard"), "--logdir", str(folder.tensorboard)])
+
+
+def _program(name: str) -> str:
+    """By its full path where this environment is not on PATH, as after `make demo`."""
+    beside_python = Path(sys.executable).with_name(name)
+    if not beside_python.is_file():
+        return sys.executable if name == "python" else name
+    return name if str(beside_python.parent) in os.get_exec_path() else str(beside_python)
+
+
+def _joined(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

@@ -6,17 +6,18 @@ from typing import Any, Protocol
 
 import torch
 
-from dataset.ledger import Ledger
 from dataset.sampler import BucketSampler
+from dataset.split_record import SplitRecord
 from model import build_model
 from model.checkpoint import Checkpoint
+from timbrel.training.checkpoints.finetune import load_weights, warn_of_frozen_newcomers
+from timbrel.training.checkpoints.resume import circumstances
 from timbrel.training.distributed.batch_norm import synchronise_batch_norm
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.plan import Plan
-from timbrel.training.position import Position
-from timbrel.training.resuming import circumstances
-from timbrel.training.stepper import Stepper
-from timbrel.training.weights import load_weights, warn_of_frozen_newcomers
+from timbrel.training.progress import TrainingProgress
+from timbrel.training.setup.plan import Plan
+from timbrel.training.step import StepRunner
+from timbrel.training.validation.validator import ScoreHistory
 from util.log import log
 from util.seeds import derive_seed
 
@@ -28,8 +29,8 @@ class _Stateful(Protocol):
 
 
 class RunState:
-    def __init__(self, plan: Plan, ranks: Ranks, sampler: BucketSampler) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, ranks: Ranks, sampler: BucketSampler, scores: ScoreHistory) -> None:
+        self._plan, self._scores = plan, scores
         settings, start, device = plan.config.settings, plan.start, plan.hardware.current_device()
         torch.manual_seed(derive_seed(settings.seed, "weights"))
         self.voice = build_model(settings, plan.statistics)
@@ -40,9 +41,9 @@ class RunState:
         trainer.to(device)
         if settings.distributed.sync_batch_norm and ranks.size > 1:
             log.info(f"Synchronised {synchronise_batch_norm(trainer, device)} batch norm layer(s).")
-        self.stepper = Stepper(trainer, settings, plan.hardware, ranks)
-        self.position = Position(sampler.steps_in(0))
-        self._recordings = Ledger.of(plan.corpus, start.ledger if start else None).tensors()
+        self.stepper = StepRunner(trainer, settings, plan.hardware, ranks)
+        self.progress = TrainingProgress(sampler.steps_in(0))
+        self._recordings = SplitRecord.of(plan.corpus, start.split_record if start else None).tensors()
         self._facts = {**self._descent(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
 
         if start is None or checkpoint is None:
@@ -50,7 +51,7 @@ class RunState:
             if settings.freeze or settings.skip_weights:
                 log.warning("freeze and skip_weights are for fine-tuning, but no -p gives weights to start from.")
         elif start.resumes:
-            self.position = start.position.with_epoch_length(sampler.steps_in(start.position.epochs))
+            self.progress = start.progress.with_epoch_length(sampler.steps_in(start.progress.epochs))
             self._resume(checkpoint)
             log.info(
                 f"Resumed from {start.path} at step {checkpoint.iters}, after {checkpoint.epochs} epochs: "
@@ -72,9 +73,9 @@ class RunState:
             statistics=self._plan.statistics.model_dump(mode="json"),
             model=_on_cpu(self.voice.trainer.state_dict()),
             ema=_on_cpu(self.stepper.ema.state_dict()),
-            epochs=self.position.epochs,
-            iters=self.position.steps,
-            training={"position": asdict(self.position), **self._facts, **_on_cpu(training)},
+            epochs=self.progress.epochs,
+            iters=self.progress.steps,
+            training={"position": asdict(self.progress), **self._facts, **_on_cpu(training)},
             score=score,
             scored_on=scored_on,
             run_id=self._plan.run_id,
@@ -98,7 +99,7 @@ class RunState:
     def _parts(self) -> dict[str, _Stateful]:
         """State that registers here is saved and resumed with no further code."""
         optimizers = {f"optimizer.{phase}": optimizer for phase, optimizer in self.stepper.optimizers.items()}
-        return {**optimizers, "scaler": self.stepper.scaler, "scores": self.stepper.scores}
+        return {**optimizers, "scaler": self.stepper.scaler, "scores": self._scores}
 
 
 def _on_cpu(state: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -1,15 +1,35 @@
 """From a vocoder's name to its architecture and its exact weights."""
 
+import json
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from model.vocoder.architecture import StoredVocoder
+from model.vocoder.published.bigvgan import BigVganArchitecture
 from model.vocoder.published.files import ROLE, config_in, hub_config, hub_weights, weights_in
-from model.vocoder.published.kinds import read_architecture
+from model.vocoder.published.hifigan import HifiGanArchitecture
+from model.vocoder.published.speecht5 import SpeechT5Architecture
+from model.vocoder.published.vocos import VocosArchitecture
 from model.vocoder.published.weights import read_weights
+from util.config.parsing import MAX_SIZE, Budget, parse_yaml
+from util.config.settings import parse_settings
 from util.errors import TimbrelError
+from util.files import user_path
 from util.hub import revision_of_files
-from util.paths import user_path
+
+PublishedKind = VocosArchitecture | HifiGanArchitecture | SpeechT5Architecture | BigVganArchitecture
+
+# A key that gives each kind away, in the order of asking. SpeechT5's `model_type` is not always the same.
+_SIGNS: dict[str, type[PublishedKind]] = {
+    "backbone": VocosArchitecture,
+    "model_in_dim": SpeechT5Architecture,
+    "activation": BigVganArchitecture,
+    "upsample_rates": HifiGanArchitecture,
+}
+_ADVICE = "Choose a Vocos, HiFi-GAN or BigVGAN that takes mel spectra, with the config that came with its weights."
 
 
 def read_published(name: str, revision: str | None = None) -> StoredVocoder:
@@ -37,3 +57,28 @@ def _read_local(place: Path, revision: str | None) -> StoredVocoder:
     file = weights_in(place, architecture.weight_files) if place.is_dir() else place
     revision = revision_of_files([config, file], str(place), revision, ROLE)
     return StoredVocoder(str(place), revision, architecture, partial(read_weights, file, architecture))
+
+
+def read_architecture(path: Path, name: str) -> PublishedKind:
+    """From the config file of the vocoder that the user calls `name`."""
+    refusal = f"Cannot use the {path.name} of the vocoder '{name}':"
+    try:
+        config = _parse(path)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise TimbrelError(f"{refusal} it is unreadable, damaged or too large. Get that file again.") from error
+    kind = next((kind for key, kind in _SIGNS.items() if isinstance(config, dict) and key in config), None)
+    if kind is None:
+        raise TimbrelError(f"{refusal} it describes no known vocoder. {_ADVICE}")
+    try:
+        return parse_settings(kind, kind.fields_from(config))
+    except KeyError as error:
+        raise TimbrelError(f"{refusal} it lacks {error.args[0]}. {_ADVICE}") from error
+    except (ValueError, TimbrelError) as error:
+        raise TimbrelError(f"{refusal} {error} {_ADVICE}") from error
+
+
+def _parse(path: Path) -> Any:
+    if path.stat().st_size > MAX_SIZE:
+        raise ValueError("too large")
+    text = path.read_text(encoding="utf-8-sig")
+    return json.loads(text) if path.suffix == ".json" else parse_yaml(text, Budget())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from model.vocoder.published.hifigan import HifiGan
 from model.vocoder.published.upsampling import SIZE_KEYS, UpsamplingArchitecture
-from util.settings import Fraction
+from util.config.settings import Fraction
 
 # Its config does not state the spectrum. This is that of SpeechT5's feature extractor.
 _SPECTRUM = {

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import fold, gelu
 
 from model.vocoder.published.base import PublishedArchitecture, Width
-from util.spectrum import Spectrum
-from util.typed_yaml import shortened
+from util.audio.spectrum import Spectrum
+from util.config.parsing import shortened
 
 # For each part of the config: the one class that is known, its arguments' defaults, and its other arguments.
 _PARTS: dict[str, tuple[str, dict[str, Any], tuple[str, ...]]] = {

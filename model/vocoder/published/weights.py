@@ -11,7 +11,7 @@ from torch import Tensor
 
 from model.vocoder.published.base import PublishedArchitecture
 from util.errors import TimbrelError, is_out_of_memory, name_few
-from util.shapes import check_shapes, shapes_of
+from util.pretrained import check_shapes, shapes_of
 
 # Under weight normalisation a weight is saved as a direction and a length, in torch's old or new words.
 _DIRECTION = re.compile(r"\.(weight_v|parametrizations\.weight\.original1)$")

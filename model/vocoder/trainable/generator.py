@@ -11,11 +11,10 @@ from torch import Tensor, nn
 
 from decoder.layers.convnext import ConvNeXtBlock
 from decoder.layers.convolution import MaskedConv
-from decoder.layers.frame_filter import FrameFilter
-from decoder.layers.harmonics import pitch_phase, pulse_train
 from decoder.layers.masking import interpolate_frames, masked
+from decoder.waveform.excitation import FrameFilter, band_weights, pitch_phase, pulse_train
 from model.vocoder.trainable.settings import GeneratorSettings
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.spectrum import Spectrogram, Spectrum
 
 _LOG_MEL_MEAN, _LOG_MEL_DEVIATION = -6.0, 2.5  # roughly, of levelled speech
 _REFERENCE_HZ = 200.0
@@ -47,28 +46,28 @@ class Generator(nn.Module):
         filters, n_fft = spectrum.mel_filters(), self.filter.n_fft
         quefrency = torch.arange(n_fft)
         lifter = 2.0 * ((quefrency > 0) & (quefrency < min(_ENVELOPE_SECONDS * self.sample_rate, n_fft / 2)))
-        self.register_buffer("bands_to_bins", _interpolation(filters, n_fft), persistent=False)
+        self.register_buffer(
+            "bands_to_bins", band_weights(_mel_positions(filters, n_fft), self.bands), persistent=False
+        )
         self.register_buffer("mel_of_noise", spectrum.mel_of_noise().log(), persistent=False)
         self.register_buffer("causal_lifter", lifter, persistent=False)
 
-    def forward(self, log_mel: Tensor, melody: Tensor) -> Tensor:
+    def forward(self, log_mel: Tensor, f0: Tensor) -> Tensor:
         """`render` for items without padding, with the same noise each time."""
-        mask = torch.ones_like(melody[..., :1], dtype=torch.bool)
-        cycle = pitch_phase(melody[..., 0], mask, self.hop, self.sample_rate)
+        mask = torch.ones_like(f0[..., :1], dtype=torch.bool)
+        cycle = pitch_phase(f0[..., 0], mask, self.hop, self.sample_rate)
         noise = torch.randn(cycle[0].shape, generator=torch.Generator().manual_seed(0))
-        return self.render(log_mel, melody, mask, cycle, noise.to(log_mel.device))
+        return self.render(log_mel, f0, mask, cycle, noise.to(log_mel.device))
 
-    def render(
-        self, log_mel: Tensor, melody: Tensor, mask: Tensor, cycle: tuple[Tensor, Tensor], noise: Tensor
-    ) -> Tensor:
-        """Samples (B, T * hop), zero in padding, from `log_mel` (B, T, n_mels) and `melody` (B, T, 2): Hz and voicing.
+    def render(self, log_mel: Tensor, f0: Tensor, mask: Tensor, cycle: tuple[Tensor, Tensor], noise: Tensor) -> Tensor:
+        """Samples (B, T * hop), zero in padding, from `log_mel` (B, T, n_mels) and `f0` (B, T, 2): Hz and voicing.
 
         `cycle` is each sample's pitch and phase, as from `pitch_phase`, and `noise` is white. All are (B, T * hop).
         """
         log_mel, hz, voiced = (
             masked(log_mel, mask),
-            torch.where(mask, melody[..., :1], 1),
-            masked(melody[..., 1:], mask),
+            torch.where(mask, f0[..., :1], 1),
+            masked(f0[..., 1:], mask),
         )
         frames = [(log_mel - _LOG_MEL_MEAN) / _LOG_MEL_DEVIATION, 2 * torch.log2(hz / _REFERENCE_HZ), 2 * voiced - 1]
         hidden = self.start(torch.cat(frames, dim=2), mask)
@@ -105,8 +104,7 @@ class Generator(nn.Module):
         )
 
 
-def _interpolation(filters: Tensor, n_fft: int) -> Tensor:
-    """Weights (n_mels, n_fft / 2 + 1) that join the centres of mel `filters` with straight lines."""
+def _mel_positions(filters: Tensor, n_fft: int) -> np.ndarray:
+    """Each FFT bin's place (n_fft / 2 + 1,) among the centres of the mel `filters`."""
     centres = (torch.linspace(0, 1, len(filters)) @ filters / filters.sum(dim=0)).numpy()
-    position = np.interp(np.linspace(0, 1, n_fft // 2 + 1), centres, np.arange(len(centres)))
-    return torch.tensor(np.maximum(0, 1 - np.abs(position - np.arange(len(centres))[:, None])), dtype=torch.float32)
+    return np.interp(np.linspace(0, 1, n_fft // 2 + 1), centres, np.arange(len(centres)))

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
 from decoder.layers.convolution import Kernel
-from util.settings import Settings, Sizes
+from decoder.waveform.gan import AdversarialSettings
+from util.config.settings import Settings, Sizes
 
 EDGE_FRAMES = 2  # at each end of a slice, which no loss is taken on
 
@@ -17,11 +18,7 @@ class GeneratorSettings(Settings):
     kernel: Annotated[Kernel, Field(le=63)] = 7
 
 
-class DiscriminatorSettings(Settings):
-    start_step: NonNegativeInt = 0  # until then, only the spectral loss trains
-    frames: PositiveInt | None = None  # judge only so many in the middle of each slice; None is all of it
-    periods: Sizes = (2, 3, 5, 7, 11)
-    period_channels: Sizes = (32, 128, 512, 1024)
+class DiscriminatorSettings(AdversarialSettings):
     windows_ms: Sizes = (20, 40, 80)  # of the spectra that are judged
     spectrum_channels: PositiveInt = 32
 

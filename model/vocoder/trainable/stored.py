@@ -10,8 +10,8 @@ from model.vocoder.architecture import BaseArchitecture, StoredVocoder
 from model.vocoder.trainable.generator import Generator
 from model.vocoder.trainable.settings import GeneratorSettings
 from model.vocoder.trainable.trainer import VocoderTrainer
+from util.config.settings import parse_settings
 from util.errors import TimbrelError
-from util.settings import parse_settings
 
 _PREFIX = "generator."
 

@@ -15,7 +15,7 @@ from model.recognizer.search import greedy
 from model.recognizer.settings import EncoderSettings
 from model.recognizer.streaming import EncoderStream
 from tests.helpers import fresh_voice, made_up_batch, tiny_settings, with_nan_padding, write_lines
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.spectrum import Spectrogram, Spectrum
 
 SPECTRUM = Spectrum()
 NOISE = 0.1 * torch.randn(9000, generator=torch.Generator().manual_seed(0))
@@ -81,11 +81,11 @@ def test_pitch_and_formants_move_apart(pitch, formants):
 def test_augmentation_set_to_nothing_changes_nothing_and_speed_changes_the_length():
     settings, trainer = recognizer(f"decoder_params.augmentation={PLAIN}")
     batch = made_up_batch(settings, [60, 41, 50])
-    heard = trainer.augmentation(batch)
-    torch.testing.assert_close(heard.log_mel[batch.mask[..., 0]], batch.mel[batch.mask[..., 0]], atol=0.05, rtol=0)
-    heard = recognizer("decoder_params.augmentation.speed=1.5")[1].augmentation(batch)
-    assert heard.lengths != list(batch.lengths)
-    np.testing.assert_allclose(heard.lengths, np.divide(batch.lengths, heard.speeds[:, 0].numpy()), atol=1.5)
+    augmented = trainer.augmentation(batch)
+    torch.testing.assert_close(augmented.log_mel[batch.mask[..., 0]], batch.mel[batch.mask[..., 0]], atol=0.05, rtol=0)
+    augmented = recognizer("decoder_params.augmentation.speed=1.5")[1].augmentation(batch)
+    assert augmented.lengths != list(batch.lengths)
+    np.testing.assert_allclose(augmented.lengths, np.divide(batch.lengths, augmented.speeds[:, 0].numpy()), atol=1.5)
 
 
 @pytest.mark.parametrize("is_training", [True, False])

@@ -12,10 +12,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from model.recognizer.alphabet import Alphabet, gathered, normalised
-from model.recognizer.matching import local_prior
 from model.recognizer.priors import CausalModelSettings, Ngram
 from model.recognizer.search import beam_search, greedy
 from model.recognizer.settings import MatchingSettings
+from model.recognizer.trainer import local_prior
 
 ALPHABET = Alphabet(" ab")
 tiny_cases = given(st.integers(1, 5), st.integers(2, 4), st.integers(0, 1000))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import yaml
 
-from model.vocoder.published.kinds import read_architecture
+from model.vocoder.published.reading import read_architecture
 
 _UPSAMPLING = {
     "resblock": "1",

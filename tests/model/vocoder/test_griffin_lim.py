@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from dataset.extraction import MelExtractor
+from dataset.extractors import MelExtractor
 from dataset.recordings import DEMO_CORPUS
 from model.prosody.swift import SwiftF0Settings
-from model.vocoder.base import Melody
-from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings
-from model.vocoder.short_time import ShortTime
-from util.audio import Audio
-from util.audio_files import read_audio
-from util.spectrum import Spectrogram, Spectrum
+from model.vocoder.base import F0
+from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings, ShortTime
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.spectrum import Spectrogram, Spectrum
 
 
 def test_griffin_lim_gives_audio_with_the_spectrum_asked_for_and_the_same_twice():
@@ -32,11 +31,11 @@ def test_starting_from_the_known_pitch_keeps_it_better():
     audio, tracker = read_audio(DEMO_CORPUS / "john" / "demo_001.opus"), SwiftF0Settings().build(Spectrum())
     mel, prosody = torch.from_numpy(MelExtractor(Spectrum())(audio)), tracker(audio)
 
-    def error(melody):
-        heard = tracker(Audio(GriffinLim(GriffinLimSettings(), Spectrum())(mel, melody).numpy(), 16000))
+    def error(f0):
+        heard = tracker(Audio(GriffinLim(GriffinLimSettings(), Spectrum())(mel, f0).numpy(), 16000))
         return np.median(np.abs(np.log(heard[:, 0] / prosody[:, 0]))[prosody[:, 1] > 0])
 
-    assert error(Melody.of(prosody)) < 0.7 * error(None)
+    assert error(F0.of(prosody)) < 0.7 * error(None)
 
 
 @pytest.mark.parametrize("sizes", [(1024, 160, 640), (1024, 256, 1024), (512, 110, 333)])

@@ -11,7 +11,7 @@ from model.vocoder.neural import NeuralSettings
 from tests.helpers import demo_path, tiny_settings
 from tests.model.vocoder.published import CONFIGS, save_published, summary, sweep
 from timbrel import Converter, TimbrelError
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.spectrum import Spectrogram, Spectrum
 
 CPU = torch.device("cpu")
 # The `summary` of the mel spectrum of `sweep`, and of the steps between the first 4,096 samples made from it, by the

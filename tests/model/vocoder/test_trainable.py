@@ -3,14 +3,13 @@ import pytest
 import torch
 
 from dataset.batching import collate
-from dataset.extraction import MelExtractor, extract
+from dataset.extractors import MelExtractor, extract
 from decoder.base import Step
-from decoder.layers.harmonics import pitch_phase
+from decoder.waveform.excitation import locked_phase, pitch_phase
 from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
-from model.vocoder.base import Melody
+from model.vocoder.base import F0
 from model.vocoder.neural import NeuralSettings
-from model.vocoder.trainable.locking import locked_phase
 from tests.helpers import (
     CONFIGS,
     copy_demo,
@@ -23,15 +22,15 @@ from tests.helpers import (
     with_nan_padding,
 )
 from timbrel import Converter, TimbrelError
-from timbrel.training.config import load_config
+from timbrel.training.config.loading import load_config
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
-from timbrel.training.position import Position
+from timbrel.training.progress import TrainingProgress
 from timbrel.training.run import launch_run
-from timbrel.training.run_folder import RunFolder
-from timbrel.training.stepper import Stepper
-from util.audio import Audio
-from util.spectrum import Spectrogram, Spectrum
+from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.step import StepRunner
+from util.audio.core import Audio
+from util.audio.spectrum import Spectrogram, Spectrum
 
 LENGTHS = [31, 20, 7]
 
@@ -44,9 +43,9 @@ def all_losses(trainer, batch):
 def test_it_learns_a_batch_with_every_parameter_and_without_its_padding():
     settings = steady_settings("vocoder", "scheduler.type=constant")
     trainer, batch = fresh_voice(settings).trainer, made_up_batch(settings, LENGTHS)
-    before, stepper = all_losses(trainer, batch), Stepper(trainer, settings, Hardware("cpu", 1, None), Ranks())
+    before, stepper = all_losses(trainer, batch), StepRunner(trainer, settings, Hardware("cpu", 1, None), Ranks())
     for steps in range(30):
-        stepper.step([batch], Position(1, steps))
+        stepper.step([batch], TrainingProgress(1, steps))
     after = all_losses(trainer, batch)
     assert after.keys() == settings.losses.keys()
     assert all(after[name] < 0.8 * before[name] for name in ("spectral", "discriminator"))
@@ -72,10 +71,10 @@ def test_the_source_locks_to_a_voice_that_is_off_the_tracked_pitch():
 def test_a_run_says_real_speech_again_at_its_pitch_and_the_same_twice(vocoder_run, is_told):
     spectrum, tracker = Spectrum(), SwiftF0Settings().build(Spectrum())
     real = extract(demo_audio("cori", 1), {"mel": MelExtractor(spectrum), "prosody": tracker})
-    mel, melody = torch.from_numpy(real["mel"]), Melody.of(real["prosody"]) if is_told else None
+    mel, f0 = torch.from_numpy(real["mel"]), F0.of(real["prosody"]) if is_told else None
     vocoder = NeuralSettings(name=str(vocoder_run)).build(spectrum, torch.device("cpu"))
-    wave = vocoder(mel, melody)
-    assert torch.equal(vocoder(mel, melody), wave)
+    wave = vocoder(mel, f0)
+    assert torch.equal(vocoder(mel, f0), wave)
     assert (Spectrogram(spectrum).log_mel(wave[None])[0] - mel).abs().mean() < 0.6 * mel.diff(dim=0).abs().mean()
     voiced = real["prosody"][:, 1] > 0
     heard = tracker(Audio(wave.numpy(), 16000))

@@ -8,7 +8,7 @@ import torch
 
 from tests.helpers import CONFIGS, ROOT, load, names_in, python, tone
 from timbrel.cli import main
-from util.audio_files import write_audio
+from util.audio.writer import write_audio
 
 SCRIPT = ROOT / "train.py"
 

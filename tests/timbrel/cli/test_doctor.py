@@ -13,15 +13,15 @@ import torch
 
 from model.content.huggingface import HuggingFaceSettings
 from tests.helpers import ROOT, python
-from timbrel.evaluation.settings import JudgeSettings
-from timbrel.training.checkup.imports import broken_torch_explained
+from timbrel.doctor.imports import broken_torch_explained
+from timbrel.evaluation.settings import EvaluationModelSettings
 from util.devices import cpu_has_bf16
 
-ENCODER, RECOGNISER = HuggingFaceSettings().name, JudgeSettings().asr
+ENCODER, RECOGNISER = HuggingFaceSettings().name, EvaluationModelSettings().asr
 COMMIT = "a" * 40
 DOCTOR = "import sys; from timbrel.cli import main; sys.exit(main(['doctor', *sys.argv[1:]]))"
 HUB_SECTION = """
-from timbrel.training.checkup import downloads
+from timbrel.doctor import report as downloads
 downloads._SECONDS_TO_ANSWER = {seconds}
 print(*downloads.hub_lines(), sep="\\n")
 """

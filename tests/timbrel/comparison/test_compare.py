@@ -9,9 +9,9 @@ from filelock import FileLock
 from tests.helpers import CONFIGS, ROOT, load, metrics_in, names_in, write_lines
 from timbrel.cli import main
 from timbrel.comparison.entries import Budget, gather_entries
-from timbrel.comparison.training import train_entry
-from timbrel.training.limits import Limits
-from timbrel.training.run_folder import RunFolder
+from timbrel.comparison.run import train_entry
+from timbrel.training.progress import Limits
+from timbrel.training.setup.run_folder import RunFolder
 
 QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
 

@@ -10,8 +10,8 @@ from timbrel.comparison.terms import Terms
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Selection
-from timbrel.training.config import load_config
-from util.config import parse_overrides
+from timbrel.training.config.loading import load_config
+from util.config.tree import parse_overrides
 from util.errors import TimbrelError
 
 

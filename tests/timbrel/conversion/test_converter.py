@@ -9,9 +9,10 @@ from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import load, tone
 from timbrel import Converter, TimbrelError
-from util.audio import Audio
-from util.audio_files import read_audio, write_audio
-from util.spectrum import Spectrum
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.spectrum import Spectrum
+from util.audio.writer import write_audio
 
 
 @pytest.fixture(scope="module", params=["fastspeech2", "vits"])

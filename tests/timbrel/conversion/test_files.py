@@ -9,9 +9,9 @@ import pytest
 from tests.helpers import tone
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from util.audio import Audio
-from util.audio_files import read_audio, write_audio
-from util.audio_writer import OUTPUT_FORMATS
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.writer import OUTPUT_FORMATS, write_audio
 
 
 @pytest.fixture

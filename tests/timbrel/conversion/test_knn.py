@@ -6,18 +6,18 @@ from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, demo_path
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from timbrel.conversion.adaptation import Adaptation, Strength
-from timbrel.conversion.knn import NearestFrames
-from timbrel.conversion.pipeline import Script
-from util.audio_files import read_audio
-from util.clock import FrameClock
+from timbrel.conversion.models.knn import NearestFrames
+from timbrel.conversion.models.retrieval import ResidualCorrection, Strength
+from timbrel.conversion.pipeline import FrameFeatures
+from util.audio.features import FrameClock
+from util.audio.reader import read_audio
 
 CLOCK = FrameClock(0.01)
 
 
 def script(content, frames, hz=150.0, period=0.01, is_voice=True):
     prosody = np.stack(np.broadcast_arrays(np.full(frames, hz), 1, -3), axis=1).astype(np.float32)
-    return Script(content, FrameClock(period), prosody, np.full(frames, is_voice), 0)
+    return FrameFeatures(content, FrameClock(period), prosody, np.full(frames, is_voice), 0)
 
 
 def runs_of(values, frames):
@@ -47,7 +47,7 @@ def test_among_equal_sounds_the_nearest_pitch_is_taken_and_no_pause():
 def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
     content = np.repeat(np.eye(2), 20, axis=0)
     said = [(script(content, 40), torch.tensor(runs_of([3, -1], 20)))]
-    adapt = Adaptation(said, lambda _: torch.ones(40, 1), CLOCK, Strength(neighbours=5, gain=1.5))
+    adapt = ResidualCorrection(said, lambda _: torch.ones(40, 1), CLOCK, Strength(neighbours=5, gain=1.5))
     found = adapt(script(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
     assert found[:19].tolist() == [-3] * 19 and found[21:].tolist() == [3] * 19
 

@@ -6,31 +6,31 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decoder.layers.harmonics import pitch_phase
+from dataset.perturbation import in_room
+from decoder.waveform.excitation import pitch_phase
 from tests.helpers import demo_audio, tiny_settings, tone
-from timbrel.conversion.analysis import Analyser
-from timbrel.conversion.outline import Outline
-from timbrel.conversion.pieces import cross_faded, cut_into_pieces, end_to_end
-from timbrel.conversion.pipeline import Performer, Pipeline
-from util.audio import Audio
-from util.audio_streams import limited, stretches
-from util.pitch import PitchRange
-from util.rooms import in_room
-from util.spectrum import Spectrum
+from timbrel.conversion.analysis.chunks import cross_faded, cut_into_chunks, end_to_end
+from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.analysis.recording import SourceAnalysis
+from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from util.audio.core import Audio
+from util.audio.pitch import PitchRange
+from util.audio.spectrum import Spectrum
+from util.audio.streams import limited, stretches
 
 
 @pytest.fixture(scope="module")
 def hum():
     """hum(samples, rate) converts with a voice that never pauses, and hums the pitch that it is told."""
-    analyser = Analyser(tiny_settings("flow"), {}, None, torch.device("cpu"))
+    extractor = FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu"))
 
     def speak(script):
         pitch = torch.from_numpy(script.prosody[None, :, 0])
         return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
 
     def convert(samples, rate, out_rate=None, semitones=None):
-        pipeline = Pipeline(analyser, Performer(speak, PitchRange(np.log(200), 0.5)), semitones, out_rate)
-        return pipeline.to_audio(analyser.open_any((samples, rate))).samples
+        pipeline = Pipeline(extractor, Synthesizer(speak, PitchRange(np.log(200), 0.5)), semitones, out_rate)
+        return pipeline.to_audio(extractor.open_any((samples, rate))).samples
 
     return convert
 
@@ -38,14 +38,14 @@ def hum():
 def test_pieces_join_without_a_trace_and_meet_in_the_pauses():
     signal, power = np.random.default_rng(0).normal(size=4000 * 160).astype(np.float32), np.ones(4000)
     power[1190:1211] = power[2590:2611] = power[900] = 0
-    pieces = cut_into_pieces(power, Spectrum())
+    pieces = cut_into_chunks(power, Spectrum())
     assert [piece.start for piece in pieces] == [0, 1200, 2600]
     waves = ((piece, signal[piece.first * 160 : piece.last * 160]) for piece in pieces)
     np.testing.assert_allclose(np.concatenate([*cross_faded(waves, Spectrum())]), signal, atol=1e-5)
 
 
 def test_pieces_that_differ_pass_into_each_other():
-    pieces = cut_into_pieces(np.ones(2000), Spectrum())
+    pieces = cut_into_chunks(np.ones(2000), Spectrum())
     waves = ((piece, np.full(piece.frames * 160, n, np.float32)) for n, piece in enumerate(pieces))
     steps = np.diff(np.concatenate([*cross_faded(waves, Spectrum())])[:-160])
     assert steps.min() == 0 and steps.max() < 0.01 and steps.sum() == pytest.approx(len(pieces) - 1)
@@ -100,11 +100,16 @@ def test_nor_does_a_fan_that_starts_in_a_pause_or_mains_hum(hum):
 
 
 def test_neither_a_click_nor_an_offset_changes_the_energy_that_a_decoder_is_told():
-    analyser, quiet = Analyser(tiny_settings("flow"), {}, None, torch.device("cpu")), 0.1 * tone(150, 2).samples
+    extractor, quiet = (
+        FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu")),
+        0.1 * tone(150, 2).samples,
+    )
     plain = np.pad(quiet, (0, 16000))
     clicked = plain + 0.02
     clicked[-100] = 0.9
-    told = [next(Outline(analyser.open_any((one, 16000)), analyser).passages("")).prosody for one in (plain, clicked)]
+    told = [
+        next(SourceAnalysis(extractor.open_any((one, 16000)), extractor).chunks("")).prosody for one in (plain, clicked)
+    ]
     np.testing.assert_allclose(told[0][10:190, 2], told[1][10:190, 2], atol=0.1)
 
 

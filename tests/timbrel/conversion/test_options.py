@@ -7,16 +7,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dataset.extraction import MelExtractor, extract
+from dataset.extractors import MelExtractor, extract
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, demo_path, tone
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from timbrel.conversion.references import References
-from timbrel.conversion.retrieval import Retrieval
-from util.audio import Audio
-from util.audio_files import read_audio, write_audio
-from util.spectrum import Spectrum
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.retrieval import Retrieval
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.spectrum import Spectrum
+from util.audio.writer import write_audio
 
 SOURCE = demo_path("cori", 1)
 
@@ -129,7 +130,7 @@ def test_references_give_a_voice_that_was_never_trained_on(any_to_any, tmp_path)
 def test_pauses_are_dropped_from_references(any_to_any):
     speech = demo_audio("cori", 2).at_rate(16000)
     padded = np.pad(speech, 5 * 16000) + np.random.default_rng(0).normal(0, 1e-3, len(speech) + 160000)
-    plain, paused = (References([(one, 16000)], any_to_any._model.analyser) for one in (speech, padded))
+    plain, paused = (References([(one, 16000)], any_to_any._model.extractor) for one in (speech, padded))
     assert len(paused.content_frames()) == pytest.approx(len(plain.content_frames()), rel=0.1)
     assert paused.speech[0].audio.seconds == pytest.approx(plain.speech[0].audio.seconds, rel=0.1)
     with pytest.raises(TimbrelError, match="hold no speech"):

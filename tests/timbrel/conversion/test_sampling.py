@@ -8,7 +8,7 @@ import soundfile
 from tests.helpers import load, tone
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
-from util.audio_files import write_audio
+from util.audio.writer import write_audio
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from tests.timbrel.easyvc.workspace import DECODERS, write_config
-from timbrel.training.config import load_config
+from timbrel.training.config.loading import load_config
 from util.errors import TimbrelError
 
 

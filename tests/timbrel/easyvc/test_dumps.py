@@ -8,16 +8,17 @@ import soundfile
 import torch
 
 from dataset.batching import collate
-from dataset.extraction import extract
-from dataset.hashing import hash_each
-from dataset.ledger import Ledger
+from dataset.cache.hashing import hash_each
+from dataset.extractors import extract
+from dataset.split_record import SplitRecord
 from tests.timbrel.easyvc.workspace import HOP, RATE, START, spectrum_of, write_config
 from timbrel.cli import main
-from timbrel.training.config import load_config
-from timbrel.training.easyvc_data import list_recordings, measure, prepare_data, with_speakers_at_hand
-from util.audio import Audio
+from timbrel.training.config.loading import load_config
+from timbrel.training.data.easyvc import with_speakers_at_hand
+from timbrel.training.data.prepare import list_recordings, measure, prepare_data
+from util.audio.core import Audio
+from util.audio.features import ENERGY
 from util.errors import TimbrelError
-from util.extractor import ENERGY
 
 TRAIN = Path("dump/voices/train_all")
 
@@ -67,8 +68,8 @@ def test_the_dumps_values_reach_a_batch_without_any_audio(workspace):
 
 def test_the_ledger_knows_the_audio_behind_a_dump(workspace):
     corpus = prepare("GradTTS")
-    ledger, recordings = Ledger.of(corpus, None), list(corpus.hashes())
-    assert [ledger.splits_of(*one) for one in hash_each(recordings, "")] == [{"train"}] * 6 + [{"valid"}] * 2
+    split_record, recordings = SplitRecord.of(corpus, None), list(corpus.hashes())
+    assert [split_record.splits_of(*one) for one in hash_each(recordings, "")] == [{"train"}] * 6 + [{"valid"}] * 2
 
 
 def test_preparing_alone_fills_the_cache_that_a_run_reads(workspace):

@@ -13,7 +13,7 @@ from model.content import easyvc
 from tests.helpers import ROOT, assert_same_state, demo_path, fresh_voice, load, made_up_batch, python, tiny_settings
 from tests.timbrel.easyvc.workspace import DECODERS, RATE, write_config
 from timbrel.cli import main
-from util.audio_files import read_audio
+from util.audio.reader import read_audio
 
 QUICK = ["valid_previews=0", "vocoder.iterations=2"]
 

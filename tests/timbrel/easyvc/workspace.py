@@ -9,7 +9,7 @@ import soundfile
 import yaml
 
 from tests.helpers import demo_audio
-from util.config import merge
+from util.config.tree import merge
 
 RATE, HOP, START = 24000, 240, 0.25
 SPLITS = {"train_all": {"john": (1, 2, 3), "ljspeech": (1, 2, 3)}, "dev_all": {"john": (4,), "cori": (4,)}}

@@ -8,7 +8,7 @@ from tests.helpers import load, metrics_in, names_in
 from tests.timbrel.evaluation.conftest import MARKUP, SPEAKER
 from timbrel import Converter
 from timbrel.cli import main
-from util.audio_files import read_audio
+from util.audio.reader import read_audio
 
 
 def rows_in(folder):

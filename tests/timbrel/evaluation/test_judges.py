@@ -1,35 +1,22 @@
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForAudioXVector, Wav2Vec2FeatureExtractor
+from transformers import Wav2Vec2FeatureExtractor
 
 from dataset.layouts import find_recordings
 from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, tone
-from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.judges.dnsmos import Dnsmos
-from timbrel.evaluation.measures.identity import centroid
-from timbrel.evaluation.settings import JudgeSettings
-from util.audio import Audio
-from util.hearing import RATE, heard
-from util.words import word_errors
+from tests.model.tiny_models import save_tiny_speaker_model
+from timbrel.evaluation.metrics.speaker import centroid
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.models.dnsmos import Dnsmos
+from timbrel.evaluation.settings import EvaluationModelSettings
+from util.audio.core import RATE, Audio, to_16k
+from util.error_rates import word_errors
 
 CPU = torch.device("cpu")
 SPEAKERS = ("cori", "john", "ljspeech")
 SILENCE = Audio(np.zeros(4000, np.float32), RATE)
-
-
-def save_tiny_speaker_model(folder):
-    """The real architecture, with small random weights."""
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
-    config = AutoConfig.for_model(
-        "wavlm", conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, tdnn_dim=[8] * 5, xvector_output_dim=12, **sizes
-    )
-    torch.manual_seed(0)
-    network = AutoModelForAudioXVector.from_config(config).eval()
-    network.save_pretrained(folder)
-    Wav2Vec2FeatureExtractor().save_pretrained(folder)
-    return network
 
 
 def test_whisper_reads_each_clip_as_it_does_alone_and_finds_the_language(whisper):
@@ -50,8 +37,8 @@ def test_spelling_numbers_and_punctuation_are_no_errors(whisper):
 
 
 def test_ge2e_tells_the_voices_apart_at_any_level_and_around_any_pause(ge2e):
-    profiles = np.array([centroid([ge2e.embed(demo_audio(name, one)) for one in (1, 2, 3)]) for name in SPEAKERS])
-    cosines = np.array([ge2e.embed(demo_audio(name, 4)) for name in SPEAKERS]) @ profiles.T
+    centroids = np.array([centroid([ge2e.embed(demo_audio(name, one)) for one in (1, 2, 3)]) for name in SPEAKERS])
+    cosines = np.array([ge2e.embed(demo_audio(name, 4)) for name in SPEAKERS]) @ centroids.T
     assert cosines.diagonal().min() > 0.8 and cosines[~np.eye(3, dtype=bool)].max() < 0.75
     john = demo_audio("john", 4)
     assert ge2e.embed(john) @ ge2e.embed(Audio(np.pad(john.samples, 3 * john.rate) / 20, john.rate)) > 0.97
@@ -61,8 +48,8 @@ def test_ge2e_tells_the_voices_apart_at_any_level_and_around_any_pause(ge2e):
 def test_dnsmos_gives_its_makers_figure_and_hears_noise():
     from speechmos import dnsmos
 
-    judge, speech = Dnsmos(), Audio(np.resize(heard(demo_audio("ljspeech", 1)), round(9.5 * RATE)), RATE)
-    assert judge.rate(speech) == pytest.approx(dnsmos.run(heard(speech), RATE)["p808_mos"], abs=1e-3)
+    judge, speech = Dnsmos(), Audio(np.resize(to_16k(demo_audio("ljspeech", 1)), round(9.5 * RATE)), RATE)
+    assert judge.rate(speech) == pytest.approx(dnsmos.run(to_16k(speech), RATE)["p808_mos"], abs=1e-3)
     noise = np.random.default_rng(0).normal(0, 0.02, len(speech.samples)).astype(np.float32)
     assert judge.rate(Audio(speech.samples + noise, RATE)) < judge.rate(speech) - 0.5
     assert np.isfinite(judge.rate(SILENCE))
@@ -70,8 +57,8 @@ def test_dnsmos_gives_its_makers_figure_and_hears_noise():
 
 def test_an_x_vector_model_gives_its_own_embedding(tmp_path):
     network, audio = save_tiny_speaker_model(tmp_path), demo_audio("john", 1)
-    judge = Judges.load(JudgeSettings(speaker=str(tmp_path)), CPU, only=["speaker"]).speaker
-    inputs = Wav2Vec2FeatureExtractor()(heard(audio), sampling_rate=RATE, return_tensors="pt")
+    judge = EvaluationModels.load(EvaluationModelSettings(speaker=str(tmp_path)), CPU, only=["speaker"]).speaker
+    inputs = Wav2Vec2FeatureExtractor()(to_16k(audio), sampling_rate=RATE, return_tensors="pt")
     expected = network(inputs.input_values).embeddings[0].detach()
     np.testing.assert_allclose(judge.embed(audio), expected / expected.norm(), atol=1e-5)
     assert np.linalg.norm(judge.embed(tone(200, 0.2))) == pytest.approx(1)
@@ -79,8 +66,8 @@ def test_an_x_vector_model_gives_its_own_embedding(tmp_path):
 
 def test_a_judge_that_cannot_load_leaves_its_reason(tmp_path):
     save_tiny_speaker_model(tmp_path / "speaker")
-    settings = JudgeSettings(asr=str(tmp_path / "speaker"), speaker=str(tmp_path), naturalness="none")
-    judges = Judges.load(settings, CPU)
+    settings = EvaluationModelSettings(asr=str(tmp_path / "speaker"), speaker=str(tmp_path), naturalness="none")
+    judges = EvaluationModels.load(settings, CPU)
     assert judges.identities() == {}
     assert "speaker" in judges.missing["asr"] and str(tmp_path) in judges.missing["speaker"]
     assert judges.missing["naturalness"] == "It is switched off."

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import demo_audio, tone
-from timbrel.evaluation.measures.cepstral import mel_cepstral_distortion, speech_frames
-from timbrel.evaluation.measures.identity import centroid, equal_error_rate
-from timbrel.evaluation.measures.prosody import compare_pitch, track_pitch
-from util.audio import Audio
-from util.words import character_errors, word_errors
+from timbrel.evaluation.metrics.f0 import compare_pitch, track_pitch
+from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
+from timbrel.evaluation.metrics.speaker import centroid, equal_error_rate
+from util.audio.core import Audio
+from util.error_rates import character_errors, word_errors
 
 RANDOM = np.random.default_rng(0)
 

@@ -12,16 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import copy_demo, demo_audio, demo_path, write_lines
-from tests.timbrel.evaluation.test_judges import save_tiny_speaker_model
+from tests.model.tiny_models import save_tiny_speaker_model
 from timbrel.evaluation.candidate import Candidate, Changes, curves_of
 from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.clips import read_clip
-from timbrel.evaluation.judges import Judges
-from timbrel.evaluation.pairs import spread_evenly
-from timbrel.evaluation.protocol import Selection, draw_up
-from timbrel.evaluation.settings import JudgeSettings
-from util.audio import Audio
-from util.audio_files import read_audio, write_audio
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.protocol import Selection, build_protocol, spread_evenly
+from timbrel.evaluation.settings import EvaluationModelSettings
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.audio.writer import write_audio
 from util.errors import TimbrelError
 from util.metrics_log import read_validations
 
@@ -43,7 +43,7 @@ def trained(train_into, lists, tmp_path_factory):
 
 def protocol_of(voice, count=60, **paths):
     given = {key: str(paths[key]) if key in paths else None for key in ("data", "sources", "test_list", "pairs")}
-    return draw_up(voice, Selection(**given, count=count))
+    return build_protocol(voice, Selection(**given, count=count))
 
 
 def listed(protocol):
@@ -51,7 +51,7 @@ def listed(protocol):
 
 
 def warnings_of(voice, protocol, judges=None):
-    return "\n".join(caveats([voice], protocol, judges or Judges()))
+    return "\n".join(caveats([voice], protocol, judges or EvaluationModels()))
 
 
 EXPECTED = {
@@ -108,7 +108,9 @@ def test_a_judge_that_is_also_the_encoder_is_named(train, tmp_path):
     shutil.copytree(tmp_path / "model", tmp_path / "copy")
     run = train("flow", f"content={{type: huggingface, name: {tmp_path / 'model'}, layer: 1}}", "max_steps=1")
     voice = Candidate.load("voice", run, Changes())
-    judges = Judges.load(JudgeSettings(speaker=str(tmp_path / "copy")), torch.device("cpu"), only=["speaker"])
+    judges = EvaluationModels.load(
+        EvaluationModelSettings(speaker=str(tmp_path / "copy")), torch.device("cpu"), only=["speaker"]
+    )
     assert "also conditions voice" in warnings_of(voice, protocol_of(voice, count=1), judges)
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from timbrel.evaluation import ranking, verdicts
-from timbrel.evaluation.bootstrap import Bootstrap, Figures
+from timbrel.evaluation import statistics, summary
 from timbrel.evaluation.columns import HEADLINE
-from timbrel.evaluation.scoring import Scores
+from timbrel.evaluation.statistics import Bootstrap, GroupStatistics
+from timbrel.evaluation.utterance import Scores
 
 
 def draws_of(values, key="mcd", sentences=None):
@@ -26,7 +26,7 @@ def figures_of(sentences=40, **systems):
         return [Scores(pair, dict(zip(HEADLINE, row, strict=True))) for pair, row in enumerate(rows)]
 
     bootstrap = Bootstrap({pair: pair for pair in range(sentences)})
-    return Figures(bootstrap, {name: scores(means) for name, means in systems.items()})
+    return GroupStatistics(bootstrap, {name: scores(means) for name, means in systems.items()})
 
 
 def test_intervals_hold_the_true_mean_about_nineteen_times_in_twenty():
@@ -64,9 +64,9 @@ def test_too_few_sentences_give_no_verdict_and_one_gives_no_interval():
     assert (draws_of([1, 2, 3, 4, 5]).sign(), draws_of([1, 2, 3, 4, 5, 6]).sign()) == (None, 1)
     assert draws_of([1]).estimate().low is None
     figures, names = figures_of(5, good=(0.1, 0.9, 4), knn=(0.9, 0.5, 2)), ["good", "knn"]
-    assert ranking.ranks(figures, names) == ranking.leaders(figures, names) == {}
-    assert {one.better for one in ranking.differences(figures, names)} == {"too few"}
-    assert "too few sentences" in verdicts.winners(figures, {}) and verdicts.against_floor(figures, "good") == ""
+    assert statistics.ranks(figures, names) == statistics.leaders(figures, names) == {}
+    assert {one.better for one in statistics.differences(figures, names)} == {"too few"}
+    assert "too few sentences" in summary.winners(figures, {}) and summary.against_floor(figures, "good") == ""
 
 
 def test_a_difference_is_over_the_conversions_that_both_have():
@@ -77,23 +77,23 @@ def test_a_difference_is_over_the_conversions_that_both_have():
 
 def test_a_sole_winner_is_not_said_to_lead_in_everything():
     figures = figures_of(a=(0.2, 0.9, 4), b=(0.1, 0.7, 3), c=(0.1, 0.8, 3))
-    assert "b and c are ahead of it in WER" in verdicts.winners(figures, {"a": 1, "b": 2, "c": 2})
+    assert "b and c are ahead of it in WER" in summary.winners(figures, {"a": 1, "b": 2, "c": 2})
 
 
 def test_pairing_finds_a_small_steady_lead_and_calls_a_tie_a_tie():
     figures = figures_of(a=(0.1, 0.81, 3), twin=(0.1, 0.81, 3), b=(0.1, 0.8, 3), c=(0.2, 0.8, 3))
     assert figures.of("a", "similarity").estimate().low < figures.of("b", "similarity").mean  # the intervals overlap
-    ranks = ranking.ranks(figures, ["c", "b", "a", "twin"])
+    ranks = statistics.ranks(figures, ["c", "b", "a", "twin"])
     assert list(ranks.items()) == [("a", 1), ("twin", 1), ("b", 2), ("c", 3)]
-    assert set(ranking.leaders(figures, list(ranks))["wer"]) == {"a", "twin", "b"}
-    better = {one.figure: one.better for one in ranking.differences(figures, ["c", "a"])}
+    assert set(statistics.leaders(figures, list(ranks))["wer"]) == {"a", "twin", "b"}
+    better = {one.figure: one.better for one in statistics.differences(figures, ["c", "a"])}
     assert better == {"wer": "second", "similarity": "second", "naturalness": "tie"}
-    assert verdicts.winners(figures, ranks).startswith("a and twin tie for first")
+    assert summary.winners(figures, ranks).startswith("a and twin tie for first")
 
 
 def test_a_trade_off_has_no_winner():
     figures = figures_of(clear=(0.1, 0.7, 3), alike=(0.2, 0.9, 3))
-    sentence = verdicts.winners(figures, ranking.ranks(figures, ["clear", "alike"]))
+    sentence = summary.winners(figures, statistics.ranks(figures, ["clear", "alike"]))
     assert "clear is ahead of alike in WER; alike is ahead of clear in similarity" in sentence
 
 
@@ -108,9 +108,9 @@ def test_a_trade_off_has_no_winner():
 )
 def test_the_stage_that_loses_most_is_named(vocoder, voice, ceiling, opening):
     figures = figures_of(source=(0.05, 0.6, 4), target=(0.05, 0.9, 4), vocoder=vocoder, voice=voice)
-    assert verdicts.weakest_stage(figures, "voice", ceiling).startswith(opening)
+    assert summary.weakest_stage(figures, "voice", ceiling).startswith(opening)
 
 
 def test_a_voice_is_held_against_the_floor():
-    sentence = verdicts.against_floor(figures_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
+    sentence = summary.against_floor(figures_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
     assert sentence.endswith("better in WER; tied in DNSMOS; worse in similarity.")

@@ -9,30 +9,30 @@ from tests.helpers import copy_demo, metrics_in
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
 from timbrel.evaluation.candidate import Candidate, Changes
-from timbrel.evaluation.protocol import Selection, draw_up
-from util.audio_files import read_audio
+from timbrel.evaluation.protocol import Selection, build_protocol
+from util.audio.reader import read_audio
 
 QUICK = ["--count", "1", "--asr", "none", "--naturalness", "none"]
 
 
 @pytest.fixture
-def strangers(tmp_path):
+def unseen(tmp_path):
     return copy_demo(tmp_path / "strangers", ["cori"], range(11, 17))
 
 
-def test_what_the_voice_hears_of_a_new_target_is_in_no_figure(finished_runs, strangers, small_corpus):
+def test_what_the_voice_hears_of_a_new_target_is_in_no_figure(finished_runs, unseen, small_corpus):
     voice = Candidate.load("voice", finished_runs["fastspeech2"], Changes())
-    protocol = draw_up(voice, Selection(None, None, None, None, 4, str(strangers)))
+    protocol = build_protocol(voice, Selection(None, None, None, None, 4, str(unseen)))
     assert {pair.target for pair in protocol.pairs} == {"cori"}
     parts = [protocol.prompts["cori"], protocol.references["cori"], {pair.real for pair in protocol.pairs}]
     assert all(parts) and len(set().union(*parts)) == sum(map(len, parts))
     with pytest.raises(TimbrelError, match="is trained on john"):
-        draw_up(voice, Selection(None, None, None, None, 4, str(small_corpus)))
+        build_protocol(voice, Selection(None, None, None, None, 4, str(small_corpus)))
 
 
-def test_a_new_target_is_converted_to_by_reference(ge2e, train, strangers, tmp_path):
+def test_a_new_target_is_converted_to_by_reference(ge2e, train, unseen, tmp_path):
     run = train("fastspeech2", "speaker.type=ge2e", "split.test=0.2", "epochs=1")
-    assert main(["evaluate", str(run), "--targets", str(strangers), *QUICK, "-o", str(tmp_path / "report")]) == 0
+    assert main(["evaluate", str(run), "--targets", str(unseen), *QUICK, "-o", str(tmp_path / "report")]) == 0
     assert any("also conditions" in warning for warning in metrics_in(tmp_path / "report")["warnings"])
     with (tmp_path / "report" / "utterances.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))

@@ -10,6 +10,7 @@ from tests.helpers import CONFIGS, TINY_MODELS
 
 SHIPPED = CONFIGS.parents[1] / "configs"
 MODELS = [model for model in [*TINY_MODELS, "vocoder", "recognizer"] if (SHIPPED / f"{model}.yaml").is_file()]
+_WITH_A_WORKER = ("vits", "recognizer")  # between them they load every kind of feature; a worker takes seconds to start
 
 
 def main(stage, data, dump_dir):
@@ -26,7 +27,7 @@ def main(stage, data, dump_dir):
                 terminate = timbrel.Callback(lambda _: os.kill(os.getpid(), signal.SIGTERM), on="5 steps")
                 train(model, "broken", callbacks=[terminate])
         else:
-            train(model, "broken", "num_workers=1")
+            train(model, "broken", f"num_workers={int(model in _WITH_A_WORKER)}")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ import timbrel
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import FORMAT_VERSION, find_checkpoint
 from tests.helpers import ROOT, TRIAL, assert_same_state, load, made_up_batch, names_in
+from tests.timbrel.training.helpers import Trap
 from timbrel import Converter
-from timbrel.training.run_folder import RunFolder
+from timbrel.training.setup.run_folder import RunFolder
 from util.errors import TimbrelError
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -189,14 +190,6 @@ def test_a_checkpoint_of_every_format_converts_as_it_did_and_resumes(version, sm
 def test_two_live_runs_cannot_share_a_folder(train, tmp_path):
     with RunFolder.named(tmp_path / "exp", "vits", None).claimed(), pytest.raises(TimbrelError, match="Another run"):
         train("vits")
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
 
 
 def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(train, finished_runs, tmp_path):

@@ -5,7 +5,7 @@ import torch
 
 from decoder.base import Step
 from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
-from timbrel.training.compiling import CompiledParts
+from timbrel.training.hardware import CompiledParts
 
 OVERRIDES = {
     "flow": ["estimator.width=16", "speaker_dropout=0", "sampling.guidance=0"],

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import fresh_voice, made_up_batch
-from timbrel.training.config import SHIPPED_CONFIGS, load_config
+from timbrel.training.config.loading import SHIPPED_CONFIGS, load_config
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
-from timbrel.training.position import Position
-from timbrel.training.settings import RunSettings
-from timbrel.training.stepper import Stepper
-from util.config import parse_overrides
+from timbrel.training.progress import TrainingProgress
+from timbrel.training.step import StepRunner
+from util.config.tree import parse_overrides
 from util.errors import TimbrelError
 
 SHIPPED = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if path.stem != "base")
@@ -21,8 +21,8 @@ SHIPPED = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if path.stem !
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_shipped_config_builds_and_steps_all_its_phases(path):
     settings = load_config(path).settings
-    stepper = Stepper(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
-    result = stepper.step([made_up_batch(settings, [21])], Position(1, steps=1000))
+    stepper = StepRunner(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
+    result = stepper.step([made_up_batch(settings, [21])], TrainingProgress(1, steps=1000))
     assert all(result.learning_rates.values()) and all(result.gradient_norms.values())
     assert not result.skipped and result.losses.keys() == settings.losses.keys() - {
         "ctc",

@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.helpers import write_lines
-from timbrel.training.config import SHIPPED_CONFIGS, load_config
-from timbrel.training.triggers import Trigger
+from timbrel.training.config.loading import SHIPPED_CONFIGS, load_config
+from timbrel.training.progress import Trigger
+from util.config.settings import Settings, parse_settings
 from util.errors import TimbrelError
-from util.settings import Settings, parse_settings
 
 SHIPPED = sorted(path.stem for path in SHIPPED_CONFIGS.glob("*.yaml") if path.stem != "base")
 

@@ -8,12 +8,10 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, TRIAL, assert_same_state, demo_path, load, logged, made_up_batch, names_in
-from tests.timbrel.training.test_faults import fault
-from tests.timbrel.training.test_reports import events
-from tests.timbrel.training.test_stepper import LENGTHS, stepper_for, weights
+from tests.timbrel.training.helpers import LENGTHS, events, fault, stepper_for, weights
 from timbrel import Callback, Converter
-from timbrel.training.position import Position
-from timbrel.training.versions import git_commit
+from timbrel.training.progress import TrainingProgress
+from timbrel.training.setup.versions import git_commit
 from util.errors import TimbrelError
 
 NEVER_BETTER = ["min_improvement=100", "valid_freq=2 steps", "epochs=9"]
@@ -41,7 +39,7 @@ def test_each_optimiser_follows_its_formula(optimizer, second_update):
     batch, before = made_up_batch(settings, LENGTHS), weights(trainer)
     for _ in range(2):
         torch.nn.utils.vector_to_parameters(before.clone(), trainer.parameters())
-        stepper.step([batch], Position(1))
+        stepper.step([batch], TrainingProgress(1))
     gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()])
     torch.testing.assert_close(weights(trainer), before - 0.01 * second_update(gradient, before), rtol=0, atol=1e-5)
 

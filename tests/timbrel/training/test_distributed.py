@@ -16,16 +16,16 @@ import torch.distributed as dist
 
 from tests.helpers import ROOT, TRIAL, fresh_voice, load, logged, made_up_batch, names_in, tiny_settings
 from tests.processes import free_port, wait_until
-from tests.timbrel.training.test_checkpoints import Trap
+from tests.timbrel.training.helpers import Trap
 from timbrel.training.distributed.batch_norm import synchronise_batch_norm
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import Seat, fresh_name
+from timbrel.training.distributed.rendezvous import RankInfo, fresh_name
 from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.hardware import Hardware, choose_hardware
-from timbrel.training.plan import Plan
-from timbrel.training.position import Position
-from timbrel.training.stepper import Stepper
+from timbrel.training.progress import TrainingProgress
+from timbrel.training.setup.plan import Plan
+from timbrel.training.step import StepRunner
 from util.errors import TimbrelError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -35,8 +35,8 @@ LENGTHS = [31, 25, 9, 7]
 
 def two_nodes(spawn, words):
     """A torchrun on each, as docs/distributed.md has it."""
-    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
-    return [spawn("-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1", *meeting, *words) for _ in "ab"]
+    rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
+    return [spawn("-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1", *rendezvous, *words) for _ in "ab"]
 
 
 def by_hand(spawn, words):
@@ -78,15 +78,15 @@ def test_keys_that_an_earlier_try_left_in_the_launchers_store_mislead_nobody():
     store, names = dist.HashStore(), []
     for late in (0, 0, 2):
         with ThreadPoolExecutor(3) as pool:
-            early = [pool.submit(fresh_name, store, Seat(rank, 3, 0)) for rank in range(3) if rank != late]
+            early = [pool.submit(fresh_name, store, RankInfo(rank, 3, 0)) for rank in range(3) if rank != late]
             time.sleep(0.2)
-            (name,) = {fresh_name(store, Seat(late, 3, 0)), *(one.result() for one in early)}
+            (name,) = {fresh_name(store, RankInfo(late, 3, 0)), *(one.result() for one in early)}
         names.append(name)
     assert len(set(names)) == 3
 
 
 def test_a_second_ctrl_c_to_torchrun_leaves_without_waiting_for_the_step(spawn, script):
-    words = script(TRIAL, "decoder_params.sampling={kind: hang}")
+    words = script(TRIAL, "decoder_params.sampling={kind: stuck}")
     running = spawn("-m", "torch.distributed.run", f"--master-port={free_port()}", *words)
     running.wait_for("Hanging.")
     running.process.send_signal(signal.SIGINT)
@@ -112,8 +112,8 @@ def test_the_others_wait_out_a_slow_preparation_but_not_a_frozen_process(spawn, 
     """The first process reads a split list from a pipe, which stays silent for longer than the timeout."""
     listing = tmp_path / "list"
     os.mkfifo(listing)
-    meeting = [f"distributed.rendezvous=tcp://127.0.0.1:{free_port()}", "distributed.timeout=5"]
-    first, second = by_hand(spawn, script(TRIAL, "epochs=100000", f"split.valid_list={listing}", *meeting))
+    rendezvous = [f"distributed.rendezvous=tcp://127.0.0.1:{free_port()}", "distributed.timeout=5"]
+    first, second = by_hand(spawn, script(TRIAL, "epochs=100000", f"split.valid_list={listing}", *rendezvous))
     with listing.open("w") as pipe:
         time.sleep(7)
         pipe.write("demo_001\n")
@@ -158,7 +158,7 @@ def state_after_a_step(ranks, is_synchronised):
         assert synchronise_batch_norm(trainer, CPU) == 1
     size = len(LENGTHS) // ranks.size
     batch = made_up_batch(settings, LENGTHS[ranks.rank * size :][:size], first_seed=ranks.rank * size)
-    Stepper(trainer, settings, Hardware("cpu", ranks.size, None), ranks).step([batch], Position(1, 3))
+    StepRunner(trainer, settings, Hardware("cpu", ranks.size, None), ranks).step([batch], TrainingProgress(1, 3))
     return trainer.state_dict()
 
 
@@ -180,10 +180,13 @@ def gradients_of_the_same_step_twice(ranks):
     """A process's first step, as after resuming, and a later one."""
     settings = tiny_settings("fastspeech2", "deterministic=true")
     trainer, found = fresh_voice(settings).trainer, []
-    stepper, initial = Stepper(trainer, settings, Hardware("cpu", 3, None), ranks), copy.deepcopy(trainer.state_dict())
+    stepper, initial = (
+        StepRunner(trainer, settings, Hardware("cpu", 3, None), ranks),
+        copy.deepcopy(trainer.state_dict()),
+    )
     for _ in range(2):
         trainer.load_state_dict(initial)
-        stepper.step([made_up_batch(settings, [LENGTHS[ranks.rank]], first_seed=ranks.rank)], Position(1))
+        stepper.step([made_up_batch(settings, [LENGTHS[ranks.rank]], first_seed=ranks.rank)], TrainingProgress(1))
         found.append(torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()]))
     return found
 
@@ -226,10 +229,10 @@ def test_a_set_up_that_cannot_work_is_refused_at_once(train, tmp_path, monkeypat
 def test_a_launcher_decides_the_number_of_processes_but_cannot_exceed_the_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
-    settings, seat = tiny_settings(TRIAL, "ngpu=auto"), Seat(rank=5, size=8, local_rank=1)
-    assert choose_hardware(settings, seat) == Hardware("cuda", 8, None)
+    settings, rank_info = tiny_settings(TRIAL, "ngpu=auto"), RankInfo(rank=5, size=8, local_rank=1)
+    assert choose_hardware(settings, rank_info) == Hardware("cuda", 8, None)
     with pytest.raises(TimbrelError, match="sees 2 GPU"):
-        choose_hardware(settings, replace(seat, local_rank=2))
+        choose_hardware(settings, replace(rank_info, local_rank=2))
 
 
 def test_what_arrives_as_a_plan_runs_no_code(tmp_path):

@@ -6,14 +6,11 @@ import pytest
 import torch
 
 from tests.helpers import TRIAL, assert_same_state, load, names_in
+from tests.timbrel.training.helpers import fault
 from timbrel import Callback
 from util.errors import TimbrelError
 
 BAD = "john/demo_003.opus"
-
-
-def fault(kind, recording="''", from_step=1):
-    return f"decoder_params.sampling={{kind: {kind}, recording: {recording}, from_step: {from_step}}}"
 
 
 @pytest.mark.parametrize("kind", ["nan_loss", "nan_gradient"])

@@ -6,7 +6,7 @@ import torch
 from tests.helpers import TRIAL, assert_same_state, copy_demo, load, metrics_in, names_in
 from timbrel import Converter
 from timbrel.cli import main
-from timbrel.training.patterns import summarised
+from timbrel.training.checkpoints.finetune import summarised
 from util.errors import TimbrelError
 
 TABLE = "network.conditioning.speaker.vectors"

@@ -9,8 +9,8 @@ from dataset.recordings import DEMO_CORPUS
 from tests.helpers import NEEDS_GPU, assert_same_state, copy_demo, demo_path, load, logged, metrics_in, write_lines
 from timbrel import Converter
 from timbrel.cli import main
-from util.audio import Audio
-from util.audio_files import write_audio
+from util.audio.core import Audio
+from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
 PRIOR = f"decoder_params.prior.text={DEMO_CORPUS / 'transcripts.tsv'}"
@@ -28,8 +28,8 @@ def partly_transcribed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(train_into, partly_transcribed, tmp_path_factory):
-    strangers = copy_demo(tmp_path_factory.mktemp("strangers"), ["cori"], [20, 21])
-    settings = [*MATCHING, f"valid_sets.strangers={strangers}", "valid_previews=1", "valid_train_items=8"]
+    unseen = copy_demo(tmp_path_factory.mktemp("strangers"), ["cori"], [20, 21])
+    settings = [*MATCHING, f"valid_sets.strangers={unseen}", "valid_previews=1", "valid_train_items=8"]
     return train_into(tmp_path_factory.mktemp("runs"), "recognizer", *settings, data=partly_transcribed)
 
 

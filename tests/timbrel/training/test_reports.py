@@ -8,14 +8,10 @@ import sys
 import pytest
 import soundfile
 import yaml
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.helpers import CONFIGS, ROOT, load, names_in
-from timbrel.training.config import load_config
-
-
-def events(run):
-    return EventAccumulator(str(run / "tb")).Reload()
+from tests.timbrel.training.helpers import events
+from timbrel.training.config.loading import load_config
 
 
 def test_the_folder_holds_both_configs_a_log_and_the_checkpoints(finished_runs):

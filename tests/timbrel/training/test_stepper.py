@@ -4,26 +4,15 @@ from functools import partial
 import pytest
 import torch
 
-from tests.helpers import TINY_MODELS, TRIAL, fresh_voice, load, made_up_batch, steady_settings
+from tests.helpers import TINY_MODELS, TRIAL, load, made_up_batch
+from tests.timbrel.training.helpers import LENGTHS, stepper_for, weights
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.hardware import Hardware
-from timbrel.training.position import Position
-from timbrel.training.stepper import Stepper
+from timbrel.training.progress import TrainingProgress
 
 CPU = Hardware("cpu", 1, None)
-LENGTHS = [31, 25, 9, 7]  # uneven, so that a mean of means would be wrong
-
-
-def stepper_for(model, *overrides, hardware=CPU, ranks=None):
-    settings = steady_settings(model, *overrides)
-    trainer = fresh_voice(settings).trainer
-    return settings, trainer, Stepper(trainer, settings, hardware, ranks or Ranks())
-
-
-def weights(module):
-    return torch.cat([parameter.detach().flatten() for parameter in module.parameters()])
 
 
 def gradients_and_losses(model, ranks, accumulate):
@@ -31,7 +20,9 @@ def gradients_and_losses(model, ranks, accumulate):
     settings, trainer, stepper = stepper_for(model, ranks=ranks)
     size = len(LENGTHS) // (ranks.size * accumulate)
     firsts = range(0, len(LENGTHS), size)[ranks.rank :: ranks.size]
-    result = stepper.step([made_up_batch(settings, LENGTHS[i : i + size], first_seed=i) for i in firsts], Position(1))
+    result = stepper.step(
+        [made_up_batch(settings, LENGTHS[i : i + size], first_seed=i) for i in firsts], TrainingProgress(1)
+    )
     moments = {
         phase: torch.cat([state["exp_avg"].flatten() for state in optimizer.state_dict()["state"].values()])
         for phase, optimizer in stepper.optimizers.items()
@@ -68,9 +59,9 @@ def test_a_late_phase_waits_and_the_generator_runs_once_a_step():
     passes = []
     trainer.network.generator.register_forward_hook(lambda *_: passes.append(1))
     batch, initial = made_up_batch(settings, LENGTHS), weights(trainer.discriminators)
-    assert stepper.step([batch], Position(1, 0)).losses.keys() == {"mel", "kl"}
+    assert stepper.step([batch], TrainingProgress(1, 0)).losses.keys() == {"mel", "kl"}
     assert torch.equal(weights(trainer.discriminators), initial)
-    rates = stepper.step([batch], Position(1, 1)).learning_rates
+    rates = stepper.step([batch], TrainingProgress(1, 1)).learning_rates
     assert not torch.equal(weights(trainer.discriminators), initial)
     assert rates["generator"] == pytest.approx(2 * rates["discriminator"])  # each warms up from its own start
     assert len(passes) == 2
@@ -78,13 +69,13 @@ def test_a_late_phase_waits_and_the_generator_runs_once_a_step():
 
 def test_the_generators_losses_do_not_train_the_discriminator():
     settings, trainer, stepper = stepper_for("vits", "losses.discriminator=0")
-    assert stepper.step([made_up_batch(settings, LENGTHS)], Position(1)).gradient_norms["discriminator"] == 0
+    assert stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["discriminator"] == 0
     assert all(parameter.requires_grad for parameter in trainer.parameters())
 
 
 def test_clipping_bounds_the_gradient_and_the_norm_before_it_is_reported():
     settings, _, stepper = stepper_for("fastspeech2", "clip_norm=0.001")
-    assert stepper.step([made_up_batch(settings, LENGTHS)], Position(1)).gradient_norms["generator"] > 0.01
+    assert stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["generator"] > 0.01
     moments = [state["exp_avg"].flatten() for state in stepper.optimizers["generator"].state_dict()["state"].values()]
     assert torch.cat(moments).norm().item() == pytest.approx(0.001 * (1 - 0.9), rel=1e-3)
 
@@ -92,9 +83,9 @@ def test_clipping_bounds_the_gradient_and_the_norm_before_it_is_reported():
 def test_a_step_that_is_not_finite_changes_no_weight_and_spoils_no_later_one():
     settings, trainer, stepper = stepper_for("fastspeech2")
     batch, initial = made_up_batch(settings, LENGTHS), weights(trainer)
-    assert stepper.step([replace(batch, content=batch.content * torch.inf)], Position(1)).skipped
+    assert stepper.step([replace(batch, content=batch.content * torch.inf)], TrainingProgress(1)).skipped
     assert torch.equal(weights(trainer), initial)
-    assert not stepper.step([batch], Position(1, 1)).skipped
+    assert not stepper.step([batch], TrainingProgress(1, 1)).skipped
 
 
 def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
@@ -102,27 +93,29 @@ def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
     _, _, scaled = stepper_for("fastspeech2", hardware=Hardware("cpu", 1, torch.float16))
     scaled.scaler.load_state_dict({**scaled.scaler.state_dict(), "scale": 2.0**24})
     batch = made_up_batch(settings, LENGTHS)
-    overflow = scaled.step([batch], Position(1))
+    overflow = scaled.step([batch], TrainingProgress(1))
     assert overflow.skipped and not overflow.suspects
-    fault = scaled.step([replace(batch, content=batch.content * torch.inf)], Position(1))
+    fault = scaled.step([replace(batch, content=batch.content * torch.inf)], TrainingProgress(1))
     assert fault.suspects == list(batch.names) and scaled.scaler.get_scale() == 2.0**23
-    results = (scaled.step([batch], Position(1)) for _ in range(20))
+    results = (scaled.step([batch], TrainingProgress(1)) for _ in range(20))
     first_good = next(result for result in results if not result.skipped)
     assert scaled.scaler.get_scale() < 2.0**24
-    assert first_good.gradient_norms == pytest.approx(exact.step([batch], Position(1)).gradient_norms, rel=0.02)
+    assert first_good.gradient_norms == pytest.approx(exact.step([batch], TrainingProgress(1)).gradient_norms, rel=0.02)
 
 
 def test_in_float16_a_gradient_that_no_scale_would_mend_is_a_fault_and_leaves_the_scale():
     spoilt = "decoder_params.sampling={kind: nan_gradient}"
     settings, _, stepper = stepper_for(TRIAL, spoilt, hardware=Hardware("cpu", 1, torch.float16))
     batch, scale = made_up_batch(settings, LENGTHS), stepper.scaler.get_scale()
-    assert stepper.step([batch], Position(1)).suspects == list(batch.names) and stepper.scaler.get_scale() == scale
+    assert (
+        stepper.step([batch], TrainingProgress(1)).suspects == list(batch.names) and stepper.scaler.get_scale() == scale
+    )
 
 
 def test_the_average_trails_the_weights_and_is_lent_only_inside_the_block():
     settings, trainer, stepper = stepper_for("fastspeech2", "ema_decay=0.75")
     before = weights(trainer)
-    stepper.step([made_up_batch(settings, LENGTHS)], Position(1, 1000))
+    stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1, 1000))
     after = weights(trainer)
     with stepper.ema.applied():
         torch.testing.assert_close(weights(trainer), 0.75 * before + 0.25 * after, rtol=0, atol=1e-6)

@@ -14,10 +14,10 @@ from model.registry import TRAINERS
 from tests.helpers import TRIAL, assert_same_state, load, logged, names_in, tiny_settings
 from tests.processes import free_port, wait_until
 from tests.timbrel.training.every_trainer import MODELS
-from tests.timbrel.training.test_reports import events
+from tests.timbrel.training.helpers import events
 from timbrel import Callback
-from util.atomic import PARTIAL_PATTERN
 from util.errors import TimbrelError
+from util.files import PARTIAL_PATTERN
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 ENDLESS = ["num_workers=1", "epochs=100000"]
@@ -78,7 +78,7 @@ def test_a_second_ctrl_c_leaves_without_waiting_for_the_step(spawn, script, run)
         with pytest.raises(subprocess.TimeoutExpired):
             running.process.wait(0.5)
         os.killpg(running.process.pid, signal.SIGINT)
-    assert running.finish() == 130 and "Traceback" not in running.output
+    assert running.finish() == 130 and "Traceback" not in running.output and "To resume" in running.output
     assert all(Checkpoint.load(path) for path in (run / "ckpt").glob("*.pth"))
 
 

@@ -9,17 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.optim import lr_scheduler
 
-from timbrel.training.limits import Limits
-from timbrel.training.position import Position
-from timbrel.training.schedules import ScheduleSettings
-from timbrel.training.scores import ScoreHistory
-from timbrel.training.triggers import Trigger
+from timbrel.training.optim import ScheduleSettings
+from timbrel.training.progress import Limits, TrainingProgress, Trigger
+from timbrel.training.validation.validator import ScoreHistory
 
 
 def positions(steps_per_epoch, seconds_per_step, steps):
     return list(
         accumulate(
-            range(1, steps + 1), lambda at, n: at.after_step(n * seconds_per_step), initial=Position(steps_per_epoch)
+            range(1, steps + 1),
+            lambda at, n: at.after_step(n * seconds_per_step),
+            initial=TrainingProgress(steps_per_epoch),
         )
     )
 

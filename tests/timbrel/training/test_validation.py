@@ -6,7 +6,7 @@ import soundfile
 import torch
 
 from tests.helpers import demo_audio, demo_path, load, logged, names_in, write_lines
-from tests.timbrel.training.test_reports import events
+from tests.timbrel.training.helpers import events
 from util.errors import TimbrelError
 
 RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversions=1"]

@@ -10,7 +10,7 @@ from timbrel.evaluation.report.page import write_page
 from timbrel.evaluation.report.tables import leaderboard_text, utterances_csv
 from timbrel.evaluation.summary import FORMAT, FORMAT_VERSION, Summary
 from timbrel.evaluation.systems import Result
-from util.atomic import write_bytes
+from util.files import write_bytes
 from util.log import log
 
 

@@ -8,15 +8,15 @@ from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from timbrel.evaluation.bootstrap import RESAMPLES
 from timbrel.evaluation.columns import COLUMNS, HEADLINE
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Protocol
 from timbrel.evaluation.report.pictures import learning_curves, quality_against_speed, write_spectrogram
+from timbrel.evaluation.statistics import RESAMPLES
 from timbrel.evaluation.summary import Summary
 from timbrel.evaluation.systems import Result
-from util.atomic import write_bytes
-from util.audio_files import read_audio
+from util.audio.reader import read_audio
+from util.files import write_bytes
 from util.seeds import derive_seed
 
 _CURVES = ("spectral_distance", "wer", "cer", "similarity", "naturalness")  # losses differ from decoder to decoder

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from timbrel.evaluation.bootstrap import Estimate
 from timbrel.evaluation.candidate import Curves
 from timbrel.evaluation.columns import COLUMNS, Column
 from timbrel.evaluation.folder import TARGET
+from timbrel.evaluation.statistics import Estimate
 from timbrel.evaluation.summary import GroupSummary, Summary
-from util.atomic import write_bytes
-from util.audio import Audio
-from util.hearing import heard
-from util.spectrum import Spectrogram, Spectrum
+from util.audio.core import Audio, to_16k
+from util.audio.spectrum import Spectrogram, Spectrum
+from util.files import write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +33,7 @@ def write_spectrogram(path: Path, audio: Audio) -> None:
     """A pixel a frame and band, on one colour scale for all."""
     from matplotlib.image import imsave
 
-    log_mel = Spectrogram(_SHOWN).log_mel(torch.from_numpy(heard(audio))[None])[0].numpy()
+    log_mel = Spectrogram(_SHOWN).log_mel(torch.from_numpy(to_16k(audio))[None])[0].numpy()
     encoded = io.BytesIO()
     imsave(encoded, log_mel.T, _QUIETEST, _LOUDEST, "magma", "jpeg", "lower", pil_kwargs={"quality": 88})
     path.parent.mkdir(parents=True, exist_ok=True)

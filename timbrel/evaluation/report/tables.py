@@ -4,10 +4,10 @@ import csv
 import io
 from collections.abc import Sequence
 
-from timbrel.evaluation.bootstrap import Estimate
 from timbrel.evaluation.columns import COLUMNS, HEADLINE, Column
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.protocol import Protocol
+from timbrel.evaluation.statistics import Estimate
 from timbrel.evaluation.summary import Summary
 from timbrel.evaluation.systems import Result
 from util.tables import as_text

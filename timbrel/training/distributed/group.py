@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from timbrel.training.distributed.heartbeat import Heartbeat
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import MEETING_TIME, Seat
+from timbrel.training.distributed.rendezvous import RENDEZVOUS_TIMEOUT, RankInfo
 from timbrel.training.distributed.settings import DistributedSettings
 from util.errors import TimbrelError
 
@@ -29,7 +29,10 @@ def choose_backend(settings: DistributedSettings, device_kind: str) -> str:
 
 @contextmanager
 def joined(
-    meeting: AbstractContextManager[dist.Store], seat: Seat, device: torch.device, settings: DistributedSettings
+    rendezvous: AbstractContextManager[dist.Store],
+    rank_info: RankInfo,
+    device: torch.device,
+    settings: DistributedSettings,
 ) -> Iterator[Ranks]:
     """Gradients travel in the default group. Every wait for a slower process happens in the group of `Ranks`."""
     backend, excepthook = choose_backend(settings, device.type), sys.excepthook
@@ -39,16 +42,17 @@ def joined(
         torch.cuda.set_device(device)
     try:
         try:
-            with meeting as store:
+            with rendezvous as store:
                 dist.init_process_group(
-                    backend, store=store, rank=seat.rank, world_size=seat.size, timeout=MEETING_TIME
+                    backend, store=store, rank=rank_info.rank, world_size=rank_info.size, timeout=RENDEZVOUS_TIMEOUT
                 )
-                ranks = Ranks(seat.rank, seat.size, _gloo_group(_NO_HURRY))
+                ranks = Ranks(rank_info.rank, rank_info.size, _gloo_group(_NO_HURRY))
                 pulse = replace(ranks, group=_gloo_group(timedelta(seconds=settings.timeout)))
                 ranks.wait_for_all()
         except (RuntimeError, OSError) as error:
             raise TimbrelError(
-                f"Process {seat.rank} of {seat.size} could not meet the others: {str(error).splitlines()[0]}. Check "
+                f"Process {rank_info.rank} of {rank_info.size} could not meet the others: "
+                f"{str(error).splitlines()[0]}. Check "
                 "distributed.rendezvous, that all were started, and that GLOO_SOCKET_IFNAME names a shared network."
             ) from error
         with Heartbeat(pulse).beating():

@@ -12,10 +12,10 @@ import torch
 
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.ranks import Ranks
-from timbrel.training.distributed.rendezvous import Seat, local_meeting, meeting
+from timbrel.training.distributed.rendezvous import RankInfo, local_rendezvous, rendezvous
 from timbrel.training.distributed.settings import DistributedSettings
-from util.children import leave_with_parent, spawned_deaf
 from util.errors import TimbrelError
+from util.process.signals import exit_with_parent, signals_blocked
 
 _SECONDS_TO_LEAVE = 5
 
@@ -30,14 +30,14 @@ def launched(
         return
     size, all_threads = len(devices), torch.get_num_threads()
     threads, context = max(1, all_threads // size), get_context("spawn")
-    store, place = (None, settings.rendezvous) if settings.rendezvous else local_meeting()
+    store, place = (None, settings.rendezvous) if settings.rendezvous else local_rendezvous()
     with ExitStack() as stack:
         processes, arrivals = [], []
         for rank, device in enumerate(devices[1:], 1):
             arrival, door = context.Pipe(duplex=False)
-            arguments = (follow, Seat(rank, size, rank), device, settings, place, threads, door)
+            arguments = (follow, RankInfo(rank, size, rank), device, settings, place, threads, door)
             process = context.Process(target=_serve, args=arguments)
-            with door, spawned_deaf():
+            with door, signals_blocked():
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -46,8 +46,10 @@ def launched(
         _await_arrivals(arrivals)
         torch.set_num_threads(threads)
         stack.callback(torch.set_num_threads, all_threads)
-        seat = Seat(0, size, 0)
-        with joined(meeting(place, seat) if store is None else nullcontext(store), seat, devices[0], settings) as ranks:
+        rank_info = RankInfo(0, size, 0)
+        with joined(
+            rendezvous(place, rank_info) if store is None else nullcontext(store), rank_info, devices[0], settings
+        ) as ranks:
             yield ranks
         for process in processes:
             process.join(_SECONDS_TO_LEAVE)
@@ -67,18 +69,18 @@ def _await_arrivals(arrivals: Sequence[Connection]) -> None:
 
 def _serve(
     follow: Callable[[Ranks], object],
-    seat: Seat,
+    rank_info: RankInfo,
     device: torch.device,
     settings: DistributedSettings,
     place: str,
     threads: int,
     door: Connection,
 ) -> None:
-    leave_with_parent()
+    exit_with_parent()
     torch.set_num_threads(threads)
     door.send_bytes(b"here")
     try:
-        with joined(meeting(place, seat), seat, device, settings) as ranks:
+        with joined(rendezvous(place, rank_info), rank_info, device, settings) as ranks:
             follow(ranks)
     except (TimbrelError, KeyboardInterrupt):  # the first process reports these
         sys.exit(1)

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,18 +15,19 @@ from urllib.parse import urlsplit
 
 import torch.distributed as dist
 
+from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.settings import FILE_SCHEME
-from util.atomic import write_bytes
 from util.errors import TimbrelError
+from util.files import write_bytes
 
-MEETING_TIME = timedelta(minutes=15)
+RENDEZVOUS_TIMEOUT = timedelta(minutes=15)
 _LOOPBACK = "127.0.0.1"
 _USE_LIBUV = sys.platform != "win32"  # torch's Windows builds lack it
 _NOTE = re.compile(r"timbrel-rendezvous (\S+) (\d+)\n")
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     """A process's place in a run."""
 
     rank: int
@@ -34,7 +35,7 @@ class Seat:
     local_rank: int  # on its own machine
 
     @classmethod
-    def from_environment(cls) -> "Seat | None":
+    def from_environment(cls) -> "RankInfo | None":
         """As torchrun and its like announce it; None for a process that was started on its own."""
         if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
             return None
@@ -47,48 +48,48 @@ class Seat:
         return cls(*map(int, given))
 
 
-def local_meeting() -> tuple[dist.Store, str]:
+def local_rendezvous() -> tuple[dist.Store, str]:
     """A store with its address. The system picks a free port, which is held from then on, so no run can clash."""
     store = _store(_LOOPBACK, 0, serves=True)
     return store, f"tcp://{_LOOPBACK}:{store.port}"
 
 
 @contextmanager
-def meeting(place: str | None, seat: Seat) -> Iterator[dist.Store]:
+def rendezvous(place: str | None, rank_info: RankInfo) -> Iterator[dist.Store]:
     """The store at `place`, or where the environment says. All must have joined when the block ends."""
     launchers = f"tcp://{os.environ.get('MASTER_ADDR', '').lower()}:{os.environ.get('MASTER_PORT')}"
     if place is None or place.lower() == launchers:
-        yield _launchers_store(seat)
+        yield _launchers_store(rank_info)
     elif place.startswith(FILE_SCHEME):
-        with _store_named_in(Path(place.removeprefix(FILE_SCHEME)), seat) as store:
+        with _store_named_in(Path(place.removeprefix(FILE_SCHEME)), rank_info) as store:
             yield store
     else:
         address = urlsplit(place)
-        yield _store(address.hostname or "", address.port or 0, serves=seat.rank == 0)
+        yield _store(address.hostname or "", address.port or 0, serves=rank_info.rank == 0)
 
 
-def _launchers_store(seat: Seat) -> dist.Store:
+def _launchers_store(rank_info: RankInfo) -> dist.Store:
     if not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):
         raise TimbrelError(
             "RANK and WORLD_SIZE are set, but nothing says where the processes meet. "
             "Set distributed.rendezvous to tcp://HOST:PORT or file://PATH, or start the run with torchrun."
         )
-    store, _, _ = next(dist.rendezvous("env://", seat.rank, seat.size, timeout=MEETING_TIME))
-    return dist.PrefixStore(f"timbrel/{fresh_name(dist.PrefixStore('timbrel', store), seat)}", store)
+    store, _, _ = next(dist.rendezvous("env://", rank_info.rank, rank_info.size, timeout=RENDEZVOUS_TIMEOUT))
+    return dist.PrefixStore(f"timbrel/{fresh_name(dist.PrefixStore('timbrel', store), rank_info)}", store)
 
 
-def fresh_name(store: dist.Store, seat: Seat) -> str:
+def fresh_name(store: dist.Store, rank_info: RankInfo) -> str:
     """The same in all processes, and new to the store, which outlives a restart with all its keys.
 
     Nodes count restarts differently, so each process asks the first, under a random word that no old answer has.
     """
     word = uuid.uuid4().hex
-    if seat.rank > 0:
-        store.set(f"asks/{seat.rank}", word)
+    if rank_info.rank > 0:
+        store.set(f"asks/{rank_info.rank}", word)
         name = store.get(f"answer/{word}").decode()
-        store.set(f"heard/{name}/{seat.rank}", "yes")
+        store.set(f"heard/{name}/{rank_info.rank}", "yes")
         return name
-    waiting, deadline = list(range(1, seat.size)), time.monotonic() + MEETING_TIME.total_seconds()
+    waiting, deadline = list(range(1, rank_info.size)), time.monotonic() + RENDEZVOUS_TIMEOUT.total_seconds()
     while waiting := [rank for rank in waiting if not store.check([f"heard/{word}/{rank}"])]:
         if time.monotonic() > deadline:
             raise TimeoutError(f"process {waiting[0]} never came")
@@ -99,9 +100,9 @@ def fresh_name(store: dist.Store, seat: Seat) -> str:
 
 
 @contextmanager
-def _store_named_in(path: Path, seat: Seat) -> Iterator[dist.Store]:
+def _store_named_in(path: Path, rank_info: RankInfo) -> Iterator[dist.Store]:
     """The file holds only the first process's address. Unlike torch's FileStore, one left by a crash does no harm."""
-    if seat.rank > 0:
+    if rank_info.rank > 0:
         yield _store(*_live_address(path), serves=False)
         return
     if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _address_in(path))):
@@ -115,7 +116,7 @@ def _store_named_in(path: Path, seat: Seat) -> Iterator[dist.Store]:
 
 
 def _live_address(path: Path) -> tuple[str, int]:
-    deadline = time.monotonic() + MEETING_TIME.total_seconds()
+    deadline = time.monotonic() + RENDEZVOUS_TIMEOUT.total_seconds()
     while time.monotonic() < deadline:
         if address := _address_in(path):
             with suppress(OSError), socket.create_connection(address, timeout=5):
@@ -133,5 +134,20 @@ def _address_in(path: Path) -> tuple[str, int] | None:
 
 def _store(host: str, port: int, serves: bool) -> dist.TCPStore:
     return dist.TCPStore(
-        host, port, is_master=serves, timeout=MEETING_TIME, wait_for_workers=False, use_libuv=_USE_LIBUV
+        host, port, is_master=serves, timeout=RENDEZVOUS_TIMEOUT, wait_for_workers=False, use_libuv=_USE_LIBUV
     )
+
+
+def attempts(ranks: Ranks) -> dict[str, str]:
+    """Each launcher behind any of the processes, with a value that changes when it starts them again."""
+    own = {}
+    if job := os.environ.get("SLURM_JOB_ID"):
+        own[f"slurm {job}"] = os.environ.get("SLURM_RESTART_COUNT", "0")
+    # torchrun's run id may repeat, and not every restart raises its count. Its log folder is made once, at random.
+    if len(folders := Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents) > 2:
+        own[f"torchrun {folders[2]}"] = str(os.getpid())
+    return {launcher: attempt for found in ranks.gather(own) for launcher, attempt in found.items()}
+
+
+def is_restart(earlier: Mapping[str, str], now: Mapping[str, str]) -> bool:
+    return any(earlier[launcher] != now[launcher] for launcher in earlier.keys() & now.keys())

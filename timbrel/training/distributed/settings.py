@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from util.paths import absolute_path
-from util.settings import Settings
+from util.config.settings import Settings
+from util.files import absolute_path
 
 FILE_SCHEME = "file://"
 

@@ -1,0 +1,1 @@
+"""From listed recordings to a corpus with cached features."""

@@ -1,0 +1,117 @@
+"""Filling the store with the features that it lacks, on all cores or GPUs."""
+
+import math
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice
+
+import numpy as np
+import torch
+
+from dataset.cache.folders import bytes_in, size_text
+from dataset.cache.store import FeatureStore
+from dataset.extractors import Extractors, extract_each
+from dataset.prepare.checks import Segment
+from dataset.prepare.workers import room_for_encoders, worked_on
+from util.audio.core import Audio, mix_down
+from util.audio.reader import OpenFile
+from util.errors import TimbrelError, is_out_of_memory
+from util.log import log, with_progress
+
+_SECONDS_FOR_A_WORKER = 120  # of audio; less is done before a worker has loaded its encoder
+_WORKERS_FOR_A_GPU = 4  # pitch and spectra are made on the CPU, which one worker would keep the GPU waiting for
+_SEGMENTS_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
+_BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
+_DOING = "Extracting features"
+
+
+@dataclass(frozen=True)
+class CacheFiller:
+    store: FeatureStore
+    extractors: Extractors  # this process's
+    build: Callable[[torch.device], Extractors]  # a worker's; it must be picklable
+    devices: Sequence[torch.device]
+
+    def fill(self, segments: Sequence[Segment]) -> set[str]:
+        """Returns the keys of those that lacked anything."""
+        lacking = {segment: names for segment in segments if (names := self.store.missing(segment.key))}
+        if not lacking:
+            return set()
+        in_order, seconds = sorted(lacking, key=lambda one: (one.path, one.start)), sum(one.seconds for one in lacking)
+        size = 1 if self.devices[0].type == "cpu" else _SEGMENTS_FOR_A_GPU_BATCH
+        tasks = [tuple(in_order[first : first + size]) for first in range(0, len(in_order), size)]
+        self._check_room(lacking, seconds)
+        if seconds < _SECONDS_FOR_A_WORKER:
+            with closing(_Extraction(self.store, lambda _: self.extractors, self.devices[0])) as here:
+                for task in with_progress(tasks, _DOING):
+                    here(task)
+        else:
+            works = [_Extraction(self.store, self.build, device) for device in self._places(seconds)]
+            for _ in worked_on(works, tasks, _DOING, _files_of):
+                pass
+        return {segment.key for segment in lacking}
+
+    def _places(self, seconds: float) -> list[torch.device]:
+        count = min(room_for_encoders(), math.ceil(seconds / _SECONDS_FOR_A_WORKER))
+        if self.devices[0].type != "cpu":
+            count = min(count, _WORKERS_FOR_A_GPU * len(self.devices))
+        return list(islice(cycle(self.devices), count))
+
+    def _check_room(self, lacking: Mapping[Segment, Sequence[str]], seconds: float) -> None:
+        rates, root = self.extractors.bytes_per_second(), self.store.root
+        needed = sum(one.seconds * rates[name] + _BYTES_FOR_A_FILE for one, names in lacking.items() for name in names)
+        free = shutil.disk_usage(root).free
+        if needed > free:
+            raise TimbrelError(
+                f"The features need about {size_text(needed)} in {root}, where {size_text(free)} are free. Set "
+                f"dump_dir to a larger disk, or make room: `timbrel cache --prune` clears what is unused of the "
+                f"{size_text(bytes_in(root))} there."
+            )
+        log.info(
+            f"Extracting features of {seconds / 60:.1f} minutes: about {size_text(needed)}, of {size_text(free)} free."
+        )
+
+
+class _Extraction:
+    def __init__(self, store: FeatureStore, build: Callable[[torch.device], Extractors], device: torch.device) -> None:
+        self._store, self._build, self._device, self._file = store, build, device, OpenFile()
+
+    def __call__(self, segments: Sequence[Segment]) -> None:
+        # A run that shares the cache may have come first.
+        if not (lacking := {segment: names for segment in segments if (names := self._store.missing(segment.key))}):
+            return
+        audios, wanted = list(map(self._read, lacking)), set().union(*lacking.values())
+        extractors = {name: one for name, one in self._extractors.by_name.items() if name in wanted}
+        try:
+            extracted = extract_each(audios, extractors)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise TimbrelError(
+                    f"Out of memory on {_files_of(segments)}. "
+                    "Set OMP_NUM_THREADS=1 for fewer workers, or ngpu=0 for the CPU."
+                ) from error
+            error.add_note(f"This was in preparing {_files_of(segments)}.")
+            raise
+        for (segment, names), features in zip(lacking.items(), extracted, strict=True):
+            self._store.write(segment.key, {name: features[name] for name in names})
+
+    def _read(self, segment: Segment) -> Audio:
+        with self._file.reading(segment.path) as reader:
+            blocks = [mix_down(block, segment.channel) for block in reader.blocks(segment.start, segment.end)]
+        if sum(map(len, blocks)) != segment.end - segment.start:
+            raise TimbrelError(f"{segment.path} has changed while it was being prepared. Run the command again.")
+        return Audio(np.concatenate(blocks), segment.rate)
+
+    def close(self) -> None:
+        self._file.close()
+
+    @cached_property
+    def _extractors(self) -> Extractors:
+        return self._build(self._device)
+
+
+def _files_of(segments: Sequence[Segment]) -> str:
+    return " or ".join(dict.fromkeys(str(segment.path) for segment in segments))

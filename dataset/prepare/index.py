@@ -1,0 +1,195 @@
+"""An index of a large corpus's listing and items, kept in the cache so that the next start opens none of its files."""
+
+import gc
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, mark_used, write_entry
+from dataset.cache.store import FeatureStore
+from dataset.corpora import list_corpora
+from dataset.corpus import Item, Selection
+from dataset.layouts.kaldi import SCRIPT_NAME
+from dataset.recordings import Listing, Recording
+from dataset.split_record import Resumed
+from dataset.splits import SplitSettings
+from util.audio.scan import SCAN_VERSION
+from util.errors import TimbrelError
+from util.log import log, log_kept
+
+_VERSION = 1  # raise it when layouts, verdicts or splits change
+
+
+LEAST_RECORDINGS = 5000  # fewer are opened and checked at every start, within seconds
+
+
+class Entry:
+    def __init__(self, root: Path, identity: object) -> None:
+        self._path = entry_path(entry_folder(root, INDEX, _VERSION), digest_of(identity), ".json")
+
+    def read(self) -> dict[str, Any]:
+        """Empty if it is absent or damaged."""
+        try:
+            record = json.loads(self._path.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return record if isinstance(record, dict) else {}
+
+    def use(self, record: Mapping[str, Any]) -> None:
+        mark_used(self._path)
+        for warning in record["warnings"]:
+            log.warning(warning)
+
+    def write(self, record: Mapping[str, Any], told: Iterable[logging.LogRecord]) -> None:
+        warnings = [line.getMessage() for line in told if line.levelno == logging.WARNING]
+        with suppress(TimbrelError):  # a read-only cache still does for training
+            write_entry(self._path, json.dumps({**record, "warnings": warnings}).encode())
+
+
+@contextmanager
+def building_many() -> Iterator[None]:
+    """The garbage collector would walk over millions of new objects again and again, and free none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def files_under(places: Iterable[Path], but: Path) -> list[str]:
+    """Without hidden ones, and without those in the folder `but`."""
+    visited = {os.path.realpath(but)}
+
+    def walk(folder: str) -> Iterator[str]:
+        if (real := os.path.realpath(folder)) in visited:
+            return
+        visited.add(real)
+        with suppress(OSError), os.scandir(folder) as entries:
+            for path, is_folder in sorted((one.path, one.is_dir()) for one in entries if not one.name.startswith(".")):
+                yield from walk(path) if is_folder else [path]
+
+    return [file for place in places for file in (walk(str(place)) if place.is_dir() else [str(place)])]
+
+
+def stamp_of(files: Iterable[str]) -> str:
+    stamp = hashlib.sha256()
+    for file in files:
+        try:
+            status = os.stat(file)
+            stamp.update(os.fsencode(f"{file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+        except OSError:
+            stamp.update(os.fsencode(f"{file} absent\0"))
+    return stamp.hexdigest()
+
+
+class ListingIndex:
+    def __init__(self, places: Sequence[Path], root: Path) -> None:
+        """`root` is the cache's."""
+        self._places = places
+        identity = ["listing", [(str(place), os.path.abspath(place)) for place in places]]
+        self._entry = Entry(root, identity)
+        self._files = files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
+        # Before anything is read, so that a change meanwhile counts. From other places, the same files list otherwise.
+        self._stamp = stamp_of(self._files) + digest_of(identity)
+
+    def listing(self, trusted: bool) -> Listing:
+        if trusted and (kept := self._kept()) is not None:
+            return kept
+        with log_kept() as told:
+            listing = list_corpora(self._places)
+        return self.keep(listing, told) if len(listing.recordings) >= LEAST_RECORDINGS else listing
+
+    def keep(self, listing: Listing, told: Sequence[logging.LogRecord] = ()) -> Listing:
+        """Returns it with its stamp."""
+        outside = sorted({str(one.path) for one in listing.recordings}.difference(self._files))  # as a manifest's
+        record = {
+            "stamp": (stamp := self._stamp + stamp_of(outside)),
+            "outside": outside,
+            "recordings": list(map(_row, listing.recordings)),
+            "left_out": [(_row(one), reason) for one, reason in listing.left_out],
+        }
+        self._entry.write(record, told)
+        return replace(listing, stamp=stamp)
+
+    def _kept(self) -> Listing | None:
+        with building_many():
+            if not (record := self._entry.read()) or record["stamp"] != self._stamp + stamp_of(record["outside"]):
+                return None
+            self._entry.use(record)
+            left_out = [(_recording(*row), reason) for row, reason in record["left_out"]]
+            return Listing([_recording(*row) for row in record["recordings"]], left_out, record["stamp"])
+
+
+def _row(one: Recording) -> tuple[Any, ...]:
+    return str(one.path), one.name, one.speaker, one.text, one.corpus, one.span, one.split, one.id
+
+
+def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int, span: Any, *rest: Any) -> Recording:
+    return Recording(Path(path), name, speaker, text, corpus, span and tuple(span), *rest)
+
+
+class ItemIndex:
+    """Does nothing for a listing that has no stamp."""
+
+    def __init__(self, listing: Listing, split: SplitSettings, store: FeatureStore, resumed: Resumed | None) -> None:
+        self._recordings, self._store, self._resumed = listing.recordings, store, resumed
+        self._stamp = listing.stamp and listing.stamp + stamp_of(split.lists.values())
+        first = [str(one.path.absolute()) for one in listing.recordings[:1]]
+        identity = ["items", first, split.model_dump(mode="json"), store.folders, SCAN_VERSION]
+        # A resumed run may have kept recordings in other splits than a fresh one would choose.
+        self._entries = [Entry(store.root, [identity, again]) for again in (False, True)[: 1 + (resumed is not None)]]
+
+    def kept(self) -> Selection | None:
+        for entry in self._entries if self._stamp else ():
+            with building_many():
+                if (record := entry.read()).get("stamp") != self._stamp or not self._store.has_all(record["keys"]):
+                    continue
+                selection = self._selection(record)
+            if self._resumed is None or self._resumed.agrees_with(selection):
+                log.info("No file of the data has changed since it was prepared. `timbrel prepare` checks each again.")
+                entry.use(record)
+                return selection
+        return None
+
+    def keep(self, selection: Selection, told: Sequence[logging.LogRecord] = ()) -> None:
+        if not self._stamp:
+            return
+        places = {recording: index for index, recording in enumerate(self._recordings)}
+        record = {
+            "stamp": self._stamp,
+            "speakers": selection.speakers,
+            "copies": selection.copies,
+            "rows": {
+                split: [_item_row(one, places[one.whole[0]]) for one in some] for split, some in selection.items.items()
+            },
+            # Pruning reads these two.
+            "folders": self._store.folders,
+            "keys": [item.audio_hash for some in selection.items.values() for item in some],
+        }
+        self._entries[-1].write(record, told)
+
+    def _selection(self, record: dict[str, Any]) -> Selection:
+        keys, recordings = iter(record["keys"]), self._recordings
+        items = {
+            split: [_item(next(keys), recordings[place], *rest) for place, *rest in rows]
+            for split, rows in record["rows"].items()
+        }
+        return Selection(tuple(record["speakers"]), items, record["copies"])
+
+
+def _item_row(item: Item, place: int) -> tuple[Any, ...]:
+    slice_name = None if item.recording == item.whole[0] else item.recording.name
+    return place, item.speaker, item.frames, item.cut_from and item.cut_from[1], slice_name
+
+
+def _item(key: str, whole: Recording, speaker: int, frames: int, whole_hash: str | None, name: str | None) -> Item:
+    part = whole if name is None else replace(whole, name=name, text=None)
+    return Item(part, key, speaker, 0, frames, None if whole_hash is None else (whole, whole_hash))

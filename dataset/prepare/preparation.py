@@ -1,0 +1,218 @@
+"""From recordings to a corpus: judge each, split those that can be used, and extract what the cache lacks."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from dataset.cache.folders import REPORTS, keep_while
+from dataset.cache.store import FeatureStore
+from dataset.corpus import Corpus, Item, Selection
+from dataset.extractors import Extractors
+from dataset.prepare.checks import Verdict, check_recordings
+from dataset.prepare.extraction import CacheFiller
+from dataset.prepare.index import ItemIndex
+from dataset.prepare.report import Report, tell_skipped
+from dataset.recordings import Listing, Recording, Split, name_with_span
+from dataset.split_record import Resumed
+from dataset.splits import SPLITS, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
+from util.errors import TimbrelError, name_few
+from util.log import log, log_kept
+from util.seeds import derive_seed
+
+
+def prepare_corpus(
+    listing: Listing,
+    dump_dir: Path,
+    build_extractors: Callable[[torch.device], Extractors],
+    devices: Sequence[torch.device],
+    split: SplitSettings,
+    find_sources: Callable[[Sequence[str]], Sequence[Recording]] = lambda speakers: (),
+    valid_sets: Mapping[str, Sequence[Recording]] | None = None,
+    resumed: Resumed | None = None,
+    report_path: Path | None = None,
+    trusts_index: bool = False,
+    learns_voices: bool = True,
+) -> tuple[Corpus, Report | None]:
+    """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker.
+
+    There is no report where the items have come from an index.
+    """
+    extractors = build_extractors(devices[0])
+    store = FeatureStore(dump_dir, extractors.by_name)
+    keep_while(store, store.root)
+    filler = CacheFiller(store, extractors, build_extractors, devices)
+
+    index, report = ItemIndex(listing, split, store, resumed), None
+    if not trusts_index or (selection := index.kept()) is None:
+        with log_kept() as told:
+            selection, report = _select(listing, filler, split, resumed, report_path, learns_voices)
+        index.keep(selection, told)
+    speakers, items = selection.speakers, selection.items
+    numbers = {name: index for index, name in enumerate(speakers)}
+    source_items = []
+    if len(speakers) == 1 and (sources := find_sources(speakers)):
+        outside = _prepare_aside(sources, filler, "Sources to convert in validation", "--sources")
+        source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
+    named: dict[str, list[Item]] = {}
+    for set_name, given in (valid_sets or {}).items():
+        known, setting = (
+            of_known_speakers(set_name, given, speakers) if learns_voices else given,
+            f"valid_sets.{set_name}",
+        )
+        numbered = {one.speaker: numbers.get(one.speaker, 0) for one in known}
+        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbered, store)
+        warn_if_trained_on(set_name, named[set_name], items["train"])
+
+    spectrum, content, copies = extractors.spectrum, extractors.content, selection.copies
+    corpus = Corpus(speakers, items, store, spectrum, content.clock, content.dim, source_items, named, copies)
+    sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
+    log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
+    return corpus, report
+
+
+def _select(
+    listing: Listing,
+    filler: CacheFiller,
+    split: SplitSettings,
+    resumed: Resumed | None,
+    report_path: Path | None,
+    learns_voices: bool,
+) -> tuple[Selection, Report]:
+    store = filler.store
+    verdicts, splits = _sort_out(listing, store.root, split, resumed)
+    report = Report(verdicts, splits, filler.extractors.spectrum.sample_rate)
+    _write(report, report_path or _usual_report_path(store.root, listing))
+    _check_some_usable(verdicts, "--data")
+    if not (speakers := sorted({recording.speaker for recording, name in splits.items() if name == "train"})):
+        raise TimbrelError("The split lists, or the corpus's own split, leave no usable recording to train on.")
+    report.warn(learns_voices)
+
+    _fill(verdicts, filler, "Recordings")
+    numbers = {name: index for index, name in enumerate(speakers)}
+    items = {
+        name: _items([one for one in verdicts if splits.get(one.recording) == name], numbers, store) for name in SPLITS
+    }
+    copies = {one.audio_hash: one.original for one in verdicts if one.original}
+    return Selection(tuple(speakers), items, copies), report
+
+
+def _sort_out(
+    listing: Listing, root: Path, split: SplitSettings, resumed: Resumed | None
+) -> tuple[list[Verdict], dict[Recording, Split]]:
+    """A verdict on every recording, and the split of each that is used."""
+    listed = listed_splits(listing.recordings, split)
+    recordings = without_held_out_speakers(listing.recordings, split)
+    if resumed is not None and (newcomers := {one.speaker for one in recordings}.difference(resumed.speakers)):
+        log.warning(
+            f"Leaving out {name_few(newcomers)}: a resumed run keeps its speakers. "
+            "To add speakers, fine-tune under a new -e, with -p and load_only_params=true."
+        )
+        recordings = [recording for recording in recordings if recording.speaker not in newcomers]
+    verdicts = check_recordings(recordings, root, listed) + [
+        Verdict(one).left_out(reason) for one, reason in listing.left_out
+    ]
+    tell_skipped(verdicts)
+
+    hashes = {one.recording: one.audio_hash for one in verdicts if not one.rejection}
+    splits = split_recordings(hashes, listed, split)
+    if resumed is not None and resumed.split_record is not None:
+        splits = resumed.split_record.as_before(splits, hashes, split.lists)
+    trained = {recording.speaker for recording, name in splits.items() if name == "train"}
+    if trained and (lost := {recording.speaker for recording in recordings} - trained):
+        log.warning(
+            f"Leaving out the speaker(s) {name_few(list(map(repr, lost)))}: nothing of theirs can be trained on."
+        )
+
+    def final(verdict: Verdict) -> Verdict:
+        if not verdict.rejection and verdict.recording not in splits:
+            return verdict.left_out("the split lists do not name it")
+        if not verdict.rejection and trained and verdict.recording.speaker not in trained:
+            return verdict.left_out("its speaker has nothing to train on")
+        return verdict
+
+    judged = set(recordings)
+    absent = [
+        Verdict(one).left_out("its speaker is not in this run") for one in listing.recordings if one not in judged
+    ]
+    return sorted([*map(final, verdicts), *absent], key=lambda one: one.recording.corpus), splits
+
+
+def _usual_report_path(root: Path, listing: Listing) -> Path:
+    folders = {os.path.abspath(one.path.parent) for one in listing.recordings}
+    home = Path(os.path.commonpath(folders) if len({Path(one).anchor for one in folders}) == 1 else min(folders))
+    name = re.sub(r"\W+", "_", home.name)[:40]
+    return root / REPORTS / f"{name}-{derive_seed(str(home)) % 16**6:06x}.csv"
+
+
+def _write(report: Report, path: Path) -> None:
+    try:
+        report.write(path)
+    except OSError as error:  # a read-only cache that has all the features will do for training
+        log.warning(f"Cannot write the verdicts to {path}: {error.strerror}.")
+    else:
+        log.info(f"The verdict on each recording is in {path}.")
+
+
+def _check_some_usable(verdicts: Sequence[Verdict], flag: str) -> None:
+    if all(verdict.scan is None for verdict in verdicts):
+        raise TimbrelError(
+            f"No usable audio: all {len(verdicts)} files were skipped, for the reasons above. "
+            f"Mend them, or give {flag} another folder."
+        )
+
+
+def _prepare_aside(recordings: Sequence[Recording], filler: CacheFiller, kind: str, flag: str) -> list[Verdict]:
+    verdicts = check_recordings(recordings, filler.store.root)
+    tell_skipped(verdicts)
+    _check_some_usable(verdicts, flag)
+    _fill(verdicts, filler, kind)
+    return verdicts
+
+
+def _fill(verdicts: Sequence[Verdict], filler: CacheFiller, kind: str) -> None:
+    used = [segments for verdict in verdicts if (segments := verdict.segments())]
+    fresh = filler.fill([segment for segments in used for segment in segments])
+    extracted = sum(any(segment.key in fresh for segment in segments) for segments in used)
+    log.info(
+        f"{kind}: {extracted} newly prepared, {len(used) - extracted} already cached, "
+        f"{len(verdicts) - len(used)} skipped. Features are in {filler.store.root}."
+    )
+
+
+def _items(verdicts: Sequence[Verdict], numbers: Mapping[str, int], store: FeatureStore) -> list[Item]:
+    items = []
+    for verdict in verdicts:
+        whole, segments = verdict.recording, verdict.segments()
+        for segment in segments:
+            span = segment.start / segment.rate, segment.end / segment.rate
+            # A slice has only some of the words.
+            part = replace(whole, name=name_with_span(whole.name, span), text=None) if len(segments) > 1 else whole
+            frames = len(store.read(segment.key, ["mel"])["mel"])
+            cut_from = None if verdict.word == "used" else (whole, verdict.audio_hash)
+            items.append(Item(part, segment.key, numbers[whole.speaker], 0, frames, cut_from))
+    return items
+
+
+def of_known_speakers(name: str, recordings: Sequence[Recording], speakers: Sequence[str]) -> list[Recording]:
+    """Validation rebuilds each recording in its own voice, so the model must have that voice."""
+    if len(speakers) == 1 and all("/" not in recording.name for recording in recordings):
+        return [replace(recording, speaker=speakers[0]) for recording in recordings]  # whatever the folder's name
+    unseen = {recording.speaker for recording in recordings}.difference(speakers)
+    if not (known := [recording for recording in recordings if recording.speaker not in unseen]):
+        raise TimbrelError(
+            f"Bad setting valid_sets.{name}: it has only {name_few(unseen)}, and none of the speakers that are "
+            f"trained ({name_few(speakers)}). Put its recordings in a subfolder named after their speaker."
+        )
+    if unseen:
+        log.warning(f"valid_sets.{name}: leaving out {name_few(unseen)}, whom the model is not trained on.")
+    return known
+
+
+def warn_if_trained_on(name: str, items: Sequence[Item], training: Sequence[Item]) -> None:
+    trained = {item.audio_hash for item in training}
+    if shared := {item.recording.name for item in items if item.audio_hash in trained}:
+        log.warning(f"valid_sets.{name} will flatter the model: training has {len(shared)} of it ({name_few(shared)}).")

@@ -1,0 +1,1 @@
+"""Analysing a source recording."""

@@ -1,0 +1,147 @@
+"""Audio to convert or to imitate, from a file or an array, which can be gone through again and again in blocks."""
+
+import operator
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from util.audio.core import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, resampled_length
+from util.audio.reader import AudioReader, Span, UnreadableAudioError, sample_range
+from util.audio.streams import stretches
+from util.audio.vad import find_segments, has_sound
+from util.errors import TimbrelError
+
+Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
+AudioLike = str | os.PathLike[str] | Samples
+
+_LOWEST_RATE = 1000  # below it there is no speech, and a small file could stand for years
+_MOST_CHANNELS = 64
+_BLOCK = 65536
+_LOUDEST = 1e12  # a floating-point file may be scaled anyhow, but its squares must stay finite
+_ARRAY = Path("the array")  # its name in messages
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    path: Path
+    rate: int
+    length: int  # samples
+    power: np.ndarray  # (W,) mean squares of windows of `window` samples
+    channel: int | None
+    blocks: Callable[[], Iterator[np.ndarray]]  # each (N, channels)
+
+    @classmethod
+    def of_file(cls, path: Path, span: Span = None) -> "Source":
+        def blocks() -> Iterator[np.ndarray]:
+            with closing(AudioReader(path)) as reader:
+                yield from reader.blocks(*sample_range(span, reader.rate))
+
+        with closing(AudioReader(path)) as reader:
+            rate = reader.rate
+        return cls._measured(path, rate, blocks)
+
+    @classmethod
+    def of_samples(cls, given: Samples) -> "Source":
+        channels, rate, scale = _checked(given)
+
+        def blocks() -> Iterator[np.ndarray]:
+            for start in range(0, len(channels), _BLOCK):
+                yield channels[start : start + _BLOCK].astype(np.float32) * np.float32(scale)
+
+        return cls._measured(_ARRAY, rate, blocks)
+
+    @classmethod
+    def _measured(cls, path: Path, rate: int, blocks: Callable[[], Iterator[np.ndarray]]) -> "Source":
+        if rate < _LOWEST_RATE:
+            raise UnreadableAudioError(path, f"its rate of {rate} Hz is too low to hold speech")
+        window, length, powers, left = _window(rate), 0, [], None
+        for block in blocks():
+            if not (np.abs(block) < _LOUDEST).all():
+                raise UnreadableAudioError(path, "some samples are NaN or infinite; export it again", "non-finite")
+            length += len(block)
+            block = block if left is None else np.concatenate([left, block])
+            whole, left = np.split(block, [len(block) // window * window])
+            powers.append(_powers(whole, window))
+        if left is None:
+            raise UnreadableAudioError(path, "it holds no samples", "empty")
+        if len(left):
+            powers.append(_powers(left, len(left)))
+        power = np.concatenate(powers)
+        channel = choose_channel(power[:, :-1].mean(axis=0), power[:, -1].mean())
+        return cls(path, rate, length, power[:, -1 if channel is None else channel].copy(), channel, blocks)
+
+    @property
+    def seconds(self) -> float:
+        return self.length / self.rate
+
+    def length_at(self, rate: int) -> int:
+        return resampled_length(self.length, self.rate, rate)
+
+    def power_at(self, times: np.ndarray) -> np.ndarray:
+        return self.power[np.minimum((times * self.rate / _window(self.rate)).astype(int), len(self.power) - 1)]
+
+    def segments(self) -> Iterator[Audio]:
+        """As preparation would cut it: without long pauses, and none long."""
+        window, segments = _window(self.rate), find_segments(self.power) if has_sound(self.power).any() else []
+        return self.read([(start * window, min(end * window, self.length)) for start, end in segments])
+
+    def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
+        """Stretches, in samples and in the order of their starts, for the cost of one pass."""
+        blocks = (mix_down(block, self.channel) for block in self.blocks())
+        # Asking for one sample too many at the end shows a file that has grown.
+        asked = [(start, end + (end == self.length)) for start, end in spans]
+        for (start, end), samples in zip(spans, stretches(blocks, asked), strict=True):
+            if len(samples) != end - start:
+                raise UnreadableAudioError(self.path, "it changed while it was being read; run the command again")
+            yield Audio(samples - samples.mean(), self.rate)
+
+
+def is_samples(given: object) -> bool:
+    """Whether this is one (array, rate), as opposed to a path or to several recordings."""
+    return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], int | float | np.number)
+
+
+def fingerprint(given: AudioLike) -> object:
+    """It changes when the audio does."""
+    if not isinstance(given, str | os.PathLike):
+        channels, rate, _ = _checked(given)
+        return zlib.crc32(channels.tobytes()), channels.shape, rate
+    with suppress(OSError):
+        status = os.stat(given)
+        return os.path.abspath(given), status.st_size, status.st_mtime_ns
+    return given
+
+
+def _checked(given: Any) -> tuple[np.ndarray, int, float]:
+    """Samples (N, channels), their rate, and the factor that brings full scale to 1."""
+    advice = "Give a path, or (samples, rate): floats or signed integers, shaped (N,) or (N, channels), and whole Hz."
+    if not is_samples(given):
+        raise TimbrelError(f"Cannot take a {type(given).__name__} as audio. {advice}")
+    try:
+        samples = np.asarray(given[0].detach().cpu() if hasattr(given[0], "detach") else given[0])
+        rate = operator.index(given[1])
+    except (TypeError, ValueError) as error:
+        raise TimbrelError(f"Cannot take this as audio: {error}. {advice}") from error
+    channels = samples[:, None] if samples.ndim == 1 else samples
+    if channels.ndim == 2 and len(channels) < channels.shape[1]:
+        channels = channels.T if len(channels) else channels
+    is_pcm = samples.dtype.kind == "i" and samples.dtype.itemsize <= 4
+    if channels.ndim != 2 or not 0 < channels.shape[1] <= _MOST_CHANNELS or not (is_pcm or samples.dtype.kind == "f"):
+        raise TimbrelError(f"Cannot take an array of {samples.dtype}, shaped {samples.shape}, as audio. {advice}")
+    return channels, rate, -1 / np.iinfo(samples.dtype).min if is_pcm else 1.0
+
+
+def _window(rate: int) -> int:
+    return round(LEVEL_WINDOW_SECONDS * rate)
+
+
+def _powers(block: np.ndarray, window: int) -> np.ndarray:
+    """(W, channels + 1) of whole windows (W * window, channels), with the mean of the channels last."""
+    columns = np.concatenate([block.T, block.mean(axis=1)[None]])
+    return columns.reshape(len(columns), len(block) // window, window).var(axis=2).T

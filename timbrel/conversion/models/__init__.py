@@ -1,0 +1,1 @@
+"""What synthesises a conversion: a trained voice, or kNN."""

@@ -1,0 +1,100 @@
+"""Conversion without training, after kNN-VC: each frame becomes the mean of the target's frames of nearest content.
+
+kNN-VC averages the matched features, for a vocoder that was trained on them. This averages their mel frames.
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.content.huggingface import HuggingFaceSettings
+from model.settings import ModelSettings
+from model.vocoder.base import Vocoder
+from model.vocoder.neural import NeuralSettings, NeuralVocoder
+from model.vocoder.settings import vocoder_named
+from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.retrieval import NearestRows, content_at_frames
+from timbrel.conversion.pipeline import FrameFeatures, Synthesizer
+from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
+from util.errors import TimbrelError
+
+NAME = "knn"
+_CONTENT = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
+_CONTEXT_SECONDS = 0.02  # frames are matched together with those so far before and after
+_PRIOR_SECONDS = 1.0
+_QUIETEST = -7.0  # ln RMS
+_WEIGHTS = {"pitch": 0.4, "voicing": 0.28, "energy": 0.14}  # of an octave, a change and a neper, against unit content
+
+
+class NearestModel:
+    speakers: tuple[str, ...] = ()
+    follows_pitch = False  # it prefers frames near the pitch, but has only the reference's own
+
+    def __init__(self, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> None:
+        self.extractor, self._vocoder = FeatureExtractor(settings, None, device), vocoder
+        self.top_hz = settings.spectrum.top_hz
+
+    @classmethod
+    def default(cls, vocoder: str | None, device: torch.device) -> Self:
+        settings = ModelSettings(trainer="", content=_CONTENT)
+        named = settings.vocoder if vocoder is None else vocoder_named(vocoder)
+        if not isinstance(named, NeuralSettings):
+            return cls(settings, named.build(settings.spectrum, device), device)
+        spectrum = (stored := named.open()).architecture.spectrum
+        return cls(settings.model_copy(update={"spectrum": spectrum}), NeuralVocoder(stored, spectrum, device), device)
+
+    @classmethod
+    def like(cls, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> Self:
+        """With a voice's encoder. If that is the default one, this is `default` but for the vocoder."""
+        content = settings.content
+        if isinstance(content, HuggingFaceSettings) and content.name == _CONTENT.name:
+            content = content.model_copy(update={"layer": _CONTENT.layer})
+        return cls(settings.model_copy(update={"content": content}), vocoder, device)
+
+    def as_speakers(self, speakers: object, retrieval: float | None) -> Synthesizer:
+        raise TimbrelError(f"{NAME} has no speakers. Give a minute or more of the target's speech with --reference.")
+
+    def check_takes_references(self) -> None:
+        """It takes nothing else."""
+
+    def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
+        if retrieval:
+            raise TimbrelError(f"{NAME} is all retrieval already. Leave out --retrieval.")
+        nearest = NearestFrames(references.features, references.mels(), self.extractor.spectrum.clock)
+        return Synthesizer(lambda features: self._vocoder(nearest(features)).numpy(), references.pitch_range)
+
+
+class NearestFrames:
+    def __init__(self, references: Sequence[FrameFeatures], mels: Sequence[np.ndarray], clock: FrameClock) -> None:
+        """`mels` are the references' frames (T, n_mels) on `clock`. Only those that hold a voice are used."""
+        self._clock = clock
+        self._centre = torch.cat([self._content(one)[one.voice] for one in references]).mean(dim=0)
+        keys = torch.cat([self._keys(one, self._centre)[one.voice] for one in references])
+        frames = torch.cat([torch.tensor(mel[one.voice]) for one, mel in zip(references, mels, strict=True)])
+        self._nearest = NearestRows(keys, frames)
+
+    def __call__(self, source: FrameFeatures) -> Tensor:
+        """Log-mel (T, n_mels)."""
+        # The mean of a word or a held vowel is that sound, so the references' stands in until there is more.
+        own, prior = self._content(source)[source.voice], _PRIOR_SECONDS / self._clock.period
+        return self._nearest(self._keys(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior)))
+
+    def _keys(self, features: FrameFeatures, centre: Tensor) -> Tensor:
+        """(T, C). `centre` is the speaker's mean content, which holds much of their timbre and none of the words."""
+        content = nn.functional.normalize(self._content(features) - centre, dim=1)
+        frames, reach = torch.arange(len(content)), round(_CONTEXT_SECONDS / self._clock.period)
+        around = [content[(frames + step).clamp(0, len(content) - 1)] / 2 for step in (-reach, reach)]
+        prosody = torch.tensor(features.prosody)
+        sound = {
+            "pitch": prosody[:, PITCH].log2(),
+            "voicing": prosody[:, VOICED],
+            "energy": prosody[:, ENERGY].clamp_min(_QUIETEST),
+        }
+        return torch.cat([content / 2**0.5, *around, *(_WEIGHTS[key] * sound[key][:, None] for key in sound)], dim=1)
+
+    def _content(self, features: FrameFeatures) -> Tensor:
+        return content_at_frames(features.content, features.clock, self._clock, len(features.prosody))

@@ -1,0 +1,176 @@
+"""A trained voice, set to speak as one of its speakers, as a blend of them, or as the voice in some references."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dataset.batching import Example, collate
+from dataset.extractors import MelExtractor, extract
+from model.content.easyvc import EasyVCContentSettings
+from model.settings import ModelSettings
+from model.speaker.base import SpeakerEncoder
+from model.stored import StoredVoice
+from model.vocoder.base import F0, Vocoder
+from timbrel.conversion.analysis.dumps import DumpExtractor
+from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.retrieval import (
+    FOR_REFERENCES,
+    FOR_TRAINING_SPEECH,
+    NoFramesError,
+    ResidualCorrection,
+    Retrieval,
+    RetrievalFrames,
+    Strength,
+)
+from timbrel.conversion.pipeline import FrameFeatures, Synthesizer
+from util.audio.core import Audio
+from util.audio.pitch import PitchRange
+from util.batch import Batch
+from util.errors import TimbrelError, name_few
+from util.log import log
+
+Speakers = str | Mapping[str, float]  # a name, or names with their weights
+_EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
+
+
+class TrainedModel:
+    def __init__(self, stored: StoredVoice, device: torch.device) -> None:
+        self._stored, self._device, self.voice = stored, device, stored.voice()
+        self.voice.trainer.to(device)
+        self.speakers = stored.statistics.speakers
+        self._retrievable: dict[int, tuple[Tensor, ResidualCorrection | None]] = {}
+        self.extractor = _extractor_of(stored, device)
+        # Loaded now, so that one that does not fit is refused before any conversion.
+        vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
+        self.follows_pitch = "pitch" in stored.settings.prosody_inputs or vocoder is None
+
+    @cached_property
+    def top_hz(self) -> float:
+        """Up to where its training speech had sound."""
+        spectrum, hz = self.extractor.spectrum, np.linspace(0, self.extractor.spectrum.top_hz, 97)
+        levels = np.exp(self.voice.statistics.mel_mean) / spectrum.mel_of_noise().numpy()
+        last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
+        return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
+
+    def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Synthesizer:
+        """Without a `retrieval`, the voice's own applies."""
+        shares = self._shares(speakers)
+        ranges = self.voice.statistics.pitch_ranges
+        pitch = PitchRange.blend([(ranges[index], share) for index, share in shares.items()])
+        vector = self.voice.blended(shares) if len(shares) > 1 else None
+        synthesizer = partial(self.synthesizer, next(iter(shares)), vector, pitch)
+        if not (ratio := self.voice.settings.retrieval if retrieval is None else retrieval):
+            return synthesizer()
+        try:
+            kept = [(*self._kept(index), share) for index, share in shares.items()]
+        except NoFramesError as error:
+            if retrieval is not None:
+                raise
+            log.warning(f"{error} Going on without, which sounds less like the target.")
+            return synthesizer()
+        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio)
+        return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
+
+    def check_takes_references(self) -> None:
+        if not self.voice.settings.speaker.takes_references:
+            raise TimbrelError(
+                f"This voice knows only the speakers that it was trained on ({name_few(self.speakers)}), and takes no "
+                "--reference. Name one with --speaker. For a new voice, give knn in place of this one, train on that "
+                "voice's recordings (-c voice), or train a model for any voice (-c any_to_any)."
+            )
+
+    def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
+        ratio = self.voice.settings.retrieval if retrieval is None else retrieval
+        retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio) if ratio else None
+        vector, corrections = references.vector(self._speaker_encoder), []
+        if self._can_correct:
+            said = zip(references.features, map(torch.from_numpy, references.mels()), strict=True)
+            corrections.append((self._correction(said, 0, vector, FOR_REFERENCES), 1.0))
+        return self.synthesizer(0, vector, references.pitch_range, retrieve, corrections)
+
+    def synthesizer(
+        self,
+        speaker: int,
+        vector: np.ndarray | None,
+        pitch: PitchRange | None,
+        retrieve: Retrieval | None = None,
+        corrections: Sequence[tuple[ResidualCorrection, float]] = (),
+    ) -> Synthesizer:
+        """A `vector` takes the place of the `speaker`. Each of `corrections` comes with its share."""
+        voice, is_free = self.voice, self.voice.trainer.decides_length
+
+        def speak(features: FrameFeatures) -> np.ndarray:
+            if retrieve is not None:
+                features = replace(features, content=retrieve(torch.from_numpy(features.content)).numpy())
+            batch = self._batch(speaker, vector, features)
+            if not corrections:
+                return voice.speak(batch, freely=is_free)
+            decoded = voice.synthesize(batch)[0].cpu()
+            return voice.to_wave(
+                sum((share * one(features, decoded) for one, share in corrections), decoded)[None], batch
+            )
+
+        return Synthesizer(speak, pitch, is_free)
+
+    @property
+    def _can_correct(self) -> bool:
+        return self.voice.trainer.output == "mel" and not self.voice.trainer.decides_length
+
+    def _correction(
+        self, said: Iterable[tuple[FrameFeatures, Tensor]], speaker: int, vector: np.ndarray | None, how: Strength
+    ) -> ResidualCorrection:
+        def decode(features: FrameFeatures) -> Tensor:
+            return self.voice.synthesize(self._batch(speaker, vector, features))[0].cpu()
+
+        return ResidualCorrection(said, decode, self.extractor.spectrum.clock, how)
+
+    def _kept(self, speaker: int) -> tuple[Tensor, ResidualCorrection | None]:
+        """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""
+        if speaker not in self._retrievable:
+            kept = RetrievalFrames(self._stored, speaker)
+            adapts = kept.has_spectra and self._can_correct
+            correction = self._correction(kept.said(), speaker, None, FOR_TRAINING_SPEECH) if adapts else None
+            self._retrievable[speaker] = kept.content, correction
+        return self._retrievable[speaker]
+
+    def _batch(self, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Batch:
+        arrays = {"content": features.content, "prosody": features.prosody}
+        arrays |= {} if vector is None else {"speaker": vector}
+        example = Example("source", arrays, speaker, 0, len(features.prosody), features.seed)
+        return collate([example], self.extractor.spectrum, features.clock)
+
+    def _shares(self, speakers: Speakers | None) -> dict[int, float]:
+        if not isinstance(speakers, Mapping):
+            return {self.voice.speaker_index(speakers): 1.0}
+        weights = {self.voice.speaker_index(name): weight for name, weight in speakers.items()}
+        if not all(isinstance(one, Real) and 0 <= one < math.inf for one in weights.values()) or not any(
+            weights.values()
+        ):
+            raise TimbrelError("A blend needs weights of 0 or more, not all 0: --speaker anna=3 --speaker ben=1.")
+        return {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
+
+    @cached_property
+    def _speaker_encoder(self) -> SpeakerEncoder:
+        return self.voice.settings.speaker.build(self._device)
+
+
+def _extractor_of(stored: StoredVoice, device: torch.device) -> FeatureExtractor:
+    settings, content_dim = stored.settings, stored.statistics.content_dim
+    if isinstance(settings.content, EasyVCContentSettings):
+        return DumpExtractor(settings, stored.config or {}, content_dim, device)
+    return FeatureExtractor(settings, content_dim, device)
+
+
+def copy_synthesis(audio: Audio, settings: ModelSettings, vocoder: Vocoder) -> Audio:
+    """As long and as loud as it was."""
+    spectrum = settings.spectrum
+    features = extract(audio, {"mel": MelExtractor(spectrum), "prosody": settings.prosody.build(spectrum)})
+    wave = vocoder(torch.from_numpy(features["mel"]), F0.of(features["prosody"]))
+    return Audio(wave.numpy()[: audio.length_at(spectrum.sample_rate)], spectrum.sample_rate).at_level(audio.level())

@@ -1,0 +1,35 @@
+"""The demo: train the quickest good decoder, then convert a sentence that it never saw."""
+
+from collections.abc import Iterable
+
+from timbrel.conversion.converter import Converter
+from timbrel.training.config.loading import load_config
+from timbrel.training.run import launch_run
+from timbrel.training.setup.run_folder import RunFolder
+from util.audio.reader import read_audio
+from util.audio.writer import write_audio
+from util.errors import TimbrelError
+from util.log import log
+
+_CONFIG = "fastspeech2"
+
+
+def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:
+    config = load_config(_CONFIG, overrides)
+    folder = RunFolder.named(log_dir, config.name, exp_name)
+    corpus = launch_run(config, folder, None).corpus
+    held_out = corpus.items["test"] or corpus.items["valid"]
+    if not held_out:
+        raise TimbrelError("The demo needs a held-out sentence to convert. Leave `split` and `data` as they are.")
+    recording = held_out[0].recording
+
+    converter = Converter(folder.path, device="cpu")
+    source = folder.path / "audio" / f"source_{recording.speaker}.wav"
+    write_audio(source, read_audio(recording.path))
+    outputs = {
+        name: source.with_name(f"converted_to_{name}.wav") for name in corpus.speakers if name != recording.speaker
+    }
+    for speaker, output in outputs.items():
+        converter.convert(recording.path, output, speaker=speaker, overwrite=True)
+    log.info(f"Converted a held-out sentence: {recording.text or recording.name}")
+    log.info("Listen to:" + "".join(f"\n  {path}" for path in [source, *outputs.values()]))

@@ -1,0 +1,46 @@
+"""Whether the melody survives. Pitch is read by pYIN, since the tracker that conditions a model should not judge it."""
+
+import numpy as np
+
+from util.audio.core import RATE, Audio, to_16k
+from util.audio.features import FrameClock
+
+_HOP = 160
+TRACK_CLOCK = FrameClock(_HOP / RATE)
+_LOWEST_HZ, _HIGHEST_HZ = 50, 1100
+_STEP_SEMITONES = 0.2  # half that takes four times as long
+_FEWEST_FRAMES = 10
+
+
+def track_pitch(audio: Audio) -> np.ndarray:
+    """Hz (T,) on TRACK_CLOCK, and NaN where unvoiced."""
+    import librosa
+
+    return librosa.pyin(
+        to_16k(audio),
+        fmin=_LOWEST_HZ,
+        fmax=_HIGHEST_HZ,
+        sr=RATE,
+        frame_length=1024,
+        hop_length=_HOP,
+        resolution=_STEP_SEMITONES,
+    )[0]
+
+
+def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -> dict[str, float]:
+    """From three tracks in Hz, NaN where unvoiced. A figure is left out if too few frames are voiced to give it.
+
+    Speech of another length, from a decoder that chooses its own timing, has no frames to pair and gets none.
+    """
+    if abs(len(found) - len(source)) > 1:
+        return {}
+    frames = min(len(found), len(source), len(intended))
+    found, source, intended = (np.log2(track[:frames]) for track in (found, source, intended))
+    metrics = {"voicing_error": float(np.mean(np.isnan(found) != np.isnan(source)))}
+    voiced = ~np.isnan(found + source + intended)
+    if voiced.sum() >= _FEWEST_FRAMES:
+        found, source, intended = found[voiced], source[voiced], intended[voiced]
+        metrics["pitch_error"] = 1200 * float(np.abs(found - intended).mean())
+        if np.ptp(source) > 0:  # a monotone has kept nothing of a melody
+            metrics["f0_correlation"] = float(np.corrcoef(found, source)[0, 1]) if np.ptp(found) > 0 else 0.0
+    return metrics

@@ -1,0 +1,59 @@
+"""The pretrained models that judge speech. Each levels what it hears, so that loudness sways none."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from model.speaker.ge2e import GE2E
+from model.speaker.xvector import XVector
+from timbrel.evaluation.models.dnsmos import Dnsmos
+from timbrel.evaluation.models.hub import open_model
+from timbrel.evaluation.models.whisper import Whisper
+from timbrel.evaluation.settings import NO_MODEL, EvaluationModelSettings
+from util.errors import TimbrelError
+
+ROLES = ("asr", "speaker", "naturalness")
+
+
+@dataclass
+class EvaluationModels:
+    asr: Whisper | None = None
+    speaker: GE2E | XVector | None = None
+    naturalness: Dnsmos | None = None
+    missing: dict[str, str] = field(default_factory=dict)  # the reason, by role
+
+    @classmethod
+    def load(
+        cls, settings: EvaluationModelSettings, device: torch.device, only: Collection[str] = ROLES
+    ) -> "EvaluationModels":
+        """One that cannot load is left out, with its reason."""
+        loaders: dict[str, Callable[[], Any]] = {
+            "asr": partial(Whisper, settings.asr, settings.language, device),
+            "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
+            "naturalness": Dnsmos,
+        }
+        judges = cls()
+        for role in only:
+            if getattr(settings, role) == NO_MODEL:
+                judges.missing[role] = "It is switched off."
+                continue
+            try:
+                setattr(judges, role, loaders[role]())
+            except TimbrelError as error:
+                judges.missing[role] = str(error)
+        return judges
+
+    def identities(self) -> dict[str, dict[str, str]]:
+        """The name and revision of each that is present, by role."""
+        present = {role: judge for role in ROLES if (judge := getattr(self, role)) is not None}
+        return {role: {"name": judge.name, "revision": judge.revision} for role, judge in present.items()}
+
+
+def _x_vector(name: str, device: torch.device) -> XVector:
+    from transformers import AutoFeatureExtractor
+
+    place, revision, _, _ = open_model(name, AutoFeatureExtractor)
+    return XVector(place, revision, device)

@@ -1,0 +1,187 @@
+"""Means with paired bootstrap intervals, and the ranks that follow from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from timbrel.evaluation.columns import COLUMNS, HEADLINE
+from timbrel.evaluation.metrics.speaker import equal_error_rate
+from timbrel.evaluation.utterance import Scores
+
+RESAMPLES = 2000
+# With fewer, even a win on every sentence happens by chance more than one time in twenty.
+FEWEST_SENTENCES_FOR_A_VERDICT = 6
+_EER_RESAMPLES_AT_ONCE = 50
+
+Outcome = Literal["first", "second", "tie", "too few"]
+_OUTCOMES: dict[int | None, Outcome] = {1: "first", -1: "second", 0: "tie", None: "too few"}
+# Systems are timed one after another, so a machine's drift would pass for a difference.
+_NOT_COMPARED = ("rtf",)
+_WITHOUT_LEADER = (*_NOT_COMPARED, "leakage")  # noise would have the least
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With a 95% percentile interval, unless there is a single sentence."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    count: int  # conversions
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A figure (1 + RESAMPLES,): on the data itself, and then on each resample."""
+
+    values: np.ndarray
+    count: int
+    sentences: int
+
+    def __add__(self, other: "Draws") -> "Draws":
+        return Draws(self.values + other.values, min(self.count, other.count), min(self.sentences, other.sentences))
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Draws":
+        return Draws(self.values * factor, self.count, self.sentences)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values[0])
+
+    def estimate(self) -> Estimate:
+        if self.sentences < 2:
+            return Estimate(self.mean, None, None, self.count)
+        low, high = np.nanpercentile(self.values[1:], [2.5, 97.5]).tolist()
+        return Estimate(self.mean, low, high, self.count)
+
+    def sign(self) -> int | None:
+        """1 or -1 if the figure is surely above or below zero, else 0, and None if too few sentences can tell."""
+        found = self.estimate()
+        if found.low is None or found.high is None or self.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
+            return None
+        return 1 if found.low > 1e-9 else -1 if found.high < -1e-9 else 0
+
+
+class Bootstrap:
+    """It draws sentences, not conversions: those of one sentence succeed and fail together."""
+
+    def __init__(self, sentences: Mapping[int, str]) -> None:
+        """`sentences` gives that of each pair to be counted."""
+        index = {sentence: place for place, sentence in enumerate(dict.fromkeys(sentences.values()))}
+        self._place = {pair: index[sentence] for pair, sentence in sentences.items()}
+        self.sentences = size = len(index)
+        times_drawn = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+        self._times = np.vstack([np.ones(size), times_drawn])
+
+    def difference(self, key: str, first: Sequence[Scores], second: Sequence[Scores]) -> Draws | None:
+        """Over the conversions where both have the figure; None if there is none."""
+        shared = {one.pair for one in first if _has(one, key)} & {one.pair for one in second if _has(one, key)}
+        ours, theirs = (self.draws(key, [one for one in scores if one.pair in shared]) for scores in (first, second))
+        return None if ours is None or theirs is None else ours - theirs
+
+    def draws(self, key: str, scores: Sequence[Scores]) -> Draws | None:
+        """None if no conversion has this figure."""
+        if not (present := [one for one in scores if one.pair in self._place and _has(one, key)]):
+            return None
+        places = [self._place[one.pair] for one in present]
+        times = self._times[:, places]
+        values = _equal_error_rates(present, times) if key == "eer" else _weighted_means(key, present, times)
+        return Draws(values, len(present), len(set(places)))
+
+
+class GroupStatistics:
+    """Every system's figures over one group of conversions."""
+
+    def __init__(self, bootstrap: Bootstrap, scores: Mapping[str, Sequence[Scores]]) -> None:
+        self.sentences = bootstrap.sentences
+        self._bootstrap, self._scores = bootstrap, scores
+        self._differences: dict[tuple[str, str, str], Draws | None] = {}
+
+    def of(self, name: str, key: str) -> Draws | None:
+        """None where the system, or its figure, is absent."""
+        return self._bootstrap.draws(key, self._scores.get(name, ()))
+
+    def difference(self, first: str, second: str, key: str) -> Draws | None:
+        if (first, second, key) not in self._differences:
+            scores = (self._scores.get(name, ()) for name in (first, second))
+            self._differences[first, second, key] = self._bootstrap.difference(key, *scores)
+        return self._differences[first, second, key]
+
+
+def _has(scores: Scores, key: str) -> bool:
+    return bool(scores.impostors) if key == "eer" else key in scores.values
+
+
+def _weighted_means(key: str, scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:
+    weights = times * [one.weights.get(key, 1.0) for one in scores]
+    with np.errstate(invalid="ignore"):  # a resample may miss every conversion that has the figure
+        return weights @ [one.values[key] for one in scores] / weights.sum(axis=1)
+
+
+def _equal_error_rates(scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:
+    trials = [[one.values["similarity"], *one.impostors] for one in scores]
+    is_genuine = np.concatenate([np.arange(len(cosines)) == 0 for cosines in trials])
+    cosines, lengths = np.concatenate(trials), list(map(len, trials))
+    chunks = np.array_split(times, len(times) // _EER_RESAMPLES_AT_ONCE)
+    return np.concatenate([equal_error_rate(cosines, is_genuine, chunk.repeat(lengths, axis=1)) for chunk in chunks])
+
+
+@dataclass(frozen=True)
+class Difference:
+    first: str
+    second: str
+    figure: str
+    estimate: Estimate  # first minus second
+    better: Outcome
+
+
+def advantage(figures: GroupStatistics, first: str, second: str, key: str) -> int | None:
+    """1 if the first is surely better, -1 if surely worse, 0 for a tie, and None with too little to go on."""
+    difference = figures.difference(first, second, key)
+    return None if difference is None else (difference * COLUMNS[key].better).sign()
+
+
+def differences(figures: GroupStatistics, names: Sequence[str]) -> list[Difference]:
+    return [
+        Difference(first, second, key, difference.estimate(), _OUTCOMES[advantage(figures, first, second, key)])
+        for first, second in combinations(names, 2)
+        for key in COLUMNS
+        if key not in _NOT_COMPARED and (difference := figures.difference(first, second, key))
+    ]
+
+
+def beats(figures: GroupStatistics, first: str, second: str) -> bool:
+    """Surely better in a headline figure, and surely worse in none. No weights trade one against another."""
+    outcomes = {advantage(figures, first, second, key) for key in HEADLINE}
+    return 1 in outcomes and -1 not in outcomes
+
+
+def ranks(figures: GroupStatistics, names: Sequence[str]) -> dict[str, int]:
+    """Rank 1 for all that nobody beats, rank 2 for all that only those beat, and so on. Empty if nothing can tell."""
+    ranked: dict[str, int] = {}
+    if all(advantage(figures, *two, key) is None for two in combinations(names, 2) for key in HEADLINE):
+        return ranked
+    while left := [name for name in names if name not in ranked]:
+        defeats = {name: sum(beats(figures, other, name) for other in left) for name in left}
+        rank = max(ranked.values(), default=0) + 1
+        ranked |= {name: rank for name in left if defeats[name] == min(defeats.values())}  # above 0 only in a cycle
+    return ranked
+
+
+def leaders(figures: GroupStatistics, names: Sequence[str]) -> dict[str, list[str]]:
+    """For each figure, the best and then those that tie with it."""
+    found = {}
+    for key, column in COLUMNS.items():
+        means = {name: draws.mean * column.better for name in names if (draws := figures.of(name, key))}
+        if len(means) > 1 and key not in _WITHOUT_LEADER:
+            best, *rest = sorted(means, key=means.__getitem__, reverse=True)
+            outcomes = {name: advantage(figures, best, name, key) for name in rest}
+            if any(outcome is not None for outcome in outcomes.values()):
+                found[key] = [best, *(name for name in rest if outcomes[name] in (0, -1))]
+    return found

@@ -1,0 +1,1 @@
+"""Keeping checkpoints, and starting from them."""

@@ -1,0 +1,187 @@
+"""The checkpoint that a run starts from: choosing it, checking that it fits, and telling what has changed."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dataset.corpora import folders_of
+from dataset.corpus import Corpus
+from dataset.split_record import SplitRecord
+from model.checkpoint import Checkpoint
+from model.files.checkpoints import EasyVCCheckpointError, check_whole
+from model.settings import SAMPLING, ModelSettings
+from model.voice import Statistics
+from timbrel.training.checkpoints.manager import CheckpointManager
+from timbrel.training.config.settings import RunSettings, with_later_defaults
+from timbrel.training.hardware import Hardware
+from timbrel.training.progress import LIMIT_KEYS, TrainingProgress
+from util.config.tree import differences
+from util.errors import TimbrelError, name_few
+from util.log import log
+
+# Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
+_OUTPUTS = ("trainer", "spectrum")
+_ENCODERS = ("content", "speaker")
+_ROUNDING = "content.float32:"
+_FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not in ("vocoder", "retrieval"))
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    path: Path
+    resumes: bool  # False takes the weights only
+    config: dict[str, Any]
+    statistics: Statistics
+    split_record: SplitRecord
+    progress: TrainingProgress
+    run_id: str
+    origin: dict[str, Any]  # `as_origin` of the checkpoint that its own run began from, if any
+    went_back_to: str | None  # the checkpoint of its own that its run was last given with -p
+    circumstances: dict[str, Any]  # what shapes a run besides its settings
+
+    @classmethod
+    def read(cls, path: Path, resumes: bool) -> "ResumePoint":
+        checkpoint = Checkpoint.load(path, lazily=True)
+        return cls(
+            path,
+            resumes,
+            with_later_defaults(checkpoint.config),
+            checkpoint.model_statistics(),
+            SplitRecord.from_tensors(checkpoint.recordings),
+            TrainingProgress(**checkpoint.training["position"]),
+            checkpoint.run_id,
+            checkpoint.training.get("origin", {}),
+            checkpoint.training.get("went_back_to"),
+            checkpoint.training.get("circumstances", {}),
+        )
+
+    def as_origin(self) -> dict[str, Any]:
+        return {"path": str(self.path.resolve()), "state": f"{self.run_id} at step {self.progress.steps}"}
+
+    def began(self, later: "ResumePoint") -> bool:
+        """Whether the run of `later` began from this file, which may have been moved or replaced since."""
+        return bool(self.as_origin().items() & later.origin.items())
+
+    def with_same_encoder(self, settings: RunSettings) -> RunSettings:
+        """Unless the config names a revision, the checkpoint's own is used, whatever the hub has since been given."""
+        for section in _ENCODERS:
+            encoder, saved = getattr(settings, section), self.config[section]
+            given = encoder.model_dump()
+            if ("revision", None) in given.items() and all(
+                given.get(key) == saved.get(key) for key in ("type", "name")
+            ):
+                settings = settings.model_copy(
+                    update={section: encoder.model_copy(update={"revision": saved["revision"]})}
+                )
+        return settings.with_encoder_near(self.path)
+
+    def changes(self, settings: RunSettings, keys: Collection[str]) -> list[str]:
+        now = settings.model_dump(mode="json")
+        changes = differences({key: self.config.get(key) for key in keys}, {key: now[key] for key in keys})
+        # The revision identifies an encoder, so its folder may move.
+        moves = tuple(f"{section}.name:" for section in _ENCODERS if "revision" in now[section])
+        return [change for change in changes if not change.startswith((*moves, _ROUNDING))]
+
+    def model_changes(self, settings: RunSettings) -> list[str]:
+        changes = self.changes(settings, _FIXED_FOR_RESUMING)
+        free = [f"{SAMPLING}.", *settings.task.resumable_params]
+        return [one for one in changes if not one.startswith(tuple(f"decoder_params.{key}" for key in free))]
+
+    def check_settings(self, settings: RunSettings) -> None:
+        inputs = settings.task.input_keys
+        if self.resumes:
+            changes = self.model_changes(settings)
+        else:  # with `skip_weights`, the user can leave out the layers that read the inputs
+            changes = self.changes(settings, _OUTPUTS if settings.skip_weights else _OUTPUTS + inputs)
+        if changes:
+            raise self.misfit(changes)
+        if not self.resumes and (changes := self.changes(settings, inputs)):
+            log.warning(f"The weights were trained on other inputs ({'; '.join(changes)}), and must learn these anew.")
+
+    def check_speakers(self, speakers: Collection[str]) -> None:
+        """A resumed run needs all of its own speakers."""
+        if self.resumes and (missing := set(self.statistics.own_speakers).difference(speakers)):
+            data = self.config["data"] and ", ".join(map(str, folders_of(self.config["data"])))
+            new = set(speakers).difference(self.statistics.own_speakers)
+            raise TimbrelError(
+                f"{self.path} was trained on {data or 'the demo corpus'}, and today's data has other speakers "
+                f"(missing: {name_few(missing)}; new: {name_few(new)}). "
+                f"To resume, {'give that data with its speakers as they were' if data else 'leave out --data'}. "
+                f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true"
+            )
+
+    def misfit(self, changes: Collection[str], advice: str = "") -> TimbrelError:
+        return TimbrelError(
+            f"{self.path} does not fit this config (checkpoint -> config):\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + f"Use the settings that it was trained with, or start afresh: no -p, and another -e or --reset. {advice}"
+        )
+
+
+def read_given(path: Path, settings: RunSettings) -> ResumePoint:
+    """What -p names. Unless it is sound, nothing starts, whatever else the folder holds."""
+    try:
+        check_whole(path)
+        start = ResumePoint.read(path, resumes=not settings.load_only_params)
+    except EasyVCCheckpointError:
+        raise
+    except TimbrelError as error:
+        raise TimbrelError(f"{error} A run that has checkpoints of its own goes on without -p.") from error
+    if start.resumes and settings.skip_weights and start.changes(settings, ["skip_weights"]):
+        raise TimbrelError("skip_weights is for fine-tuning, and -p alone resumes. Add load_only_params=true.")
+    return start
+
+
+def choose_start(
+    checkpoints: CheckpointManager, given: ResumePoint | None, settings: RunSettings, afresh: str
+) -> ResumePoint | None:
+    """`afresh` tells the user how to get a fresh start."""
+    is_own = given is not None and given.run_id == checkpoints.run_id
+    if (latest := checkpoints.latest()) is None:
+        if given is None:
+            checkpoints.check_none_brought(afresh)
+        if not is_own:
+            checkpoints.check_none_damaged(afresh)
+        return given
+    newest = ResumePoint.read(latest, resumes=True)
+    if given is not None and is_own and given.resumes:
+        return _go_back(given, newest, settings)
+    if given is None or given.began(newest):
+        began = "" if given is None else f" It began from {given.path}, which is not loaded again."
+        log.info(f"This run already has checkpoints, so it goes on.{began} For a fresh start, {afresh}.")
+        return newest
+    if is_own:
+        return given
+    raise TimbrelError(
+        f"The run in {latest.parent.parent} is at step {newest.progress.steps}, and did not begin from {given.path}. "
+        f"To go on with it, leave out -p. To start from that file, {afresh}."
+    )
+
+
+def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> ResumePoint:
+    """Only once for the same command, whose second try would but repeat the steps of the first."""
+    path = str(given.path.resolve())
+    changes = newest.changes(newest.with_same_encoder(settings), RunSettings.model_fields.keys() - LIMIT_KEYS)
+    if newest.went_back_to != path or changes:
+        return replace(given, went_back_to=path)
+    log.info(f"This run has already gone on from {given.path} with these settings, so it takes its newest checkpoint.")
+    return newest
+
+
+def circumstances(corpus: Corpus, hardware: Hardware, settings: RunSettings) -> dict[str, Any]:
+    return {
+        "hardware": hardware.describe(),
+        "batches a step": hardware.processes * settings.accumulate,
+        "recordings": len(corpus.hashes()),
+    }
+
+
+def tell_changes(start: ResumePoint, settings: RunSettings, corpus: Corpus, hardware: Hardware) -> None:
+    changes = start.changes(settings, RunSettings.model_fields)
+    if start.circumstances:
+        changes += differences(start.circumstances, circumstances(corpus, hardware, settings))
+        if added := sum(not start.split_record.has_bytes(audio_hash) for audio_hash in corpus.hashes().values()):
+            changes.append(f"new recordings: {added}")
+    if changes:
+        log.info(f"Changed since the checkpoint: {'; '.join(changes)}.")

@@ -1,0 +1,1 @@
+"""A run's settings, and reading them from a config."""

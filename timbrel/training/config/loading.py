@@ -1,0 +1,97 @@
+"""From a config's name and overrides to checked settings."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from model.checkpoint import Checkpoint
+from model.content.easyvc import EasyVCContentSettings
+from model.files.checkpoints import find_checkpoint
+from model.registry import TRAINERS
+from timbrel.easyvc.config import is_easyvc, translate
+from timbrel.training.config.settings import CONFIG_VERSION, RunSettings
+from timbrel.training.config.task import RESYNTHESIS
+from util.config.settings import parse_settings
+from util.config.tree import merge, override_words, parse_overrides, read_config
+from util.errors import TimbrelError, name_choices
+from util.files import absolute_path, user_path
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries the configs inside the package; a checkout has them beside it.
+SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    given: bytes  # the file, untouched
+    settings: RunSettings
+    arguments: tuple[str, ...]  # the words of a command that give these settings
+    notices: tuple[str, ...] = ()  # what of the file could not be taken as it is
+
+
+def load_config(
+    config: str | os.PathLike[str],
+    overrides: Iterable[str] | Mapping[str, Any] = (),
+    data: str | os.PathLike[str] | None = None,
+    sources: str | os.PathLike[str] | None = None,
+) -> Config:
+    """Read a file or a shipped config, and check every setting before any data is touched."""
+    path = _find_config(os.fspath(config), Path())
+    words = override_words(overrides)
+    places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
+    written = read_config(path, _find_config)
+    tree = merge(written, parse_overrides(words))
+    tree.update(places)
+    notices: tuple[str, ...] = ()
+    if is_easyvc(written):
+        translation = translate(tree, RunSettings.model_fields)
+        tree, notices = translation.tree, translation.notices
+    version = tree.get("config_version")
+    if isinstance(version, int) and version > CONFIG_VERSION:
+        raise TimbrelError(
+            f"{path} has config_version {version}; this Timbrel reads up to {CONFIG_VERSION}. Upgrade Timbrel."
+        )
+    if tree.get("trainer") is None:
+        raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
+    settings = _with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
+    settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
+    flags = [word for key, place in places.items() for word in (f"--{key}", place)]
+    return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words), notices)
+
+
+def _find_config(name: str, folder: Path) -> Path:
+    """A file relative to `folder`, or else a shipped config by its name or by its path in a checkout."""
+    if (path := folder / user_path(name)).is_file():
+        return path
+    shipped = {
+        path.relative_to(SHIPPED_CONFIGS).with_suffix("").as_posix(): path for path in SHIPPED_CONFIGS.rglob("*.yaml")
+    }
+    for short, path in shipped.items():
+        if Path(name).as_posix() in (short, f"configs/{short}.yaml"):
+            return path
+    raise TimbrelError(
+        f"There is no config file {folder / name}, nor a shipped config of that name. "
+        + name_choices(Path(name).stem, shipped.keys() - {"base"})
+    )
+
+
+def _with_decoders_features(settings: RunSettings) -> RunSettings:
+    """The decoder that `mel_from` names decides what is extracted."""
+    if settings.mel_from is None:
+        return settings
+    if settings.task is not RESYNTHESIS or settings.trainer_class.output != "wave":
+        raise TimbrelError(f"Bad setting mel_from: it is for a vocoder, and not for {settings.trainer}. Leave it out.")
+    path = find_checkpoint(Path(settings.mel_from))
+    decoder = Checkpoint.load(path, lazily=True).model_settings().with_encoder_near(path)
+    if decoder.trainer_class.output != "mel":
+        raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrum. Name a decoder that does.")
+    if "pitch" not in decoder.prosody_inputs:
+        raise TimbrelError("Bad setting mel_from: that decoder does not follow the real pitch. Train without it.")
+    if isinstance(decoder.content, EasyVCContentSettings):
+        raise TimbrelError("Bad setting mel_from: that decoder reads an EasyVC dump. Train the vocoder without it.")
+    return settings.model_copy(
+        update={key: getattr(decoder, key) for key in ("spectrum", "content", "prosody", "speaker")}
+    )

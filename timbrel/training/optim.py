@@ -1,0 +1,182 @@
+"""Optimisers, learning-rate schedules, and the exponential moving average of the weights."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from util.config.settings import Fraction, Settings
+from util.log import log
+
+_ADAMS = ("adamw", "adam")
+_SGD_MOMENTUM = 0.9
+
+
+class ScheduleSettings(Settings):
+    """The learning rate rises linearly to `optimizer.lr` in the warm-up. docs/training.md gives each type's decay."""
+
+    type: Literal["constant", "noam", "linear", "step", "exponential", "cosine", "cosine_restarts", "plateau"] = (
+        "constant"
+    )
+    warmup_steps: NonNegativeInt = 0
+    total_steps: PositiveInt = 500_000
+    period_steps: PositiveInt | None = None
+    period_growth: PositiveInt = 1
+    patience: PositiveInt = 5
+    lr_decay: float = Field(default=0.999875, gt=0, le=1)
+    anneal_steps: tuple[PositiveInt, ...] = ()  # past each of these, `anneal_rate` multiplies the rate
+    anneal_rate: float = Field(default=0.3, gt=0, le=1)
+    floor: Fraction = 0.0  # the share of the peak that the way down ends at
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type in ("linear", "cosine") and self.total_steps <= self.warmup_steps:
+            raise ValueError("total_steps must exceed warmup_steps.")
+        if self.type in ("step", "cosine_restarts") and self.period_steps is None:
+            raise ValueError(f"the {self.type} schedule needs period_steps, such as 10000.")
+        return self
+
+    @property
+    def zero_from(self) -> int | None:
+        """The step from which nothing more is learnt."""
+        return self.total_steps if self.type in ("linear", "cosine") and not self.floor else None
+
+    def factor(self, step: int, epochs: int, stalls: Sequence[int] = ()) -> float:
+        """What multiplies `optimizer.lr` in a phase's `step`-th update, counted from 1, after so many epochs.
+
+        `stalls` is `ScoreHistory.stalls`.
+        """
+        warmth = min(step / max(self.warmup_steps, 1), 1.0)
+        annealing = self.anneal_rate ** sum(step > milestone for milestone in self.anneal_steps)
+        return warmth * max(self._decay(step, epochs, stalls) * annealing, self.floor)
+
+    def _decay(self, step: int, epochs: int, stalls: Sequence[int]) -> float:
+        warm_steps = max(step - self.warmup_steps, 0)
+        progress = min(warm_steps / max(self.total_steps - self.warmup_steps, 1), 1.0)
+        done, period = max(warm_steps - 1, 0), self.period_steps or 1
+        match self.type:
+            case "constant":
+                return 1.0
+            case "noam":
+                return min(max(self.warmup_steps, 1) / step, 1.0) ** 0.5
+            case "linear":
+                return self._down_to_floor(1 - progress)
+            case "step":
+                return self.anneal_rate ** (done // period)
+            case "exponential":
+                return self.lr_decay**epochs
+            case "cosine":
+                return self._cosine(progress)
+            case "cosine_restarts":
+                while self.period_growth > 1 and done >= period:
+                    done, period = done - period, period * self.period_growth
+                return self._cosine(done % period / period)
+            case "plateau":
+                return self.anneal_rate ** sum(stall > 0 and stall % self.patience == 0 for stall in stalls)
+
+    def _cosine(self, progress: float) -> float:
+        return self._down_to_floor((1 + math.cos(math.pi * progress)) / 2)
+
+    def _down_to_floor(self, height: float) -> float:
+        return self.floor + (1 - self.floor) * height
+
+
+class OptimizerSettings(Settings):
+    type: Literal["adamw", "adam", "sgd", "rmsprop"] = "adamw"
+    lr: PositiveFloat = 2e-4
+    betas: tuple[Fraction, Fraction] = (0.9, 0.99)
+    momentum: Fraction | None = None
+    alpha: Fraction = 0.99
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type in _ADAMS and self.momentum is not None:
+            raise ValueError(f"momentum is for sgd and rmsprop. In {self.type}, set the first of betas.")
+        return self
+
+    def build(self, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.type == "sgd":
+            momentum = _SGD_MOMENTUM if self.momentum is None else self.momentum
+            return torch.optim.SGD(parameters, self.lr, momentum, weight_decay=self.weight_decay)
+        if self.type == "rmsprop":
+            return torch.optim.RMSprop(parameters, self.lr, self.alpha, self.eps, self.weight_decay, self.momentum or 0)
+        kind = torch.optim.AdamW if self.type == "adamw" else torch.optim.Adam
+        return kind(parameters, self.lr, self.betas, self.eps, self.weight_decay, fused=True)
+
+    @property
+    def state_kind(self) -> str:
+        """Optimisers of the same kind can take over each other's moments."""
+        if self.type in _ADAMS:
+            return "adam"
+        return "rmsprop with momentum" if self.type == "rmsprop" and self.momentum else self.type
+
+
+class ScheduledOptimizer:
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], settings: OptimizerSettings, schedule: ScheduleSettings
+    ) -> None:
+        self._settings, self.schedule = settings, schedule
+        self.optimizer = settings.build(parameters)
+
+    def set_learning_rate(self, step: int, epochs: int, stalls: Sequence[int]) -> float:
+        rate = self._settings.lr * self.schedule.factor(step, epochs, stalls)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        return rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**self.optimizer.state_dict(), "kind": self._settings.state_kind}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Takes the moments and step counts. The hyperparameters stay those of today's config."""
+        if (saved := state.get("kind", "adam")) != self._settings.state_kind:
+            log.warning(f"The moments of {saved} mean nothing to {self._settings.state_kind}, which starts afresh.")
+            return
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["state"]})
+
+
+class MovingAverage:
+    """With a decay of 0 it holds nothing and changes nothing."""
+
+    def __init__(self, parameters: Mapping[str, nn.Parameter], decay: float) -> None:
+        self._decay = decay
+        self._parameters = dict(parameters) if decay else {}
+        self._averages = {name: parameter.detach().clone() for name, parameter in self._parameters.items()}
+
+    @torch.no_grad()
+    def update(self, steps: int) -> None:
+        if self._averages:
+            # A short memory at first, or the random starting weights would linger for thousands of steps.
+            decay = min(self._decay, (1 + steps) / (10 + steps))
+            torch._foreach_lerp_(list(self._averages.values()), list(self._parameters.values()), 1 - decay)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Inside the block, the model holds the averages."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return dict(self._averages)
+
+    @torch.no_grad()
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """An entry that was saved without an average starts from the weight itself."""
+        for name, average in self._averages.items():
+            average.copy_(state.get(name, self._parameters[name]))
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for name, parameter in self._parameters.items():
+            held = parameter.clone()
+            parameter.copy_(self._averages[name])
+            self._averages[name].copy_(held)

@@ -1,0 +1,96 @@
+"""From a command's arguments to a Plan. Quick checks come first, so that no mistake waits for feature extraction."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from dataset.split_record import Resumed
+from dataset.statistics import content_units
+from model.recognizer.stored import StoredEncoder
+from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
+from timbrel.training.config.loading import Config
+from timbrel.training.data.easyvc import with_speakers_at_hand
+from timbrel.training.data.predicted_mel import with_predicted_mel
+from timbrel.training.data.prepare import Recordings, list_recordings, measure, prepare_data
+from timbrel.training.distributed.group import choose_backend
+from timbrel.training.hardware import Hardware, check_compiler
+from timbrel.training.setup.plan import Plan
+from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.setup.transcripts import check_sources, check_transcripts, choose_alphabet
+from timbrel.training.setup.versions import current_versions
+from timbrel.training.validation.metrics import load_evaluation_models
+from util.errors import name_few
+from util.log import log
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    """A run that has passed the quick checks."""
+
+    config: Config
+    start: ResumePoint | None
+    hardware: Hardware
+    recordings: Recordings
+    encoder: StoredEncoder | None  # held, since its file may move or change before the run has its copy
+
+    @classmethod
+    def checked(cls, config: Config, start: ResumePoint | None, hardware: Hardware) -> "CheckedRun":
+        settings = config.settings
+        for notice in config.notices:
+            log.warning(notice)
+        recordings = list_recordings(settings)
+        settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")
+        if start is not None:
+            settings = start.with_same_encoder(settings)
+        settings = settings.pinned()
+        if start is not None:
+            start.check_settings(settings)
+            start.check_speakers({recording.speaker for recording in recordings.data.recordings})
+        if hardware.processes > 1:
+            choose_backend(settings.distributed, hardware.kind)
+        load_evaluation_models(settings)
+        check_sources(settings, recordings, start)
+        if settings.compile:
+            check_compiler(hardware.current_device())
+        return cls(replace(config, settings=settings), start, hardware, recordings, settings.own_encoder())
+
+    def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
+        settings, start, resumed = self.config.settings, self.start, None
+        if self.encoder is not None:
+            settings = settings.with_encoder_in(self.encoder.copy_into(folder.path))
+        if start is not None and start.resumes:
+            resumed = Resumed(
+                start.statistics.own_speakers, None if start.changes(settings, ["split"]) else start.split_record
+            )
+        corpus = prepare_data(settings, self.recordings, self.hardware.current_device(), resumed)
+        if settings.mel_from is not None:
+            corpus = with_predicted_mel(corpus, Path(settings.mel_from), self.hardware.current_device())
+        torch.cuda.empty_cache()  # the encoder's memory goes back before training wants it
+        if not corpus.items["valid"]:
+            log.warning("No recording can be held out, so validation uses training items and will flatter the model.")
+        if start is not None and start.resumes:
+            start.check_speakers(corpus.speakers)
+            tell_changes(start, settings, corpus, self.hardware)
+            statistics = start.statistics
+        else:
+            statistics = measure(corpus).model_copy(update={"alphabet": choose_alphabet(settings, corpus, start)})
+            if settings.content_units is not None:
+                if start is not None and not start.changes(settings, ["content", "content_units"]):
+                    units = start.statistics.units  # which the weights know
+                else:
+                    units = content_units(corpus, settings.content_units)
+                statistics = statistics.model_copy(update={"units": units})
+            if start is not None and settings.keep_speakers and settings.task.learns_voices:
+                if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
+                    log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")
+                else:
+                    statistics = statistics.with_speakers_of(start.statistics)
+            if statistics.inherited:
+                log.info(
+                    f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
+                    "weights change. keep_speakers=false drops them."
+                )
+        check_transcripts(settings, corpus, statistics.alphabet, start)
+        config, versions = replace(self.config, settings=settings), current_versions(settings.trainer)
+        return Plan(config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared)

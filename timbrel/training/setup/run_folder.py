@@ -1,0 +1,115 @@
+"""A run's folder: its layout, its identity and its lock."""
+
+import itertools
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+
+from model.files import frames
+from model.files.checkpoints import FOLDER_NAME
+from model.recognizer.stored import FILE_NAMES as ENCODER_FILES
+from timbrel.training.config.loading import Config
+from util import metrics_log
+from util.errors import TimbrelError
+from util.files import folder_lock, user_path, write_bytes
+
+_GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
+_RESET_BY = ".reset_by"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def named(cls, log_dir: str | os.PathLike[str], model_name: str, exp_name: str | None) -> "RunFolder":
+        return cls(user_path(log_dir) / model_name / (exp_name or "default"))
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / FOLDER_NAME
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tb"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / metrics_log.FILE_NAME
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder and keep other runs out of it."""
+        busy = f"Another run is using {self.path}. Stop it, or choose another name with -e."
+        with folder_lock(self.path / ".lock", busy, "Choose another place with -l."):
+            self.checkpoints.mkdir(exist_ok=True)
+            yield
+
+    def run_id(self) -> str:
+        """Stamped into each checkpoint, to tell the run's own files from those that a user put beside them."""
+        path = self.path / _RUN_ID
+        if not path.is_file():
+            write_bytes(path, uuid.uuid4().hex.encode())
+        return path.read_text(encoding="utf-8").strip()
+
+    def arguments(self) -> list[str]:
+        """The flags that name this folder."""
+        path = self.path if len(self.path.parts) > 2 else self.path.absolute()
+        return ["-l", str(path.parent.parent), "-m", path.parent.name, "-e", path.name]
+
+    def validation_at(self, steps: int) -> dict[str, float] | None:
+        """The figures, if the run has finished validating this step."""
+        for record in metrics_log.read_validations(self.metrics):
+            if record["step"] == steps:
+                return {tag.removeprefix(metrics_log.VALID): one for tag, one in record.items() if one is not None}
+        return None
+
+    def record_start(self, config: Config, versions: Mapping[str, str], steps: int, hardware: str) -> None:
+        write_bytes(self.path / _GIVEN, config.given)
+        resolved = yaml.safe_dump(config.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        write_bytes(self.path / _RESOLVED, resolved.encode())
+        began = datetime.now().astimezone().isoformat(timespec="seconds")
+        start = {"time": began, "step": steps, "arguments": config.arguments, "hardware": hardware, **versions}
+        with (self.path / _VERSIONS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(start) + "\n")
+
+    def record_reset(self, attempt: Mapping[str, str]) -> None:
+        """`attempt` identifies the job, if it is one that a launcher may restart."""
+        if attempt:
+            write_bytes(self.path / _RESET_BY, json.dumps(attempt).encode())
+
+    def last_reset(self) -> dict[str, str]:
+        path = self.path / _RESET_BY
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+
+    def move_run_aside(self) -> Path | None:
+        """Move the run's own files, if it has any, to a new folder beside this one. The folder must be claimed."""
+        # The checkpoints go first: if this is cut short, what stays is a run that never saved.
+        own = [self.checkpoints, self.tensorboard, self.metrics, self.log]
+        own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS, frames.FILE_NAME)]
+        own += self.path.glob(ENCODER_FILES)
+        if not any(path.exists() for path in own[1:]) and not any(self.checkpoints.iterdir()):
+            return None
+        here = Path(os.path.abspath(self.path))
+        aside = next(path for n in itertools.count(1) if not (path := here.with_name(f"{here.name}.old_{n}")).exists())
+        try:
+            aside.mkdir()
+            for path in filter(Path.exists, own):
+                path.rename(aside / path.name)
+            self.checkpoints.mkdir()
+        except OSError as error:
+            raise TimbrelError(
+                f"Cannot move {error.filename} to {aside}: {error.strerror}. Choose another name with -e."
+            ) from error
+        return aside

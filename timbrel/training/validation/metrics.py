@@ -1,0 +1,110 @@
+"""Validation metrics that need an evaluation model: WER, speaker similarity and predicted MOS of a few sentences."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from dataset.batching import collate
+from dataset.corpus import Corpus, Item
+from model.voice import Voice
+from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.models.whisper import Whisper
+from timbrel.evaluation.utterance import Scores, pooled
+from timbrel.training.config.settings import RunSettings
+from timbrel.training.validation.items import retarget, validation_conversions, validation_items
+from util.audio.core import Audio
+from util.errors import TimbrelError
+
+HIGHER_IS_BETTER = ("similarity", "naturalness")
+_ROLE_OF = {"wer": "asr", "cer": "asr", "similarity": "speaker", "naturalness": "naturalness"}
+
+
+def load_evaluation_models(settings: RunSettings, device: torch.device | None = None) -> EvaluationModels:
+    """The judges that validation needs. Unlike a report, a run cannot do without one."""
+    needed = {_ROLE_OF[metric] for metric in settings.model_metrics}
+    judges = EvaluationModels.load(settings.judges, device or torch.device("cpu"), only=needed)
+    for role in sorted(needed & judges.missing.keys()):
+        raise TimbrelError(
+            f"Validation needs judges.{role}. {judges.missing[role]} "
+            "Or take its figure out of best_by and valid_judged."
+        )
+    return judges
+
+
+class ValidationMetrics:
+    """What stays the same from one validation to the next is worked out once."""
+
+    def __init__(self, settings: RunSettings, corpus: Corpus, device: torch.device) -> None:
+        self._corpus, self._metrics = corpus, settings.model_metrics
+        self._judges = judges = load_evaluation_models(settings, device)
+        items = validation_items(corpus, settings.valid_items)
+        self._task = task = settings.task
+        chosen = validation_conversions(corpus, items) if task.has_targets else [(one, one.speaker) for one in items]
+        self._conversions = chosen[: settings.valid_conversions]
+        if not self._conversions:
+            raise TimbrelError("Validation has nothing to convert. Give --sources a folder of others' speech.")
+        if judges.asr is not None:
+            self._languages, self._texts = self._expectations(judges.asr)
+        self._centroids = {}
+        if judges.speaker is not None:
+            self._centroids = {
+                corpus.speakers[target]: centroid(
+                    [judges.speaker.embed(self._real(item)) for item in self._centroid_items(target)]
+                )
+                for target in {target for _, target in self._conversions}
+            }
+
+    def metrics(self, voice: Voice, should_stop: Callable[[], bool]) -> Mapping[str, float]:
+        """The trainer must be in eval mode. A signal leaves it without figures."""
+        judges, spectrum = self._judges, self._corpus.spectrum
+        converted = []
+        for item, target in self._conversions:
+            example = self._corpus.example(item, self._task.inputs, seed=0)
+            example = retarget(example, voice, target) if self._task.has_targets else example
+            wave = voice.speak(collate([example], spectrum, self._corpus.content_clock))
+            if should_stop():
+                return {}
+            if not np.isfinite(wave).all():
+                return dict.fromkeys(self._metrics, np.nan)
+            converted.append(Audio(wave, spectrum.sample_rate))
+        utterances = [Scores(number) for number in range(len(converted))]
+        if judges.asr is not None:
+            hypotheses = judges.asr.read(list(zip(converted, self._languages, strict=True)))
+            for scores, expected, hypothesis in zip(utterances, self._texts, hypotheses, strict=True):
+                scores.add_text(expected, hypothesis)
+        for scores, audio, (item, target) in zip(utterances, converted, self._conversions, strict=True):
+            if should_stop():
+                return {}
+            scores.add_audio(audio, judges, self._centroids, self._corpus.speakers[target], item.recording.speaker)
+        return {name: pooled(utterances, name) for name in self._metrics}
+
+    def _expectations(self, asr: Whisper) -> tuple[list[str], list[str]]:
+        """The language and the words of each source: its transcript, or else its reading."""
+        sources, speech = [item for item, _ in self._conversions], defaultdict(list)
+        for item in sources:
+            speech[item.recording.speaker].append(self._real(item))
+        spoken = asr.languages(speech)
+        languages = [spoken[item.recording.speaker] for item in sources]
+        return languages, [
+            asr.normalise(self._transcript(item), language) or asr.read([(self._real(item), language)])[0]
+            for item, language in zip(sources, languages, strict=True)
+        ]
+
+    def _real(self, item: Item) -> Audio:
+        corpus = self._corpus
+        batch = collate([corpus.example(item, ["wave"], seed=0)], corpus.spectrum, corpus.content_clock)
+        return Audio(batch.wave[0].numpy(), corpus.spectrum.sample_rate)
+
+    def _transcript(self, item: Item) -> str:
+        """Empty for a part of a recording, which has only some of its words."""
+        is_whole = item.frames == len(self._corpus.store.read(item.audio_hash, ["mel"])["mel"])
+        return (item.recording.text or "") if is_whole else ""
+
+    def _centroid_items(self, speaker: int) -> list[Item]:
+        items = [item for item in self._corpus.items["train"] if item.speaker == speaker]
+        items.sort(key=lambda item: (item.audio_hash, item.start))
+        seconds = np.cumsum([item.frames for item in items]) * self._corpus.spectrum.clock.period
+        return items[: int(np.searchsorted(seconds, CENTROID_SECONDS)) + 1]

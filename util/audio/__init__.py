@@ -1,0 +1,1 @@
+"""Audio: reading, writing, levels, voice activity, F0 and spectrograms."""

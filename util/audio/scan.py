@@ -1,0 +1,141 @@
+"""One pass over a recording, in bounded memory: which stretches of it to use, and what is wrong with it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from util.audio.core import LEVEL_WINDOW_SECONDS, SILENT_LEVEL, active_power, choose_channel
+from util.audio.reader import AudioReader, OpenFile, Span, UnreadableAudioError, sample_range
+from util.audio.vad import MIN_SECONDS, find_segments, has_sound
+
+# Raise this when a survey would come out otherwise: it is part of their key in the cache.
+SCAN_VERSION = 1
+MAX_HOURS = 24
+_WINDOWS_AT_ONCE = 250
+_NEAR_PEAK = 0.99
+_BAND_RANGE = 1e-6  # 60 dB under the strongest band there is only the noise of resampling or rounding
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a recording is skipped."""
+
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class AudioScan:
+    rate: int
+    channel: int | None  # the one to use; None for the mean of all
+    extent: tuple[int, int]  # samples of the file: the first, and the one after the last
+    segments: tuple[tuple[int, int], ...]  # the same for each stretch that is worth training on
+    sound_seconds: float  # without the pauses
+    clipped_share: float  # of the samples outside pauses
+    bandwidth: float  # Hz
+    samples_digest: str  # which another container or other tags do not change
+
+    @property
+    def seconds(self) -> float:
+        return (self.extent[1] - self.extent[0]) / self.rate
+
+
+class AudioScanner:
+    def __init__(self) -> None:
+        self._file = OpenFile()
+
+    def __call__(self, recording: tuple[Path, Span]) -> AudioScan | Rejection:
+        try:
+            with self._file.reading(recording[0]) as reader:
+                return _scan(reader, recording[1])
+        except UnreadableAudioError as error:
+            return Rejection(error.kind, error.reason)
+
+
+def _scan(reader: AudioReader, span: Span) -> AudioScan:
+    path, rate = reader.path, reader.rate
+    too_long = UnreadableAudioError(path, f"it is longer than {MAX_HOURS} hours; divide it", "too long")
+    if (reader.stated_seconds or 0) > MAX_HOURS * 3600:
+        raise too_long
+    first, last = sample_range(span, rate)
+    tally = _Tally(max(1, round(LEVEL_WINDOW_SECONDS * rate)))
+    for block in _in_blocks_of(tally.window * _WINDOWS_AT_ONCE, reader.blocks(first, last)):
+        if not np.isfinite(block).all():
+            raise UnreadableAudioError(path, "some samples are NaN or infinite; export it again", "non-finite")
+        tally.add(block)
+        if tally.samples > MAX_HOURS * 3600 * rate:
+            raise too_long
+    if not tally.samples:
+        raise UnreadableAudioError(path, f"it ends before {first / rate:g} seconds", "empty")
+    if tally.samples < MIN_SECONDS * rate:
+        raise UnreadableAudioError(path, f"it is shorter than {MIN_SECONDS} seconds", "too short")
+
+    powers = np.concatenate(tally.powers)
+    channel = choose_channel(powers[:, :-1].mean(axis=0), powers[:, -1].mean())
+    power = powers[:, -1 if channel is None else channel]
+    if active_power(power) <= SILENT_LEVEL**2:
+        raise UnreadableAudioError(path, "it is silent", "silent")
+    if not (segments := find_segments(power)):
+        raise UnreadableAudioError(path, f"it has no sound that lasts {MIN_SECONDS} seconds", "too short")
+
+    def sample(window: int) -> int:
+        return first + (tally.samples if window == len(power) else window * tally.window)
+
+    sound_samples = int(has_sound(power).sum()) * tally.window
+    return AudioScan(
+        rate,
+        channel,
+        (first, first + tally.samples),
+        tuple((sample(start), sample(end)) for start, end in segments),
+        sound_samples / rate,
+        min(tally.clipped() / sound_samples, 1.0),
+        tally.top_band() * rate / tally.window,
+        f"{rate}:{tally.digest.hexdigest()[:32]}",
+    )
+
+
+class _Tally:
+    def __init__(self, window: int) -> None:
+        self.window, self.samples = window, 0
+        self.digest = hashlib.sha256()
+        self.powers: list[np.ndarray] = []  # each (W, channels + 1), with the mean of the channels last
+        self._spectrum = np.zeros(window // 2 + 1)
+        self._peaks: list[tuple[float, int]] = []  # of each block, with its number of samples that look cut off
+
+    def add(self, block: np.ndarray) -> None:
+        """`block` (N, channels) is whole windows, unless it is the last."""
+        self.samples += len(block)
+        self.digest.update(block.tobytes())
+        size = np.abs(block)
+        peak = float(size.max())
+        is_cut_off = size[2:] >= _NEAR_PEAK * min(peak, 1)
+        if peak < _NEAR_PEAK:  # it may have been turned down after it clipped, which leaves flat tops
+            is_cut_off &= (block[2:] == block[1:-1]) & (block[2:] == block[:-2])
+        self._peaks.append((min(peak, 1), int(is_cut_off.any(axis=1).sum())))
+
+        whole = block[: len(block) // self.window * self.window].T.astype(np.float64, order="C")
+        windows = np.concatenate([whole, whole.mean(axis=0, keepdims=True)]).reshape(len(whole) + 1, -1, self.window)
+        windows -= windows.mean(axis=2, keepdims=True)  # an offset is no sound
+        self.powers.append(np.square(windows).mean(axis=2).T)
+        self._spectrum += np.square(np.abs(np.fft.rfft(windows[:-1] * np.hanning(self.window)))).sum(axis=(0, 1))
+
+    def clipped(self) -> int:
+        highest = max(peak for peak, _ in self._peaks)
+        return sum(count for peak, count in self._peaks if peak >= _NEAR_PEAK * highest)
+
+    def top_band(self) -> int:
+        return int(np.flatnonzero(self._spectrum >= _BAND_RANGE * self._spectrum.max())[-1])
+
+
+def _in_blocks_of(size: int, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    waiting = None
+    for block in blocks:
+        waiting = block if waiting is None else np.concatenate([waiting, block])
+        while len(waiting) >= size:
+            yield waiting[:size]
+            waiting = waiting[size:]
+    if waiting is not None and len(waiting):
+        yield waiting

@@ -1,0 +1,1 @@
+"""Configs: YAML, overrides and typed settings."""

@@ -1,0 +1,89 @@
+"""Figures of spectrograms and alignments. pyplot is avoided: it keeps global state and may want a screen."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from util.audio.spectrum import Spectrum
+
+_DB_PER_NEPER = 20 / np.log(10)
+_RANGE_DB = 80
+_MOST_SYMBOLS = 48
+_TICKS_HZ = np.array([200, 500, 1000, 2000, 4000, 8000, 16000])
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    log_mel: np.ndarray  # (T, n_mels)
+    pitch: np.ndarray  # (T,) Hz, NaN where unvoiced
+
+
+def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> Figure:
+    """Panels above one another, all on the colour scale of the first."""
+    figure = Figure(figsize=(9, 0.6 + 2.2 * len(panels)), dpi=100, layout="constrained")
+    rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    top = float(panels[0].log_mel.max() * _DB_PER_NEPER)
+    ticks = _TICKS_HZ[(spectrum.fmin <= _TICKS_HZ) & (spectrum.top_hz > _TICKS_HZ)]
+    half_frame = spectrum.clock.period / 2
+    for axes, panel in zip(rows, panels, strict=True):
+        times = spectrum.clock.times(0, len(panel.log_mel))
+        image = axes.imshow(
+            panel.log_mel.T * _DB_PER_NEPER,
+            origin="lower",
+            aspect="auto",
+            cmap="magma",
+            vmin=top - _RANGE_DB,
+            vmax=top,
+            extent=(-half_frame, times[-1] + half_frame, -0.5, spectrum.n_mels - 0.5),
+        )
+        axes.plot(times, spectrum.band_at(panel.pitch), color="deepskyblue", linewidth=1.5, label="pitch", scaley=False)
+        axes.set_title(panel.title, loc="left", fontsize=10, parse_math=False)
+        axes.set_yticks(spectrum.band_at(ticks), [str(hz) for hz in ticks])
+        axes.set_ylabel("Frequency (Hz)")
+    rows[0].legend(loc="upper right", fontsize=8)
+    rows[-1].set_xlim(-half_frame, max(len(panel.log_mel) for panel in panels) * spectrum.clock.period - half_frame)
+    rows[-1].set_xlabel("Time (s)")
+    figure.colorbar(image, ax=list(rows), label="Mel magnitude (dB)", aspect=12 * len(panels), pad=0.02)
+    return figure
+
+
+def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds: float) -> Figure:
+    """Attention `weights` (steps, positions), with the line on which output and source keep the same time."""
+    figure = Figure(figsize=(6, 5), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    extent = (0, weights.shape[0] * step_seconds, 0, weights.shape[1] * position_seconds)
+    image = axes.imshow(weights.T, origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent)
+    axes.axline((0, 0), slope=1, color="deepskyblue", linewidth=0.5, label="in time with the source")
+    axes.set(xlabel="Output time (s)", ylabel="Source time (s)")
+    axes.legend(loc="upper left", fontsize=8)
+    figure.colorbar(image, label="Attention weight")
+    return figure
+
+
+def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_seconds: float) -> Figure:
+    """CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest symbols."""
+    shown = np.sort(np.argsort(-probabilities.max(axis=0), kind="stable")[:_MOST_SYMBOLS])
+    names = ["blank", *("space" if character == " " else character for character in characters)]
+    figure = Figure(figsize=(9, 1.2 + 0.14 * len(shown)), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    extent = (0, len(probabilities) * frame_seconds, len(shown) - 0.5, -0.5)
+    rows = probabilities.T[shown]
+    image = axes.imshow(rows, aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent, interpolation="nearest")
+    axes.set_yticks(range(len(shown)), [names[symbol] for symbol in shown], fontsize=8, parse_math=False)
+    axes.set(xlabel="Time (s)", ylabel="Symbol")
+    figure.colorbar(image, label="Probability", pad=0.02)
+    return figure
+
+
+def figure_pixels(figure: Figure) -> np.ndarray:
+    """RGB bytes (height, width, 3)."""
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a speaker's name may be in any script
+        canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]

@@ -1,0 +1,138 @@
+"""Ctrl-C and SIGTERM: stopping in good order, and shielding child processes that must not outlive their parent."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing import parent_process, resource_tracker
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+# `timeout` and the like signal a process and then its group, which is not a user's second Ctrl-C.
+_ECHO_SECONDS = 0.05
+_SECONDS_TO_UNWIND = 2
+
+
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """Processes started in the block have Ctrl-C and SIGTERM blocked, even while they still import.
+
+    A terminal, torchrun and Slurm all signal every process of a run, but the parent must end its children itself.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would unblock both signals
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def unblock_signals() -> None:
+    """For a child that was started under `signals_blocked`, once it has handlers of its own."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def exit_with_parent() -> None:
+    """Else a killed command would leave its work running, and holding its locks."""
+
+    def wait() -> None:
+        if (parent := parent_process()) is not None:
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Off the main thread, where Python allows no handlers, it does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {number: signal.signal(number, lambda caught, _: handler(caught)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier if earlier is not None else signal.SIG_DFL)
+
+
+class _CtrlCCounter:
+    def __init__(self) -> None:
+        self._first_ctrl_c: float | None = None
+
+    def is_second_ctrl_c(self, number: int) -> bool:
+        """torchrun passes the first on as it is, and the second as SIGTERM."""
+        if number == signal.SIGINT:
+            self._first_ctrl_c = self._first_ctrl_c or time.monotonic()
+        elif number != signal.SIGTERM or "TORCHELASTIC_RUN_ID" not in os.environ:
+            return False
+        return self._first_ctrl_c is not None and time.monotonic() - self._first_ctrl_c > _ECHO_SECONDS
+
+
+class StopRequest:
+    """The first signal is only noted. A second Ctrl-C raises KeyboardInterrupt."""
+
+    def __init__(self) -> None:
+        self.signal_number = 0  # none yet
+        self._counter = _CtrlCCounter()
+
+    def has_come(self) -> bool:
+        return bool(self.signal_number)
+
+    @contextmanager
+    def listening(self, notice: str = "", before_exit: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """`before_exit` is called, on another thread, if the block is too slow to end after a second Ctrl-C."""
+        with handling(STOP_SIGNALS, lambda number: self._handle(number, notice)), _exit_on_second_ctrl_c(before_exit):
+            yield
+
+    def _handle(self, number: int, notice: str) -> None:
+        is_first, self.signal_number = not self.signal_number, self.signal_number or number
+        if self._counter.is_second_ctrl_c(number):
+            raise KeyboardInterrupt
+        if is_first and notice:
+            try:
+                os.write(2, f"\n{notice}\n".encode())  # unbuffered, since the signal may have come inside a print
+            except OSError:
+                return
+
+
+@contextmanager
+def _exit_on_second_ctrl_c(before_exit: Callable[[], None]) -> Iterator[None]:
+    """Python's handlers wait for native code, such as a long step or a stuck peer, and a thread does not.
+
+    An interactive session is never ended this way.
+    """
+    is_interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
+    if is_interactive or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    before, has_left = signal.set_wakeup_fd(sender.fileno()), threading.Event()
+
+    def watch() -> None:
+        counter = _CtrlCCounter()
+        with receiver:
+            while number := receiver.recv(1):
+                if counter.is_second_ctrl_c(number[0]) and not has_left.wait(_SECONDS_TO_UNWIND):
+                    try:
+                        before_exit()
+                    finally:
+                        os._exit(128 + signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        has_left.set()
+        signal.set_wakeup_fd(before)
+        sender.close()
