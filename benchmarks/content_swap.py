@@ -2,7 +2,7 @@
 
 python benchmarks/content_swap.py exp/flow/exp1
 
-Pitch, energy and the speaker stay right, and they alone already predict much of a spectrum.
+Pitch, energy and the speaker stay right, and they alone already predict much of the mel.
 """
 
 import argparse

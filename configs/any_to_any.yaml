@@ -1,4 +1,4 @@
-# A model for any voice: `timbrel convert --reference` names the target. It needs hundreds of speakers.
+# A zero-shot model: `timbrel convert --reference` names the target. It needs hundreds of speakers.
 extends: flow
 config_version: 1
 

@@ -17,7 +17,7 @@ split:
   test_list: null
   held_out_speakers: []  # never trained on; evaluation converts from them as unseen speakers
 batch_size: 16        # items a process
-batch_frames: null    # in place of batch_size: as many items as fit in so many frames, padding included
+batch_frames: null    # in place of batch_size: as many items as fit in this many frames, padding included
 crop_frames: null     # train on a random stretch of each item; null is the whole item
 first_epoch: shuffled # or short_to_long, long_to_short
 balance_speakers: false  # true: every speaker is drawn equally often
@@ -26,7 +26,7 @@ perturbation:         # the content of altered copies of each recording, against
   pitch: 9.0          # the most semitones, up or down
   formants: 1.25      # the greatest ratio, up or down
   room: 0.5           # the share of copies with noise and reverberation
-mel_from: null        # for a vocoder: a decoder's run, whose own spectra it learns to speak from
+mel_from: null        # for a vocoder: a decoder's run, whose predicted mel spectrograms it trains on
 num_workers: 0        # loader processes beside each training process
 
 # Devices
@@ -54,15 +54,15 @@ histogram_freq: null  # steps between histograms of the weights and gradients
 valid_freq: 1         # epochs between validations
 valid_items: 200      # the most items that a validation scores, in each set
 valid_sets: {}        # further folders to score, by name: {noisy: /data/noisy}
-valid_train_items: 0  # so many fixed training items are scored too, as the set "train"
-valid_previews: 2     # items that get figures and audio
-valid_judged: []      # figures of converted speech to add: wer, cer, similarity, naturalness
+valid_train_items: 0  # this many fixed training items are scored too, as the set "train"
+valid_previews: 2     # items that get plots and audio
+valid_judged: []      # metrics of converted speech to add: wer, cer, similarity, naturalness
 valid_conversions: 6  # sentences converted for those
-best_by: spectral_distance  # the validation figure that chooses best.pth: also loss, a loss's name, or a judged one
+best_by: spectral_distance  # the metric that chooses best.pth: also loss, a loss's name, or one like wer
 min_improvement: 0.0  # what best_by must gain to count, for early_stopping and the plateau schedule
 save_freq: 1          # epochs between checkpoints
 keep_checkpoints: 10  # besides best.pth
-average_checkpoints: null  # the run ends by writing average.pth, the mean of so many last checkpoints
+average_checkpoints: null  # the run ends by writing average.pth, the mean of this many last checkpoints
 
 # Fine-tuning. A pattern names weights: network.decoder, "*.postnet.*"
 load_only_params: false  # true: -p takes the weights and nothing else
@@ -70,7 +70,7 @@ skip_weights: []      # patterns of weights that are then not loaded
 freeze: []            # patterns of weights that are not trained
 keep_speakers: true   # the checkpoint's speakers stay in the voice, even if the data lacks them
 
-# Who judges converted speech, in validation and in `timbrel evaluate`. Each can be none.
+# The evaluation models that score converted speech, in validation and in `timbrel evaluate`. Each can be none.
 judges:
   asr: openai/whisper-base  # a Whisper model: a hub name or a folder
   language: null      # such as en; null has Whisper tell it from the sources
@@ -89,12 +89,12 @@ optimizer:
 scheduler:
   type: constant      # or noam, linear, step, exponential, cosine, cosine_restarts, plateau
   warmup_steps: 0
-  total_steps: 500000 # where linear and cosine reach the floor
+  total_steps: 500000 # where linear and cosine reach `floor`
   period_steps: null  # of step and cosine_restarts
-  period_growth: 1    # each cosine restart is so many times as long as the last
+  period_growth: 1    # each cosine restart is this many times as long as the last
   patience: 5         # plateau: validations without a better best_by before each cut
-  lr_decay: 0.999875  # exponential: multiplies the rate each epoch
-  anneal_steps: []    # with any type, the rate is cut past each of these steps
+  lr_decay: 0.999875  # exponential: multiplies the learning rate each epoch
+  anneal_steps: []    # with any type, the learning rate is cut past each of these steps
   anneal_rate: 0.3    # what a cut multiplies it by, also in step and plateau
   floor: 0.0          # the share of lr below which it never falls
 accumulate: 1         # batches a process in each step
@@ -118,11 +118,11 @@ content:
   layer: 8
   revision: null      # the run records the exact one
   float32: false      # true: no bfloat16 in it, even on a CPU where that is quicker
-content_units: null   # round the content to so many k-means units
+content_units: null   # round the content to this many k-means units
 prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}  # or pyin
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder
-prosody_bins: null    # tell it in so many steps; null is continuous
+prosody_bins: null    # quantise it into this many bins; null is continuous
 speaker: {type: table, dim: 64}  # or an encoder, for voices never trained on: ge2e, xvector, ecapa
 retrieval: 0.0        # what conversion takes without --retrieval
-# For decoders that give a mel spectrum. Also a vocoder's run, hub name or folder: vocoder=exp/vocoder/exp1
+# For decoders that give a mel spectrogram. Also a vocoder's run, hub name or folder: vocoder=exp/vocoder/exp1
 vocoder: {type: griffin_lim, iterations: 32}

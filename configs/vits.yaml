@@ -1,4 +1,4 @@
-# VITS, sized to speak after minutes on a laptop CPU. For a better voice, raise max_minutes.
+# VITS, sized to give speech after minutes on a laptop CPU. For a better voice, raise max_minutes.
 extends: base
 config_version: 1
 trainer: VITSTrainer

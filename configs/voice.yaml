@@ -3,8 +3,8 @@ extends: flow
 config_version: 1
 
 max_minutes: 10
-content: {layer: 6}  # it keeps strangers' words better than the default
-retrieval: 1.0       # the decoder has heard no other voice, so it is given only this one's frames
+content: {layer: 6}  # it keeps unseen speakers' words better than the default
+retrieval: 1.0       # the decoder was trained on no other voice, so it is given only this one's frames
 
 decoder_params:
   speaker_dropout: 0.0

@@ -1,4 +1,4 @@
-# `voice` at 48 kHz, for recordings that have sound above 8 kHz. Any other config can take the same spectrum.
+# `voice` at 48 kHz, for recordings that have sound above 8 kHz. Any other config can take the same `spectrum`.
 extends: voice
 config_version: 1
 

@@ -16,7 +16,7 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Example:
-    """`frames` spectrum frames from `start` on, of a recording whose whole `features` are given."""
+    """`frames` mel frames from `start` on, of a recording whose whole `features` are given."""
 
     name: str
     features: Features

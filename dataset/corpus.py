@@ -14,7 +14,7 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Item:
-    """`frames` spectrum frames from `start` on, of the features that the store has under `audio_hash`."""
+    """`frames` mel frames from `start` on, of the features that the store has under `audio_hash`."""
 
     recording: Recording
     audio_hash: str
@@ -55,7 +55,7 @@ class Corpus:
         return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed, item.recording.text)
 
     def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
-        """With the recording's own speaker vector, if there is one, in place of its speaker's mean.
+        """With the recording's own speaker embedding, if there is one, in place of its speaker's mean.
 
         The seed decides whether the content is the recording's own or a perturbed copy's.
         """

@@ -1,4 +1,4 @@
-"""Running extractors, and the two that need no model: the waveform and its mel spectrum."""
+"""Running extractors, and the two that need no model: the waveform and its mel spectrogram."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

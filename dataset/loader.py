@@ -89,7 +89,7 @@ def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
     workers = set(active_children()) - others
     try:
         yield _with_plain_errors(batches, workers)
-    except RuntimeError as error:  # torch raises it wherever this process is when it hears of the death
+    except RuntimeError as error:  # torch raises it wherever this process is when it learns of the death
         if not str(error).startswith("DataLoader worker"):
             raise
         raise TimbrelError(_WORKER_DIED) from error

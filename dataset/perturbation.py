@@ -1,4 +1,4 @@
-"""The same words in another voice and room, for a content encoder to hear while the decoder learns the original.
+"""The same words in another voice and room, as the content encoder's input while the decoder learns the original.
 
 It is meant to keep a decoder from taking the speaker from the content, and to show it voices unlike its own.
 """

@@ -39,5 +39,5 @@ def name_with_span(name: str, span: Span) -> str:
 
 
 def printable(name: str) -> str:
-    """File names need not be valid Unicode, but logs and figures must be."""
+    """File names need not be valid Unicode, but logs and plots must be."""
     return name.encode(errors="backslashreplace").decode()

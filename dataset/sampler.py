@@ -24,7 +24,7 @@ Order = Literal["shuffled", "short_to_long", "long_to_short"]
 class Mixture:
     """Each group deals its items from a shuffled pack, and is reshuffled only once that is used up.
 
-    So a group that gets fewer draws than it has items is still heard in full, over several epochs.
+    So a group that gets fewer draws than it has items is still seen in full, over several epochs.
     """
 
     def __init__(self, items: Sequence[Item], corpus_weights: Sequence[float] | None, balance_speakers: bool) -> None:
@@ -51,7 +51,7 @@ class Mixture:
 
 @dataclass(frozen=True)
 class BatchLimit:
-    """A batch holds so many `items`, or if `frames` is given, as many as fit in that once they are padded."""
+    """A batch holds this many `items`, or if `frames` is given, as many as fit in that once they are padded."""
 
     items: int
     frames: int | None = None

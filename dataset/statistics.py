@@ -14,7 +14,7 @@ from util.audio.pitch import PitchRange
 from util.errors import TimbrelError
 from util.seeds import derive_seed
 
-# The figures have settled well before this many items, and start-up stays quick on a large corpus.
+# The statistics have settled well before this many items, and start-up stays quick on a large corpus.
 _MAX_ITEMS = 300
 _ITEMS_OF_ALL_SPEAKERS, _LEAST_ITEMS_OF_A_SPEAKER = 15_000, 20
 _FRAMES_OF_AN_ITEM, _FRAMES_OF_A_UNIT = 25, 100
@@ -50,7 +50,7 @@ def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
 
 
 def _content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndarray:
-    """At most so many frames (N, D), spread evenly over the items."""
+    """At most this many frames (N, D), spread evenly over the items."""
     chosen = sorted(items, key=lambda item: item.audio_hash)[: max(1, most // _FRAMES_OF_AN_ITEM)]
     total = sum(item.frames for item in chosen) * corpus.spectrum.clock.period / corpus.content_clock.period
     step = max(1.0, total / most)

@@ -66,7 +66,7 @@ class Trainer(nn.Module, ABC):
     settings_class: ClassVar[type[Settings]]  # validates `decoder_params`
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
-    tallied: ClassVar[tuple[str, ...]] = ()  # figures that `losses` may give to `Step.tally`, and that train nothing
+    tallied: ClassVar[tuple[str, ...]] = ()  # metrics that `losses` may give to `Step.tally`, and that train nothing
     output: ClassVar[Literal["mel", "wave", "text"]]
     converts: ClassVar[bool] = True  # False where `synthesize` reads `Batch.mel`, as in a vocoder
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
@@ -76,7 +76,7 @@ class Trainer(nn.Module, ABC):
 
     @classmethod
     def check(cls, settings: Any, spectrum: Spectrum) -> None:
-        """Raise TimbrelError if the settings cannot work with the spectrum. Called before any data is read."""
+        """Raise TimbrelError if the settings cannot work with `spectrum`. Called before any data is read."""
 
     def phases(self) -> Mapping[str, Phase]:
         """Named as in `loss_weights`. By default one phase trains everything."""
@@ -110,5 +110,5 @@ class Trainer(nn.Module, ABC):
         """Called in every process after each scheduled validation, while it holds the weights that were validated."""
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
-        """Figures of the trainer's own for one validation item, by name."""
+        """The trainer's own plots for one validation item, by name."""
         return {}

@@ -13,13 +13,13 @@ from util.audio.core import SPEECH_LEVEL
 from util.batch import Batch
 
 _REFERENCE_HZ = 170.0
-_COMB_HZ = (20.0, 2000.0, 30.0)  # from, to, step: the range in which a spectrum resolves single harmonics
+_COMB_HZ = (20.0, 2000.0, 30.0)  # from, to, step: the range in which a spectrogram resolves single harmonics
 _ENERGY_SPREAD = 2.0
 _BINNED_HZ, _BINNED_ENERGY, _BIN_DEVIATION = (50.0, 1100.0), (-10.0, -1.0), 0.1
 
 
 class Conditioning(nn.Module):
-    """Content and prosody as frames at the output's rate, and the speaker as a vector.
+    """Content and prosody as frames at the output's rate, and the speaker as an embedding.
 
     An `encoder`, called with (frames, mask), works on the content at its own, usually lower, rate. It takes
     `encoder_width` channels, by default `width`, and gives `width`.
@@ -48,7 +48,7 @@ class Conditioning(nn.Module):
         self.speaker, self.prosody_inputs = setup.speaker_encoder, setup.prosody_inputs
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Frames (B, T, width), zero in padding, and speaker vectors (B, speaker_dim)."""
+        """Frames (B, T, width), zero in padding, and speaker embeddings (B, speaker_dim)."""
         content = self.content(self._rounded(batch.content), batch.content_mask)
         if self.encoder is not None:
             content = self.encoder(content, batch.content_mask)
@@ -63,7 +63,7 @@ class Conditioning(nn.Module):
             return self.units[(content.float() @ self.units.T - self.units.square().sum(dim=1) / 2).argmax(dim=2)]
 
     def _binned(self, batch: Batch, bins: int) -> Tensor:
-        """(B, T, width), as in FastSpeech2: a learnt vector for each step of log pitch and of log energy."""
+        """(B, T, width), as in FastSpeech2: a learnt embedding for each bin of log pitch and of log energy."""
 
         def step(values: Tensor, low: float, high: float) -> Tensor:
             share = (masked(values, batch.mask[..., 0]) - low) / (high - low)

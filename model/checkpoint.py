@@ -27,10 +27,10 @@ class Checkpoint:
     iters: int  # steps completed
     training: dict[str, Any]  # the rest of the loop's state, by name
     score: float | None  # the validation score of these weights, if they were validated
-    scored_on: str | None  # a fingerprint of the figure, items and settings behind that score
+    scored_on: str | None  # a fingerprint of the metric, items and settings behind that score
     run_id: str
     saved_as: str  # the file's name; a copy under another name is the user's own
-    recordings: dict[str, Tensor] = field(default_factory=dict)  # a Ledger's digests, by split
+    recordings: dict[str, Tensor] = field(default_factory=dict)  # a SplitRecord's digests, by split
     versions: dict[str, str] = field(default_factory=dict)  # of the software that wrote it
 
     def save(self, path: Path) -> None:

@@ -60,7 +60,7 @@ class Registry(Generic[T]):
         except Exception as error:  # importing another package can raise anything
             raise TimbrelError(
                 f"The {self._kind} '{name}' cannot be loaded from {place}: {type(error).__name__}: {error}. "
-                "Mend or reinstall its package."
+                "Fix or reinstall its package."
             ) from error
         if not (isinstance(cls, type) and issubclass(cls, self._base)):
             raise TimbrelError(f"The entry point '{name}' names {place}, which must subclass {self._base.__name__}.")

@@ -65,7 +65,7 @@ class ModelSettings(Settings):
         return self.with_encoder_in(find_copy(checkpoint, revision)) if revision else self
 
     def with_vocoders_spectrum(self) -> Self:
-        """A neural vocoder dictates the spectrum, unless the config has one of its own. That must then fit."""
+        """A neural vocoder dictates `spectrum`, unless the config has one of its own. That must then fit."""
         if not isinstance(self.vocoder, NeuralSettings):
             return self
         self.check_takes_vocoder()
@@ -77,7 +77,7 @@ class ModelSettings(Settings):
 
     def check_takes_vocoder(self) -> None:
         if self.trainer_class.output != "mel":
-            raise TimbrelError(f"{self.trainer} gives no mel spectrum, and so takes no vocoder. Leave that out.")
+            raise TimbrelError(f"{self.trainer} gives no mel spectrogram, and so takes no vocoder. Leave that out.")
 
     def decoder_settings(self) -> Settings:
         """`decoder_params`, checked by the trainer that they are for."""

@@ -26,7 +26,7 @@ class StoredVoice:
     settings: ModelSettings
     statistics: Statistics
     weights: Mapping[str, Tensor]  # the averaged ones
-    recordings: Mapping[str, Tensor]  # a Ledger's digests
+    recordings: Mapping[str, Tensor]  # a SplitRecord's digests
     steps: int
     minutes: float
     versions: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""A decoder together with all that it needs to speak."""
+"""A decoder together with all that it needs to synthesise speech."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ class Voice:
 
     @torch.no_grad()
     def blended(self, shares: Mapping[int, float]) -> np.ndarray:
-        """The vector (dim,) between those of these speakers."""
+        """The embedding (dim,) between those of these speakers."""
         table = next(one for one in self.trainer.modules() if isinstance(one, SpeakerTable | FixedVectors))
         vectors = table(torch.tensor(list(shares), device=self.device)).cpu().numpy()
         return np.average(vectors, axis=0, weights=list(shares.values()))

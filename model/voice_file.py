@@ -63,7 +63,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
     if encoder is not None:
         parts[ENCODER] = encoder.weights
     if vocoder is not None:
-        voice.vocoder_on(voice.device)  # which checks its spectrum and weights
+        voice.vocoder_on(voice.device)  # which checks its mel settings and weights
         parts["vocoder"], settings = vocoder.weights(), settings.model_copy(update={"vocoder": GriffinLimSettings()})
     if with_frames and stored.frames is None:
         log.warning(f"The frames for retrieval are not with {stored.path}, so the file will lack them.")
@@ -92,7 +92,7 @@ def _read(path: Path) -> StoredVoice:
         if isinstance(record.settings.vocoder, NeuralSettings):
             raise TimbrelError("It names a vocoder elsewhere.")
         if not isinstance(record.settings.speaker, TableSettings) and not record.statistics.speaker_vectors:
-            raise TimbrelError("Its speakers lack their vectors.")
+            raise TimbrelError("Its speakers lack their embeddings.")
     except TimbrelError as error:
         raise TimbrelError(f"{path} is damaged, or from a later Timbrel. Get it again, or upgrade. {error}") from error
     kind, weights = record.vocoder, partial(file.tensors, "vocoder.")

@@ -1,4 +1,4 @@
-"""Speak dataset/demo/transcripts.tsv with three Piper voices, to make the demo corpus.
+"""Synthesise dataset/demo/transcripts.tsv with three Piper voices, to make the demo corpus.
 
 Piper is needed here only, so run this in an environment of its own:
 

@@ -36,7 +36,7 @@ def small_corpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def whisper():
-    """The smallest Whisper that can read."""
+    """The smallest Whisper that can transcribe."""
     return loaded_model("asr", asr="openai/whisper-tiny")
 
 
@@ -46,8 +46,8 @@ def ge2e():
 
 
 def loaded_model(role, **changes):
-    judges = EvaluationModels.load(EvaluationModelSettings(**changes), torch.device("cpu"), only=[role])
-    return getattr(judges, role) or pytest.skip(judges.missing[role])
+    models = EvaluationModels.load(EvaluationModelSettings(**changes), torch.device("cpu"), only=[role])
+    return getattr(models, role) or pytest.skip(models.missing[role])
 
 
 @pytest.fixture(scope="session")

@@ -1,1 +1,1 @@
-"""The ground floor: small tools that know nothing of corpora, models or runs."""
+"""The lowest layer: small tools that know nothing of corpora, models or runs."""

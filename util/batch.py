@@ -15,7 +15,7 @@ def _absent() -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """B items, padded to T spectrum frames. Time is always the second axis.
+    """B items, padded to T mel frames. Time is always the second axis.
 
     Masks are True where there is data. Padding may hold anything, and must reach no result.
     Fields of a feature that the trainer did not ask for are empty.
@@ -25,7 +25,7 @@ class Batch:
     lengths: tuple[int, ...]  # in frames; on the host, so reading them never waits for a GPU
     seeds: tuple[int, ...]  # one an item, from its place in the run
     mask: Tensor  # (B, T, 1)
-    speaker: Tensor  # (B,) indices into the speaker list; or vectors (B, dim): an encoder's, or a blend
+    speaker: Tensor  # (B,) indices into the speaker list; or embeddings (B, dim): an encoder's, or a blend
     # Feature "content", at the encoder's own rate:
     content: Tensor = field(default_factory=_absent)  # (B, U, D)
     content_mask: Tensor = field(default_factory=_absent)  # (B, U, 1)

@@ -1,4 +1,4 @@
-"""Errors in a reading. Both texts are normalised already."""
+"""Errors in an ASR hypothesis. Both texts are normalised already."""
 
 import jiwer
 

@@ -1,4 +1,4 @@
-"""The error that stands for a mistake the user can mend."""
+"""The error that stands for a mistake the user can fix."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches

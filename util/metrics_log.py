@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 FILE_NAME = "metrics.jsonl"
-VALID = "valid/"  # the prefix of the main validation set's figures
+VALID = "valid/"  # the prefix of the main validation set's metrics
 
 
 def append_record(path: Path, record: Mapping[str, float]) -> None:

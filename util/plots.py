@@ -1,4 +1,4 @@
-"""Figures of spectrograms and alignments. pyplot is avoided: it keeps global state and may want a screen."""
+"""Plots of spectrograms and alignments. pyplot is avoided: it keeps global state and may want a screen."""
 
 import warnings
 from collections.abc import Sequence

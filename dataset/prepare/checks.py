@@ -15,7 +15,7 @@ from util.audio.scan import SCAN_VERSION, AudioScan, AudioScanner, Rejection
 
 DUPLICATE, LEFT_OUT = "duplicate", "left out"
 _CLIPPED_SHARE = 0.001
-_NARROW_SHARE = 0.6  # of the band that the model speaks in
+_NARROW_SHARE = 0.6  # of the band that the model synthesises
 _LEAST_SOUND_SHARE = 0.25
 
 _FILES_FOR_A_WORKER = 20  # fewer are done before another has started
@@ -62,7 +62,7 @@ class Verdict:
         ]
 
     def warnings(self, sample_rate: int) -> dict[str, str]:
-        """The figure behind each, for a model of this rate. The recording is used all the same."""
+        """The value behind each, for a model of this sample rate. The recording is used all the same."""
         if self.rejection is not None or (scan := self.scan) is None:
             return {}
         found = {}

@@ -22,7 +22,7 @@ from util.errors import TimbrelError, is_out_of_memory
 from util.log import log, with_progress
 
 _SECONDS_FOR_A_WORKER = 120  # of audio; less is done before a worker has loaded its encoder
-_WORKERS_FOR_A_GPU = 4  # pitch and spectra are made on the CPU, which one worker would keep the GPU waiting for
+_WORKERS_FOR_A_GPU = 4  # F0 and mels are made on the CPU, which one worker would keep the GPU waiting for
 _SEGMENTS_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
 _BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
 _DOING = "Extracting features"

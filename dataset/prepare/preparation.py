@@ -1,4 +1,4 @@
-"""From recordings to a corpus: judge each, split those that can be used, and extract what the cache lacks."""
+"""From recordings to a corpus: check each, split those that can be used, and extract what the cache lacks."""
 
 import os
 import re
@@ -134,9 +134,9 @@ def _sort_out(
             return verdict.left_out("its speaker has nothing to train on")
         return verdict
 
-    judged = set(recordings)
+    checked = set(recordings)
     absent = [
-        Verdict(one).left_out("its speaker is not in this run") for one in listing.recordings if one not in judged
+        Verdict(one).left_out("its speaker is not in this run") for one in listing.recordings if one not in checked
     ]
     return sorted([*map(final, verdicts), *absent], key=lambda one: one.recording.corpus), splits
 
@@ -161,7 +161,7 @@ def _check_some_usable(verdicts: Sequence[Verdict], flag: str) -> None:
     if all(verdict.scan is None for verdict in verdicts):
         raise TimbrelError(
             f"No usable audio: all {len(verdicts)} files were skipped, for the reasons above. "
-            f"Mend them, or give {flag} another folder."
+            f"Fix them, or give {flag} another folder."
         )
 
 

@@ -59,7 +59,7 @@ class EnergyPrior(StandardPrior):
 
 
 class SpectrumPrior(StandardPrior):
-    """Noise through a minimum-phase filter that has the mel spectrum's shape (after SpecGrad; Koizumi et al., 2022)."""
+    """Noise through a minimum-phase filter shaped like the mel spectrogram (after SpecGrad; Koizumi et al., 2022)."""
 
     spread = 1.0
     bands_to_bins: Tensor

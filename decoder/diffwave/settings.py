@@ -43,7 +43,7 @@ class SamplingSettings(Settings):
 class DiffWaveSettings(Settings):
     width: PositiveInt = 64  # of the encoder
     segment_frames: PositiveInt = 60  # the slice of each item on which the denoiser trains
-    noise_prior: PriorKind = "standard"  # white, or as loud as the source, or shaped like the predicted spectrum
+    noise_prior: PriorKind = "standard"  # white, or as loud as the source, or shaped like the predicted mel
     pitch_source: bool = False  # the denoiser is told where in the pitch period each sample lies
     encoder: EncoderSettings | None = EncoderSettings()  # None leaves only the conditioning's linear layers
     denoiser: DenoiserSettings = DenoiserSettings()

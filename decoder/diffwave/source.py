@@ -32,7 +32,7 @@ def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = No
 def periodic_signals(noisy: Tensor, source: Tensor) -> Tensor:
     """(B, N, SOURCE_CHANNELS), zero where unvoiced: the source's waves, and `noisy` (B, N) whole periods away.
 
-    A small stack of fixed dilations cannot find those samples itself, and without them it speaks in a whisper.
+    A small stack of fixed dilations cannot find those samples itself, and without them its output is a whisper.
     """
     waves, period, voiced = source.split([3, 1, 1], dim=2)
     lags = (period * period.new_tensor(_ECHO_PERIODS)).flatten(1)

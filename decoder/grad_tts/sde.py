@@ -1,6 +1,6 @@
 """The variance-preserving SDE, dx = -beta(t) x dt / 2 + sqrt(beta(t)) dW, with t from 0 (data) to 1 (noise).
 
-Here x is the spectrum less the prior's mean, which is Grad-TTS's drift towards that mean.
+Here x is the mel spectrogram less the prior's mean, which is Grad-TTS's drift towards that mean.
 """
 
 from collections.abc import Callable

@@ -32,7 +32,7 @@ class UNet(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, noisy: Tensor, mean: Tensor, mask: Tensor, time: Tensor, speaker: Tensor) -> Tensor:
-        """Two spectra (B, T, F) of any size, their mask (B, T, 1) and times (B,) to one spectrum."""
+        """Two mel spectrograms (B, T, F) of any size, their mask (B, T, 1) and times (B,) to one spectrogram."""
         embedding = nn.functional.silu(self.time(self.time_scale * time) + self.speaker(speaker))
         mask = mask[..., None]
         image = self.down[0](masked(torch.stack([noisy, mean], dim=3), mask), mask, embedding)

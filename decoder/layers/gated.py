@@ -31,7 +31,7 @@ class GatedStack(nn.Module):
     def forward(self, hidden: Tensor, mask: Tensor, shifts: Iterable[Tensor]) -> Tensor:
         """`shifts` conditions the gates: for each layer, (B, T or 1, 2 * channels)."""
         skips, residuals = (cast(list[nn.Linear], list(layers)) for layers in (self.skips, self.residuals))
-        # At the rate of samples a pass over memory costs as much as a product, so the sums are left to the products.
+        # At the sample rate a pass over memory costs as much as a product, so the sums are left to the products.
         # The biases are added one by one: summed as a stack, their gradients would share memory.
         biases: list[Tensor] = [skip.bias for skip in skips]
         total, scale = reduce(torch.add, biases), self.residual_scale

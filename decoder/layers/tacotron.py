@@ -96,7 +96,7 @@ class Lstm(nn.Module):
 
 
 class SpeakerJoin(nn.Module):
-    """Frames (B, T, width) and the direction of a speaker vector (B, speaker_dim) to (B, T, width).
+    """Frames (B, T, width) and the direction of a speaker embedding (B, speaker_dim) to (B, T, width).
 
     Concatenating and then projecting equals a sum of two projections, so the speaker's is made once an item.
     """

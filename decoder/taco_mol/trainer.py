@@ -1,4 +1,4 @@
-"""Tacotron MoL's losses, synthesis and alignment figure."""
+"""Tacotron MoL's losses, synthesis and alignment plot."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

@@ -1,6 +1,6 @@
 """The compact generator: it predicts filters for a harmonic source and a noise source, and sums them by iSTFT.
 
-The network runs at the frame rate and need not learn to oscillate, so it speaks within minutes on a CPU.
+The network runs at the frame rate and need not learn to oscillate, so it gives speech within minutes on a CPU.
 """
 
 from functools import partial

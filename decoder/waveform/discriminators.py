@@ -21,19 +21,19 @@ Activations = list[list[Tensor]]  # by discriminator and layer; each one's last 
 class Discriminators(nn.Module):
     """Every loss is summed over the items."""
 
-    def __init__(self, judges: Iterable["Discriminator"]) -> None:
+    def __init__(self, discriminators: Iterable["Discriminator"]) -> None:
         super().__init__()
-        self.judges = nn.ModuleList(judges)
+        self.judges = nn.ModuleList(discriminators)  # the name is in stored weights
 
     def forward(self, *waves: Tensor) -> list[Activations]:
         """For each of the samples (B, N), activations whose first axis is B."""
-        return [list(one) for one in zip(*(judge(*waves) for judge in self.judges), strict=True)]
+        return [list(one) for one in zip(*(member(*waves) for member in self.judges), strict=True)]
 
     def generator_losses(self, real: Tensor, generated: Tensor, samples: int, step: Step) -> dict[str, Tensor]:
-        """On so many `samples` of both (B, N), which are left in `step` for `own_losses`."""
+        """On this many `samples` of both (B, N), which are left in `step` for `own_losses`."""
         # The middle, since the edges of a generated slice lack context and would give it away.
-        judged = min(samples, real.size(1))
-        real, generated = (wave.narrow(1, (wave.size(1) - judged) // 2, judged) for wave in (real, generated))
+        length = min(samples, real.size(1))
+        real, generated = (wave.narrow(1, (wave.size(1) - length) // 2, length) for wave in (real, generated))
         step.shared.update(real=real, generated=generated.detach())
         # Apart, not as one batch: the real half then needs no backward pass.
         on_real, on_generated = self(real, generated)

@@ -1,4 +1,4 @@
-"""The distance between two waveforms' spectra, at windows from within a pitch period to across several."""
+"""The distance between two waveforms' spectrograms, at windows from within a pitch period to across several."""
 
 import torch
 from torch import Tensor, nn

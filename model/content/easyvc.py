@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import torch
 
-from model.content.whisper import STRIDE, WINDOW_FRAMES, hearing
+from model.content.whisper import STRIDE, WINDOW_FRAMES, batch_encoder
 from util.audio.core import RATE, Audio
 from util.audio.features import FrameClock
 from util.config.settings import Settings
@@ -77,15 +77,15 @@ class WhisperEncoder:
     @torch.inference_mode()
     def __call__(self, audio: Audio) -> np.ndarray:
         wave, window = audio.at_rate(RATE), WINDOW_FRAMES * STRIDE
-        outputs = [self._hear([wave[start : start + window]])[0].cpu() for start in range(0, len(wave), window)]
+        outputs = [self._run_encoder([wave[start : start + window]])[0].cpu() for start in range(0, len(wave), window)]
         return torch.cat(outputs)[: max(1, len(wave) // STRIDE)].half().numpy()
 
     @cached_property
-    def _hear(self) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
+    def _run_encoder(self) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
         """Loaded on first use, so that a complete dump never needs the weights."""
         name = WHISPERS[self._settings.name]
         log.info(f"Loading the content encoder {name}.")
         from transformers import WhisperModel
 
         advice = f"Reach the model hub once, or dump {self._settings.name} with EasyVC."
-        return hearing(load_network(WhisperModel, name, advice).encoder.to(self._device))
+        return batch_encoder(load_network(WhisperModel, name, advice).encoder.to(self._device))

@@ -149,14 +149,14 @@ class _WhisperEncoder(HuggingFaceEncoder):
         self.dim, self._is_top = config["d_model"], settings.layer == config[self.layers_key]
 
     def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
-        return self._hear(waves).unbind()
+        return self._run_encoder(waves).unbind()
 
     @cached_property
-    def _hear(self) -> Callable[[Sequence[np.ndarray]], Tensor]:
+    def _run_encoder(self) -> Callable[[Sequence[np.ndarray]], Tensor]:
         encoder = self._load(decoder_layers=0).encoder
         if not self._is_top:
             encoder.layer_norm = nn.Identity()
-        return whisper.hearing(encoder.to(self._device))
+        return whisper.batch_encoder(encoder.to(self._device))
 
 
 # ContentVec is a HuBERT.

@@ -1,4 +1,4 @@
-"""Pitch and voicing from any tracker, with energy, on the spectrum's frames."""
+"""Pitch and voicing from any tracker, with energy, on the mel frames."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self

@@ -53,11 +53,11 @@ class Alphabet:
     def spell(self, symbols: Sequence[int]) -> str:
         return "".join(self.characters[symbol - 1] for symbol in symbols)
 
-    def reading(self, symbols: Sequence[int]) -> str:
+    def hypothesis(self, symbols: Sequence[int]) -> str:
         return " ".join(self.spell(symbols).split())
 
     def objection(self, text: str, frames: int) -> str | None:
-        """Why a transcript cannot be learnt from so many of the encoder's frames."""
+        """Why a transcript cannot be learnt from this many of the encoder's frames."""
         if not (plain := self.normalised(text)):
             return "it has no letters"
         if unseen := set(plain) - self._symbols.keys():

@@ -1,4 +1,4 @@
-"""What the student hears in training: the same words at another speed, in another voice, with parts masked."""
+"""The student's input in training: the same words at another speed, in another voice, with parts masked."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Augmented:
 
 
 class Augmentation(nn.Module):
-    """It works on spectra, where a shift keeps the timing and costs little beside the network."""
+    """It works on spectrograms, where a shift keeps the timing and costs little beside the network."""
 
     mel_mean: Tensor
 

@@ -9,7 +9,7 @@ from model.recognizer.settings import EncoderSettings, RecognizerSettings
 from util.audio.features import FrameClock
 from util.audio.spectrum import Spectrum
 
-_QUIETEST = -3.0  # in deviations: digital silence would else lie far outside what training has heard
+_QUIETEST = -3.0  # in deviations: digital silence would else lie far outside what training has seen
 
 
 class Block(nn.Module):
@@ -59,8 +59,8 @@ class Encoder(nn.Module):
         window = self.spectrum.win_length / 2 / self.spectrum.sample_rate
         return sum(self.settings.frames_ahead()) * self.clock.period + self.clock.first + window
 
-    def frame_count(self, spectrum_frames: int) -> int:
-        return -(-spectrum_frames // self.stride)
+    def frame_count(self, mel_frames: int) -> int:
+        return -(-mel_frames // self.stride)
 
     def forward(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, n_mels) to the content (B, U, bottleneck), each frame standardised, and its mask."""

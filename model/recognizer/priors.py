@@ -1,4 +1,4 @@
-"""Language models, which say how likely a reading is as text."""
+"""Language models, which say how likely an ASR hypothesis is as text."""
 
 import math
 from collections import Counter, defaultdict

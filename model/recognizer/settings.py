@@ -12,14 +12,14 @@ _Ratio = Annotated[float, Field(ge=1, le=2)]
 
 
 class EncoderSettings(Settings):
-    """A stranger's file may state these, so every size has a limit."""
+    """An untrusted file may state these, so every size has a limit."""
 
     width: Annotated[PositiveInt, Field(le=1024)] = 192
     filter_channels: Annotated[PositiveInt, Field(le=4096)] = 576
     layers: Annotated[PositiveInt, Field(le=32)] = 10
     kernel: Annotated[Kernel, Field(le=127)] = 7
     bottleneck: Annotated[int, Field(ge=2, le=1024)] = 128
-    stride: Annotated[PositiveInt, Field(le=8)] = 2  # spectrum frames in one of its own
+    stride: Annotated[PositiveInt, Field(le=8)] = 2  # mel frames in one of its own
     causal: bool = False
     look_ahead: NonNegativeInt = 4  # its own frames, if it is causal
 

@@ -16,7 +16,7 @@ class EncoderStream:
         self._encoder, spectrum, like = encoder, encoder.spectrum, encoder.mel_mean
         self._spectrogram = Spectrogram(spectrum).to(like.device)
         self._blocks = cast(list[Block], list(encoder.blocks))
-        self._heard = self._framed = 0  # samples, and spectrum frames
+        self._received = self._framed = 0  # samples, and mel frames
         # What each stage still needs of its input. Before the start there is silence.
         self._samples = like.new_zeros(spectrum.n_fft // 2 - (spectrum.n_fft - spectrum.win_length) // 2)
         self._log_mel = like.new_zeros(0, spectrum.n_mels)
@@ -25,7 +25,7 @@ class EncoderStream:
     @torch.inference_mode()
     def feed(self, samples: Tensor, is_last: bool = False) -> Tensor:
         """Any number of further samples (N,) to the frames (U, bottleneck) that they complete."""
-        frames = self._stacked(self._spectra(samples, is_last), is_last)
+        frames = self._stacked(self._mel_frames(samples, is_last), is_last)
         for layer, block in enumerate(self._blocks):
             context = torch.cat(
                 [self._contexts[layer], frames, frames.new_zeros(is_last * block.ahead, frames.size(1))]
@@ -34,12 +34,12 @@ class EncoderStream:
             frames, self._contexts[layer] = block.within(context[None])[0] if ready else context[:0], context[ready:]
         return self._encoder.end(frames)
 
-    def _spectra(self, samples: Tensor, is_last: bool) -> Tensor:
+    def _mel_frames(self, samples: Tensor, is_last: bool) -> Tensor:
         spectrum, spectrogram = self._encoder.spectrum, self._spectrogram
         window, hop = spectrum.win_length, spectrum.hop_length
-        self._heard += len(samples)
+        self._received += len(samples)
         held = torch.cat([self._samples, samples, samples.new_zeros(is_last * window)])
-        count = min(max(0, (len(held) - window) // hop + 1), spectrum.frame_count(self._heard) - self._framed)
+        count = min(max(0, (len(held) - window) // hop + 1), spectrum.frame_count(self._received) - self._framed)
         self._samples, self._framed = held[count * hop :], self._framed + count
         if not count:
             return self._log_mel[:0]

@@ -37,15 +37,15 @@ def local_prior(log_probs: np.ndarray, settings: MatchingSettings, alphabet: Alp
     """The plausible hypotheses for the proposal's (U, symbols), if any, with weights that sum to one."""
     least, most = (ratio * len(greedy(log_probs)) for ratio in settings.lengths)
     found = (hypothesis.symbols for hypothesis in beam_search(log_probs, settings.beam))
-    # An empty reading is what any language model likes best, and would teach the student to write nothing.
-    if not (plausible := [one for one in found if least <= len(one) <= most and alphabet.reading(one)]):
+    # An empty hypothesis is what any language model likes best, and would teach the student to write nothing.
+    if not (plausible := [one for one in found if least <= len(one) <= most and alphabet.hypothesis(one)]):
         return []
     weights = softmax(prior.scores([alphabet.spell(one) for one in plausible]))
     return [Target(*pair) for pair in zip(plausible, weights.tolist(), strict=True)]
 
 
 class RecognizerTrainer(Trainer):
-    """`Batch.content` is the teacher's. Every loss is counted in the spectrum frames of the items that it is for."""
+    """`Batch.content` is the teacher's. Every loss is counted in the mel frames of the items that it is for."""
 
     settings_class = RecognizerSettings
     features = frozenset({"content", "mel", "wave"})
@@ -145,18 +145,18 @@ class RecognizerTrainer(Trainer):
         return targets
 
     def _tally_errors(self, log_probs: Tensor, batch: Batch, step: Step) -> None:
-        for expected, reading in self._readings(log_probs, batch):
-            step.tally("wer", *word_errors(expected, reading))
-            step.tally("cer", *character_errors(expected, reading))
+        for expected, hypothesis in self._hypotheses(log_probs, batch):
+            step.tally("wer", *word_errors(expected, hypothesis))
+            step.tally("cer", *character_errors(expected, hypothesis))
         if self.proposal is not None and self.settings.matching and step.number > self.settings.matching.start_step:
-            for expected, reading in self._readings(self.proposal(batch.mel, batch.mask), batch):
-                step.tally("proposal_cer", *character_errors(expected, reading))
+            for expected, hypothesis in self._hypotheses(self.proposal(batch.mel, batch.mask), batch):
+                step.tally("proposal_cer", *character_errors(expected, hypothesis))
 
-    def _readings(self, log_probs: Tensor, batch: Batch) -> list[tuple[str, str]]:
-        """Each transcript, with the greedy reading."""
+    def _hypotheses(self, log_probs: Tensor, batch: Batch) -> list[tuple[str, str]]:
+        """Each transcript, with the greedy hypothesis."""
         frames = map(self.student.encoder.frame_count, batch.lengths)
         return [
-            (expected, self.alphabet.reading(greedy(row[:count])))
+            (expected, self.alphabet.hypothesis(greedy(row[:count])))
             for row, count, text in zip(log_probs.detach().cpu().numpy(), frames, batch.texts, strict=True)
             if (expected := self.alphabet.normalised(text or ""))
         ]

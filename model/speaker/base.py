@@ -1,4 +1,4 @@
-"""What all kinds of speaker have in common, and what all networks that hear one have."""
+"""What all kinds of speaker have in common, and what all speaker encoders have."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _WINDOW_SECONDS = 20  # bounds the memory, which grows with the length or its sq
 
 class SpeakerNetwork(Protocol):
     def embed(self, audio: Audio) -> np.ndarray:
-        """A unit vector (dim,), whatever the rate and the level."""
+        """A unit vector (dim,), whatever the sample rate and the level."""
 
 
 class SpeakerEncoder:

@@ -1,4 +1,4 @@
-"""Speakers as the vectors that one of EasyVC's encoders has dumped."""
+"""Speakers as the embeddings that one of EasyVC's encoders has dumped."""
 
 from typing import Literal
 

@@ -28,7 +28,7 @@ _MOST_BANDS = _WINDOW // 2
 
 
 class EcapaNetwork:
-    """Filterbank frames (B, bands, T) to vectors (B, dim). It is never trained here, so the weights give every size."""
+    """Filterbank frames (B, bands, T) to embeddings (B, dim). It is never trained, so the weights give every size."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self._weights = weights
@@ -44,7 +44,7 @@ class EcapaNetwork:
 
     def _block(self, name: str, frames: Tensor, dilation: int) -> Tensor:
         groups = list(self._layer(f"{name}.tdnn1", frames).chunk(_SCALE, dim=1))
-        for number in range(1, _SCALE):  # the first passes as it is; from the third, each also hears the one before
+        for number in range(1, _SCALE):  # the first passes as it is; from the third, each also takes the one before
             summed = groups[number] + groups[number - 1] if number > 1 else groups[number]
             groups[number] = self._layer(f"{name}.res2net_block.blocks.{number - 1}", summed, dilation)
         change = self._layer(f"{name}.tdnn2", torch.cat(groups, dim=1))

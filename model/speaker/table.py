@@ -1,4 +1,4 @@
-"""A learned vector for each training speaker."""
+"""A learned embedding for each training speaker."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -16,7 +16,7 @@ class TableSettings(BaseSpeakerSettings):
 
 
 class SpeakerTable(nn.Module):
-    """Indices (B,) to vectors (B, dim). Vectors, as of a blend, pass through."""
+    """Indices (B,) to embeddings (B, dim). Embeddings, as of a blend, pass through."""
 
     def __init__(self, settings: TableSettings, speakers: Sequence[str]) -> None:
         super().__init__()

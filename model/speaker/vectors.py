@@ -1,16 +1,16 @@
-"""Speakers as vectors that are given, and not learnt."""
+"""Speakers as embeddings that are given, and not learnt."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-# Without it, a decoder could know each training recording by its vector, and learn nothing of the voices between.
+# Without it, a decoder could know each training recording by its embedding, and learn nothing of the voices between.
 _JITTER = 0.3
 
 
 class FixedVectors(nn.Module):
-    """Indices (B,), or recordings' own vectors (B, dim), to (B, dim).
+    """Indices (B,), or recordings' own embeddings (B, dim), to (B, dim).
 
     Encoders differ in scale, so only the direction is kept.
     """

@@ -1,1 +1,1 @@
-"""Vocoders: from a mel spectrum to a waveform."""
+"""Vocoders: from a mel spectrogram to a waveform."""

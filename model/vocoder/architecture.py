@@ -16,9 +16,9 @@ _MOST_WEIGHTS = 300_000_000  # the largest BigVGAN has 122 million
 
 
 class BaseArchitecture(Settings):
-    """All that a network needs besides its weights. A stranger's file may state one, so every size has a limit."""
+    """All that a network needs besides its weights. An untrusted file may state one, so every size has a limit."""
 
-    takes_melody: ClassVar[bool] = False
+    takes_f0: ClassVar[bool] = False
 
     spectrum: Spectrum
 
@@ -36,7 +36,7 @@ class BaseArchitecture(Settings):
     def build(self) -> nn.Module:
         """An untrained network from log-mel frames (B, T, n_mels) to samples (B, T * hop_length).
 
-        One that `takes_melody` also gets Hz and voicing (B, T, 2).
+        One that `takes_f0` also gets Hz and voicing (B, T, 2).
         """
 
 
@@ -50,7 +50,7 @@ class StoredVocoder:
     def check_fits(self, spectrum: Spectrum) -> None:
         if differences := spectrum.differences(self.architecture.spectrum):
             raise TimbrelError(
-                f"The vocoder {self.name} was trained on another spectrum than the decoder's:\n"
+                f"The vocoder {self.name} was trained on other mel spectrogram settings than the decoder's:\n"
                 + "".join(f"  spectrum.{line}\n" for line in differences)
                 + "Train one of them with the other's values, or choose another vocoder, such as griffin_lim."
             )

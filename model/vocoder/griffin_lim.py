@@ -1,6 +1,6 @@
 """Griffin-Lim, the vocoder that needs no weights.
 
-The usual form fixes every bin's magnitude, which a mel spectrum does not tell. This one fixes only the bands' sums, so
+The usual form fixes every bin's magnitude, which a mel spectrogram lacks. This one fixes only the bands' sums, so
 the harmonics within a band can settle where the phases agree.
 """
 
@@ -35,7 +35,7 @@ class GriffinLimSettings(Settings):
 
 
 class GriffinLim:
-    """Runs on the CPU, and gives the same audio for the same spectrum."""
+    """Runs on the CPU, and gives the same audio for the same mel spectrogram."""
 
     def __init__(self, settings: GriffinLimSettings, spectrum: Spectrum) -> None:
         self._settings, self._spectrum = settings, spectrum

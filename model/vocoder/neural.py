@@ -1,4 +1,4 @@
-"""Speaking through a network: one that Timbrel has trained, or a published one."""
+"""A neural vocoder: one that Timbrel has trained, or a published one."""
 
 from functools import cached_property
 from typing import Annotated, Literal
@@ -42,7 +42,7 @@ class NeuralSettings(Settings):
 class NeuralVocoder:
     def __init__(self, stored: StoredVocoder, spectrum: Spectrum, device: torch.device) -> None:
         stored.check_fits(spectrum)
-        self._spectrum, self._device, self._takes_melody = spectrum, device, stored.architecture.takes_melody
+        self._spectrum, self._device, self._takes_f0 = spectrum, device, stored.architecture.takes_f0
         with torch.random.fork_rng(devices=[]):  # a run's own random numbers must not depend on its vocoder
             network, weights = stored.architecture.build(), stored.weights()
         try:
@@ -57,12 +57,12 @@ class NeuralVocoder:
     @torch.no_grad()
     def __call__(self, log_mel: Tensor, f0: F0 | None = None) -> Tensor:
         inputs = [log_mel]
-        if self._takes_melody:
-            inputs.append(torch.stack(tuple(f0 or self._melody_of(log_mel)), dim=1))
+        if self._takes_f0:
+            inputs.append(torch.stack(tuple(f0 or self._f0_of(log_mel)), dim=1))
         return self._network(*(one[None].float().to(self._device) for one in inputs))[0].cpu()
 
-    def _melody_of(self, log_mel: Tensor) -> F0:
-        """Heard in a rough rendering."""
+    def _f0_of(self, log_mel: Tensor) -> F0:
+        """Tracked in a Griffin-Lim rendering."""
         wave = GriffinLim(GriffinLimSettings(), self._spectrum)(log_mel).nan_to_num(0, 0, 0)
         return F0.of(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
 

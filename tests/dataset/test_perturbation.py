@@ -47,7 +47,7 @@ def test_a_room_adds_a_tail_and_noise_at_the_level_asked_for():
     assert before == pytest.approx(wet.level() * 10**-1.5, rel=0.25) and after > 3 * before
 
 
-def test_only_training_hears_the_copies_and_its_targets_stay_the_originals(small_corpus, dump_dir):
+def test_only_training_encodes_the_copies_and_its_targets_stay_the_originals(small_corpus, dump_dir):
     settings = tiny_settings("flow", "perturbation.copies=2", f"data={small_corpus}", f"dump_dir={dump_dir}")
     corpus = prepare_data(settings, list_recordings(settings), CPU)
     item, wanted = corpus.items["train"][0], ["content", "mel"]

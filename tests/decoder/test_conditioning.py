@@ -27,26 +27,26 @@ def conditioning_of(voice):
 
 
 @pytest.mark.parametrize("model", TINY_MODELS)
-def test_every_decoder_hears_only_the_nearest_unit_and_only_the_bin(model):
+def test_every_decoder_takes_only_the_nearest_unit_and_only_the_bin(model):
     settings, units = tiny_settings(model, "prosody_bins=16"), torch.eye(CONTENT_DIM) * torch.arange(1, CONTENT_DIM + 1)
     statistics = fresh_voice(settings).statistics.model_copy(update={"units": units.tolist()})
     voice, batch = build_model(settings, statistics), made_up_batch(settings, [20, 9])
-    heard = conditioning_of(voice)
+    encode = conditioning_of(voice)
     rounded = units[torch.cdist(batch.content, units[None]).argmin(dim=2)]
-    assert torch.equal(heard(replace(batch, content=rounded, pitch=1.001 * batch.pitch)), heard(batch))
+    assert torch.equal(encode(replace(batch, content=rounded, pitch=1.001 * batch.pitch)), encode(batch))
     for field in "content", "pitch", "energy":
-        assert not torch.equal(heard(replace(batch, **{field: 3 * getattr(batch, field)})), heard(batch))
-    torch.testing.assert_close(heard(with_nan_padding(batch, 4))[:, :20], heard(batch))
+        assert not torch.equal(encode(replace(batch, **{field: 3 * getattr(batch, field)})), encode(batch))
+    torch.testing.assert_close(encode(with_nan_padding(batch, 4))[:, :20], encode(batch))
     assert voice.synthesize(batch).isfinite().all()
 
 
 @pytest.mark.parametrize("bins", ["null", 8])
 @pytest.mark.parametrize("inputs", [[], ["pitch"], ["energy"]])
-def test_only_the_chosen_prosody_is_heard(bins, inputs):
+def test_only_the_chosen_prosody_is_encoded(bins, inputs):
     settings = tiny_settings("flow", f"prosody_bins={bins}", f"prosody_inputs={inputs}")
-    heard, batch = conditioning_of(fresh_voice(settings)), made_up_batch(settings, [20])
-    changed = {name: heard(replace(batch, **{name: 2 * getattr(batch, name)})) for name in ("pitch", "energy")}
-    assert [name for name in changed if not torch.equal(changed[name], heard(batch))] == inputs
+    encode, batch = conditioning_of(fresh_voice(settings)), made_up_batch(settings, [20])
+    changed = {name: encode(replace(batch, **{name: 2 * getattr(batch, name)})) for name in ("pitch", "energy")}
+    assert [name for name in changed if not torch.equal(changed[name], encode(batch))] == inputs
 
 
 def test_a_run_finds_its_units_keeps_them_on_resuming_and_converts(train):

@@ -1,4 +1,4 @@
-"""What every trainer must do. tests/timbrel/training/test_stepper.py runs each in two processes."""
+"""What every trainer must do. tests/timbrel/training/loop/test_step.py runs each in two processes."""
 
 import copy
 import json
@@ -59,9 +59,9 @@ def fitted(request):
     settings = steady_settings(request.param, "scheduler.type=constant", "optimizer.lr=0.01", "clip_norm=10")
     voice, batch = fresh_voice(settings), made_up_batch(settings, LENGTHS)
     before = errors_of(voice, batch)
-    stepper = StepRunner(voice.trainer.train(), settings, Hardware("cpu", 1, None), Ranks())
+    runner = StepRunner(voice.trainer.train(), settings, Hardware("cpu", 1, None), Ranks())
     for steps in range(80):
-        stepper.step([with_seeds(batch, steps)], TrainingProgress(1, steps))
+        runner.step([with_seeds(batch, steps)], TrainingProgress(1, steps))
     after = errors_of(voice, batch)
     return SimpleNamespace(
         settings=settings, voice=voice, trainer=voice.trainer, batch=batch, before=before, after=after
@@ -124,7 +124,7 @@ def test_each_input_changes_the_output(fitted, field):
 
 
 @torch.no_grad()
-def test_a_speaker_vector_counts_by_its_direction_and_not_only_its_signs(fitted):
+def test_a_speaker_embedding_counts_by_its_direction_and_not_only_its_signs(fitted):
     turned = copy.deepcopy(fitted.trainer)
     (vectors,) = (weight for name, weight in turned.named_parameters() if name.endswith("speaker.vectors"))
     vectors.copy_(vectors.sign() * vectors.abs().roll(1, dims=1))  # the same signs and the same length

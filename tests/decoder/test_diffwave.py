@@ -32,7 +32,7 @@ def test_the_energy_prior_has_each_frames_loudness_and_is_undone_exactly(setting
 
 
 @pytest.mark.parametrize("level", [1, 0.1])
-def test_the_spectrum_prior_gives_any_sample_the_predicted_spectrum(settings, level):
+def test_the_spectrum_prior_gives_any_sample_the_predicted_mel(settings, level):
     batch, prior = made_up_batch(settings, [200]), build_prior("spectrum", settings.spectrum)
     envelope = (-5 + 1.5 * torch.linspace(0, 5, 80).cos()).expand(1, 200, 80)
     shaped = prior.shape(level * torch.randn(1, 200 * 160), batch, envelope)

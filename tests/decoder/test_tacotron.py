@@ -134,7 +134,7 @@ def test_the_stop_token_decides_a_free_length():
     assert lengths[0] < lengths[1]
 
 
-def test_the_alignment_figure_shows_the_weights_in_seconds():
+def test_the_alignment_plot_shows_the_weights_in_seconds():
     trainer, batch = untrained("taco_mol", lengths=[120])
     (image,) = trainer.figures(batch)["alignment"].axes[0].images
     assert image.get_extent() == pytest.approx([0, 1.2, 0, 1.2])

@@ -60,7 +60,7 @@ def test_options_are_kept_and_nothing_is_overwritten_unasked(finished_runs, tmp_
         (lambda record: record["settings"].update(trainer="os.system"), "no trainer named"),
         (lambda record: record["settings"].update(vocoder="someone/vocoder"), "names a vocoder elsewhere"),
         (lambda record: record["settings"]["decoder_params"].update(width=32), "do not fit"),
-        (lambda record: record["settings"].update(speaker={"type": "ge2e"}), "lack their vectors"),
+        (lambda record: record["settings"].update(speaker={"type": "ge2e"}), "lack their embeddings"),
         (lambda record: record["statistics"].update(speakers=["john"]), "damaged"),
     ],
 )
@@ -80,7 +80,7 @@ def test_a_cut_file_and_a_pickle_under_that_name_are_refused(finished_runs, tmp_
             Converter(file)
 
 
-def test_a_file_of_format_1_speaks_as_it_did():
+def test_a_file_of_format_1_synthesises_as_it_did():
     path = ROOT / "tests" / "fixtures" / "voice_v1.safetensors"
     voice = open_voice(path).voice()
     wave = voice.speak(made_up_batch(voice.settings, [9], content_dim=voice.statistics.content_dim))

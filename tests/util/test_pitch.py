@@ -4,7 +4,7 @@ import pytest
 from util.audio.pitch import PitchRange, move_pitch
 
 
-def test_pitch_lands_in_the_targets_range_and_keeps_its_melody():
+def test_pitch_lands_in_the_targets_range_and_keeps_its_contour():
     pitch = 110 * np.exp(0.15 * np.random.default_rng(0).normal(size=500))
     target = PitchRange(np.log(220), 0.12)
     moved = move_pitch(pitch, np.ones(500), target)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         const=_USUAL_DAYS,
         metavar="DAYS",
-        help=f"remove what no run has used for so many days (default: {_USUAL_DAYS}; 0 for everything)",
+        help=f"remove what no run has used for this many days (default: {_USUAL_DAYS}; 0 for everything)",
     )
 
 

@@ -103,13 +103,13 @@ def add_scoring(parser: argparse.ArgumentParser, data_default: str) -> None:
     what.add_argument(
         "--count", type=whole_number, default=60, help="the most conversions from seen, and from unseen speakers (60)"
     )
-    judges = parser.add_argument_group("judges", "These replace the config's `judges`. A judge can be none.")
-    judges.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
-    judges.add_argument("--language", metavar="CODE", help="such as en (default: Whisper tells it from the sources)")
-    judges.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
-    judges.add_argument("--naturalness", choices=["dnsmos", "none"])
+    models = parser.add_argument_group("evaluation models", "These replace the config's `judges`. Each can be none.")
+    models.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
+    models.add_argument("--language", metavar="CODE", help="such as en (default: Whisper tells it from the sources)")
+    models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
+    models.add_argument("--naturalness", choices=["dnsmos", "none"])
     parser.add_argument("--seed", type=int, default=0, help="of the decoders' noise in conversion")
-    parser.add_argument("--device", help="to convert and judge on: cpu, cuda or cuda:N (default: a GPU if any)")
+    parser.add_argument("--device", help="to convert and score on: cpu, cuda or cuda:N (default: a GPU if any)")
 
 
 def read_request(arguments: argparse.Namespace) -> "Request":

@@ -1,4 +1,4 @@
-"""Print what a trained recogniser reads in recordings."""
+"""Print a trained recogniser's transcripts of recordings."""
 
 import argparse
 import math
@@ -15,7 +15,7 @@ _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})  # a path must
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recognizer", metavar="RECOGNIZER", help="a run of configs/recognizer.yaml, or a checkpoint")
     parser.add_argument("sources", metavar="AUDIO", nargs="+", help="audio files, folders or globs")
-    parser.add_argument("--beam", metavar="N", type=int, help="search with so many hypotheses (default: greedy)")
+    parser.add_argument("--beam", metavar="N", type=int, help="search with N hypotheses (default: greedy)")
     parser.add_argument("--prior", help="a text file, a causal language model, or none (default: the run's own)")
     parser.add_argument("--prior-weight", metavar="W", type=float, default=0.5, help="against the sound's 1 (0.5)")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")

@@ -46,12 +46,12 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
             flags = {key: place for key in ("data", "sources") if (place := getattr(selection, key))}
             selection.check_fits([*configs, *(run.settings for run in runs)])
             terms = Terms.agree(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
-            judges = request.evaluation_models(configs[0].judges.model_dump())
-            for role, reason in EvaluationModels.load(judges, request.device).missing.items():
-                log.warning(f"The report will have no {role} judge. {reason}")
+            model_settings = request.evaluation_models(configs[0].judges.model_dump())
+            for role, reason in EvaluationModels.load(model_settings, request.device).missing.items():
+                log.warning(f"The report will have no {role} evaluation model. {reason}")
             if isinstance(terms.settings["data"], str):  # several corpora are found through the voices' own settings
                 selection = replace(selection, data=terms.settings["data"])
-            request = replace(request, selection=selection, judges=judges.model_dump())
+            request = replace(request, selection=selection, judges=model_settings.model_dump())
         for number, entry in enumerate(entries, 1):
             if entry.failure is None:
                 log.info(f"Entry {number} of {len(entries)}: {entry.name}")
@@ -65,7 +65,7 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
         failures = evaluate(voices, request, failures).failures
     if failed := [entry.name for entry in entries if entry.name in failures]:
         raise TimbrelError(
-            f"The report lacks {', '.join(failed)}, for the reasons above. Mend that, and run the same command again."
+            f"The report lacks {', '.join(failed)}, for the reasons above. Fix that, and run the same command again."
         )
 
 

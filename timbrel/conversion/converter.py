@@ -1,4 +1,4 @@
-"""From a recording to the same words and melody in another voice."""
+"""From a recording to the same words and F0 contour in another voice."""
 
 import operator
 import os
@@ -52,7 +52,7 @@ class Converter:
             stored = open_voice(user_path(voice))
             log.info(f"Using {stored.path}, from step {stored.steps}.")
             self._model = TrainedModel(stored.changed(sampling, vocoder), where)
-        self._last: tuple[object, Synthesizer] | None = None  # hearing references takes as long as converting them
+        self._last: tuple[object, Synthesizer] | None = None  # encoding references takes as long as converting them
 
     @property
     def speakers(self) -> tuple[str, ...]:
@@ -76,7 +76,7 @@ class Converter:
 
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
-        `pitch` is moved into the target's range, kept, or shifted by so many semitones.
+        `pitch` is moved into the target's range, kept, or shifted by this many semitones.
         `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
         """

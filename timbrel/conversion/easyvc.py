@@ -31,7 +31,7 @@ _REMEMBERED = 1024  # an eval list names the same references again and again
 
 
 class ReferenceConverter:
-    """Without a speaker encoder, a reference must have a dumped vector, or be by a speaker of the voice."""
+    """Without a speaker encoder, a reference must have a dumped embedding, or be by a speaker of the voice."""
 
     def __init__(self, voice: Path, device: str) -> None:
         where, stored = choose_device(device), open_voice(user_path(voice))
@@ -80,7 +80,7 @@ class ReferenceConverter:
                 return read_vector(dumped, settings.dim)
         raise TimbrelError(
             f"Timbrel lacks the speaker encoder {settings.name}, and the target {path} is not among "
-            f"{catalogue.describe()}. Dump its vector with EasyVC, or name a speaker with timbrel convert --speaker."
+            f"{catalogue.describe()}. Dump its embedding with EasyVC, or name a speaker with timbrel convert --speaker."
         )
 
     def _name(self, path: Path) -> str:

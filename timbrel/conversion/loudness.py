@@ -1,4 +1,4 @@
-"""Giving a converted piece the loudness of its source."""
+"""Giving a converted chunk the loudness of its source."""
 
 import numpy as np
 

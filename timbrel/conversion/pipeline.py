@@ -1,4 +1,4 @@
-"""From a source to its conversion, a piece at a time, whatever speaks."""
+"""From a source to its conversion, a chunk at a time, with any Synthesizer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class NotFiniteError(TimbrelError):
 
 @dataclass(frozen=True, eq=False)
 class FrameFeatures:
-    """What is to be said, over T spectrum frames."""
+    """A Synthesizer's input, over T mel frames."""
 
     content: np.ndarray  # (U, D)
     clock: FrameClock  # the content's
@@ -41,7 +41,7 @@ class FrameFeatures:
 class Synthesizer:
     """A model, set to one target."""
 
-    speak: Callable[[FrameFeatures], np.ndarray]  # gives samples (T * hop_length,)
+    synthesize: Callable[[FrameFeatures], np.ndarray]  # gives samples (T * hop_length,)
     pitch_range: PitchRange | None
     decides_length: bool = False
 
@@ -50,7 +50,7 @@ class Synthesizer:
 class Pipeline:
     extractor: FeatureExtractor
     synthesizer: Synthesizer
-    semitones: float | None = None  # from the source's own pitch; None moves it into the performer's range
+    semitones: float | None = None  # from the source's own pitch; None moves it into the synthesizer's range
     rate: int | None = None
     seed: int = 0
 
@@ -68,11 +68,11 @@ class Pipeline:
         analysis = SourceAnalysis(given, self.extractor, overlapping=not is_free)
         if not analysis.has_voice:
             log.warning(f"Found no voice in {given.source.path}, so its conversion is silent.")
-        waves = ((chunk.bounds, self._spoken(chunk, analysis)) for chunk in analysis.chunks("Converting"))
+        waves = ((chunk.bounds, self._converted(chunk, analysis)) for chunk in analysis.chunks("Converting"))
         blocks = resampled((end_to_end if is_free else cross_faded)(waves, spectrum), spectrum.sample_rate, rate)
         return limited(blocks if is_free else with_length(blocks, given.source.length_at(rate)), rate, peak)
 
-    def _spoken(self, chunk: AnalysedChunk, analysis: SourceAnalysis) -> np.ndarray:
+    def _converted(self, chunk: AnalysedChunk, analysis: SourceAnalysis) -> np.ndarray:
         spectrum, prosody = self.extractor.spectrum, chunk.prosody
         if not chunk.voice.any():
             return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
@@ -82,7 +82,7 @@ class Pipeline:
             pitch = prosody[:, PITCH] * 2 ** (self.semitones / 12)
         prosody[:, PITCH] = pitch.clip(*_PITCH_LIMITS)
         seed = derive_seed("convert", self.seed, chunk.bounds.first)
-        wave = self.synthesizer.speak(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed))
+        wave = self.synthesizer.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed))
         if not np.isfinite(wave).all():
             raise NotFiniteError(
                 f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "

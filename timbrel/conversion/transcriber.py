@@ -1,4 +1,4 @@
-"""Reading recordings with a trained recogniser."""
+"""Transcribing recordings with a trained recogniser."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from timbrel.conversion.analysis.sources import Source
 from util.errors import TimbrelError
 from util.files import user_path
 
-_CHARACTER_BONUS = 2.0  # nats: about what a prior takes for a character, which would else favour short readings
+_CHARACTER_BONUS = 2.0  # nats: about what a prior takes for a character, which would else favour short hypotheses
 
 
 class Transcriber:
@@ -38,13 +38,13 @@ class Transcriber:
 
     @torch.inference_mode()
     def read(self, path: Path) -> str:
-        """A long recording is read in pieces, cut at its pauses."""
-        readings = []
+        """A long recording is transcribed in chunks, cut at its pauses."""
+        hypotheses = []
         for audio in Source.of_file(path).segments():
             log_mel = torch.from_numpy(extract(audio, {"mel": self._mel})["mel"])[None].to(self._device)
             log_probs = self._network(log_mel, torch.ones_like(log_mel[..., :1], dtype=torch.bool))[0].cpu().numpy()
-            readings.append(self._alphabet.reading(self._best(log_probs)))
-        return " ".join(filter(None, readings))
+            hypotheses.append(self._alphabet.hypothesis(self._best(log_probs)))
+        return " ".join(filter(None, hypotheses))
 
     def _best(self, log_probs: np.ndarray) -> Symbols:
         if self._beam is None:

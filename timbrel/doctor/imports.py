@@ -1,4 +1,4 @@
-"""Packages that are installed but do not import, and how to mend them."""
+"""Packages that are installed but do not import, and how to fix them."""
 
 import subprocess
 import sys
@@ -69,5 +69,5 @@ def broken_torch_explained() -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0]
         raise TimbrelError(
             f"{packages[-1]} is installed but does not import ({type(error).__name__}: {reason}). "
-            "Run `timbrel doctor` to see how to mend it."
+            "Run `timbrel doctor` to see how to fix it."
         ) from error

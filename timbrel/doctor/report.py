@@ -40,7 +40,7 @@ def report_on_installation(dump_dir: Path) -> None:
         elif not _show(title, lines):
             failed.append(title)
     if broken:
-        raise TimbrelError(f"Cannot import {', '.join(broken)}. The section Imports says how to mend that.")
+        raise TimbrelError(f"Cannot import {', '.join(broken)}. The section Imports says how to fix that.")
     if failed:
         raise TimbrelError(f"A check failed. The reason is under {' and '.join(failed)}.")
 
@@ -63,7 +63,7 @@ def _version_lines() -> Iterator[str]:
         yield f"{name:16} {version}"
     yield f"{'interpreter':16} {sys.executable}"
     if "resemblyzer" not in versions:
-        yield f"For the speaker judge, run: {sys.executable} -m pip install --no-deps resemblyzer"
+        yield f"For speaker similarity, run: {sys.executable} -m pip install --no-deps resemblyzer"
 
 
 def _import_lines(broken: Mapping[str, str]) -> list[str]:

@@ -64,13 +64,13 @@ def prepare_dumped(
         vectors = _mean_vectors(usable, dumps, settings.speaker)
         if lacking := speakers - vectors.keys():
             raise TimbrelError(
-                f"{dumps['train'].folder / settings.speaker.name} has no usable vector for {name_few(lacking)}. "
+                f"{dumps['train'].folder / settings.speaker.name} has no usable embedding for {name_few(lacking)}. "
                 "Dump them, or have the speakers learnt: add speaker.type=table"
             )
-        speakers = set(vectors)  # a vector can stand for a speaker whom only validation has
+        speakers = set(vectors)  # an embedding can stand for a speaker whom only validation has
     index = {name: number for number, name in enumerate(sorted(speakers))}
     items: dict[Split, list[Item]] = {split: [] for split in SPLITS}
-    for recording in _of_speakers(usable, speakers, "the model has no vector for them"):
+    for recording in _of_speakers(usable, speakers, "the model has no embedding for them"):
         key = _key(recording)
         frames, audio_hash = entries[key].frames, entries[key].audio_hash
         whole = None if audio_hash is None else (recording, audio_hash)  # so that evaluation knows what was trained on
@@ -138,7 +138,7 @@ def _consistent(found: Sequence[_Found], skipped: list[str]) -> tuple[list[_Foun
         else:
             skipped.append(
                 f"The content of {one.entry.recording.id} is {one.content}, but its {one.seconds:.2f} seconds of "
-                f"spectrum need about {(round(one.seconds / period), width)}. Dump it again."
+                f"mel spectrogram need about {(round(one.seconds / period), width)}. Dump it again."
             )
     return kept, period, width
 
@@ -159,5 +159,5 @@ def _mean_vectors(
             else:
                 vectors[one.speaker].append(vector)
     if faults:
-        log.warning(f"Leaving out {len(faults)} speaker vectors. {faults[0]}")
+        log.warning(f"Leaving out {len(faults)} speaker embeddings. {faults[0]}")
     return {name: tuple(np.mean(own, axis=0).tolist()) for name, own in vectors.items()}

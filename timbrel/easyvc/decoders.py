@@ -20,7 +20,7 @@ class Params(Settings):
         raise NotImplementedError
 
     def widths(self) -> tuple[int | None, int | None, int | None]:
-        """As stated: of the content, the speaker vector and the output's mel."""
+        """As stated: of the content, the speaker embedding and the output's mel."""
         raise NotImplementedError
 
 

@@ -86,7 +86,7 @@ def read_content(path: Path, width: int | None = None) -> np.ndarray:
 
 
 def read_vector(path: Path, width: int) -> np.ndarray:
-    """A speaker vector (width,)."""
+    """A speaker embedding (width,)."""
     return _finite(path, (width,))
 
 
@@ -97,7 +97,7 @@ def flat_prosody(frames: int) -> np.ndarray:
 
 
 def content_period(content_frames: int, seconds: float) -> float:
-    """Seconds a frame. A dump does not record it, but it is a whole number of spectrum frames."""
+    """Seconds a frame. A dump does not record it, but it is a whole number of mel frames."""
     return FRAME_SECONDS * max(1, round(seconds / FRAME_SECONDS / content_frames))
 
 

@@ -81,7 +81,7 @@ class Gatherer:
             prosody = dump.read_prosody(dumped["prosody"]) if "prosody" in dumped else self._cached(key, "prosody")
             if abs(len(prosody) - frames) * self._period > SLACK_SECONDS:
                 raise UnusableError(
-                    f"{recording.id} has {frames} frames of spectrum, but {len(prosody)} of prosody. Dump it again."
+                    f"{recording.id} has {frames} mel frames, but {len(prosody)} of prosody. Dump it again."
                 )
         self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
         self.sources.update(f"{'pitch' if name == 'prosody' else name} from audio" for name in computed)

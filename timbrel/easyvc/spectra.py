@@ -1,4 +1,4 @@
-"""EasyVC's four spectra, and its dumped values as Timbrel's natural logarithms."""
+"""EasyVC's four kinds of spectrogram, and its dumped values as Timbrel's natural logarithms."""
 
 import math
 

@@ -19,7 +19,7 @@ from util import metrics_log
 from util.errors import TimbrelError
 from util.seeds import derive_seed
 
-Curves = dict[str, list[tuple[float, float]]]  # minutes and value, by validation figure
+Curves = dict[str, list[tuple[float, float]]]  # minutes and value, by validation metric
 
 
 @dataclass(frozen=True)

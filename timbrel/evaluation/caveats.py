@@ -1,4 +1,4 @@
-"""What could make a report's figures mislead."""
+"""What could make a report's metrics mislead."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,14 +11,14 @@ FEW_SENTENCES = 20
 _EQUAL_BUDGETS = 1.25  # a run may end a tenth early, on a whole epoch
 
 
-def caveats(voices: Sequence[Candidate], protocol: Protocol, judges: EvaluationModels) -> Iterator[str]:
+def caveats(voices: Sequence[Candidate], protocol: Protocol, models: EvaluationModels) -> Iterator[str]:
     yield from protocol.warnings
-    for role, reason in judges.missing.items():
-        titles = ", ".join(column.title for column in COLUMNS.values() if column.judge == role)
-        yield f"There is no {role} judge, so these are missing: {titles}. {reason}"
+    for role, reason in models.missing.items():
+        titles = ", ".join(column.title for column in COLUMNS.values() if column.role == role)
+        yield f"There is no {role} evaluation model, so these are missing: {titles}. {reason}"
     for voice in voices:
         yield from _familiar_audio(voice, protocol)
-        yield from _biased_models(voice, judges)
+        yield from _biased_models(voice, models)
         if set(voice.statistics.speakers) != set(voices[0].statistics.speakers):
             yield f"{voice.name} has other speakers than {voices[0].name}, which decides who counts as seen."
     for group in GROUPS:
@@ -42,13 +42,13 @@ def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
         if sources:
             yield (
                 f"{voice.name} was {use} on {len(sources)} of the {len(splits)} test recordings, such as "
-                f"{sources[0].name} (the same file, or the same speaker and words). Its figures flatter it."
+                f"{sources[0].name} (the same file, or the same speaker and words). Its metrics flatter it."
             )
 
 
-def _biased_models(voice: Candidate, judges: EvaluationModels) -> Iterator[str]:
+def _biased_models(voice: Candidate, models: EvaluationModels) -> Iterator[str]:
     encoders = [voice.settings.content.model_dump(), voice.settings.speaker.model_dump()]
     marks = {one.get(key) for one in encoders for key in ("type", "name", "revision")}
-    for role, judge in judges.identities().items():
-        if judge["name"] in marks or judge["revision"] in marks:
-            yield f"The {role} judge, {judge['name']}, also conditions {voice.name}, and is likely to favour it."
+    for role, identity in models.identities().items():
+        if identity["name"] in marks or identity["revision"] in marks:
+            yield f"The {role} model, {identity['name']}, also conditions {voice.name}, and will likely favour it."

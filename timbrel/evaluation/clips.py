@@ -1,4 +1,4 @@
-"""Reading recordings as clips that the judges can take whole."""
+"""Reading recordings as clips that the evaluation models can take whole."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Every figure of a report: its key, how it is shown, and its definition."""
+"""Every metric of a report: its key, how it is shown, and its definition."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ class Column:
     key: str
     title: str
     better: Literal[1, -1]  # 1 if higher is better
-    judge: str | None  # the role without which it is missing
+    role: str | None  # of the evaluation model without which it is missing
     decimals: int
     definition: str
     scale: int = 1  # 100 shows a share as a percentage
@@ -21,20 +21,20 @@ class Column:
 _ALL = (
     Column(
         "wer", "WER %", -1, "asr", 1, scale=100,
-        definition="Words substituted, dropped or added in Whisper's reading, over all words expected. Both texts go "
-        "through Whisper's normaliser. Without a transcript, its reading of the unconverted recording is expected.",
+        definition="Word error rate: words substituted, dropped or added by Whisper, over all words expected. Both "
+        "texts are normalised. Without a transcript, the ASR hypothesis for the unconverted recording is expected.",
     ),
     Column(
-        "similarity", "Similarity", 1, "speaker", 3,
+        "similarity", "Speaker similarity (SECS)", 1, "speaker", 3,
         "Cosine between the speaker embedding and the target's centroid, taken from a minute of other recordings.",
     ),
     Column(
         "naturalness", "DNSMOS", 1, "naturalness", 2,
         "DNSMOS P.808, from 1 to 5. It was trained to predict listeners' ratings of noise suppressors, not of "
-        "synthesis: it hears roughness and noise, but not a wrong accent or rhythm.",
+        "synthesis: it detects roughness and noise, but not a wrong accent or rhythm.",
     ),
-    Column("cer", "CER %", -1, "asr", 1, "As WER, for characters. Use it for languages without spaces.", scale=100),
-    Column("leakage", "Leakage", -1, "speaker", 3, "Cosine to the source's centroid. Aim for the target row's."),
+    Column("cer", "CER %", -1, "asr", 1, "Character error rate. Use it for languages without spaces.", scale=100),
+    Column("leakage", "Leakage", -1, "speaker", 3, "Cosine to the source's centroid. Aim for the ground truth's."),
     Column(
         "identification", "Identified %", 1, "speaker", 1, scale=100,
         definition="How often the target's centroid is the nearest, among all sources and targets in the report. "
@@ -47,7 +47,7 @@ _ALL = (
     ),
     Column(
         "f0_correlation", "F0 corr.", 1, None, 3,
-        "Correlation of log pitch with the source's, over frames voiced in both. Pitch is read by pYIN.",
+        "Correlation of log F0 with the source's, over frames voiced in both. F0 is tracked by pYIN.",
     ),
     Column(
         "pitch_error", "Pitch error, cents", -1, None, 0,
@@ -57,8 +57,8 @@ _ALL = (
     Column(
         "mcd", "MCD dB", -1, None, 2,
         "Where the target read the same held-out sentence: (10 / ln 10) sqrt(2 sum d²) over cepstra 1 to 24 of an "
-        "80-band log-mel spectrum at 16 kHz, without pauses, averaged along the DTW path. Figures from WORLD or SPTK "
-        "cepstra are not comparable. The vocoder row is held against its own input, so no conversion can come near it.",
+        "80-band log-mel spectrogram at 16 kHz, without pauses, averaged along the DTW path. Values from WORLD or SPTK "
+        "cepstra are not comparable. Copy synthesis is compared with its own input, so no conversion can come near it.",
     ),
     Column(
         "rtf", "RTF", -1, None, 3,

@@ -72,7 +72,7 @@ class ReportFolder:
         return self.path / "scores" / f"{system}.json"
 
     def clear(self, system: str) -> None:
-        """The figures go first, so that they never vouch for audio that has gone."""
+        """The scores go first, so that they never vouch for audio that has gone."""
         for path in (self.metrics, self.page, self.utterances, self.scores(system)):
             path.unlink(missing_ok=True)
         for kind in _PER_SYSTEM:

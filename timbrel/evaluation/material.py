@@ -67,7 +67,7 @@ class RecordingPool:
         return hashed
 
     def add_targets(self, recordings: Sequence[Recording]) -> BySpeaker:
-        """Speakers to convert to by reference. Returns what a voice may hear of each; no figure comes from that."""
+        """Speakers to convert to by reference. Returns each one's references, from which no metric comes."""
         prompts = {}
         recordings = self._hashed(recordings)
         check_targets(recordings, {*self._voice.statistics.speakers, *_by_speaker(self._in_split(recordings, "train"))})

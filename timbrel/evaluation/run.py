@@ -55,16 +55,16 @@ def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Ma
     protocol = build_protocol(voices[0], request.selection)
     counts = {group: sum(pair.group == group for pair in protocol.pairs) for group in GROUPS}
     log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")
-    judges = EvaluationModels.load(settings, request.device)
-    described = {**judges.identities(), **{role: {"missing": reason} for role, reason in judges.missing.items()}}
-    scorer = Scorer(protocol, judges, request.folder)
-    if judges.asr is not None:
+    models = EvaluationModels.load(settings, request.device)
+    described = {**models.identities(), **{role: {"missing": reason} for role, reason in models.missing.items()}}
+    scorer = Scorer(protocol, models, request.folder)
+    if models.asr is not None:
         described["asr"]["languages"] = " ".join(sorted(set(scorer.languages.values())))
-    for warning in caveats(voices, protocol, judges):
+    for warning in caveats(voices, protocol, models):
         log.warning(warning)
 
     hardware, failures = describe_device(request.device), dict(earlier_failures)
-    present = {role: judge for role, judge in described.items() if "missing" not in judge}
+    present = {role: model for role, model in described.items() if "missing" not in model}
     terms = json.dumps([protocol.fingerprint(), present, hardware, request.seed], sort_keys=True)
     try:
         results = _score_all(voices, request, protocol, scorer, terms, failures)
@@ -74,7 +74,7 @@ def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Ma
             hardware=hardware,
             seed=request.seed,
             judges=described,
-            warnings=list(caveats(scored, protocol, judges)),
+            warnings=list(caveats(scored, protocol, models)),
             failures=failures,
             systems={result.system.name: SystemFacts.of(result) for result in results},
             groups={

@@ -1,4 +1,4 @@
-"""Putting one system's audio before the judges."""
+"""Scoring one system's audio."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -30,25 +30,25 @@ _FILES_AT_ONCE = 8
 
 
 class Scorer:
-    def __init__(self, protocol: Protocol, judges: EvaluationModels, folder: ReportFolder) -> None:
-        self._protocol, self._judges, self._folder = protocol, judges, folder
+    def __init__(self, protocol: Protocol, models: EvaluationModels, folder: ReportFolder) -> None:
+        self._protocol, self._models, self._folder = protocol, models, folder
         # By the audio's hash. Every system is held against the same sources, and a source may have several targets.
-        self._readings: dict[str, str] = {}
+        self._hypotheses: dict[str, str] = {}
         self._tracks: dict[str, np.ndarray] = {}
         self._ranges: dict[str, PitchRange | None] = {}  # of the targets that references name
 
     def score(self, name: str, made_from: str, voice: Candidate, seconds: Mapping[int, float]) -> list[Scores]:
-        """`made_from` is SOURCE or TARGET: the row whose words and melody this one should have kept."""
+        """`made_from` is SOURCE or TARGET: the row whose words and F0 contour this one should have kept."""
         pairs = [pair for pair in self._protocol.pairs if self._folder.audio(name, pair.number).is_file()]
         results = []
-        for index, pair in enumerate(with_progress(pairs, f"Judging {name}")):
+        for index, pair in enumerate(with_progress(pairs, f"Evaluating {name}")):
             if index % _FILES_AT_ONCE == 0:
                 coming = pairs[index : index + _FILES_AT_ONCE]
                 self._read([(self._folder.audio(name, one.number), one.spoken_in(made_from)) for one in coming])
             path, original = self._folder.audio(name, pair.number), self._folder.audio(made_from, pair.number)
             audio, scores = read_audio(path), Scores(pair.number)
             self._add_words(scores, path, original, pair.spoken_in(made_from))
-            scores.add_audio(audio, self._judges, self._centroids, pair.target, pair.source.speaker)
+            scores.add_audio(audio, self._models, self._centroids, pair.target, pair.source.speaker)
             if name != TARGET:
                 f0 = self._track(original)
                 is_converted = made_from == SOURCE
@@ -63,42 +63,42 @@ class Scorer:
         return results
 
     def _add_words(self, scores: Scores, path: Path, original: Path, recording: Recording) -> None:
-        if self._judges.asr is None:
+        if self._models.asr is None:
             return
-        transcript = self._judges.asr.normalise(read_clip(recording)[1] or "", self.languages[recording.speaker])
+        transcript = self._models.asr.normalise(read_clip(recording)[1] or "", self.languages[recording.speaker])
         scores.add_text(transcript or self._read([(original, recording)])[0], self._read([(path, recording)])[0])
         scores.has_transcript = bool(transcript)
 
     @cached_property
     def _centroids(self) -> dict[str, np.ndarray]:
-        judge, centroids = self._judges.speaker, {}
-        if judge is None:
+        model, centroids = self._models.speaker, {}
+        if model is None:
             return {}
         for speaker, recordings in self._protocol.references.items():
             speech = (audio for _, audio in speech_up_to(CENTROID_SECONDS, recordings))
-            if embeddings := [judge.embed(Audio(one.samples[: WINDOW_SECONDS * one.rate], one.rate)) for one in speech]:
+            if embeddings := [model.embed(Audio(one.samples[: WINDOW_SECONDS * one.rate], one.rate)) for one in speech]:
                 centroids[speaker] = centroid(embeddings)
         return centroids
 
     @cached_property
     def languages(self) -> dict[str, str]:
-        """By speaker. It needs the asr judge."""
-        assert self._judges.asr is not None
+        """By speaker. It needs the ASR model."""
+        assert self._models.asr is not None
         pairs, speech = self._protocol.pairs, defaultdict[str, list[Audio]](list)
         for recording in dict.fromkeys(one for pair in pairs for one in (pair.source, pair.real) if one):
             if len(speech[recording.speaker]) < CLIPS_FOR_A_LANGUAGE:
                 speech[recording.speaker].append(read_clip(recording)[0])
-        return self._judges.asr.languages(speech)
+        return self._models.asr.languages(speech)
 
     def _read(self, files: Sequence[tuple[Path, Recording]]) -> list[str]:
         """Each file comes with the recording whose words it should have."""
-        if self._judges.asr is None:
+        if self._models.asr is None:
             return []
         hashes = [hash_file(path) for path, _ in files]
-        unread = {key: file for key, file in zip(hashes, files, strict=True) if key not in self._readings}
+        unread = {key: file for key, file in zip(hashes, files, strict=True) if key not in self._hypotheses}
         clips = [(read_audio(path), self.languages[recording.speaker]) for path, recording in unread.values()]
-        self._readings |= zip(unread, self._judges.asr.read(clips), strict=True)
-        return [self._readings[key] for key in hashes]
+        self._hypotheses |= zip(unread, self._models.asr.read(clips), strict=True)
+        return [self._hypotheses[key] for key in hashes]
 
     def _track(self, path: Path) -> np.ndarray:
         if (key := hash_file(path)) not in self._tracks:

@@ -35,7 +35,7 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """A figure (1 + RESAMPLES,): on the data itself, and then on each resample."""
+    """A metric (1 + RESAMPLES,): on the data itself, and then on each resample."""
 
     values: np.ndarray
     count: int
@@ -61,7 +61,7 @@ class Draws:
         return Estimate(self.mean, low, high, self.count)
 
     def sign(self) -> int | None:
-        """1 or -1 if the figure is surely above or below zero, else 0, and None if too few sentences can tell."""
+        """1 or -1 if the metric is surely above or below zero, else 0, and None if too few sentences can tell."""
         found = self.estimate()
         if found.low is None or found.high is None or self.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
             return None
@@ -80,13 +80,13 @@ class Bootstrap:
         self._times = np.vstack([np.ones(size), times_drawn])
 
     def difference(self, key: str, first: Sequence[Scores], second: Sequence[Scores]) -> Draws | None:
-        """Over the conversions where both have the figure; None if there is none."""
+        """Over the conversions where both have the metric; None if there is none."""
         shared = {one.pair for one in first if _has(one, key)} & {one.pair for one in second if _has(one, key)}
         ours, theirs = (self.draws(key, [one for one in scores if one.pair in shared]) for scores in (first, second))
         return None if ours is None or theirs is None else ours - theirs
 
     def draws(self, key: str, scores: Sequence[Scores]) -> Draws | None:
-        """None if no conversion has this figure."""
+        """None if no conversion has this metric."""
         if not (present := [one for one in scores if one.pair in self._place and _has(one, key)]):
             return None
         places = [self._place[one.pair] for one in present]
@@ -96,7 +96,7 @@ class Bootstrap:
 
 
 class GroupStatistics:
-    """Every system's figures over one group of conversions."""
+    """Every system's metrics over one group of conversions."""
 
     def __init__(self, bootstrap: Bootstrap, scores: Mapping[str, Sequence[Scores]]) -> None:
         self.sentences = bootstrap.sentences
@@ -104,7 +104,7 @@ class GroupStatistics:
         self._differences: dict[tuple[str, str, str], Draws | None] = {}
 
     def of(self, name: str, key: str) -> Draws | None:
-        """None where the system, or its figure, is absent."""
+        """None where the system, or its metric, is absent."""
         return self._bootstrap.draws(key, self._scores.get(name, ()))
 
     def difference(self, first: str, second: str, key: str) -> Draws | None:
@@ -120,7 +120,7 @@ def _has(scores: Scores, key: str) -> bool:
 
 def _weighted_means(key: str, scores: Sequence[Scores], times: np.ndarray) -> np.ndarray:
     weights = times * [one.weights.get(key, 1.0) for one in scores]
-    with np.errstate(invalid="ignore"):  # a resample may miss every conversion that has the figure
+    with np.errstate(invalid="ignore"):  # a resample may miss every conversion that has the metric
         return weights @ [one.values[key] for one in scores] / weights.sum(axis=1)
 
 
@@ -141,47 +141,47 @@ class Difference:
     better: Outcome
 
 
-def advantage(figures: GroupStatistics, first: str, second: str, key: str) -> int | None:
+def advantage(stats: GroupStatistics, first: str, second: str, key: str) -> int | None:
     """1 if the first is surely better, -1 if surely worse, 0 for a tie, and None with too little to go on."""
-    difference = figures.difference(first, second, key)
+    difference = stats.difference(first, second, key)
     return None if difference is None else (difference * COLUMNS[key].better).sign()
 
 
-def differences(figures: GroupStatistics, names: Sequence[str]) -> list[Difference]:
+def differences(stats: GroupStatistics, names: Sequence[str]) -> list[Difference]:
     return [
-        Difference(first, second, key, difference.estimate(), _OUTCOMES[advantage(figures, first, second, key)])
+        Difference(first, second, key, difference.estimate(), _OUTCOMES[advantage(stats, first, second, key)])
         for first, second in combinations(names, 2)
         for key in COLUMNS
-        if key not in _NOT_COMPARED and (difference := figures.difference(first, second, key))
+        if key not in _NOT_COMPARED and (difference := stats.difference(first, second, key))
     ]
 
 
-def beats(figures: GroupStatistics, first: str, second: str) -> bool:
-    """Surely better in a headline figure, and surely worse in none. No weights trade one against another."""
-    outcomes = {advantage(figures, first, second, key) for key in HEADLINE}
+def beats(stats: GroupStatistics, first: str, second: str) -> bool:
+    """Surely better in a headline metric, and surely worse in none. No weights trade one against another."""
+    outcomes = {advantage(stats, first, second, key) for key in HEADLINE}
     return 1 in outcomes and -1 not in outcomes
 
 
-def ranks(figures: GroupStatistics, names: Sequence[str]) -> dict[str, int]:
+def ranks(stats: GroupStatistics, names: Sequence[str]) -> dict[str, int]:
     """Rank 1 for all that nobody beats, rank 2 for all that only those beat, and so on. Empty if nothing can tell."""
     ranked: dict[str, int] = {}
-    if all(advantage(figures, *two, key) is None for two in combinations(names, 2) for key in HEADLINE):
+    if all(advantage(stats, *two, key) is None for two in combinations(names, 2) for key in HEADLINE):
         return ranked
     while left := [name for name in names if name not in ranked]:
-        defeats = {name: sum(beats(figures, other, name) for other in left) for name in left}
+        defeats = {name: sum(beats(stats, other, name) for other in left) for name in left}
         rank = max(ranked.values(), default=0) + 1
         ranked |= {name: rank for name in left if defeats[name] == min(defeats.values())}  # above 0 only in a cycle
     return ranked
 
 
-def leaders(figures: GroupStatistics, names: Sequence[str]) -> dict[str, list[str]]:
-    """For each figure, the best and then those that tie with it."""
+def leaders(stats: GroupStatistics, names: Sequence[str]) -> dict[str, list[str]]:
+    """For each metric, the best and then those that tie with it."""
     found = {}
     for key, column in COLUMNS.items():
-        means = {name: draws.mean * column.better for name in names if (draws := figures.of(name, key))}
+        means = {name: draws.mean * column.better for name in names if (draws := stats.of(name, key))}
         if len(means) > 1 and key not in _WITHOUT_LEADER:
             best, *rest = sorted(means, key=means.__getitem__, reverse=True)
-            outcomes = {name: advantage(figures, best, name, key) for name in rest}
+            outcomes = {name: advantage(stats, best, name, key) for name in rest}
             if any(outcome is not None for outcome in outcomes.values()):
                 found[key] = [best, *(name for name in rest if outcomes[name] in (0, -1))]
     return found

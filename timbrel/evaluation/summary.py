@@ -26,8 +26,8 @@ from timbrel.evaluation.systems import Kind, Result
 FORMAT = "timbrel-metrics"
 FORMAT_VERSION = 1
 
-_NAMES = {"wer": "WER", "similarity": "similarity", "naturalness": "DNSMOS"}
-_UNITS = {"wer": "points of WER", "similarity": "of similarity", "naturalness": "of DNSMOS"}
+_NAMES = {"wer": "WER", "similarity": "speaker similarity", "naturalness": "DNSMOS"}
+_UNITS = {"wer": "points of WER", "similarity": "of speaker similarity", "naturalness": "of DNSMOS"}
 _LOWEST_RATING = 1
 _NARROWEST_RANGE = 0.02  # a share of less would be mostly noise
 
@@ -69,28 +69,28 @@ class GroupSummary:
     @classmethod
     def of(cls, pairs: Sequence[Pair], results: Sequence[Result]) -> "GroupSummary":
         sentences = {pair.number: pair.sentence for pair in pairs}
-        figures = GroupStatistics(Bootstrap(sentences), {result.system.name: result.scores for result in results})
+        stats = GroupStatistics(Bootstrap(sentences), {result.system.name: result.scores for result in results})
         voices = {result.system.name: result.system for result in results if result.system.kind == "voice"}
-        ranked = ranks(figures, list(voices))
+        ranked = ranks(stats, list(voices))
         in_order = list(ranked or voices)
-        floors = [result.system.name for result in results if result.system.kind == "knn"]
+        baselines = [result.system.name for result in results if result.system.kind == "knn"]
         sources = next(result.scores for result in results if result.system.kind == "source")
         return cls(
             conversions=len(pairs),
-            sentences=figures.sentences,
+            sentences=stats.sentences,
             without_transcript=sum(
                 one.pair in sentences and one.expected is not None and not one.has_transcript for one in sources
             ),
             figures={
-                name: {key: draws.estimate() if (draws := figures.of(name, key)) else None for key in COLUMNS}
+                name: {key: draws.estimate() if (draws := stats.of(name, key)) else None for key in COLUMNS}
                 for name in dict.fromkeys([*in_order, *(result.system.name for result in results)])
             },
             ranks=ranked,
-            leaders=leaders(figures, in_order),
-            differences=differences(figures, [*in_order, *floors]),
-            verdict=winners(figures, ranked) if len(voices) > 1 else None,
+            leaders=leaders(stats, in_order),
+            differences=differences(stats, [*in_order, *baselines]),
+            verdict=winners(stats, ranked) if len(voices) > 1 else None,
             diagnoses={
-                name: f"{weakest_stage(figures, name, voices[name].ceiling)} {against_floor(figures, name)}".strip()
+                name: f"{weakest_stage(stats, name, voices[name].vocoder_row)} {against_baseline(stats, name)}".strip()
                 for name in in_order
             },
         )
@@ -108,47 +108,47 @@ class Summary:
     groups: dict[str, GroupSummary]
 
 
-def winners(figures: GroupStatistics, ranks: Mapping[str, int]) -> str:
-    if figures.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
+def winners(stats: GroupStatistics, ranks: Mapping[str, int]) -> str:
+    if stats.sentences < FEWEST_SENTENCES_FOR_A_VERDICT:
         return f"There are too few sentences to rank the voices: that takes {FEWEST_SENTENCES_FOR_A_VERDICT}."
     if not ranks:
-        return "No judge could rank the voices."
+        return "No evaluation model could rank the voices."
     top = [name for name, rank in ranks.items() if rank == 1]
     if len(top) == 1:
         rivals = [
             f"{_listed(ahead)} {'is' if len(ahead) == 1 else 'are'} ahead of it in {_NAMES[key]}"
             for key in HEADLINE
-            if (ahead := [other for other in ranks if advantage(figures, other, top[0], key) == 1])
+            if (ahead := [other for other in ranks if advantage(stats, other, top[0], key) == 1])
         ]
         if rivals:
             return f"{top[0]} is first, though {'; '.join(rivals)}."
-        judged = [_NAMES[key] for key in HEADLINE if figures.of(top[0], key)]
-        return f"{top[0]} is first: it leads or ties in {_listed(judged)}."
+        metrics = [_NAMES[key] for key in HEADLINE if stats.of(top[0], key)]
+        return f"{top[0]} is first: it leads or ties in {_listed(metrics)}."
     leads = [
         f"{name} is ahead of {_listed(behind)} in {_NAMES[key]}"
         for key in HEADLINE
         for name in top
-        if (behind := [other for other in top if advantage(figures, name, other, key) == 1])
+        if (behind := [other for other in top if advantage(stats, name, other, key) == 1])
     ]
     if not leads:
         return f"{_listed(top)} tie for first: these sentences cannot tell them apart."
     return f"{_listed(top)} share first place, with different strengths: {'; '.join(leads)}."
 
 
-def weakest_stage(figures: GroupStatistics, name: str, ceiling: str | None) -> str:
-    """The vocoder loses what real speech loses in passing through it. The rest is the encoder's and decoder's."""
+def weakest_stage(stats: GroupStatistics, name: str, vocoder_row: str | None) -> str:
+    """The vocoder loses what the ground truth loses in copy synthesis. The rest is the encoder's and decoder's."""
 
     def losses(after: str, words_from: str) -> dict[str, Draws]:
         """The voice and the sound to reach are always the target's."""
-        found = {key: figures.difference(words_from if key == "wer" else TARGET, after, key) for key in HEADLINE}
+        found = {key: stats.difference(words_from if key == "wer" else TARGET, after, key) for key in HEADLINE}
         return {key: loss * COLUMNS[key].better for key, loss in found.items() if loss}
 
     total = losses(name, SOURCE)
-    vocoder = total if ceiling is None else losses(ceiling, TARGET)
-    ranges = {key: width for key in total if key in vocoder and (width := _range(figures, key)) >= _NARROWEST_RANGE}
+    vocoder = total if vocoder_row is None else losses(vocoder_row, TARGET)
+    ranges = {key: width for key in total if key in vocoder and (width := _range(stats, key)) >= _NARROWEST_RANGE}
     if not ranges:
-        return "Without a judge and the target's real speech, no stage can be singled out."
-    if ceiling is None:
+        return "Without an evaluation model and the target's ground truth, no stage can be singled out."
+    if vocoder_row is None:
         return f"It has no separate vocoder, so the encoder and decoder lose all that is lost: {_amounts(total)}."
     vocoder, model = {key: vocoder[key] for key in ranges}, {key: total[key] - vocoder[key] for key in ranges}
     excess = reduce(add, ((model[key] - vocoder[key]) * (1 / width) for key, width in ranges.items())).sign()
@@ -160,21 +160,21 @@ def weakest_stage(figures: GroupStatistics, name: str, ceiling: str | None) -> s
     return f"{opening}: the vocoder loses {_amounts(vocoder)}, the encoder and decoder {_bare(model)}."
 
 
-def against_floor(figures: GroupStatistics, name: str) -> str:
+def against_baseline(stats: GroupStatistics, name: str) -> str:
     parts = [
         f"{standing} in {_listed(named)}"
         for outcome, standing in ((1, "better"), (0, "tied"), (-1, "worse"))
-        if (named := [_NAMES[key] for key in HEADLINE if advantage(figures, name, KNN, key) == outcome])
+        if (named := [_NAMES[key] for key in HEADLINE if advantage(stats, name, KNN, key) == outcome])
     ]
-    return f"Against the untrained floor it is {'; '.join(parts)}." if parts else ""
+    return f"Against the untrained baseline it is {'; '.join(parts)}." if parts else ""
 
 
-def _range(figures: GroupStatistics, key: str) -> float:
-    """All that there is to lose, which makes losses in different figures comparable."""
+def _range(stats: GroupStatistics, key: str) -> float:
+    """All that there is to lose, which makes losses in different metrics comparable."""
     if key == "similarity":
-        return gap.mean if (gap := figures.difference(TARGET, SOURCE, key)) else 0.0
+        return gap.mean if (gap := stats.difference(TARGET, SOURCE, key)) else 0.0
     if key == "naturalness":
-        return real.mean - _LOWEST_RATING if (real := figures.of(TARGET, key)) else 0.0
+        return real.mean - _LOWEST_RATING if (real := stats.of(TARGET, key)) else 0.0
     return 1.0
 
 

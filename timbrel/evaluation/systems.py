@@ -13,7 +13,7 @@ from dataset.recordings import Recording
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.references import References
-from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
+from timbrel.conversion.models.trained import TrainedModel, vocoder_row
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
@@ -61,7 +61,7 @@ class Renderer:
         for pair in self.protocol.pairs:
             if pair.real is not None:
                 real = read_audio(self.folder.audio(TARGET, pair.number))
-                write_audio(self.folder.audio(name, pair.number), copy_synthesis(real, voice.settings, vocoder))
+                write_audio(self.folder.audio(name, pair.number), vocoder_row(real, voice.settings, vocoder))
         return Cost()
 
     def converted(self, voice: Candidate) -> Cost:
@@ -118,7 +118,7 @@ class System:
     description: str
     voice: Candidate  # for a reference row, the one whose encoder, vocoder and pitch ranges it uses
     render: Callable[[], Cost]
-    ceiling: str | None = None  # the row of a voice's vocoder, if it has one
+    vocoder_row: str | None = None  # copy synthesis by a voice's vocoder, if it has one
 
     @property
     def made_from(self) -> str:
@@ -138,26 +138,26 @@ def list_systems(voices: Sequence[Candidate], renderer: Renderer) -> list[System
     first = voices[0]
     systems = [
         System(SOURCE, "source", "Unconverted", first, partial(renderer.real_speech, SOURCE)),
-        System(TARGET, "target", "Their real speech", first, partial(renderer.real_speech, TARGET)),
+        System(TARGET, "target", "Ground truth", first, partial(renderer.real_speech, TARGET)),
     ]
-    ceilings: dict[str, System] = {}
+    vocoder_rows: dict[str, System] = {}
     for voice in [voice for voice in voices if voice.uses_vocoder] or [first]:
-        if voice.vocoder not in ceilings:
-            taken = [one.name for one in voices] + [one.name for one in ceilings.values()]
+        if voice.vocoder not in vocoder_rows:
+            taken = [one.name for one in voices] + [one.name for one in vocoder_rows.values()]
             name = unique_name(VOCODER, taken, reference=True)
-            description = "Real, vocoded: the ceiling" + (f" of {voice.name}" if ceilings else "")
+            description = "Copy synthesis" + (f" with the vocoder of {voice.name}" if vocoder_rows else "")
             render = partial(renderer.vocoded, name, voice)
-            ceilings[voice.vocoder] = System(name, "vocoder", description, voice, render)
+            vocoder_rows[voice.vocoder] = System(name, "vocoder", description, voice, render)
     for voice in voices:
-        ceiling = ceilings[voice.vocoder].name if voice.uses_vocoder else None
+        vocoder_row = vocoder_rows[voice.vocoder].name if voice.uses_vocoder else None
         render = partial(in_own_process, partial(renderer.converted, voice))
-        systems.append(System(voice.name, "voice", voice.description, voice, render, ceiling))
+        systems.append(System(voice.name, "voice", voice.description, voice, render, vocoder_row))
     render = partial(in_own_process, partial(renderer.nearest_neighbours, KNN, first))
-    return [*systems, *ceilings.values(), System(KNN, "knn", "Untrained: the floor", first, render)]
+    return [*systems, *vocoder_rows.values(), System(KNN, "knn", "Untrained baseline", first, render)]
 
 
 def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> Result:
-    """`terms` stands for all that the systems share: the protocol, the judges, the device and the seed."""
+    """`terms` stands for all that the systems share: the protocol, the evaluation models, the device and the seed."""
     voice = system.voice
     if system.kind == "voice":
         own = f"{voice.digest} {voice.settings.decoder_params} {voice.retrieval}"

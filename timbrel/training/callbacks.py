@@ -23,7 +23,7 @@ class Progress:
     epochs: int  # completed
     minutes: float  # of training, over all resumptions
     losses: Mapping[str, float]  # of the latest step, unweighted
-    validation: Mapping[str, float]  # the latest figures since this start, by the names that `best_by` takes
+    validation: Mapping[str, float]  # the latest metrics since this start, by the names that `best_by` takes
     checkpoint: Path | None  # the latest numbered one since this start
     folder: Path  # the run's
     trainer: Trainer  # the live model, with the latest step's gradients; it is for reading
@@ -33,7 +33,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Callback:
-    """`function` is called in the first process alone.
+    """`function` is called on the main rank alone.
 
     `on` is an interval ("100 steps", "2 epochs", "10 minutes") or one of "start", "report", "validation",
     "checkpoint" and "end".

@@ -28,7 +28,7 @@ class ScheduleSettings(Settings):
     period_growth: PositiveInt = 1
     patience: PositiveInt = 5
     lr_decay: float = Field(default=0.999875, gt=0, le=1)
-    anneal_steps: tuple[PositiveInt, ...] = ()  # past each of these, `anneal_rate` multiplies the rate
+    anneal_steps: tuple[PositiveInt, ...] = ()  # past each of these, `anneal_rate` multiplies the learning rate
     anneal_rate: float = Field(default=0.3, gt=0, le=1)
     floor: Fraction = 0.0  # the share of the peak that the way down ends at
 
@@ -46,7 +46,7 @@ class ScheduleSettings(Settings):
         return self.total_steps if self.type in ("linear", "cosine") and not self.floor else None
 
     def factor(self, step: int, epochs: int, stalls: Sequence[int] = ()) -> float:
-        """What multiplies `optimizer.lr` in a phase's `step`-th update, counted from 1, after so many epochs.
+        """What multiplies `optimizer.lr` in a phase's `step`-th update, counted from 1, after this many epochs.
 
         `stalls` is `ScoreHistory.stalls`.
         """

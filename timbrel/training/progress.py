@@ -20,7 +20,7 @@ class TrainingProgress:
     steps: int = 0
     epochs: int = 0  # completed
     step_in_epoch: int = 0
-    seconds: float = 0.0  # in the loop, by the first process's clock, summed over resumptions
+    seconds: float = 0.0  # in the loop, by the main rank's clock, summed over resumptions
 
     @property
     def fractional_epochs(self) -> float:

@@ -119,7 +119,7 @@ def launch_run(
         if settings.average_checkpoints:
             _write_average(plan, checkpoints)
         if folder.tensorboard.is_dir():
-            log.info(f"See the curves, figures and audio with: {tensorboard_command(folder)}")
+            log.info(f"See the curves, plots and audio with: {tensorboard_command(folder)}")
     return plan
 
 

@@ -258,7 +258,7 @@ class Buffers:
 
 
 def tallied_means(names: Sequence[str], steps: Sequence[Step], ranks: Ranks) -> dict[str, float]:
-    """Over these steps of all processes. A figure that has counted nothing is left out."""
+    """Over these steps of all processes. A metric that has counted nothing is left out."""
     if not names:
         return {}
     totals, counts = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _QUARTILES_PER_DEVIATION = 1.349
-# One sentence shows a speaker's spread poorly, so the melody is stretched or flattened only so far.
+# One sentence shows a speaker's spread poorly, so the F0 contour is stretched or flattened only so far.
 _MAX_STRETCH = 1.5
 
 

@@ -11,7 +11,7 @@ from util.audio.core import LEVEL_WINDOW_SECONDS, SILENT_LEVEL, active_power, ch
 from util.audio.reader import AudioReader, OpenFile, Span, UnreadableAudioError, sample_range
 from util.audio.vad import MIN_SECONDS, find_segments, has_sound
 
-# Raise this when a survey would come out otherwise: it is part of their key in the cache.
+# Raise this when a scan would come out otherwise: it is part of its key in the cache.
 SCAN_VERSION = 1
 MAX_HOURS = 24
 _WINDOWS_AT_ONCE = 250

@@ -1,4 +1,4 @@
-"""The one description of the spectrum, shared by features, losses and the vocoder."""
+"""The one description of the mel spectrogram, shared by features, losses and the vocoder."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _KNEE_HZ, _KNEE_MEL, _MELS_PER_LOG_HZ = 1000.0, 15.0, 27 / np.log(6.4)
 
 @dataclass(frozen=True)
 class _Convention:
-    """What toolkits do differently in computing a spectrum of the same sizes."""
+    """What toolkits do differently in computing a spectrogram of the same sizes."""
 
     reflects: bool = False  # the audio is mirrored at its ends, where otherwise there is silence
     is_shifted: bool = False  # frame t is centred half a hop after sample t * hop_length
@@ -56,7 +56,7 @@ class Spectrum(Settings):
     silence beyond both ends.
     """
 
-    # The limits keep a stranger's file from asking for filters of any size.
+    # The limits keep an untrusted file from asking for filters of any size.
     sample_rate: Annotated[PositiveInt, Field(le=384_000)] = 16000
     hop_length: PositiveInt = 160
     win_length: PositiveInt = 640
@@ -125,9 +125,9 @@ class Spectrum(Settings):
         return (mel(hz) - low) / (high - low) * (self.n_mels + 1) - 1
 
     def differences(self, vocoders: "Spectrum") -> list[str]:
-        """Why a vocoder of the spectrum `vocoders` cannot voice this one: a line for each setting, or none."""
+        """Why a vocoder with the settings `vocoders` cannot take these: a line for each setting, or none."""
         ours, theirs = ({**one.model_dump(), "fmax": one.top_hz} for one in (self, vocoders))
-        # Scaling a recording first gives the same spectrum of a louder recording, which is all one to a vocoder.
+        # Scaling a recording first gives the spectrogram of a louder recording, which is all one to a vocoder.
         if replace(_CONVENTIONS[self.convention], peak=None) == replace(_CONVENTIONS[vocoders.convention], peak=None):
             del ours["convention"]
         return [f"{key}: {own}, where the vocoder has {theirs[key]}" for key, own in ours.items() if own != theirs[key]]
@@ -143,7 +143,7 @@ def _slaney_mel(hz: np.ndarray) -> np.ndarray:
 
 
 class Spectrogram(nn.Module):
-    """Computes a Spectrum, differentiably and always in float32.
+    """Computes what a Spectrum describes, differentiably and always in float32.
 
     In a padded batch, `mask` (B, T, 1) marks each item's frames, so that a reflection starts at the item's own end.
     """

@@ -79,7 +79,7 @@ def _cut(power: np.ndarray, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 def frame_power(wave: np.ndarray, spectrum: "Spectrum", frames: int) -> np.ndarray:
-    """Mean squares (frames,) around each frame of `wave` (N,), which is at the spectrum's rate."""
+    """Mean squares (frames,) around each frame of `wave` (N,), which is at `spectrum.sample_rate`."""
     half = round(LEVEL_WINDOW_SECONDS * spectrum.sample_rate / 2)
     centres = np.minimum(np.arange(frames) * spectrum.hop_length + spectrum.first_centre, len(wave) - 1)
     starts, ends = np.maximum(centres - half, 0), np.minimum(centres + half, len(wave))

@@ -21,6 +21,7 @@ from util.errors import TimbrelError, name_choices
 from util.files import absolute_path
 
 _MOST_PROBLEMS = 20
+S = TypeVar("S", bound="Settings")
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
@@ -93,9 +94,6 @@ def _kinds_in(annotation: Any) -> set[Any]:
 def _key_error(key: object, problem: str) -> PydanticCustomError:
     name = shortened(str(key)).encode(errors="backslashreplace").decode()  # pydantic takes only valid Unicode
     return PydanticCustomError("bad_key", "{problem}", {"key": name, "problem": problem})
-
-
-S = TypeVar("S", bound=Settings)
 
 
 def parse_settings(cls: type[S], given: Any, section: str = "") -> S:

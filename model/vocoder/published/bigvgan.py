@@ -52,7 +52,7 @@ class BigVganArchitecture(UpsamplingArchitecture):
 
 
 class _Snake(nn.Module):
-    """x + sin²(alpha x) / beta over (B, C, samples), at twice the rate so that it does not alias.
+    """x + sin²(alpha x) / beta over (B, C, samples), at twice the sample rate so that it does not alias.
 
     The two low-pass filters come with the weights.
     """

@@ -29,7 +29,7 @@ _SIGNS: dict[str, type[PublishedKind]] = {
     "activation": BigVganArchitecture,
     "upsample_rates": HifiGanArchitecture,
 }
-_ADVICE = "Choose a Vocos, HiFi-GAN or BigVGAN that takes mel spectra, with the config that came with its weights."
+_ADVICE = "Choose a Vocos, HiFi-GAN or BigVGAN that takes mel spectrograms, with the config of its weights."
 
 
 def read_published(name: str, revision: str | None = None) -> StoredVocoder:

@@ -10,7 +10,7 @@ from model.vocoder.published.hifigan import HifiGan
 from model.vocoder.published.upsampling import SIZE_KEYS, UpsamplingArchitecture
 from util.config.settings import Fraction
 
-# Its config does not state the spectrum. This is that of SpeechT5's feature extractor.
+# Its config does not state the mel settings. These are those of SpeechT5's feature extractor.
 _SPECTRUM = {
     "sample_rate": 16000,
     "hop_length": 256,
@@ -35,7 +35,7 @@ class SpeechT5Architecture(UpsamplingArchitecture):
     def fields_from(cls, config: dict[str, Any]) -> dict[str, Any]:
         for theirs, ours in ("sampling_rate", "sample_rate"), ("model_in_dim", "n_mels"):
             if config[theirs] != _SPECTRUM[ours]:
-                raise ValueError(f"its {theirs} is not SpeechT5's {_SPECTRUM[ours]}, so its spectrum is unknown.")
+                raise ValueError(f"its {theirs} is not SpeechT5's {_SPECTRUM[ours]}, so its mel settings are unknown.")
         keys = (*SIZE_KEYS, "leaky_relu_slope", "normalize_before")
         return {"spectrum": _SPECTRUM, **{key: config[key] for key in keys}}
 

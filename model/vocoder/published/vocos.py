@@ -1,4 +1,4 @@
-"""Vocos (Siuzdak, 2024): ConvNeXt blocks at the frames' rate predict a complex spectrum."""
+"""Vocos (Siuzdak, 2024): ConvNeXt blocks at the frame rate predict a complex spectrogram."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -68,7 +68,7 @@ class VocosArchitecture(PublishedArchitecture):
         for name, ours in implied.items():
             theirs = weights.get(name, ours)
             if theirs.shape != ours.shape or not torch.allclose(theirs.float(), ours, atol=0.01):
-                raise ValueError(f"{name} shows that they were trained on another spectrum.")
+                raise ValueError(f"{name} shows that they were trained on other mel settings.")
         return {re.sub(r"^(backbone|head)\.", "", name): one for name, one in weights.items() if name not in implied}
 
 
@@ -122,8 +122,8 @@ def _inverse_stft(frames: Tensor, spectrum: Spectrum) -> Tensor:
     count, size, hop = frames.size(1), spectrum.n_fft, spectrum.hop_length
     window, start = torch.hann_window(size, device=frames.device), size // 2 - spectrum.first_centre
 
-    def overlap_add(pieces: Tensor) -> Tensor:
-        added = fold(pieces.mT, (1, (count - 1) * hop + size), (1, size), stride=(1, hop))
+    def overlap_add(windows: Tensor) -> Tensor:
+        added = fold(windows.mT, (1, (count - 1) * hop + size), (1, size), stride=(1, hop))
         return added[:, 0, 0, start : start + count * hop]
 
     cover = overlap_add(window.square().expand(1, count, size))

@@ -1,7 +1,7 @@
-"""From a mel spectrum and its pitch to a waveform.
+"""From a mel spectrogram and its pitch to a waveform.
 
 Vocos's head predicts each bin's magnitude and phase outright, and takes days to learn to keep a pitch. This one
-predicts them relative to a pulse train and to noise, and starts from the mel spectrum's own envelope. Chance decides
+predicts them relative to a pulse train and to noise, and starts from the mel's own envelope. Chance decides
 how loud a stretch of noise comes out, so the result is then measured, and filtered to the spectrum that was meant.
 """
 
@@ -19,9 +19,9 @@ from util.audio.spectrum import Spectrogram, Spectrum
 _LOG_MEL_MEAN, _LOG_MEL_DEVIATION = -6.0, 2.5  # roughly, of levelled speech
 _REFERENCE_HZ = 200.0
 _NOISE_POINTS = 4  # of the noise's level in each frame: a plosive's burst is shorter than a hop
-_WEAKER_SOURCE = 2.0  # how far the source that the voicing speaks against starts below the other, as a logarithm
+_WEAKER_SOURCE = 2.0  # how far the source that does not match the voicing starts below the other, as a logarithm
 _MAX_LOG_GAIN = 3.0
-# Each round keeps more of the speaker's likeness and costs some naturalness. Training takes fewer, for its speed.
+# Each round keeps more speaker similarity and costs some naturalness. Training takes fewer, for its speed.
 _CORRECTIONS, _CORRECTIONS_IN_TRAINING = 4, 2
 _ENVELOPE_SECONDS = 0.002  # the cepstrum beyond this holds the pitch
 

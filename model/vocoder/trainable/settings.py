@@ -19,7 +19,7 @@ class GeneratorSettings(Settings):
 
 
 class DiscriminatorSettings(AdversarialSettings):
-    windows_ms: Sizes = (20, 40, 80)  # of the spectra that are judged
+    windows_ms: Sizes = (20, 40, 80)  # of the discriminators' spectrograms
     spectrum_channels: PositiveInt = 32
 
 

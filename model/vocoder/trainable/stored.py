@@ -17,7 +17,7 @@ _PREFIX = "generator."
 
 
 class TrainedArchitecture(BaseArchitecture):
-    takes_melody = True
+    takes_f0 = True
 
     type: Literal["timbrel"] = "timbrel"
     generator: GeneratorSettings

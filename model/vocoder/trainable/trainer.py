@@ -42,7 +42,7 @@ class VocoderTrainer(GANTrainer):
         hz, phase = pitch_phase(f0[..., 0], slices.mask, self.hop, self.sample_rate)
         cycle = hz, locked_phase(phase, real, f0[..., 1:], slices.mask)
         generated = self.generator.render(slices.of(batch.mel), f0, slices.mask, cycle, noise)
-        # A slice's ends are cut off, which the spectrum that it was given does not show.
+        # A slice's ends are cut off, which its input mel does not show.
         generated, real = (wave[:, EDGE_FRAMES * self.hop : -EDGE_FRAMES * self.hop] for wave in (generated, real))
         log_mel = self.generator.spectrogram.log_mel
         mel = (log_mel(generated) - log_mel(real)).abs().mean() * len(real)

@@ -28,7 +28,7 @@ def small_encoder(**changes):
 
 
 @torch.no_grad()
-def in_one_piece(encoder, wave):
+def in_one_pass(encoder, wave):
     log_mel = Spectrogram(SPECTRUM).log_mel(wave[None])
     return encoder(log_mel, torch.ones(1, log_mel.size(1), 1, dtype=torch.bool))[0][0]
 
@@ -45,11 +45,11 @@ def recognizer(*overrides):
     st.integers(0, 6),
     st.integers(1, 3),
 )
-def test_chunks_give_the_features_of_one_piece(sizes, last, causal, look_ahead, stride):
+def test_chunks_give_the_features_of_one_pass(sizes, last, causal, look_ahead, stride):
     encoder, wave = small_encoder(causal=causal, look_ahead=look_ahead, stride=stride), NOISE[: sum(sizes) + last]
     stream, (*chunks, rest) = EncoderStream(encoder), wave.split([*sizes, last])
     streamed = torch.cat([*map(stream.feed, chunks), stream.feed(rest, is_last=True)])
-    torch.testing.assert_close(streamed, in_one_piece(encoder, wave), atol=2e-4, rtol=0)
+    torch.testing.assert_close(streamed, in_one_pass(encoder, wave), atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("look_ahead", [0, 3])
@@ -61,7 +61,7 @@ def test_a_causal_frame_comes_just_when_its_stated_look_ahead_has_arrived(look_a
     assert [len(stream.feed(part)) for part in (NOISE[: needed - 1], NOISE[needed - 1 : needed])] == [frame, 1]
 
     def with_silence_from(sample):
-        return in_one_piece(encoder, NOISE * (torch.arange(len(NOISE)) < sample))[frame]
+        return in_one_pass(encoder, NOISE * (torch.arange(len(NOISE)) < sample))[frame]
 
     assert torch.equal(with_silence_from(needed), with_silence_from(len(NOISE)))
     assert not torch.equal(with_silence_from(needed - 160), with_silence_from(len(NOISE)))
@@ -110,15 +110,15 @@ def test_losses_are_sums_over_items_which_padding_does_not_reach(tmp_path, is_tr
 def test_it_learns_to_write_what_it_is_shown():
     settings, trainer = recognizer()
     batch = replace(made_up_batch(settings, [30, 30]), mel=2 * torch.randn(2, 30, 80) - 5, texts=("A b.", "bb"))
-    trainer.eval()  # so that it hears these very spectra
+    trainer.eval()  # so that it takes these very mel spectrograms
     optimizer = torch.optim.Adam(trainer.parameters(), 0.02)
     for _ in range(120):
         optimizer.zero_grad()
         trainer.losses("generator", batch, Step(0))["ctc"].backward()
         optimizer.step()
-    readings = [trainer.alphabet.spell(greedy(one)) for one in trainer.synthesize(batch).detach().numpy()]
+    hypotheses = [trainer.alphabet.spell(greedy(one)) for one in trainer.synthesize(batch).detach().numpy()]
     trainer.losses("generator", replace(batch, texts=("a b", "ba")), step := Step(0))
-    assert readings == ["a b", "bb"] and step.tallies == {"wer": (1, 3), "cer": (1, 5)}
+    assert hypotheses == ["a b", "bb"] and step.tallies == {"wer": (1, 3), "cer": (1, 5)}
 
 
 @pytest.mark.parametrize(

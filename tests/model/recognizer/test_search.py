@@ -26,7 +26,7 @@ def random_log_probs(frames, symbols, seed):
 
 
 def exhaustive(log_probs):
-    """Every reading's probability, summed over every path."""
+    """Every hypothesis's probability, summed over every path."""
     totals = defaultdict(float)
     for path in itertools.product(range(log_probs.shape[1]), repeat=len(log_probs)):
         reading = tuple(symbol for symbol, _ in itertools.groupby(path) if symbol)
@@ -89,7 +89,7 @@ def test_the_ngram_is_a_distribution_after_any_beginning(beginning, order):
 
 def test_the_prior_weights_the_plausible_hypotheses():
     prior = Ngram(["ab"] * 5, 3, ALPHABET.size)
-    # "b" is heard a little better than "a" at first, and the last letter may be nothing.
+    # "b" scores a little better than "a" at first, and the last letter may be nothing.
     log_probs = np.log([[1e-9, 1e-9, 0.45, 0.55], [1, 1e-9, 1e-9, 1e-9], [0.3, 1e-9, 1e-9, 0.7]])
     weights = {ALPHABET.spell(one): p for one, p in local_prior(log_probs, MatchingSettings(), ALPHABET, prior)}
     first, second = prior.scores(["ab", "bb"])

@@ -12,12 +12,12 @@ from util.audio.reader import read_audio
 from util.audio.spectrum import Spectrogram, Spectrum
 
 
-def test_griffin_lim_gives_audio_with_the_spectrum_asked_for_and_the_same_twice():
+def test_griffin_lim_gives_audio_with_the_mel_asked_for_and_the_same_twice():
     mel = torch.from_numpy(MelExtractor(Spectrum())(read_audio(DEMO_CORPUS / "john" / "demo_001.opus")))
     vocoder = GriffinLim(GriffinLimSettings(), Spectrum())
     wave = vocoder(mel)
-    heard = Spectrogram(Spectrum()).log_mel(wave[None])[0]
-    assert (heard - mel).abs().mean() < 0.5 * (mel[1:] - mel[:-1]).abs().mean()  # a frame's shift would be far worse
+    found = Spectrogram(Spectrum()).log_mel(wave[None])[0]
+    assert (found - mel).abs().mean() < 0.5 * (mel[1:] - mel[:-1]).abs().mean()  # a frame's shift would be far worse
     assert torch.equal(vocoder(mel), wave)
 
 
@@ -32,8 +32,8 @@ def test_starting_from_the_known_pitch_keeps_it_better():
     mel, prosody = torch.from_numpy(MelExtractor(Spectrum())(audio)), tracker(audio)
 
     def error(f0):
-        heard = tracker(Audio(GriffinLim(GriffinLimSettings(), Spectrum())(mel, f0).numpy(), 16000))
-        return np.median(np.abs(np.log(heard[:, 0] / prosody[:, 0]))[prosody[:, 1] > 0])
+        found = tracker(Audio(GriffinLim(GriffinLimSettings(), Spectrum())(mel, f0).numpy(), 16000))
+        return np.median(np.abs(np.log(found[:, 0] / prosody[:, 0]))[prosody[:, 1] > 0])
 
     assert error(F0.of(prosody)) < 0.7 * error(None)
 

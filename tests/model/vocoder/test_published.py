@@ -14,7 +14,7 @@ from timbrel import Converter, TimbrelError
 from util.audio.spectrum import Spectrogram, Spectrum
 
 CPU = torch.device("cpu")
-# The `summary` of the mel spectrum of `sweep`, and of the steps between the first 4,096 samples made from it, by the
+# The `summary` of the mel spectrogram of `sweep`, and of the steps between the first 4,096 samples made from it, by the
 # code of jik876/hifi-gan, NVIDIA/BigVGAN and gemelo-ai/vocos with the weights of `save_published`.
 _HIFIGAN_MEL = [0.9446, 1.8775, -1.132, -0.8594, 0.0091, -2.1886]
 MAKERS = {
@@ -30,7 +30,7 @@ MAKERS = {
 
 
 def through(place):
-    """The sweep's mel spectrum, and what the vocoder makes of it."""
+    """The sweep's mel spectrogram, and what the vocoder makes of it."""
     settings = NeuralSettings(name=str(place))
     spectrum = settings.open().architecture.spectrum
     mel = Spectrogram(spectrum).log_mel(sweep(spectrum.sample_rate)[None])[0]
@@ -38,7 +38,7 @@ def through(place):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_the_spectrum_and_the_audio_are_the_makers(kind, tmp_path):
+def test_the_mel_and_the_audio_are_the_makers(kind, tmp_path):
     file = save_published(tmp_path, kind)
     mel, wave = through(tmp_path)
     assert len(wave) == 256 * len(mel) and torch.equal(through(file)[1], wave)
@@ -59,7 +59,7 @@ def test_speecht5s_are_those_of_transformers(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "rate"), [("vocos", 24000), ("hifigan", 22050)])
-def test_a_vocoder_dictates_a_runs_spectrum_and_speaks_for_it(train, tmp_path, kind, rate):
+def test_a_vocoder_dictates_a_runs_spectrum_and_synthesises_for_it(train, tmp_path, kind, rate):
     save_published(tmp_path / "vocoder", kind)
     run = train("fastspeech2", f"vocoder={tmp_path / 'vocoder'}", "epochs=1", "valid_previews=1")
     assert Checkpoint.load(run / "ckpt" / "best.pth").model_settings().spectrum.sample_rate == rate
@@ -73,7 +73,7 @@ def test_a_vocoder_dictates_a_runs_spectrum_and_speaks_for_it(train, tmp_path, k
         Converter(run)
 
 
-def test_spectra_that_differ_are_refused_with_the_difference(finished_runs, tmp_path):
+def test_mel_settings_that_differ_are_refused_with_the_difference(finished_runs, tmp_path):
     save_published(tmp_path, "vocos")
     shown = r"(?s)sample_rate: 16000, where the vocoder has 24000.*n_mels: \d+, where the vocoder has 100.*convention"
     with pytest.raises(TimbrelError, match=shown):

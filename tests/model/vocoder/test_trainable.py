@@ -43,9 +43,9 @@ def all_losses(trainer, batch):
 def test_it_learns_a_batch_with_every_parameter_and_without_its_padding():
     settings = steady_settings("vocoder", "scheduler.type=constant")
     trainer, batch = fresh_voice(settings).trainer, made_up_batch(settings, LENGTHS)
-    before, stepper = all_losses(trainer, batch), StepRunner(trainer, settings, Hardware("cpu", 1, None), Ranks())
+    before, runner = all_losses(trainer, batch), StepRunner(trainer, settings, Hardware("cpu", 1, None), Ranks())
     for steps in range(30):
-        stepper.step([batch], TrainingProgress(1, steps))
+        runner.step([batch], TrainingProgress(1, steps))
     after = all_losses(trainer, batch)
     assert after.keys() == settings.losses.keys()
     assert all(after[name] < 0.8 * before[name] for name in ("spectral", "discriminator"))
@@ -77,12 +77,12 @@ def test_a_run_says_real_speech_again_at_its_pitch_and_the_same_twice(vocoder_ru
     assert torch.equal(vocoder(mel, f0), wave)
     assert (Spectrogram(spectrum).log_mel(wave[None])[0] - mel).abs().mean() < 0.6 * mel.diff(dim=0).abs().mean()
     voiced = real["prosody"][:, 1] > 0
-    heard = tracker(Audio(wave.numpy(), 16000))
-    assert np.median(np.abs(heard[voiced, 0] / real["prosody"][voiced, 0] - 1)) < 0.01
+    tracked = tracker(Audio(wave.numpy(), 16000))
+    assert np.median(np.abs(tracked[voiced, 0] / real["prosody"][voiced, 0] - 1)) < 0.01
     assert all(len(vocoder(mel[:frames])) == 160 * frames for frames in (1, 2, 7))
 
 
-def test_it_is_tuned_on_a_decoders_own_spectra(train, finished_runs, small_corpus, dump_dir, tmp_path):
+def test_it_is_tuned_on_a_decoders_predicted_mels(train, finished_runs, small_corpus, dump_dir, tmp_path):
     decoder = finished_runs["fastspeech2"]
     overrides = [f"dump_dir={dump_dir}", f"mel_from={decoder}", "load_only_params=true", "epochs=1", "valid_previews=1"]
     base = train("vocoder", "content.coefficients=5", "epochs=1")  # other than the decoder's, which must not matter
@@ -100,9 +100,9 @@ def test_a_vocoder_and_a_voice_are_not_taken_for_each_other(vocoder_run, finishe
         Converter(vocoder_run)
     with pytest.raises(TimbrelError, match="holds a VITSTrainer, and no vocoder"):
         Converter(finished_runs["fastspeech2"], vocoder=finished_runs["vits"])
-    with pytest.raises(TimbrelError, match="gives no mel spectrum"):
+    with pytest.raises(TimbrelError, match="gives no mel spectrogram"):
         tiny_settings("vocoder", f"mel_from={finished_runs['vits']}")
     with pytest.raises(TimbrelError, match="it is for a vocoder"):
         tiny_settings("flow", f"mel_from={finished_runs['fastspeech2']}")
-    with pytest.raises(TimbrelError, match="cannot speak as cori"):
+    with pytest.raises(TimbrelError, match="cannot synthesise cori"):
         train("vocoder", f"mel_from={finished_runs['fastspeech2']}", data=copy_demo(tmp_path / "d", ["cori"], (1, 2)))

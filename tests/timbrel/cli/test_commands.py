@@ -122,7 +122,7 @@ def workplace(tmp_path, monkeypatch, finished_runs):
         ("convert voice.pth a.wav --speaker john -o out.wav --device tpu", "no device 'tpu'"),
     ],
 )
-def test_a_mistake_exits_with_2_and_says_how_to_mend_it(workplace, capsys, command, message):
+def test_a_mistake_exits_with_2_and_says_how_to_fix_it(workplace, capsys, command, message):
     assert main(command.split()) == 2
     assert message in capsys.readouterr().err
     assert not list(workplace.glob("out*"))

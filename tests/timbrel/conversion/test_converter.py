@@ -39,8 +39,8 @@ def test_the_output_is_as_loud_as_the_input(converter, tmp_path, gain):
     assert read_audio(tmp_path / "out.wav").level() == pytest.approx(source.level(), rel=0.02)
 
 
-def test_the_output_is_heard_at_the_targets_pitch(finished_runs, small_corpus, tmp_path):
-    """The source-filter generator follows its pitch input even before it has learned to speak."""
+def test_the_output_is_at_the_targets_pitch(finished_runs, small_corpus, tmp_path):
+    """The source-filter generator follows its pitch input even before it has learned to make speech."""
     tracker = SwiftF0Settings().build(Spectrum())
 
     def median_hz(*paths):

@@ -15,7 +15,7 @@ from util.audio.reader import read_audio
 CLOCK = FrameClock(0.01)
 
 
-def script(content, frames, hz=150.0, period=0.01, is_voice=True):
+def features(content, frames, hz=150.0, period=0.01, is_voice=True):
     prosody = np.stack(np.broadcast_arrays(np.full(frames, hz), 1, -3), axis=1).astype(np.float32)
     return FrameFeatures(content, FrameClock(period), prosody, np.full(frames, is_voice), 0)
 
@@ -26,29 +26,29 @@ def runs_of(values, frames):
 
 def test_content_at_another_rate_is_matched_by_time_whatever_the_speakers_mean():
     content = np.repeat(np.eye(2), 400, axis=0)  # the sound changes at 7.99 s
-    nearest = NearestFrames([script(content + np.array([3, 0]), 1600, period=0.02)], [runs_of([0, 1], 800)], CLOCK)
-    found = nearest(script(content[::-1], 1600, period=0.02))
+    nearest = NearestFrames([features(content + np.array([3, 0]), 1600, period=0.02)], [runs_of([0, 1], 800)], CLOCK)
+    found = nearest(features(content[::-1], 1600, period=0.02))
     assert (found[:796] == 1).all() and (found[803:] == 0).all()
 
 
 def test_a_source_of_one_sound_keeps_it():
     content = np.repeat(np.eye(3), 20, axis=0)
-    nearest = NearestFrames([script(content, 60)], [runs_of([0, 1, 2], 20)], CLOCK)
-    assert [nearest(script(part, 20)).unique().tolist() for part in np.split(content, 3)] == [[0], [1], [2]]
+    nearest = NearestFrames([features(content, 60)], [runs_of([0, 1, 2], 20)], CLOCK)
+    assert [nearest(features(part, 20)).unique().tolist() for part in np.split(content, 3)] == [[0], [1], [2]]
 
 
 def test_among_equal_sounds_the_nearest_pitch_is_taken_and_no_pause():
     content, pitches = np.repeat(np.eye(2), 10, axis=0), (100.0, 200.0, 190.0)
-    references = [script(content, 20, hz, is_voice=hz != 190) for hz in pitches]
+    references = [features(content, 20, hz, is_voice=hz != 190) for hz in pitches]
     nearest = NearestFrames(references, [runs_of([hz], 20) for hz in pitches], CLOCK)
-    assert nearest(script(content, 20, 190.0))[:5, 0].tolist() == [200] * 5
+    assert nearest(features(content, 20, 190.0))[:5, 0].tolist() == [200] * 5
 
 
 def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
     content = np.repeat(np.eye(2), 20, axis=0)
-    said = [(script(content, 40), torch.tensor(runs_of([3, -1], 20)))]
+    said = [(features(content, 40), torch.tensor(runs_of([3, -1], 20)))]
     adapt = ResidualCorrection(said, lambda _: torch.ones(40, 1), CLOCK, Strength(neighbours=5, gain=1.5))
-    found = adapt(script(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
+    found = adapt(features(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
     assert found[:19].tolist() == [-3] * 19 and found[21:].tolist() == [3] * 19
 
 
@@ -63,8 +63,8 @@ def knn():
 def test_it_takes_the_voice_from_references_alone(knn, ge2e, tmp_path):
     words = ["knn", demo_path("john", 20), "--reference", DEMO_CORPUS / "cori" / "demo_00?.opus"]
     assert main(["convert", *map(str, words), "-o", str(tmp_path / "out.wav")]) == 0
-    heard = ge2e.embed(read_audio(tmp_path / "out.wav"))
-    assert heard @ ge2e.embed(demo_audio("cori", 21)) > 0.15 + heard @ ge2e.embed(demo_audio("john", 21))
+    embedding = ge2e.embed(read_audio(tmp_path / "out.wav"))
+    assert embedding @ ge2e.embed(demo_audio("cori", 21)) > 0.15 + embedding @ ge2e.embed(demo_audio("john", 21))
 
 
 def test_what_it_cannot_do_is_explained(knn):

@@ -1,4 +1,4 @@
-"""Pieces, silence and loudness, with a performer whose answer is known."""
+"""Chunks, silence and loudness, with a synthesizer whose answer is known."""
 
 import numpy as np
 import pytest
@@ -24,31 +24,31 @@ def hum():
     """hum(samples, rate) converts with a voice that never pauses, and hums the pitch that it is told."""
     extractor = FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu"))
 
-    def speak(script):
-        pitch = torch.from_numpy(script.prosody[None, :, 0])
+    def synthesize(features):
+        pitch = torch.from_numpy(features.prosody[None, :, 0])
         return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
 
     def convert(samples, rate, out_rate=None, semitones=None):
-        pipeline = Pipeline(extractor, Synthesizer(speak, PitchRange(np.log(200), 0.5)), semitones, out_rate)
+        pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(200), 0.5)), semitones, out_rate)
         return pipeline.to_audio(extractor.open_any((samples, rate))).samples
 
     return convert
 
 
-def test_pieces_join_without_a_trace_and_meet_in_the_pauses():
+def test_chunks_join_without_a_trace_and_meet_in_the_pauses():
     signal, power = np.random.default_rng(0).normal(size=4000 * 160).astype(np.float32), np.ones(4000)
     power[1190:1211] = power[2590:2611] = power[900] = 0
-    pieces = cut_into_chunks(power, Spectrum())
-    assert [piece.start for piece in pieces] == [0, 1200, 2600]
-    waves = ((piece, signal[piece.first * 160 : piece.last * 160]) for piece in pieces)
+    chunks = cut_into_chunks(power, Spectrum())
+    assert [chunk.start for chunk in chunks] == [0, 1200, 2600]
+    waves = ((chunk, signal[chunk.first * 160 : chunk.last * 160]) for chunk in chunks)
     np.testing.assert_allclose(np.concatenate([*cross_faded(waves, Spectrum())]), signal, atol=1e-5)
 
 
-def test_pieces_that_differ_pass_into_each_other():
-    pieces = cut_into_chunks(np.ones(2000), Spectrum())
-    waves = ((piece, np.full(piece.frames * 160, n, np.float32)) for n, piece in enumerate(pieces))
+def test_chunks_that_differ_pass_into_each_other():
+    chunks = cut_into_chunks(np.ones(2000), Spectrum())
+    waves = ((chunk, np.full(chunk.frames * 160, n, np.float32)) for n, chunk in enumerate(chunks))
     steps = np.diff(np.concatenate([*cross_faded(waves, Spectrum())])[:-160])
-    assert steps.min() == 0 and steps.max() < 0.01 and steps.sum() == pytest.approx(len(pieces) - 1)
+    assert steps.min() == 0 and steps.max() < 0.01 and steps.sum() == pytest.approx(len(chunks) - 1)
 
 
 @pytest.mark.parametrize("hz", [98, 123.5])  # G2 and B2, beside mains hum
@@ -58,25 +58,25 @@ def test_a_note_held_across_seams_does_not_dip(hum, hz):
     assert levels.min() > 0.8 * levels.max() > 0
 
 
-def test_pieces_of_their_own_length_follow_one_another_and_fade_where_they_meet():
+def test_chunks_of_their_own_length_follow_one_another_and_fade_where_they_meet():
     waves = [(None, np.full(900, 1, np.float32)), (None, np.full(1100, 2, np.float32))]
     wave = np.concatenate([*end_to_end(waves, Spectrum())])
     assert len(wave) == 2000 and wave[[450, 899, 900, 1500]].tolist() == [1, 0, 0, 2]
 
 
-def test_a_long_source_keeps_its_length_its_timing_and_its_melody_across_pieces(hum):
+def test_a_long_source_keeps_its_length_its_timing_and_its_f0_contour_across_chunks(hum):
     rate, notes = 22050, [(2, 150), (31, 150), (58, 180)]  # the hop is no whole number of its samples
     source = np.zeros(60 * rate + 7, np.float32)
     for second, hz in notes:
         source[second * rate : (second + 1) * rate] = tone(hz, 1, rate).samples
     wave = hum(source, rate, out_rate=rate)
     assert len(wave) == len(source)
-    heard = []
+    peaks = []
     for second, _ in notes:
         near = wave[(second - 1) * rate : (second + 2) * rate]
         assert np.average(np.arange(len(near)), weights=near**2) / rate == pytest.approx(1.5, abs=0.02)
-        heard.append(np.abs(np.fft.rfft(near)).argmax() / 3)
-    assert heard[0] == pytest.approx(heard[1], rel=0.01) and heard[2] > 1.1 * heard[0]
+        peaks.append(np.abs(np.fft.rfft(near)).argmax() / 3)
+    assert peaks[0] == pytest.approx(peaks[1], rel=0.01) and peaks[2] > 1.1 * peaks[0]
     assert not wave[4 * rate : 30 * rate].any()
 
 

@@ -33,7 +33,7 @@ def median_hz(result):
 
 @pytest.fixture(scope="module")
 def pitched(finished_runs):
-    """The source-filter generator follows its pitch input even before it has learned to speak."""
+    """The source-filter generator follows its pitch input even before it has learned to make speech."""
     return Converter(finished_runs["vits"], device="cpu")
 
 
@@ -96,7 +96,7 @@ def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(train, tmp
     assert "Going on without" in caplog.text
 
 
-def test_retrieval_brings_back_the_spectra_that_an_untrained_decoder_misses(train):
+def test_retrieval_brings_back_the_mels_that_an_untrained_decoder_misses(train):
     converter, real = Converter(train("fastspeech2", "max_steps=1")), demo_audio("john", 2)
 
     def distance(ratio):

@@ -66,7 +66,7 @@ def test_the_dumps_values_reach_a_batch_without_any_audio(workspace):
     assert {path: path.read_bytes() for path in Path("dump").rglob("*.npy")} == before
 
 
-def test_the_ledger_knows_the_audio_behind_a_dump(workspace):
+def test_the_split_record_knows_the_audio_behind_a_dump(workspace):
     corpus = prepare("GradTTS")
     split_record, recordings = SplitRecord.of(corpus, None), list(corpus.hashes())
     assert [split_record.splits_of(*one) for one in hash_each(recordings, "")] == [{"train"}] * 6 + [{"valid"}] * 2
@@ -110,7 +110,7 @@ def test_dumped_energy_is_on_the_scale_that_conversion_measures(workspace):
 
 
 @pytest.mark.parametrize("mel_type", ["norm_mel", "ppgvc_mel", "norm_bigvgan_mel"])
-def test_a_spectrum_that_is_not_dumped_is_computed_alike_and_only_once(workspace, mel_type):
+def test_a_spectrogram_that_is_not_dumped_is_computed_alike_and_only_once(workspace, mel_type):
     expected = first_batch(prepare("FastSpeech2", f"mel_type={mel_type}")).mel
     remove("*mel")
     torch.testing.assert_close(
@@ -160,11 +160,11 @@ def test_long_items_are_left_out_only_if_asked(workspace):
     assert ids(prepare("GradTTS", "max_utt_duration=0.8", "rm_long_utt=true")) == ["john_1", "ljspeech_1"]
 
 
-def test_without_speaker_vectors_they_are_learnt(workspace, caplog):
+def test_without_speaker_embeddings_they_are_learnt(workspace, caplog):
     remove("utt_dvec")
     corpus = prepare("GradTTS")
     assert corpus.speakers == ("john", "ljspeech") and ids(corpus, "valid") == ["john_4"]
-    assert "a learnt vector for each training speaker" in caplog.text
+    assert "a learnt embedding for each training speaker" in caplog.text
 
 
 def test_the_nearest_encoder_is_named_and_another_keeps_the_splits_and_the_spectrum(workspace):
@@ -184,7 +184,7 @@ def test_the_nearest_encoder_is_named_and_another_keeps_the_splits_and_the_spect
         ("data=wavs", "leave out --data"),
         ("split.held_out_speakers=[john]", "Bad setting split"),
         ('{"max_utt_duration": 0.1, "rm_long_utt": true}', "Raise max_utt_duration"),
-        ("speaker.dim=7", "no usable vector for john, ljspeech.*speaker.type=table"),
+        ("speaker.dim=7", "no usable embedding for john, ljspeech.*speaker.type=table"),
     ],
 )
 def test_data_that_cannot_be_used_is_refused(workspace, override, message):

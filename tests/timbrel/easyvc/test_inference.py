@@ -16,7 +16,7 @@ from util.errors import TimbrelError
 
 @pytest.fixture(scope="module")
 def trained(pristine, tmp_path_factory):
-    """A workspace with two models. One gets no prosody, so a target acts on it through its vector alone."""
+    """A workspace with two models. One gets no prosody, so a target acts on it through its embedding alone."""
     root = shutil.copytree(pristine, tmp_path_factory.mktemp("trained") / "easyvc")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root)
@@ -57,7 +57,7 @@ def entry(name, *targets, source="wavs/john/5.wav"):
     }
 
 
-def heard(path):
+def samples_of(path):
     return soundfile.read(path)[0]
 
 
@@ -67,7 +67,7 @@ def test_the_target_is_the_mean_of_its_dumped_vectors(tmp_path):
     timbrel.Converter("exp/fs2/none/ckpt/epoch_1.pth").convert(
         "wavs/john/5.wav", tmp_path / "named.wav", speaker="john"
     )
-    john, cori, named = (heard(tmp_path / f"{name}.wav") for name in ("john", "cori", "named"))
+    john, cori, named = (samples_of(tmp_path / f"{name}.wav") for name in ("john", "cori", "named"))
     assert np.abs(john - named).max() < 1e-4 < 1e-3 < np.abs(john - cori).max()
     assert (soundfile.info(tmp_path / "john.wav").samplerate, soundfile.info(tmp_path / "john.wav").subtype) == (
         RATE,
@@ -78,7 +78,7 @@ def test_the_target_is_the_mean_of_its_dumped_vectors(tmp_path):
 def test_pitch_moves_to_the_targets(tmp_path):
     def convert():
         assert easy_inference(tmp_path / "out.wav", "wavs/cori/6.wav", voice="exp/fs2/ppgvc_f0/ckpt/epoch_1.pth") == 0
-        return heard(tmp_path / "out.wav")
+        return samples_of(tmp_path / "out.wav")
 
     before, contour = convert(), "dump/voices/eval_all/ppgvc_f0/cori/cori_6.npy"
     np.testing.assert_array_equal(convert(), before)
@@ -93,13 +93,13 @@ def test_a_list_is_written_in_easyvcs_layout_and_one_shot_takes_the_first_target
     assert names_in(averaged) == ["both_gen.wav", "both_resyn.wav", "first_gen.wav", "first_resyn.wav"]
     _, one_shot = inference(tmp_path, entries, "oneshot_vc", "--sge_task_id", "1", "--sge_n_tasks", "2")
     assert names_in(one_shot) == ["both_gen.wav"]
-    assert np.array_equal(heard(one_shot / "both_gen.wav"), heard(averaged / "first_gen.wav"))
-    assert not np.array_equal(heard(one_shot / "both_gen.wav"), heard(averaged / "both_gen.wav"))
+    assert np.array_equal(samples_of(one_shot / "both_gen.wav"), samples_of(averaged / "first_gen.wav"))
+    assert not np.array_equal(samples_of(one_shot / "both_gen.wav"), samples_of(averaged / "both_gen.wav"))
 
 
 def test_a_bad_entry_stops_no_other(tmp_path, capsys):
-    stranger = str(demo_path("cori", 9))
-    entries = [entry("a", stranger), entry("b", "wavs/cori/5.wav", source=stranger), entry("c", "wavs/cori/5.wav")]
+    unseen = str(demo_path("cori", 9))
+    entries = [entry("a", unseen), entry("b", "wavs/cori/5.wav", source=unseen), entry("c", "wavs/cori/5.wav")]
     status, folder = inference(tmp_path, entries, "m2m_vc")
     printed = capsys.readouterr().out
     assert status == 2 and names_in(folder) == ["c_gen.wav"]

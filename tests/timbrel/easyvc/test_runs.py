@@ -55,7 +55,7 @@ def test_a_run_resumes_exactly_and_p_takes_weights_only_by_default(workspace):
 
 
 @pytest.mark.parametrize("inputs", [[], ["pitch"], ["pitch", "energy"]], ids=str)
-def test_a_decoder_hears_only_its_prosody_inputs(inputs):
+def test_a_decoder_takes_only_its_prosody_inputs(inputs):
     settings = tiny_settings("fastspeech2", f"prosody_inputs={inputs}")
     trainer, batch = fresh_voice(settings).trainer.eval(), made_up_batch(settings, [12])
     for name in ("pitch", "energy"):

@@ -58,7 +58,7 @@ def save(path, values):
 
 
 def make_workspace(root, dataset="voices", splits=SPLITS | UNLISTED_SPLIT, contents=None):
-    """`contents` gives each encoder's width, and the spectrum frames that one of its frames lasts."""
+    """`contents` gives each encoder's width, and the mel frames that one of its frames lasts."""
     contents, random, dumped = (
         contents or {"conformer_ppg": (144, 1), "hubert_soft": (256, 2)},
         np.random.default_rng(0),

@@ -11,7 +11,7 @@ MARKUP = '=cmd</script><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
 
 @pytest.fixture(scope="session")
 def report(train_into, tmp_path_factory):
-    """One real evaluation. A judge that this machine lacks is missing from it, as it would be for a user."""
+    """One real evaluation. A model that this machine lacks is missing from it, as it would be for a user."""
     root = tmp_path_factory.mktemp("report")
     data = copy_demo(root / "data", ["cori", "john", "ljspeech"], range(1, 7))
     (data / "ljspeech").rename(data / SPEAKER)

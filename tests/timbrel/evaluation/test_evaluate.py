@@ -86,7 +86,7 @@ def test_a_report_is_replaced_only_when_asked_and_then_redoes_only_what_is_gone(
     assert metrics_in(folder)["groups"] == metrics_in(report.folder)["groups"] and "votes.csv" in names_in(folder)
 
 
-def test_without_transcripts_the_sources_reading_counts_and_a_missing_judge_is_marked(
+def test_without_transcripts_the_sources_hypothesis_counts_and_a_missing_model_is_marked(
     train, small_corpus, whisper, tmp_path
 ):
     data = shutil.copytree(small_corpus / "john", tmp_path / "john")

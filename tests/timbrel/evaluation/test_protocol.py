@@ -50,8 +50,8 @@ def listed(protocol):
     return {(pair.source.speaker, int(pair.source.path.stem[-3:]), pair.target, pair.group) for pair in protocol.pairs}
 
 
-def warnings_of(voice, protocol, judges=None):
-    return "\n".join(caveats([voice], protocol, judges or EvaluationModels()))
+def warnings_of(voice, protocol, models=None):
+    return "\n".join(caveats([voice], protocol, models or EvaluationModels()))
 
 
 EXPECTED = {
@@ -103,15 +103,15 @@ def test_fine_tuning_does_not_forget_what_was_trained_on(trained, train, tmp_pat
     assert "tuned was trained on 2 of the 2" in warnings_of(voice, protocol_of(voice))
 
 
-def test_a_judge_that_is_also_the_encoder_is_named(train, tmp_path):
+def test_an_evaluation_model_that_is_also_the_encoder_is_named(train, tmp_path):
     save_tiny_speaker_model(tmp_path / "model")
     shutil.copytree(tmp_path / "model", tmp_path / "copy")
     run = train("flow", f"content={{type: huggingface, name: {tmp_path / 'model'}, layer: 1}}", "max_steps=1")
     voice = Candidate.load("voice", run, Changes())
-    judges = EvaluationModels.load(
+    models = EvaluationModels.load(
         EvaluationModelSettings(speaker=str(tmp_path / "copy")), torch.device("cpu"), only=["speaker"]
     )
-    assert "also conditions voice" in warnings_of(voice, protocol_of(voice, count=1), judges)
+    assert "also conditions voice" in warnings_of(voice, protocol_of(voice, count=1), models)
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])

@@ -12,7 +12,7 @@ def draws_of(values, key="mcd", sentences=None):
     return bootstrap.draws(key, [Scores(pair, {key: float(value)}) for pair, value in enumerate(values)])
 
 
-def figures_of(sentences=40, **systems):
+def stats_of(sentences=40, **systems):
     """WER, similarity and DNSMOS by system, each with a difficulty that all share and a little noise of its own."""
     random = np.random.default_rng(0)
     difficulty = random.normal(0, 0.1, sentences)
@@ -42,7 +42,7 @@ def test_converting_each_sentence_again_narrows_nothing():
     assert (often.low, often.high, often.count) == pytest.approx((once.low, once.high, 100))
 
 
-def test_an_error_rate_is_of_all_words_together_and_an_absent_figure_is_not_zero():
+def test_an_error_rate_is_of_all_words_together_and_an_absent_metric_is_not_zero():
     scores = [Scores(0), Scores(1), Scores(2)]
     scores[0].add_ratio("wer", 1, 1)
     scores[1].add_ratio("wer", 0, 9)
@@ -63,10 +63,10 @@ TRIALS = list(enumerate([(0.9, 0.2), (0.9, 0.6), (0.9, 0.6), (0.3, 0.2)]))
 def test_too_few_sentences_give_no_verdict_and_one_gives_no_interval():
     assert (draws_of([1, 2, 3, 4, 5]).sign(), draws_of([1, 2, 3, 4, 5, 6]).sign()) == (None, 1)
     assert draws_of([1]).estimate().low is None
-    figures, names = figures_of(5, good=(0.1, 0.9, 4), knn=(0.9, 0.5, 2)), ["good", "knn"]
-    assert statistics.ranks(figures, names) == statistics.leaders(figures, names) == {}
-    assert {one.better for one in statistics.differences(figures, names)} == {"too few"}
-    assert "too few sentences" in summary.winners(figures, {}) and summary.against_floor(figures, "good") == ""
+    stats, names = stats_of(5, good=(0.1, 0.9, 4), knn=(0.9, 0.5, 2)), ["good", "knn"]
+    assert statistics.ranks(stats, names) == statistics.leaders(stats, names) == {}
+    assert {one.better for one in statistics.differences(stats, names)} == {"too few"}
+    assert "too few sentences" in summary.winners(stats, {}) and summary.against_baseline(stats, "good") == ""
 
 
 def test_a_difference_is_over_the_conversions_that_both_have():
@@ -76,29 +76,29 @@ def test_a_difference_is_over_the_conversions_that_both_have():
 
 
 def test_a_sole_winner_is_not_said_to_lead_in_everything():
-    figures = figures_of(a=(0.2, 0.9, 4), b=(0.1, 0.7, 3), c=(0.1, 0.8, 3))
-    assert "b and c are ahead of it in WER" in summary.winners(figures, {"a": 1, "b": 2, "c": 2})
+    stats = stats_of(a=(0.2, 0.9, 4), b=(0.1, 0.7, 3), c=(0.1, 0.8, 3))
+    assert "b and c are ahead of it in WER" in summary.winners(stats, {"a": 1, "b": 2, "c": 2})
 
 
 def test_pairing_finds_a_small_steady_lead_and_calls_a_tie_a_tie():
-    figures = figures_of(a=(0.1, 0.81, 3), twin=(0.1, 0.81, 3), b=(0.1, 0.8, 3), c=(0.2, 0.8, 3))
-    assert figures.of("a", "similarity").estimate().low < figures.of("b", "similarity").mean  # the intervals overlap
-    ranks = statistics.ranks(figures, ["c", "b", "a", "twin"])
+    stats = stats_of(a=(0.1, 0.81, 3), twin=(0.1, 0.81, 3), b=(0.1, 0.8, 3), c=(0.2, 0.8, 3))
+    assert stats.of("a", "similarity").estimate().low < stats.of("b", "similarity").mean  # the intervals overlap
+    ranks = statistics.ranks(stats, ["c", "b", "a", "twin"])
     assert list(ranks.items()) == [("a", 1), ("twin", 1), ("b", 2), ("c", 3)]
-    assert set(statistics.leaders(figures, list(ranks))["wer"]) == {"a", "twin", "b"}
-    better = {one.figure: one.better for one in statistics.differences(figures, ["c", "a"])}
+    assert set(statistics.leaders(stats, list(ranks))["wer"]) == {"a", "twin", "b"}
+    better = {one.figure: one.better for one in statistics.differences(stats, ["c", "a"])}
     assert better == {"wer": "second", "similarity": "second", "naturalness": "tie"}
-    assert summary.winners(figures, ranks).startswith("a and twin tie for first")
+    assert summary.winners(stats, ranks).startswith("a and twin tie for first")
 
 
 def test_a_trade_off_has_no_winner():
-    figures = figures_of(clear=(0.1, 0.7, 3), alike=(0.2, 0.9, 3))
-    sentence = summary.winners(figures, statistics.ranks(figures, ["clear", "alike"]))
-    assert "clear is ahead of alike in WER; alike is ahead of clear in similarity" in sentence
+    stats = stats_of(clear=(0.1, 0.7, 3), alike=(0.2, 0.9, 3))
+    sentence = summary.winners(stats, statistics.ranks(stats, ["clear", "alike"]))
+    assert "clear is ahead of alike in WER; alike is ahead of clear in speaker similarity" in sentence
 
 
 @pytest.mark.parametrize(
-    ("vocoder", "voice", "ceiling", "opening"),
+    ("vocoder", "voice", "vocoder_row", "opening"),
     [
         ((0.05, 0.9, 3.0), (0.05, 0.9, 2.9), "vocoder", "The vocoder loses most: 0.0 points of WER, 0.000 of sim"),
         ((0.05, 0.9, 3.9), (0.05, 0.7, 3.9), "vocoder", "The encoder and decoder lose most: 0.0 points of WER, 0.200"),
@@ -106,11 +106,11 @@ def test_a_trade_off_has_no_winner():
         ((0.05, 0.9, 3.0), (0.15, 0.9, 4.0), None, "It has no separate vocoder"),
     ],
 )
-def test_the_stage_that_loses_most_is_named(vocoder, voice, ceiling, opening):
-    figures = figures_of(source=(0.05, 0.6, 4), target=(0.05, 0.9, 4), vocoder=vocoder, voice=voice)
-    assert summary.weakest_stage(figures, "voice", ceiling).startswith(opening)
+def test_the_stage_that_loses_most_is_named(vocoder, voice, vocoder_row, opening):
+    stats = stats_of(source=(0.05, 0.6, 4), target=(0.05, 0.9, 4), vocoder=vocoder, voice=voice)
+    assert summary.weakest_stage(stats, "voice", vocoder_row).startswith(opening)
 
 
-def test_a_voice_is_held_against_the_floor():
-    sentence = summary.against_floor(figures_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
-    assert sentence.endswith("better in WER; tied in DNSMOS; worse in similarity.")
+def test_a_voice_is_held_against_the_baseline():
+    sentence = summary.against_baseline(stats_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
+    assert sentence.endswith("better in WER; tied in DNSMOS; worse in speaker similarity.")

@@ -17,10 +17,10 @@ QUICK = ["--count", "1", "--asr", "none", "--naturalness", "none"]
 
 @pytest.fixture
 def unseen(tmp_path):
-    return copy_demo(tmp_path / "strangers", ["cori"], range(11, 17))
+    return copy_demo(tmp_path / "unseen", ["cori"], range(11, 17))
 
 
-def test_what_the_voice_hears_of_a_new_target_is_in_no_figure(finished_runs, unseen, small_corpus):
+def test_the_references_of_an_unseen_target_are_in_no_metric(finished_runs, unseen, small_corpus):
     voice = Candidate.load("voice", finished_runs["fastspeech2"], Changes())
     protocol = build_protocol(voice, Selection(None, None, None, None, 4, str(unseen)))
     assert {pair.target for pair in protocol.pairs} == {"cori"}

@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 LENGTHS = [31, 25, 9, 7]  # uneven, so that a mean of means would be wrong
 
 
-def stepper_for(model, *overrides, hardware=CPU, ranks=None):
+def runner_for(model, *overrides, hardware=CPU, ranks=None):
     settings = steady_settings(model, *overrides)
     trainer = fresh_voice(settings).trainer
     return settings, trainer, StepRunner(trainer, settings, hardware, ranks or Ranks())

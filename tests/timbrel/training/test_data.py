@@ -47,8 +47,8 @@ def test_corpora_are_drawn_by_weight_and_evaluated_together(train, small_corpus,
     run = train(TRIAL, data, "verbosity=debug", "batch_size=1", "epochs=4", "split.test=0.2", data=None)
     draws = Counter(name.startswith("cori") for step in steps_in(caplog.text) for name in step)
     assert draws[True] == pytest.approx(0.75 * draws.total(), abs=1)
-    judges = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
-    assert main(["evaluate", str(run), "-o", str(tmp_path / "out"), "--count", "2", *judges]) == 0
+    no_models = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
+    assert main(["evaluate", str(run), "-o", str(tmp_path / "out"), "--count", "2", *no_models]) == 0
     assert not any("no real speech" in warning for warning in metrics_in(tmp_path / "out")["warnings"])
 
 

@@ -109,7 +109,7 @@ def test_sigterm_to_one_process_saves_and_stops_all_and_a_left_over_file_does_no
 
 
 def test_the_others_wait_out_a_slow_preparation_but_not_a_frozen_process(spawn, script, tmp_path):
-    """The first process reads a split list from a pipe, which stays silent for longer than the timeout."""
+    """The main rank reads a split list from a pipe, which stays silent for longer than the timeout."""
     listing = tmp_path / "list"
     os.mkfifo(listing)
     rendezvous = [f"distributed.rendezvous=tcp://127.0.0.1:{free_port()}", "distributed.timeout=5"]
@@ -123,7 +123,7 @@ def test_the_others_wait_out_a_slow_preparation_but_not_a_frozen_process(spawn, 
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_killed_process_ends_the_run_and_the_first_saves_what_it_has(spawn, script, tmp_path, victim):
+def test_a_killed_process_ends_the_run_and_the_main_rank_saves_what_it_has(spawn, script, tmp_path, victim):
     running = spawn(*script(TRIAL, "epochs=100000", "nproc=2", "num_workers=1", "save_freq=9999", "valid_freq=9999"))
     running.wait_for("step 4:")
     ranks = [one for one in running.family() if any("spawn_main" in " ".join(c.cmdline()) for c in one.children())]
@@ -180,13 +180,13 @@ def gradients_of_the_same_step_twice(ranks):
     """A process's first step, as after resuming, and a later one."""
     settings = tiny_settings("fastspeech2", "deterministic=true")
     trainer, found = fresh_voice(settings).trainer, []
-    stepper, initial = (
+    runner, initial = (
         StepRunner(trainer, settings, Hardware("cpu", 3, None), ranks),
         copy.deepcopy(trainer.state_dict()),
     )
     for _ in range(2):
         trainer.load_state_dict(initial)
-        stepper.step([made_up_batch(settings, [LENGTHS[ranks.rank]], first_seed=ranks.rank)], TrainingProgress(1))
+        runner.step([made_up_batch(settings, [LENGTHS[ranks.rank]], first_seed=ranks.rank)], TrainingProgress(1))
         found.append(torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()]))
     return found
 

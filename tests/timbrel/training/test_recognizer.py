@@ -28,16 +28,16 @@ def partly_transcribed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(train_into, partly_transcribed, tmp_path_factory):
-    unseen = copy_demo(tmp_path_factory.mktemp("strangers"), ["cori"], [20, 21])
-    settings = [*MATCHING, f"valid_sets.strangers={unseen}", "valid_previews=1", "valid_train_items=8"]
+    unseen = copy_demo(tmp_path_factory.mktemp("unseen"), ["cori"], [20, 21])
+    settings = [*MATCHING, f"valid_sets.unseen={unseen}", "valid_previews=1", "valid_train_items=8"]
     return train_into(tmp_path_factory.mktemp("runs"), "recognizer", *settings, data=partly_transcribed)
 
 
-def test_a_run_logs_its_three_sources_its_errors_and_its_readings(run):
+def test_a_run_logs_its_three_sources_its_errors_and_its_hypotheses(run):
     for tag in ("ctc", "teacher", "matching", "prior_entropy"):
         assert max(logged(run, f"train/{tag}").values()) > 0, tag
     assert all(1 <= count <= 4 for count in logged(run, "train/hypotheses").values())
-    for tag in ("strangers/wer", "strangers/cer", "train/cer", "train/proposal_cer"):
+    for tag in ("unseen/wer", "unseen/cer", "train/cer", "train/proposal_cer"):
         assert logged(run, f"valid/{tag}"), tag
     tags = EventAccumulator(str(run / "tb")).Reload().Tags()
     assert tags["images"] == ["preview_1/posteriorgram"] and tags["tensors"] == ["preview_1/reading/text_summary"]
@@ -92,8 +92,8 @@ def test_a_voice_keeps_its_encoder_when_the_recogniser_is_gone(run, train, small
     np.testing.assert_array_equal(Converter(voice).convert(source, speaker="john")[0], expected)
     assert main(["export", str(voice), "-o", str(tmp_path / "voice.safetensors")]) == 0
     assert str(own).encode() not in (tmp_path / "voice.safetensors").read_bytes()
-    judges = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
-    assert main(["evaluate", str(voice), "--count", "1", *judges, "-o", str(tmp_path / "report")]) == 0
+    no_models = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
+    assert main(["evaluate", str(voice), "--count", "1", *no_models, "-o", str(tmp_path / "report")]) == 0
     assert metrics_in(tmp_path / "report")
     for epochs in (3, 4):
         assert (train("fastspeech2", *content, f"epochs={epochs}") / "ckpt" / f"epoch_{epochs}.pth").is_file()
@@ -124,7 +124,7 @@ def test_transcribe_prints_a_line_a_file_and_goes_on_past_a_bad_one(run, tmp_pat
         (["decoder_params.matching.beam=2"], "needs a language model"),
         (["decoder_params.prior.text=absent.txt"], "Cannot read .*absent.txt"),
         (["decoder_params.encoder={causal: true, look_ahead: 99}"], "reach only 4 frames"),
-        (["best_by=spectral_distance"], "no such figure"),
+        (["best_by=spectral_distance"], "no such metric"),
         (["losses={ctc: 0, teacher: 0}"], "nothing to learn from"),
         (["losses.teacher=0", "crop_frames=10"], "nothing to learn from"),
         ([*MATCHING, "losses.ctc=0"], "can read already"),

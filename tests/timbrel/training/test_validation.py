@@ -12,31 +12,31 @@ from util.errors import TimbrelError
 RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversions=1"]
 
 
-def figures(run, name):
+def metric_values(run, name):
     return logged(run, f"valid/{name}")
 
 
 @pytest.mark.parametrize(("name", "choose"), [("loss", min), ("mel", min), ("naturalness", max), ("similarity", max)])
-def test_best_follows_the_chosen_figure_in_its_own_direction(train, request, name, choose):
+def test_best_follows_the_chosen_metric_in_its_own_direction(train, request, name, choose):
     if name == "similarity":
         request.getfixturevalue("ge2e")
     run = train("fastspeech2", *RESTLESS, f"best_by={name}")
-    scores, best = figures(run, name), load(run / "ckpt" / "best.pth")
+    scores, best = metric_values(run, name), load(run / "ckpt" / "best.pth")
     assert len(set(scores.values())) == 6
     assert (best["iters"], best["score"]) == (choose(scores, key=scores.get), choose(scores.values()))
 
 
-def test_judged_figures_reach_tensorboard_and_change_no_weight(train, finished_runs, whisper):
-    judged = ["judges.asr=openai/whisper-tiny", "valid_judged=[cer, naturalness]", "best_by=wer", "valid_conversions=1"]
-    run = train("fastspeech2", *judged)
+def test_model_metrics_reach_tensorboard_and_change_no_weight(train, finished_runs, whisper):
+    words = ["judges.asr=openai/whisper-tiny", "valid_judged=[cer, naturalness]", "best_by=wer", "valid_conversions=1"]
+    run = train("fastspeech2", *words)
     for name in ("wer", "cer", "naturalness"):
         assert [event.step for event in events(run).Scalars(f"valid/{name}")] == [3, 6]
-    assert load(run / "ckpt" / "best.pth")["score"] == min(figures(run, "wer").values()) > 0.5
+    assert load(run / "ckpt" / "best.pth")["score"] == min(metric_values(run, "wer").values()) > 0.5
     weights = [load(one / "ckpt" / "epoch_2.pth")["model"] for one in (run, finished_runs["fastspeech2"])]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
-def test_a_best_by_another_figure_is_moved_aside_and_a_late_loss_waits_for_its_phase(train):
+def test_a_best_by_another_metric_is_moved_aside_and_a_late_loss_waits_for_its_phase(train):
     folder = train("vits", "epochs=1") / "ckpt"
     train("vits", "best_by=adversarial")
     assert (load(folder / "best.pth")["iters"], load(folder / "superseded_1" / "best.pth")["iters"]) == (6, 3)
@@ -77,5 +77,5 @@ def test_a_single_speaker_has_someone_elses_speech_converted(train, small_corpus
     run = train("flow", "epochs=1", "valid_previews=1", "valid_judged=[naturalness]", data=data, sources=sources)
     sounds = {name: events(run).Audio(f"preview_1/{name}")[-1] for name in ("real", "source", "converted")}
     seconds = {name: soundfile.info(io.BytesIO(one.encoded_audio_string)).duration for name, one in sounds.items()}
-    assert seconds["converted"] == seconds["source"] != seconds["real"] and figures(run, "naturalness")
+    assert seconds["converted"] == seconds["source"] != seconds["real"] and metric_values(run, "naturalness")
     assert sources is None or seconds["source"] == pytest.approx(demo_audio("cori", 9).seconds, abs=0.011)

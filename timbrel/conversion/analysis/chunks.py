@@ -1,4 +1,4 @@
-"""Dividing a recording into pieces, since memory grows with the length and attention with its square."""
+"""Dividing a recording into chunks, since memory grows with the length and attention with its square."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from util.audio.spectrum import Spectrum
 from util.audio.vad import quietest
 
 _CHUNK_SECONDS = 15.0
-_CONTEXT_SECONDS = 0.5  # worked on at both sides of a piece, then dropped
+_CONTEXT_SECONDS = 0.5  # worked on at both sides of a chunk, then dropped
 _FADE_SECONDS = 0.02
 _PERIODIC = 0.7  # a correlation that noise does not reach
 _PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
@@ -18,7 +18,7 @@ _PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
 
 @dataclass(frozen=True)
 class ChunkBounds:
-    """Spectrum frames `start` to `end`, which lie within `first` to `last` with their context."""
+    """Mel frames `start` to `end`, which lie within `first` to `last` with their context."""
 
     first: int
     start: int
@@ -41,7 +41,7 @@ def cut_into_chunks(power: np.ndarray, spectrum: Spectrum, overlapping: bool = T
     cuts, longest = [0], round(_CHUNK_SECONDS / period)
     window = np.hanning(2 * round(_PAUSE_SECONDS / 2 / period) + 3)
     while frames - cuts[-1] > longest:
-        # Never so near the end that the last piece would be a scrap.
+        # Never so near the end that the last chunk would be a scrap.
         earliest, latest = cuts[-1] + longest // 2, min(cuts[-1] + longest, frames - longest // 4)
         cuts.append(earliest + quietest(power[earliest:latest], window))
     context = round(_CONTEXT_SECONDS / period) if overlapping else 0
@@ -52,7 +52,7 @@ def cut_into_chunks(power: np.ndarray, spectrum: Spectrum, overlapping: bool = T
 
 
 def cross_faded(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
-    """Blocks of the whole, from the samples (frames * hop,) of each overlapping piece."""
+    """Blocks of the whole, from the samples (frames * hop,) of each overlapping chunk."""
     hop, half = spectrum.hop_length, round(_FADE_SECONDS * spectrum.sample_rate / 2)
     rise, tail = (np.arange(2 * half, dtype=np.float32) + 0.5) / (2 * half), None
     for bounds, wave in waves:
@@ -69,7 +69,7 @@ def cross_faded(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spect
 def _in_phase(wave: np.ndarray, tail: np.ndarray, place: int, reach: int) -> np.ndarray:
     """`wave`, moved by up to `reach` samples where a held note would otherwise cancel in the fade at `place`.
 
-    Each piece moves from its own true place, so nothing adds up.
+    Each chunk moves from its own true place, so nothing adds up.
     """
     windows = np.lib.stride_tricks.sliding_window_view(wave[place - reach : place + len(tail) + reach], len(tail))
     correlation = windows @ tail / (np.linalg.norm(windows, axis=1) * np.linalg.norm(tail) + 1e-12)
@@ -80,7 +80,7 @@ def _in_phase(wave: np.ndarray, tail: np.ndarray, place: int, reach: int) -> np.
 
 
 def end_to_end(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
-    """The same for pieces that come out at lengths of their own. They cannot overlap, so each fades at its ends."""
+    """The same for chunks that come out at lengths of their own. They cannot overlap, so each fades at its ends."""
     fade = _FADE_SECONDS * spectrum.sample_rate / 2
     for _, wave in waves:
         rise = np.minimum(np.arange(len(wave), dtype=np.float32) / fade, 1)

@@ -1,4 +1,4 @@
-"""A first pass over a recording: its pieces, its melody, and where it holds a voice. It keeps a few numbers a frame."""
+"""A first pass over a recording: its chunks, its F0 contour and its voice activity. It keeps a few numbers a frame."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _CHUNKS_FOR_A_BAR = 4
 
 @dataclass(frozen=True, eq=False)
 class AnalysedChunk:
-    """One piece, with its context. The arrays have a row for each of its frames."""
+    """One chunk, with its context. The arrays have a row for each of its frames."""
 
     bounds: ChunkBounds
     audio: Audio
@@ -44,7 +44,7 @@ class SourceAnalysis:
         frames = spectrum.frame_count(self.source.length_at(spectrum.sample_rate))
         self._bounds = cut_into_chunks(self.source.power_at(spectrum.clock.times(0, frames)), spectrum, overlapping)
         self._prosody, self._power = np.empty((frames, 3), np.float32), np.empty(frames, np.float32)
-        self._prosodies = []  # of each piece, since their energies count from the piece's own level
+        self._prosodies = []  # of each chunk, since their energies count from the chunk's own level
         rising = np.empty(frames, bool)
         for bounds, audio in self._read("Finding the pitch"):
             wave, own = audio.at_rate(spectrum.sample_rate), slice(bounds.start, bounds.end)
@@ -69,7 +69,7 @@ class SourceAnalysis:
             power, voice = self._power[bounds.first : bounds.last], self._voice[bounds.first : bounds.last]
             prosody = prosody.copy()
             if voice.any() and not self._given.is_dumped and (level := audio.level()):
-                # The extractor has levelled the piece as a whole, where much room tone would pass for speech.
+                # The extractor has levelled the chunk as a whole, where much room tone would pass for speech.
                 speech = max(speech_power(power, voice, self._period), _QUIETEST_CHUNK * overall)
                 gain = audio.at_level(SPEECH_LEVEL).level() / level  # which a click may have capped
                 prosody[:, ENERGY] += math.log(SPEECH_LEVEL / math.sqrt(speech) / gain)
@@ -80,7 +80,7 @@ class SourceAnalysis:
 
     def _read(self, doing: str) -> Iterator[tuple[ChunkBounds, Audio]]:
         all_bounds = self._bounds
-        shown = with_progress(all_bounds, doing, unit="piece") if len(all_bounds) >= _CHUNKS_FOR_A_BAR else all_bounds
+        shown = with_progress(all_bounds, doing, unit="chunk") if len(all_bounds) >= _CHUNKS_FOR_A_BAR else all_bounds
         return zip(shown, self.source.read(_spans(all_bounds, self.source, self._extractor.spectrum)), strict=True)
 
 

@@ -23,12 +23,12 @@ from util.log import log, with_progress
 _MOST_SECONDS = 600  # it bounds the memory
 _FEW_SECONDS = 3
 _MARGIN_SECONDS = 0.1  # kept beside the voice, for weak consonants
-_DOING = "Hearing the reference"
+_DOING = "Encoding the reference"
 
 
 @dataclass(frozen=True, eq=False)
 class Speech:
-    """A piece of a reference. `kept` (T,) marks its frames that are no pause."""
+    """A chunk of a reference. `kept` (T,) marks its frames that are no pause."""
 
     analysis: SourceAnalysis
     chunk: AnalysedChunk
@@ -58,7 +58,7 @@ class References:
             raise TimbrelError("The references hold no speech. Give a recording of the target alone, speaking.")
         if seconds < _FEW_SECONDS:
             log.warning(
-                f"The references hold only {seconds:.1f} seconds of speech. Give 20 or more for a good likeness."
+                f"The references hold only {seconds:.1f} seconds of speech. Give 20 or more for good similarity."
             )
 
     @cached_property
@@ -66,20 +66,20 @@ class References:
         return PitchRange.measure(one.chunk.voiced_hz for one in self.speech)
 
     def vector(self, encoder: SpeakerEncoder) -> np.ndarray:
-        """The mean (dim,) of the pieces' vectors, by their lengths."""
+        """The mean (dim,) of the chunks' speaker embeddings, by their lengths."""
         weights = [one.kept.sum() for one in self.speech]
         return np.average([encoder(one.audio) for one in self.speech], axis=0, weights=weights)
 
     @cached_property
     def features(self) -> list[FrameFeatures]:
-        """Each piece as it was said. Its `voice` marks what is kept."""
-        all_bounds = with_progress(self.speech, _DOING, unit="piece")
+        """Each chunk as it was said. Its `voice` marks what is kept."""
+        all_bounds = with_progress(self.speech, _DOING, unit="chunk")
         return [
             FrameFeatures(*one.analysis.content_of(one.chunk), one.chunk.prosody, one.kept, 0) for one in all_bounds
         ]
 
     def mels(self) -> list[np.ndarray]:
-        """Each piece's log-mel (T, n_mels)."""
+        """Each chunk's log-mel (T, n_mels)."""
         analysis = {"mel": MelExtractor(self._spectrum)}
         return [with_frame_count(extract(one.chunk.audio, analysis)["mel"], len(one.kept)) for one in self.speech]
 

@@ -18,7 +18,7 @@ from util.errors import TimbrelError
 _NEIGHBOURS = 4
 _QUERIES_AT_ONCE = 512  # bounds the matrix of similarities
 
-_MEL_WEIGHT = 0.7  # of the decoder's own spectrum in finding them, against the content
+_MEL_WEIGHT = 0.7  # of the decoder's own mel in finding them, against the content
 _SMOOTHING_FRAMES = 3
 
 _FRAMES_AT_ONCE = 400
@@ -97,7 +97,7 @@ class ResidualCorrection:
         clock: FrameClock,
         how: Strength,
     ) -> None:
-        """Each script comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
+        """Each chunk comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
         self._clock, keys, missed = clock, [], []
         for features, real in said:
             decoded = decode(features)
@@ -129,8 +129,8 @@ class RetrievalFrames:
                 f"Retrieval needs frames of {stored.statistics.speakers[speaker]}, and {stored.path} comes without "
                 f"them. A run keeps those of its data in {FILE_NAME}. Give the run's folder, or --retrieval 0."
             )
-        self.content, self.has_spectra = content, "mel" in self._frames
-        if self.has_spectra and not self._is_whole():
+        self.content, self.has_mels = content, "mel" in self._frames
+        if self.has_mels and not self._is_whole():
             raise damaged(file.path)
 
     def said(self) -> Iterator[tuple[FrameFeatures, Tensor]]:

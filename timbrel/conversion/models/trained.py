@@ -1,4 +1,4 @@
-"""A trained voice, set to speak as one of its speakers, as a blend of them, or as the voice in some references."""
+"""A trained voice, set to a target: one of its speakers, a blend of them, or the voice in some references."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,7 +83,7 @@ class TrainedModel:
             raise TimbrelError(
                 f"This voice knows only the speakers that it was trained on ({name_few(self.speakers)}), and takes no "
                 "--reference. Name one with --speaker. For a new voice, give knn in place of this one, train on that "
-                "voice's recordings (-c voice), or train a model for any voice (-c any_to_any)."
+                "voice's recordings (-c voice), or train a zero-shot model (-c any_to_any)."
             )
 
     def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
@@ -106,7 +106,7 @@ class TrainedModel:
         """A `vector` takes the place of the `speaker`. Each of `corrections` comes with its share."""
         voice, is_free = self.voice, self.voice.trainer.decides_length
 
-        def speak(features: FrameFeatures) -> np.ndarray:
+        def synthesize(features: FrameFeatures) -> np.ndarray:
             if retrieve is not None:
                 features = replace(features, content=retrieve(torch.from_numpy(features.content)).numpy())
             batch = self._batch(speaker, vector, features)
@@ -117,7 +117,7 @@ class TrainedModel:
                 sum((share * one(features, decoded) for one, share in corrections), decoded)[None], batch
             )
 
-        return Synthesizer(speak, pitch, is_free)
+        return Synthesizer(synthesize, pitch, is_free)
 
     @property
     def _can_correct(self) -> bool:
@@ -135,7 +135,7 @@ class TrainedModel:
         """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""
         if speaker not in self._retrievable:
             kept = RetrievalFrames(self._stored, speaker)
-            adapts = kept.has_spectra and self._can_correct
+            adapts = kept.has_mels and self._can_correct
             correction = self._correction(kept.said(), speaker, None, FOR_TRAINING_SPEECH) if adapts else None
             self._retrievable[speaker] = kept.content, correction
         return self._retrievable[speaker]

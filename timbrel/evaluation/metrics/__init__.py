@@ -1,1 +1,1 @@
-"""The measures themselves: plain functions, each with answers that can be worked out by hand."""
+"""The metrics themselves: plain functions, each with answers that can be worked out by hand."""

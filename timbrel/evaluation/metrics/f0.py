@@ -1,4 +1,4 @@
-"""Whether the melody survives. Pitch is read by pYIN, since the tracker that conditions a model should not judge it."""
+"""Whether the F0 contour survives. pYIN tracks it, since the tracker that conditions a model should not score it."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def track_pitch(audio: Audio) -> np.ndarray:
 
 
 def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -> dict[str, float]:
-    """From three tracks in Hz, NaN where unvoiced. A figure is left out if too few frames are voiced to give it.
+    """From three tracks in Hz, NaN where unvoiced. A metric is left out if too few frames are voiced to give it.
 
     Speech of another length, from a decoder that chooses its own timing, has no frames to pair and gets none.
     """
@@ -41,6 +41,6 @@ def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -
     if voiced.sum() >= _FEWEST_FRAMES:
         found, source, intended = found[voiced], source[voiced], intended[voiced]
         metrics["pitch_error"] = 1200 * float(np.abs(found - intended).mean())
-        if np.ptp(source) > 0:  # a monotone has kept nothing of a melody
+        if np.ptp(source) > 0:  # a monotone has kept nothing of an F0 contour
             metrics["f0_correlation"] = float(np.corrcoef(found, source)[0, 1]) if np.ptp(found) > 0 else 0.0
     return metrics

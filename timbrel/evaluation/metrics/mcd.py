@@ -1,4 +1,4 @@
-"""Mel-cepstral distortion between two readings of one sentence."""
+"""Mel-cepstral distortion between two utterances of one sentence."""
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ def speech_frames(audio: Audio) -> np.ndarray:
 def mel_cepstral_distortion(first: np.ndarray, second: np.ndarray) -> float:
     """In dB, between log-mel frames (T, M) and (U, M): the mean along the DTW path of (10 / ln 10) sqrt(2 sum d^2).
 
-    d runs over cepstra 1 to 24, scaled so that ln magnitude = c0 + sum of c_k cos(k w). The figure is therefore the
+    d runs over cepstra 1 to 24, scaled so that ln magnitude = c0 + sum of c_k cos(k w). The value is therefore the
     RMS difference of the two smoothed spectra, with their levels set aside.
     """
     import librosa

@@ -1,4 +1,4 @@
-"""The pretrained models that judge speech. Each levels what it hears, so that loudness sways none."""
+"""The pretrained models that score speech. Each levels its input, so that loudness sways none."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -35,21 +35,21 @@ class EvaluationModels:
             "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
             "naturalness": Dnsmos,
         }
-        judges = cls()
+        models = cls()
         for role in only:
             if getattr(settings, role) == NO_MODEL:
-                judges.missing[role] = "It is switched off."
+                models.missing[role] = "It is switched off."
                 continue
             try:
-                setattr(judges, role, loaders[role]())
+                setattr(models, role, loaders[role]())
             except TimbrelError as error:
-                judges.missing[role] = str(error)
-        return judges
+                models.missing[role] = str(error)
+        return models
 
     def identities(self) -> dict[str, dict[str, str]]:
         """The name and revision of each that is present, by role."""
-        present = {role: judge for role in ROLES if (judge := getattr(self, role)) is not None}
-        return {role: {"name": judge.name, "revision": judge.revision} for role, judge in present.items()}
+        present = {role: model for role in ROLES if (model := getattr(self, role)) is not None}
+        return {role: {"name": model.name, "revision": model.revision} for role, model in present.items()}
 
 
 def _x_vector(name: str, device: torch.device) -> XVector:

@@ -1,4 +1,4 @@
-"""Finding a judge on the hub or in a folder."""
+"""Finding an evaluation model on the hub or in a folder."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from util.files import user_path
 from util.hub import Role, exact_revision, is_folder
 from util.pretrained import first_line, quiet_transformers
 
-_ROLE = Role("judges", "judge", "Without the hub, name a folder that holds it.")
+_ROLE = Role("judges", "evaluation model", "Without the hub, name a folder that holds it.")
 
 
 def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:

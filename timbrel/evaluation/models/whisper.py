@@ -1,4 +1,4 @@
-"""Whisper reads speech, to tell whether its words have survived."""
+"""Whisper transcribes speech, to tell whether its words have survived."""
 
 from collections.abc import Mapping, Sequence
 from statistics import mode
@@ -11,7 +11,7 @@ from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError, name_choices
 from util.pretrained import load_network, quiet_transformers
 
-WINDOW_SECONDS = 30  # it hears no more at once
+WINDOW_SECONDS = 30  # it takes no more at once
 CLIPS_FOR_A_LANGUAGE = 4
 _BATCH_SIZE = 8
 _MOST_TOKENS = 440  # with the prompt, all that its decoder has positions for
@@ -52,8 +52,8 @@ class Whisper:
 
     @torch.inference_mode()
     def read(self, clips: Sequence[tuple[Audio, str]]) -> list[str]:
-        """Greedy readings, normalised, of clips that each come with their language."""
-        readings = []
+        """Greedy hypotheses, normalised, of clips that each come with their language."""
+        hypotheses = []
         for first in range(0, len(clips), _BATCH_SIZE):
             audio, languages = zip(*clips[first : first + _BATCH_SIZE], strict=True)
             prompt = {"language": list(languages), "task": "transcribe"} if self._is_multilingual else {}
@@ -64,8 +64,8 @@ class Whisper:
                 )
                 for row, limit, language in zip(tokens, limits, languages, strict=True):
                     text = self._processor.decode(row[:limit], skip_special_tokens=True)
-                    readings.append(self.normalise(text, language))
-        return readings
+                    hypotheses.append(self.normalise(text, language))
+        return hypotheses
 
     def normalise(self, text: str, language: str) -> str:
         """Whisper's own rules: for English, of spelling, numbers and contractions too; else of case and punctuation."""

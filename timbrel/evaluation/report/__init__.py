@@ -22,4 +22,4 @@ def write_report(summary: Summary, protocol: Protocol, results: Sequence[Result]
     contents = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(summary)}
     write_bytes(folder.metrics, json.dumps(contents, indent=1, allow_nan=False).encode())
     log.info(leaderboard_text(summary))
-    log.info(f"Open {folder.page} to see every figure and to listen.")
+    log.info(f"Open {folder.page} to see every metric and to listen.")

@@ -65,7 +65,7 @@ def write_page(summary: Summary, protocol: Protocol, results: Sequence[Result], 
             name: save(name, {key: quality_against_speed(summary, group, COLUMNS[key]) for key in HEADLINE})
             for name, group in summary.groups.items()
         },
-        curve_charts=save("learning", {figure: learning_curves(summary, curves, figure) for figure in _CURVES}),
+        curve_charts=save("learning", {metric: learning_curves(summary, curves, metric) for metric in _CURVES}),
         listening=_listening_test(summary, protocol, results, clips),
     )
     write_bytes(folder.page, page.encode(errors="backslashreplace"))

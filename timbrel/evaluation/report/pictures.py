@@ -41,7 +41,7 @@ def write_spectrogram(path: Path, audio: Audio) -> None:
 
 
 def quality_against_speed(summary: Summary, group: GroupSummary, column: Column) -> bytes | None:
-    """SVG, or None if no system has the figure."""
+    """SVG, or None if no system has the metric."""
     axes = _axes("Real-time factor (lower is faster)", _title(column))
     for name, facts in summary.systems.items():
         quality, speed = group.figures[name][column.key], group.figures[name]["rtf"]
@@ -56,13 +56,13 @@ def quality_against_speed(summary: Summary, group: GroupSummary, column: Column)
     return _svg(axes) if axes.containers else None
 
 
-def learning_curves(summary: Summary, curves: Mapping[str, Curves], figure: str) -> bytes | None:
-    """SVG, or None if no voice was validated by this figure."""
-    column = COLUMNS.get(figure)
-    axes = _axes("Minutes of training", _title(column) if column else "Spectral distance (lower is better)")
+def learning_curves(summary: Summary, curves: Mapping[str, Curves], metric: str) -> bytes | None:
+    """SVG, or None if no voice was validated by this metric."""
+    column = COLUMNS.get(metric)
+    axes = _axes("Minutes of training", _title(column) if column else "Spectral distance: lower is better")
     for name, own in curves.items():
-        if figure in own:
-            minutes, values = np.array(own[figure]).T
+        if metric in own:
+            minutes, values = np.array(own[metric]).T
             every = max(1, len(minutes) // 10)
             axes.plot(minutes, values * (column.scale if column else 1), markevery=every, **_style(summary, name))
     axes.set_xlim(left=0)
@@ -82,7 +82,7 @@ def _axes(horizontal: str, title: str) -> "Axes":
 
 
 def _title(column: Column) -> str:
-    return f"{column.title} ({'higher' if column.better > 0 else 'lower'} is better)"
+    return f"{column.title}: {'higher' if column.better > 0 else 'lower'} is better"
 
 
 def _style(summary: Summary, name: str) -> dict[str, Any]:

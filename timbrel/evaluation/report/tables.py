@@ -31,9 +31,9 @@ def utterances_csv(protocol: Protocol, results: Sequence[Result], folder: Report
             audio = folder.audio(system.name, pair.number).relative_to(folder.path).as_posix()
             names = [pair.group, pair.source.name, pair.source.speaker, pair.target, audio]
             texts = [pair.spoken_in(system.made_from).text, scores.expected, scores.reading]
-            figures = [f"{scores.values[key]:.6g}" if key in scores.values else "" for key in _PER_UTTERANCE]
+            values = [f"{scores.values[key]:.6g}" if key in scores.values else "" for key in _PER_UTTERANCE]
             writer.writerow(
-                [as_text(system.name), pair.number, *map(as_text, names + texts), scores.weights.get("wer"), *figures]
+                [as_text(system.name), pair.number, *map(as_text, names + texts), scores.weights.get("wer"), *values]
             )
     return table.getvalue()
 
@@ -43,8 +43,8 @@ def leaderboard_text(summary: Summary) -> str:
     columns, lines = [COLUMNS[key] for key in (*HEADLINE, "rtf")], []
     for name, group in summary.groups.items():
         rows = [["Rank", "System", *(column.title for column in columns)]]
-        for system, figures in group.figures.items():
-            cells = [_cell(column, figures[column.key], summary) for column in columns]
+        for system, metrics in group.figures.items():
+            cells = [_cell(column, metrics[column.key], summary) for column in columns]
             rows.append([str(group.ranks.get(system, "")), system, *cells])
         if not group.ranks:
             rows = [row[1:] for row in rows]
@@ -59,7 +59,7 @@ def leaderboard_text(summary: Summary) -> str:
 
 def _cell(column: Column, estimate: Estimate | None, summary: Summary) -> str:
     if estimate is None:
-        return "missing" if "missing" in summary.judges.get(column.judge or "", ()) else ""
+        return "missing" if "missing" in summary.judges.get(column.role or "", ()) else ""
     if estimate.low is None or estimate.high is None:
         return column.show(estimate.mean)
     return f"{column.show(estimate.mean)} ({column.show(estimate.low)} to {column.show(estimate.high)})"

@@ -62,7 +62,7 @@ def freeze(trainer: nn.Module, patterns: Sequence[str]) -> set[str]:
 def warn_of_frozen_newcomers(trainer: nn.Module, known: Collection[str]) -> None:
     for name, table in _speaker_tables(trainer).items():
         if not table.vectors.requires_grad and (new := set(table.speakers).difference(known)):
-            log.warning(f"freeze includes {name}, so the vectors of {name_few(new)} will stay random.")
+            log.warning(f"freeze includes {name}, so the embeddings of {name_few(new)} will stay random.")
 
 
 def _speaker_tables(trainer: nn.Module) -> dict[str, SpeakerTable]:

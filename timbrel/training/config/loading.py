@@ -87,7 +87,7 @@ def _with_decoders_features(settings: RunSettings) -> RunSettings:
     path = find_checkpoint(Path(settings.mel_from))
     decoder = Checkpoint.load(path, lazily=True).model_settings().with_encoder_near(path)
     if decoder.trainer_class.output != "mel":
-        raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrum. Name a decoder that does.")
+        raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrogram. Name a mel decoder.")
     if "pitch" not in decoder.prosody_inputs:
         raise TimbrelError("Bad setting mel_from: that decoder does not follow the real pitch. Train without it.")
     if isinstance(decoder.content, EasyVCContentSettings):

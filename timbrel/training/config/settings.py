@@ -133,7 +133,7 @@ class RunSettings(ModelSettings):
 
     @property
     def model_metrics(self) -> list[str]:
-        """Those that validation needs a judge for. A trainer's own of the same name comes first."""
+        """Those that validation needs an evaluation model for. A trainer's own of the same name comes first."""
         wanted = {*self.valid_judged, self.best_by}.difference(self.losses, self.trainer_class.tallied)
         return [name for name in get_args(ModelMetric) if name in wanted]
 
@@ -164,7 +164,7 @@ class RunSettings(ModelSettings):
         metrics.update(self.task.model_metrics)
         if self.best_by not in metrics:
             raise TimbrelError(
-                f"Bad setting best_by: validation has no such figure. {name_choices(self.best_by, metrics)}"
+                f"Bad setting best_by: validation has no such metric. {name_choices(self.best_by, metrics)}"
             )
         for schedule in map(self.schedule_of, phases):
             if schedule.zero_from is not None and (self.max_steps or 0) > schedule.zero_from:

@@ -40,12 +40,12 @@ def listed_recordings(settings: RunSettings) -> list[Recording]:
 
 
 def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> RunSettings:
-    """Dumped speaker vectors give way to learnt ones where there are none, or where a checkpoint's `were_learnt`."""
+    """Dumped speaker embeddings give way to learnt ones if there are none, or if a checkpoint's `were_learnt`."""
     speaker, content, easyvc = settings.speaker, settings.content, settings.easyvc
     if not isinstance(speaker, EasyVCSpeakerSettings):
         return settings
     if were_learnt:
-        reason = "the checkpoint does not use its vectors"
+        reason = "the checkpoint does not use its embeddings"
     elif easyvc is None or not isinstance(content, EasyVCContentSettings):
         reason = "no dump is read beside a content encoder of Timbrel's own"
     elif not (folder := _dumps(settings, easyvc)["train"].folder / speaker.name).is_dir():
@@ -58,8 +58,8 @@ def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> R
         return settings
     log.warning(
         f"Timbrel lacks the speaker encoder {speaker.name}, and {reason}. In its place comes a learnt "
-        "vector for each training speaker, who are then the only targets. With one of Timbrel's content encoders, "
-        "speaker.type=ge2e or ecapa converts to any voice."
+        "embedding for each training speaker, who are then the only targets. With one of Timbrel's content encoders, "
+        "speaker.type=ge2e or ecapa gives zero-shot conversion."
     )
     return settings.model_copy(update={"speaker": TableSettings(dim=speaker.dim)})
 

@@ -1,4 +1,4 @@
-"""A decoder's own spectra in place of the real ones, so that a vocoder learns to speak from what it will be given."""
+"""Predicted mel spectrograms in place of the real ones, so that a vocoder trains on what it will be given."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,11 +24,11 @@ def with_predicted_mel(corpus: Corpus, place: Path, device: torch.device) -> Cor
     known = voice.statistics.speakers
     is_alone = len(known) == len(corpus.speakers) == 1
     if (unseen := set(corpus.speakers) - set(known)) and not (is_alone or voice.settings.speaker.takes_references):
-        raise TimbrelError(f"Bad setting mel_from: {place} cannot speak as {name_few(unseen)}. Give its own --data.")
+        raise TimbrelError(f"Bad setting mel_from: {place} cannot synthesise {name_few(unseen)}. Give its own --data.")
     store = corpus.store.with_other("mel", {"version": 1, "decoder": hash_file(path)})
     keep_while(store, store.root)
     items = [item for some in (*corpus.items.values(), *corpus.valid_sets.values()) for item in some]
-    for item in with_progress([item for item in items if store.missing(item.audio_hash)], "Decoding spectra"):
+    for item in with_progress([item for item in items if store.missing(item.audio_hash)], "Predicting mels"):
         name = corpus.speakers[item.speaker]
         example = corpus.training_example(item, ["content", "prosody"], derive_seed(item.audio_hash))
         example = replace(example, speaker=known.index(name) if name in known else 0)

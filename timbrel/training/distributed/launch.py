@@ -1,4 +1,4 @@
-"""Starting a process for each further device of this machine. The one that starts them is the first."""
+"""Starting a process for each further device of this machine. The one that starts them is the main rank."""
 
 import os
 import sys
@@ -82,7 +82,7 @@ def _serve(
     try:
         with joined(rendezvous(place, rank_info), rank_info, device, settings) as ranks:
             follow(ranks)
-    except (TimbrelError, KeyboardInterrupt):  # the first process reports these
+    except (TimbrelError, KeyboardInterrupt):  # the main rank reports these
         sys.exit(1)
     except Exception:
         traceback.print_exc()

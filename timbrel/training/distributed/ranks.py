@@ -21,7 +21,7 @@ class Ranks:
 
     @property
     def writes(self) -> bool:
-        """Only the first process writes files or prints."""
+        """Only the main rank writes files or prints."""
         return self.rank == 0
 
     def sum(self, values: Mapping[str, float]) -> dict[str, float]:

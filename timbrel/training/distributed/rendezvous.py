@@ -1,4 +1,4 @@
-"""How the processes of a run find each other: through a store that the first of them serves."""
+"""How the processes of a run find each other: through a store that the main rank serves."""
 
 import os
 import re
@@ -101,7 +101,7 @@ def fresh_name(store: dist.Store, rank_info: RankInfo) -> str:
 
 @contextmanager
 def _store_named_in(path: Path, rank_info: RankInfo) -> Iterator[dist.Store]:
-    """The file holds only the first process's address. Unlike torch's FileStore, one left by a crash does no harm."""
+    """The file holds only the main rank's address. Unlike torch's FileStore, one left by a crash does no harm."""
     if rank_info.rank > 0:
         yield _store(*_live_address(path), serves=False)
         return
@@ -122,7 +122,7 @@ def _live_address(path: Path) -> tuple[str, int]:
             with suppress(OSError), socket.create_connection(address, timeout=5):
                 return address
         time.sleep(0.2)
-    raise TimbrelError(f"The first process never answered through {path}. Check that all nodes share that folder.")
+    raise TimbrelError(f"The main rank never answered through {path}. Check that all nodes share that folder.")
 
 
 def _address_in(path: Path) -> tuple[str, int] | None:

@@ -16,7 +16,7 @@ def _check_rendezvous(place: str) -> str:
         return FILE_SCHEME + absolute_path(path)
     address = urlsplit(place)
     if address.scheme != "tcp" or not address.hostname or not address.port:
-        raise ValueError(f"write tcp://HOST:PORT of the first process, or file://PATH on a shared disk, not {place!r}.")
+        raise ValueError(f"write tcp://HOST:PORT of the main rank, or file://PATH on a shared disk, not {place!r}.")
     return place
 
 

@@ -1,4 +1,4 @@
-"""What the first process settles before training starts, and sends to the others."""
+"""What the main rank settles before training starts, and sends to the others."""
 
 import io
 import pickle

@@ -83,7 +83,7 @@ class CheckedRun:
                 statistics = statistics.model_copy(update={"units": units})
             if start is not None and settings.keep_speakers and settings.task.learns_voices:
                 if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
-                    log.info("The checkpoint's speakers are not kept, since they have no vectors of this encoder.")
+                    log.info("The checkpoint's speakers are not kept, since they have no embeddings by this encoder.")
                 else:
                     statistics = statistics.with_speakers_of(start.statistics)
             if statistics.inherited:

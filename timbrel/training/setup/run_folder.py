@@ -69,7 +69,7 @@ class RunFolder:
         return ["-l", str(path.parent.parent), "-m", path.parent.name, "-e", path.name]
 
     def validation_at(self, steps: int) -> dict[str, float] | None:
-        """The figures, if the run has finished validating this step."""
+        """The metrics, if the run has finished validating this step."""
         for record in metrics_log.read_validations(self.metrics):
             if record["step"] == steps:
                 return {tag.removeprefix(metrics_log.VALID): one for tag, one in record.items() if one is not None}

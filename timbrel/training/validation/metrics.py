@@ -23,15 +23,15 @@ _ROLE_OF = {"wer": "asr", "cer": "asr", "similarity": "speaker", "naturalness": 
 
 
 def load_evaluation_models(settings: RunSettings, device: torch.device | None = None) -> EvaluationModels:
-    """The judges that validation needs. Unlike a report, a run cannot do without one."""
+    """The evaluation models that validation needs. Unlike a report, a run cannot do without one."""
     needed = {_ROLE_OF[metric] for metric in settings.model_metrics}
-    judges = EvaluationModels.load(settings.judges, device or torch.device("cpu"), only=needed)
-    for role in sorted(needed & judges.missing.keys()):
+    models = EvaluationModels.load(settings.judges, device or torch.device("cpu"), only=needed)
+    for role in sorted(needed & models.missing.keys()):
         raise TimbrelError(
-            f"Validation needs judges.{role}. {judges.missing[role]} "
-            "Or take its figure out of best_by and valid_judged."
+            f"Validation needs judges.{role}. {models.missing[role]} "
+            "Or take its metric out of best_by and valid_judged."
         )
-    return judges
+    return models
 
 
 class ValidationMetrics:
@@ -39,27 +39,27 @@ class ValidationMetrics:
 
     def __init__(self, settings: RunSettings, corpus: Corpus, device: torch.device) -> None:
         self._corpus, self._metrics = corpus, settings.model_metrics
-        self._judges = judges = load_evaluation_models(settings, device)
+        self._models = models = load_evaluation_models(settings, device)
         items = validation_items(corpus, settings.valid_items)
         self._task = task = settings.task
         chosen = validation_conversions(corpus, items) if task.has_targets else [(one, one.speaker) for one in items]
         self._conversions = chosen[: settings.valid_conversions]
         if not self._conversions:
             raise TimbrelError("Validation has nothing to convert. Give --sources a folder of others' speech.")
-        if judges.asr is not None:
-            self._languages, self._texts = self._expectations(judges.asr)
+        if models.asr is not None:
+            self._languages, self._texts = self._expectations(models.asr)
         self._centroids = {}
-        if judges.speaker is not None:
+        if models.speaker is not None:
             self._centroids = {
                 corpus.speakers[target]: centroid(
-                    [judges.speaker.embed(self._real(item)) for item in self._centroid_items(target)]
+                    [models.speaker.embed(self._real(item)) for item in self._centroid_items(target)]
                 )
                 for target in {target for _, target in self._conversions}
             }
 
     def metrics(self, voice: Voice, should_stop: Callable[[], bool]) -> Mapping[str, float]:
-        """The trainer must be in eval mode. A signal leaves it without figures."""
-        judges, spectrum = self._judges, self._corpus.spectrum
+        """The trainer must be in eval mode. A signal leaves it without metrics."""
+        models, spectrum = self._models, self._corpus.spectrum
         converted = []
         for item, target in self._conversions:
             example = self._corpus.example(item, self._task.inputs, seed=0)
@@ -71,18 +71,18 @@ class ValidationMetrics:
                 return dict.fromkeys(self._metrics, np.nan)
             converted.append(Audio(wave, spectrum.sample_rate))
         utterances = [Scores(number) for number in range(len(converted))]
-        if judges.asr is not None:
-            hypotheses = judges.asr.read(list(zip(converted, self._languages, strict=True)))
+        if models.asr is not None:
+            hypotheses = models.asr.read(list(zip(converted, self._languages, strict=True)))
             for scores, expected, hypothesis in zip(utterances, self._texts, hypotheses, strict=True):
                 scores.add_text(expected, hypothesis)
         for scores, audio, (item, target) in zip(utterances, converted, self._conversions, strict=True):
             if should_stop():
                 return {}
-            scores.add_audio(audio, judges, self._centroids, self._corpus.speakers[target], item.recording.speaker)
+            scores.add_audio(audio, models, self._centroids, self._corpus.speakers[target], item.recording.speaker)
         return {name: pooled(utterances, name) for name in self._metrics}
 
     def _expectations(self, asr: Whisper) -> tuple[list[str], list[str]]:
-        """The language and the words of each source: its transcript, or else its reading."""
+        """The language and the words of each source: its transcript, or else its ASR hypothesis."""
         sources, speech = [item for item, _ in self._conversions], defaultdict(list)
         for item in sources:
             speech[item.recording.speaker].append(self._real(item))

@@ -87,7 +87,7 @@ def _contour(batch: Batch) -> np.ndarray:
 def _write_hypothesis(corpus: Corpus, item: Item, writer: SummaryWriter, tag: str, voice: Voice, steps: int) -> None:
     alphabet = Alphabet(voice.statistics.alphabet)
     batch = collate([corpus.example(item, ["mel"], seed=0)], corpus.spectrum, corpus.content_clock)
-    hypothesis = alphabet.reading(greedy(voice.synthesize(batch)[0].cpu().numpy()))
+    hypothesis = alphabet.hypothesis(greedy(voice.synthesize(batch)[0].cpu().numpy()))
     said = [f"said: {alphabet.normalised(item.recording.text)}"] if item.recording.text else []
     lines = [" ".join(printable(item.recording.name).split()), *said, f"read: {hypothesis}"]
     indented = "\n".join(f"    {line}" for line in lines)  # which TensorBoard's Markdown leaves as text

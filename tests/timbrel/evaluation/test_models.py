@@ -22,12 +22,12 @@ SILENCE = Audio(np.zeros(4000, np.float32), RATE)
 def test_whisper_reads_each_clip_as_it_does_alone_and_finds_the_language(whisper):
     texts = {one.name: one.text for one in find_recordings(DEMO_CORPUS)}
     clips = [demo_audio("ljspeech", number) for number in (2, 3, 4)]
-    readings = whisper.read([(clip, "en") for clip in (*clips, SILENCE)])
+    hypotheses = whisper.read([(clip, "en") for clip in (*clips, SILENCE)])
     expected = " ".join(whisper.normalise(texts[f"ljspeech/demo_00{number}.opus"], "en") for number in (2, 3, 4))
-    errors, words = word_errors(expected, " ".join(readings[:3]))
+    errors, words = word_errors(expected, " ".join(hypotheses[:3]))
     assert whisper.languages({"ljspeech": clips}) == {"ljspeech": "en"} and errors / words < 0.2
     english, russian = whisper.read([(clips[1], "en"), (clips[1], "ru")])
-    assert english == readings[1] and russian == whisper.read([(clips[1], "ru")])[0] != english
+    assert english == hypotheses[1] and russian == whisper.read([(clips[1], "ru")])[0] != english
 
 
 def test_spelling_numbers_and_punctuation_are_no_errors(whisper):
@@ -45,29 +45,29 @@ def test_ge2e_tells_the_voices_apart_at_any_level_and_around_any_pause(ge2e):
     assert np.isfinite(ge2e.embed(SILENCE)).all()
 
 
-def test_dnsmos_gives_its_makers_figure_and_hears_noise():
+def test_dnsmos_gives_its_makers_value_and_detects_noise():
     from speechmos import dnsmos
 
-    judge, speech = Dnsmos(), Audio(np.resize(to_16k(demo_audio("ljspeech", 1)), round(9.5 * RATE)), RATE)
-    assert judge.rate(speech) == pytest.approx(dnsmos.run(to_16k(speech), RATE)["p808_mos"], abs=1e-3)
+    model, speech = Dnsmos(), Audio(np.resize(to_16k(demo_audio("ljspeech", 1)), round(9.5 * RATE)), RATE)
+    assert model.rate(speech) == pytest.approx(dnsmos.run(to_16k(speech), RATE)["p808_mos"], abs=1e-3)
     noise = np.random.default_rng(0).normal(0, 0.02, len(speech.samples)).astype(np.float32)
-    assert judge.rate(Audio(speech.samples + noise, RATE)) < judge.rate(speech) - 0.5
-    assert np.isfinite(judge.rate(SILENCE))
+    assert model.rate(Audio(speech.samples + noise, RATE)) < model.rate(speech) - 0.5
+    assert np.isfinite(model.rate(SILENCE))
 
 
 def test_an_x_vector_model_gives_its_own_embedding(tmp_path):
     network, audio = save_tiny_speaker_model(tmp_path), demo_audio("john", 1)
-    judge = EvaluationModels.load(EvaluationModelSettings(speaker=str(tmp_path)), CPU, only=["speaker"]).speaker
+    model = EvaluationModels.load(EvaluationModelSettings(speaker=str(tmp_path)), CPU, only=["speaker"]).speaker
     inputs = Wav2Vec2FeatureExtractor()(to_16k(audio), sampling_rate=RATE, return_tensors="pt")
     expected = network(inputs.input_values).embeddings[0].detach()
-    np.testing.assert_allclose(judge.embed(audio), expected / expected.norm(), atol=1e-5)
-    assert np.linalg.norm(judge.embed(tone(200, 0.2))) == pytest.approx(1)
+    np.testing.assert_allclose(model.embed(audio), expected / expected.norm(), atol=1e-5)
+    assert np.linalg.norm(model.embed(tone(200, 0.2))) == pytest.approx(1)
 
 
-def test_a_judge_that_cannot_load_leaves_its_reason(tmp_path):
+def test_an_evaluation_model_that_cannot_load_leaves_its_reason(tmp_path):
     save_tiny_speaker_model(tmp_path / "speaker")
     settings = EvaluationModelSettings(asr=str(tmp_path / "speaker"), speaker=str(tmp_path), naturalness="none")
-    judges = EvaluationModels.load(settings, CPU)
-    assert judges.identities() == {}
-    assert "speaker" in judges.missing["asr"] and str(tmp_path) in judges.missing["speaker"]
-    assert judges.missing["naturalness"] == "It is switched off."
+    models = EvaluationModels.load(settings, CPU)
+    assert models.identities() == {}
+    assert "speaker" in models.missing["asr"] and str(tmp_path) in models.missing["speaker"]
+    assert models.missing["naturalness"] == "It is switched off."

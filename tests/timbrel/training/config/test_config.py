@@ -21,8 +21,8 @@ SHIPPED = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if path.stem !
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_shipped_config_builds_and_steps_all_its_phases(path):
     settings = load_config(path).settings
-    stepper = StepRunner(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
-    result = stepper.step([made_up_batch(settings, [21])], TrainingProgress(1, steps=1000))
+    runner = StepRunner(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())
+    result = runner.step([made_up_batch(settings, [21])], TrainingProgress(1, steps=1000))
     assert all(result.learning_rates.values()) and all(result.gradient_norms.values())
     assert not result.skipped and result.losses.keys() == settings.losses.keys() - {
         "ctc",
@@ -78,7 +78,7 @@ def test_overrides_reach_nested_keys_and_single_phases():
         ("data=[{path: a, wieght: 1}]", "data.0.wieght: .*weight"),
         ("data=[]", "data: .*at least 1"),
         ("valid_sets.train=a", "valid_sets cannot have"),
-        ("best_by=noisy/loss", "no such figure"),
+        ("best_by=noisy/loss", "no such metric"),
         ("optimizer.momentum=0.9", "for sgd and rmsprop"),
         ("scheduler.type=step", "needs period_steps"),
         ("average_checkpoints=11", "keep_checkpoints at 11"),

@@ -38,7 +38,7 @@ def test_tensorboard_has_named_losses_rates_norms_and_throughput(finished_runs):
 
 
 @pytest.mark.parametrize("model", ["fastspeech2", "vits"])
-def test_each_validation_has_a_figure_and_three_different_sounds(finished_runs, model):
+def test_each_validation_has_a_plot_and_three_different_sounds(finished_runs, model):
     found = events(finished_runs[model])
     assert [image.step for image in found.Images("preview_1/spectrograms")] == [3, 6]
     sounds = [

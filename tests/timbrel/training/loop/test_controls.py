@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, TRIAL, assert_same_state, demo_path, load, logged, made_up_batch, names_in
-from tests.timbrel.training.helpers import LENGTHS, events, fault, stepper_for, weights
+from tests.timbrel.training.helpers import LENGTHS, events, fault, runner_for, weights
 from timbrel import Callback, Converter
 from timbrel.training.progress import TrainingProgress
 from timbrel.training.setup.versions import git_commit
@@ -35,11 +35,11 @@ def rms(gradient):
 def test_each_optimiser_follows_its_formula(optimizer, second_update):
     """The weights are put back after the first step, so that the second has the same gradient."""
     section = f"optimizer={{{optimizer}, lr: 0.01, eps: 1.0e-3}}"
-    settings, trainer, stepper = stepper_for("fastspeech2", section, "scheduler.type=constant")
+    settings, trainer, runner = runner_for("fastspeech2", section, "scheduler.type=constant")
     batch, before = made_up_batch(settings, LENGTHS), weights(trainer)
     for _ in range(2):
         torch.nn.utils.vector_to_parameters(before.clone(), trainer.parameters())
-        stepper.step([batch], TrainingProgress(1))
+        runner.step([batch], TrainingProgress(1))
     gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()])
     torch.testing.assert_close(weights(trainer), before - 0.01 * second_update(gradient, before), rtol=0, atol=1e-5)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.helpers import TINY_MODELS, TRIAL, load, made_up_batch
-from tests.timbrel.training.helpers import LENGTHS, stepper_for, weights
+from tests.timbrel.training.helpers import LENGTHS, runner_for, weights
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.settings import DistributedSettings
@@ -17,15 +17,15 @@ CPU = Hardware("cpu", 1, None)
 
 def gradients_and_losses(model, ranks, accumulate):
     """Of one step over LENGTHS. Adam's first moment after one step is a fixed share of the gradient."""
-    settings, trainer, stepper = stepper_for(model, ranks=ranks)
+    settings, trainer, runner = runner_for(model, ranks=ranks)
     size = len(LENGTHS) // (ranks.size * accumulate)
     firsts = range(0, len(LENGTHS), size)[ranks.rank :: ranks.size]
-    result = stepper.step(
+    result = runner.step(
         [made_up_batch(settings, LENGTHS[i : i + size], first_seed=i) for i in firsts], TrainingProgress(1)
     )
     moments = {
         phase: torch.cat([state["exp_avg"].flatten() for state in optimizer.state_dict()["state"].values()])
-        for phase, optimizer in stepper.optimizers.items()
+        for phase, optimizer in runner.optimizers.items()
     }
     return {"moments": moments, "losses": result.losses, "weights": weights(trainer)}
 
@@ -55,42 +55,42 @@ def test_two_processes_agree_and_give_the_gradient_of_the_joined_batch(tmp_path)
 
 
 def test_a_late_phase_waits_and_the_generator_runs_once_a_step():
-    settings, trainer, stepper = stepper_for("vits", "decoder_params.discriminator.start_step=1")
+    settings, trainer, runner = runner_for("vits", "decoder_params.discriminator.start_step=1")
     passes = []
     trainer.network.generator.register_forward_hook(lambda *_: passes.append(1))
     batch, initial = made_up_batch(settings, LENGTHS), weights(trainer.discriminators)
-    assert stepper.step([batch], TrainingProgress(1, 0)).losses.keys() == {"mel", "kl"}
+    assert runner.step([batch], TrainingProgress(1, 0)).losses.keys() == {"mel", "kl"}
     assert torch.equal(weights(trainer.discriminators), initial)
-    rates = stepper.step([batch], TrainingProgress(1, 1)).learning_rates
+    rates = runner.step([batch], TrainingProgress(1, 1)).learning_rates
     assert not torch.equal(weights(trainer.discriminators), initial)
     assert rates["generator"] == pytest.approx(2 * rates["discriminator"])  # each warms up from its own start
     assert len(passes) == 2
 
 
 def test_the_generators_losses_do_not_train_the_discriminator():
-    settings, trainer, stepper = stepper_for("vits", "losses.discriminator=0")
-    assert stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["discriminator"] == 0
+    settings, trainer, runner = runner_for("vits", "losses.discriminator=0")
+    assert runner.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["discriminator"] == 0
     assert all(parameter.requires_grad for parameter in trainer.parameters())
 
 
 def test_clipping_bounds_the_gradient_and_the_norm_before_it_is_reported():
-    settings, _, stepper = stepper_for("fastspeech2", "clip_norm=0.001")
-    assert stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["generator"] > 0.01
-    moments = [state["exp_avg"].flatten() for state in stepper.optimizers["generator"].state_dict()["state"].values()]
+    settings, _, runner = runner_for("fastspeech2", "clip_norm=0.001")
+    assert runner.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1)).gradient_norms["generator"] > 0.01
+    moments = [state["exp_avg"].flatten() for state in runner.optimizers["generator"].state_dict()["state"].values()]
     assert torch.cat(moments).norm().item() == pytest.approx(0.001 * (1 - 0.9), rel=1e-3)
 
 
 def test_a_step_that_is_not_finite_changes_no_weight_and_spoils_no_later_one():
-    settings, trainer, stepper = stepper_for("fastspeech2")
+    settings, trainer, runner = runner_for("fastspeech2")
     batch, initial = made_up_batch(settings, LENGTHS), weights(trainer)
-    assert stepper.step([replace(batch, content=batch.content * torch.inf)], TrainingProgress(1)).skipped
+    assert runner.step([replace(batch, content=batch.content * torch.inf)], TrainingProgress(1)).skipped
     assert torch.equal(weights(trainer), initial)
-    assert not stepper.step([batch], TrainingProgress(1, 1)).skipped
+    assert not runner.step([batch], TrainingProgress(1, 1)).skipped
 
 
 def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
-    settings, _, exact = stepper_for("fastspeech2")
-    _, _, scaled = stepper_for("fastspeech2", hardware=Hardware("cpu", 1, torch.float16))
+    settings, _, exact = runner_for("fastspeech2")
+    _, _, scaled = runner_for("fastspeech2", hardware=Hardware("cpu", 1, torch.float16))
     scaled.scaler.load_state_dict({**scaled.scaler.state_dict(), "scale": 2.0**24})
     batch = made_up_batch(settings, LENGTHS)
     overflow = scaled.step([batch], TrainingProgress(1))
@@ -103,20 +103,20 @@ def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
     assert first_good.gradient_norms == pytest.approx(exact.step([batch], TrainingProgress(1)).gradient_norms, rel=0.02)
 
 
-def test_in_float16_a_gradient_that_no_scale_would_mend_is_a_fault_and_leaves_the_scale():
+def test_in_float16_a_gradient_that_no_scale_would_fix_is_a_fault_and_leaves_the_scale():
     spoilt = "decoder_params.sampling={kind: nan_gradient}"
-    settings, _, stepper = stepper_for(TRIAL, spoilt, hardware=Hardware("cpu", 1, torch.float16))
-    batch, scale = made_up_batch(settings, LENGTHS), stepper.scaler.get_scale()
+    settings, _, runner = runner_for(TRIAL, spoilt, hardware=Hardware("cpu", 1, torch.float16))
+    batch, scale = made_up_batch(settings, LENGTHS), runner.scaler.get_scale()
     assert (
-        stepper.step([batch], TrainingProgress(1)).suspects == list(batch.names) and stepper.scaler.get_scale() == scale
+        runner.step([batch], TrainingProgress(1)).suspects == list(batch.names) and runner.scaler.get_scale() == scale
     )
 
 
 def test_the_average_trails_the_weights_and_is_lent_only_inside_the_block():
-    settings, trainer, stepper = stepper_for("fastspeech2", "ema_decay=0.75")
+    settings, trainer, runner = runner_for("fastspeech2", "ema_decay=0.75")
     before = weights(trainer)
-    stepper.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1, 1000))
+    runner.step([made_up_batch(settings, LENGTHS)], TrainingProgress(1, 1000))
     after = weights(trainer)
-    with stepper.ema.applied():
+    with runner.ema.applied():
         torch.testing.assert_close(weights(trainer), 0.75 * before + 0.25 * after, rtol=0, atol=1e-6)
     assert torch.equal(weights(trainer), after)

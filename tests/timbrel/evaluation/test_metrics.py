@@ -53,7 +53,7 @@ def test_a_centroid_is_a_unit_vector():
     np.testing.assert_allclose(centroid([np.array([1.0, 0]), np.array([0, 1.0])]), [0.5**0.5] * 2)
 
 
-def test_pitch_figures():
+def test_f0_metrics():
     source = 100 * 2 ** np.sin(np.arange(100) / 9)
     source[:20] = np.nan
     found = source * 2 ** (13 / 12)
@@ -79,7 +79,7 @@ def test_distortion_is_the_rms_difference_of_the_spectra_whatever_their_level_an
     assert mel_cepstral_distortion(spectra, slower_and_louder + ripple) == pytest.approx(np.sqrt(np.mean(decibels**2)))
 
 
-def test_distortion_hears_another_voice_but_not_a_pause():
+def test_distortion_detects_another_voice_but_not_a_pause():
     john = demo_audio("john", 1)
     late, other = Audio(np.pad(john.samples, (john.rate, 0)) / 3, john.rate), demo_audio("cori", 1)
     same, different = (mel_cepstral_distortion(speech_frames(john), speech_frames(one)) for one in (late, other))

@@ -55,8 +55,8 @@ def test_new_speakers_are_added_and_old_ones_matched_by_name(
 
 def test_an_inherited_speaker_without_recordings_is_no_target_in_evaluation(tune, tmp_path):
     run = tune("max_steps=1", data=copy_demo(tmp_path / "data", ["cori"], range(1, 4)))
-    judges = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
-    assert main(["evaluate", str(run), "-o", str(tmp_path / "out"), "--count", "2", *judges]) == 0
+    no_models = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
+    assert main(["evaluate", str(run), "-o", str(tmp_path / "out"), "--count", "2", *no_models]) == 0
     assert not any("no real speech" in warning for warning in metrics_in(tmp_path / "out")["warnings"])
 
 
