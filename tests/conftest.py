@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import signal
 import sys
 
@@ -15,6 +16,16 @@ from util.process import isolation
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are other tests', and OpenMP spins while it waits for them
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"spawn", "script", "whisper", "ge2e"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

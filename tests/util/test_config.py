@@ -8,6 +8,7 @@ import pytest
 import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from munch import unmunchify
 
 from util.config.parsing import MAX_DEPTH, MAX_SIZE, MAX_VALUES
 from util.config.tree import MAX_CHAIN, override_words, parse_overrides, read_config
@@ -38,7 +39,7 @@ def read(tmp_path_factory):
 
 def assert_plain(tree):
     """Only what JSON holds, so every key is text."""
-    assert isinstance(tree, dict) and repr(json.loads(json.dumps(tree))) == repr(tree)
+    assert isinstance(tree, dict) and repr(json.loads(json.dumps(tree))) == repr(unmunchify(tree))
 
 
 @settings(max_examples=400)

@@ -17,7 +17,7 @@ def test_a_process_that_dies_while_writing_leaves_the_old_file(tmp_path):
     (tmp_path / "file").write_bytes(b"old")
     program = """
 import os, pathlib
-from util.atomic import atomic_write
+from util.files import atomic_write
 with atomic_write(pathlib.Path("file")) as file:
     file.write(b"half")
     file.flush()

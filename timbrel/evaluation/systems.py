@@ -13,7 +13,7 @@ from dataset.recordings import Recording
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.references import References
-from timbrel.conversion.models.trained import TrainedModel, vocoder_row
+from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
@@ -61,7 +61,7 @@ class Renderer:
         for pair in self.protocol.pairs:
             if pair.real is not None:
                 real = read_audio(self.folder.audio(TARGET, pair.number))
-                write_audio(self.folder.audio(name, pair.number), vocoder_row(real, voice.settings, vocoder))
+                write_audio(self.folder.audio(name, pair.number), copy_synthesis(real, voice.settings, vocoder))
         return Cost()
 
     def converted(self, voice: Candidate) -> Cost:

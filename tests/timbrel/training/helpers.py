@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.helpers import fresh_voice, steady_settings
 from timbrel.training.distributed.ranks import Ranks
+from timbrel.training.hardware import Hardware
 from timbrel.training.step import StepRunner
 
 
@@ -18,7 +19,7 @@ def events(run):
     return EventAccumulator(str(run / "tb")).Reload()
 
 
-CPU = torch.device("cpu")
+CPU = Hardware("cpu", 1, None)
 LENGTHS = [31, 25, 9, 7]  # uneven, so that a mean of means would be wrong
 
 

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 import torch
+from torch._inductor import config as inductor_config
 
 from decoder.base import Step
 from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
@@ -25,7 +26,8 @@ def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(m
         losses = trainer.losses("generator", made_up_batch(settings, lengths).to(torch.device(device)), Step(0))
         return torch.autograd.grad(sum(losses.values()), list(trainer.parameters()))
 
-    with parts.in_use():
+    # Probing the compiler for each vector instruction set would take longer than the compilation.
+    with parts.in_use(), inductor_config.patch({"cpp.vec_isa_ok": True, "cpp.simdlen": 256}):
         gradients([31, 20, 9])
         assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
         with torch.compiler.set_stance("fail_on_recompile"):

@@ -12,8 +12,6 @@ from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.hardware import Hardware
 from timbrel.training.progress import TrainingProgress
 
-CPU = Hardware("cpu", 1, None)
-
 
 def gradients_and_losses(model, ranks, accumulate):
     """Of one step over LENGTHS. Adam's first moment after one step is a fixed share of the gradient."""
