@@ -14,7 +14,7 @@ from util.audio.features import WAVE_SCALE, Batching, ContentEncoder, Extractor
 from util.audio.spectrum import Spectrogram, Spectrum
 
 # Raise this when decoding or levelling changes: it is part of every cache key.
-FRONT_END_VERSION = 1
+FRONT_END_VERSION = 2
 
 
 @dataclass(frozen=True)

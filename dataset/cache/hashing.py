@@ -6,7 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from dataset.recordings import Recording
-from util.audio.reader import UnreadableAudioError, open_audio_file
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import open_audio_file
 from util.log import with_progress
 
 _KEY_LENGTH = 32

@@ -65,7 +65,7 @@ class Verdict:
         """The value behind each, for a model of this sample rate. The recording is used all the same."""
         if self.rejection is not None or (scan := self.scan) is None:
             return {}
-        found = {}
+        found = dict(scan.notices)
         if scan.clipped_share > _CLIPPED_SHARE:
             found["clipping"] = f"{scan.clipped_share:.1%} of its samples"
         if scan.bandwidth < _NARROW_SHARE * sample_rate / 2:

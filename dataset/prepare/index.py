@@ -23,9 +23,7 @@ from util.audio.scan import SCAN_VERSION
 from util.errors import TimbrelError
 from util.log import log, log_kept
 
-_VERSION = 1  # raise it when layouts, verdicts or splits change
-
-
+_VERSION = 2  # raise it when layouts, verdicts or splits change
 LEAST_RECORDINGS = 5000  # fewer are opened and checked at every start, within seconds
 
 

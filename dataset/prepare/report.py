@@ -52,8 +52,9 @@ class Report:
     def warn(self, learns_voices: bool) -> None:
         warned = defaultdict(list)
         for verdict in self.verdicts:
-            for kind in verdict.warnings(self.sample_rate):
-                warned[kind].append(verdict.recording.name)
+            for kind, detail in verdict.warnings(self.sample_rate).items():
+                is_notice = verdict.scan is not None and kind in verdict.scan.notices
+                warned[kind].append(verdict.recording.name + (f" ({detail})" if is_notice else ""))
         for kind, names in warned.items():
             log.warning(f"{kind.capitalize()} in {len(names)} recording(s), which are used: {name_few(names)}.")
         short = [speaker for speaker, verdicts in self._speakers().items() if _has_too_little(verdicts)]

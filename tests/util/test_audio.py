@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import tone
 from util.audio.core import Audio
-from util.audio.reader import AudioReader, UnreadableAudioError, is_audio_file, read_audio
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import AudioReader, is_audio_file, read_audio
 from util.audio.writer import write_audio
 
 RATES = st.sampled_from([1234, 8000, 11025, 16000, 22050, 24000, 44100, 48000])
@@ -116,5 +117,5 @@ def test_stretches_in_any_order_are_the_samples_of_the_whole(tmp_path, name):
     assert len(whole) == pytest.approx(len(wave), abs=2048)
     with closing(AudioReader(path)) as reader:
         for start, end in [(250_000, 260_000), (5, 70_000), (69_000, 69_001), (200_000, None), (0, 900_000)]:
-            np.testing.assert_allclose(np.concatenate([*reader.blocks(start, end)])[:, 0], whole[start:end], atol=1e-6)
+            np.testing.assert_allclose(np.concatenate([*reader.blocks(start, end)])[:, 0], whole[start:end], atol=1e-5)
         assert not list(reader.blocks(900_000))

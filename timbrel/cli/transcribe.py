@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.conversion.files import expand
     from timbrel.conversion.transcriber import Transcriber
-    from util.audio.reader import UnreadableAudioError
+    from util.audio.decoding import UnreadableAudioError
     from util.devices import choose_device
 
     if arguments.beam is not None and arguments.beam < 1:

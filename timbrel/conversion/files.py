@@ -10,7 +10,8 @@ from typing import Any
 from dataset.layouts.folders import audio_files
 from timbrel.conversion.analysis.sources import AudioLike, is_samples
 from timbrel.conversion.pipeline import NotFiniteError, Pipeline
-from util.audio.reader import AUDIO_SUFFIXES, UnreadableAudioError, is_audio_file
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import AUDIO_SUFFIXES, is_audio_file
 from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
 from util.errors import TimbrelError
 from util.files import user_path

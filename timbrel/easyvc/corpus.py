@@ -18,7 +18,7 @@ from timbrel.easyvc.dump import BadDumpError, Dump, content_period, read_vector
 from timbrel.easyvc.features import SLACK_SECONDS, Gatherer, UnusableError, digest
 from timbrel.easyvc.metadata import is_too_long, stated_seconds
 from timbrel.easyvc.store import DumpStore, Entry
-from util.audio.reader import UnreadableAudioError
+from util.audio.decoding import UnreadableAudioError
 from util.errors import TimbrelError, name_few
 from util.log import log, with_progress
 

@@ -21,8 +21,9 @@ from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.easyvc.spectra import SPECTRA
 from timbrel.easyvc.store import Entry
 from util.audio.core import SPEECH_LEVEL
+from util.audio.decoding import UnreadableAudioError
 from util.audio.features import Extractor
-from util.audio.reader import UnreadableAudioError, read_audio
+from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
 # Extractors differ by a few frames at the ends. Beyond this, the files were made from different audio.

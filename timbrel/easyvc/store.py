@@ -11,8 +11,9 @@ from dataset.extractors import WaveExtractor
 from dataset.recordings import Recording
 from timbrel.easyvc.dump import Dump, flat_prosody, read_content
 from util.audio.core import SPEECH_LEVEL
+from util.audio.decoding import UnreadableAudioError
 from util.audio.features import with_frame_count
-from util.audio.reader import UnreadableAudioError, read_audio
+from util.audio.reader import read_audio
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataset.recordings import Recording
 from timbrel.evaluation.models.whisper import WINDOW_SECONDS
 from util.audio.core import Audio
-from util.audio.reader import UnreadableAudioError, read_audio
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import read_audio
 from util.audio.vad import MIN_SECONDS
 from util.log import log
 

@@ -1,6 +1,7 @@
 """One pass over a recording, in bounded memory: which stretches of it to use, and what is wrong with it."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from util.audio.core import LEVEL_WINDOW_SECONDS, SILENT_LEVEL, active_power, choose_channel
-from util.audio.reader import AudioReader, OpenFile, Span, UnreadableAudioError, sample_range
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import AudioReader, OpenFile, Span, sample_range
 from util.audio.vad import MIN_SECONDS, find_segments, has_sound
 
 # Raise this when a scan would come out otherwise: it is part of its key in the cache.
-SCAN_VERSION = 1
+SCAN_VERSION = 2
 MAX_HOURS = 24
 _WINDOWS_AT_ONCE = 250
 _NEAR_PEAK = 0.99
+_SLACK_SECONDS = 1.0  # by which a listed end may lie past the file's
 _BAND_RANGE = 1e-6  # 60 dB under the strongest band there is only the noise of resampling or rounding
 
 
@@ -37,6 +40,7 @@ class AudioScan:
     clipped_share: float  # of the samples outside pauses
     bandwidth: float  # Hz
     samples_digest: str  # which another container or other tags do not change
+    notices: dict[str, str]  # on how it was decoded, by kind
 
     @property
     def seconds(self) -> float:
@@ -58,7 +62,7 @@ class AudioScanner:
 def _scan(reader: AudioReader, span: Span) -> AudioScan:
     path, rate = reader.path, reader.rate
     too_long = UnreadableAudioError(path, f"it is longer than {MAX_HOURS} hours; divide it", "too long")
-    if (reader.stated_seconds or 0) > MAX_HOURS * 3600:
+    if (reader.track.stated_seconds or 0) > MAX_HOURS * 3600:
         raise too_long
     first, last = sample_range(span, rate)
     tally = _Tally(max(1, round(LEVEL_WINDOW_SECONDS * rate)))
@@ -84,6 +88,11 @@ def _scan(reader: AudioReader, span: Span) -> AudioScan:
     def sample(window: int) -> int:
         return first + (tally.samples if window == len(power) else window * tally.window)
 
+    notices = reader.track.notices(span or (0, math.inf))
+    if last is not None and first + tally.samples < last - _SLACK_SECONDS * rate:
+        notices["early end"] = (
+            f"it is listed up to {last / rate:g} s, but ends at {(first + tally.samples) / rate:.2f} s"
+        )
     sound_samples = int(has_sound(power).sum()) * tally.window
     return AudioScan(
         rate,
@@ -94,6 +103,7 @@ def _scan(reader: AudioReader, span: Span) -> AudioScan:
         min(tally.clipped() / sound_samples, 1.0),
         tally.top_band() * rate / tally.window,
         f"{rate}:{tally.digest.hexdigest()[:32]}",
+        notices,
     )
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import av
 import numpy as np
 import soundfile
 
 from util.audio.core import PEAK_LIMIT, Audio
+from util.audio.decoding import open_container
 from util.errors import TimbrelError
 from util.files import atomic_write
 
@@ -87,10 +89,8 @@ def write_blocks(path: Path, blocks: Iterable[np.ndarray], rate: int, length: in
 
 
 def is_tagged_synthetic(path: Path) -> bool:
-    import av
-
     try:
-        with path.open("rb") as file, av.open(file, "r") as container:
+        with open_container(path) as container:
             return any(SYNTHETIC_COMMENT in part.metadata.values() for part in (container, *container.streams))
     except (OSError, ValueError, av.FFmpegError):
         return False
@@ -122,8 +122,6 @@ def _with_libsndfile(
 def _with_ffmpeg(
     file: BinaryIO, blocks: Iterable[np.ndarray], form: OutputFormat, rate: int, comment: str | None
 ) -> None:
-    import av
-
     # The edit list, which hides the encoder's padding, counts in the movie's time scale.
     with av.open(file, "w", format="ipod", options={"movie_timescale": str(rate)}) as container:
         if comment:

@@ -17,8 +17,9 @@ from timbrel.easyvc.catalogue import Catalogue, Listed
 from timbrel.easyvc.dump import content_period, read_content
 from timbrel.easyvc.features import SLACK_SECONDS, dump_folders
 from util.audio.core import Audio
+from util.audio.decoding import UnreadableAudioError
 from util.audio.features import ContentEncoder, FrameClock, with_frame_count
-from util.audio.reader import Span, UnreadableAudioError
+from util.audio.reader import Span
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Audio to convert or to imitate, from a file or an array, which can be gone through again and again in blocks."""
 
+import math
 import operator
 import os
 import zlib
@@ -12,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from util.audio.core import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, resampled_length
-from util.audio.reader import AudioReader, Span, UnreadableAudioError, sample_range
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import AudioReader, Span, sample_range
 from util.audio.streams import stretches
 from util.audio.vad import find_segments, has_sound
 from util.errors import TimbrelError
+from util.log import log
 
 Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
 AudioLike = str | os.PathLike[str] | Samples
@@ -38,13 +41,19 @@ class Source:
 
     @classmethod
     def of_file(cls, path: Path, span: Span = None) -> "Source":
+        notices: dict[str, str] = {}
+
         def blocks() -> Iterator[np.ndarray]:
             with closing(AudioReader(path)) as reader:
                 yield from reader.blocks(*sample_range(span, reader.rate))
+                notices.update(reader.track.notices(span or (0, math.inf)))
 
         with closing(AudioReader(path)) as reader:
             rate = reader.rate
-        return cls._measured(path, rate, blocks)
+        source = cls._measured(path, rate, blocks)
+        for notice in notices.values():
+            log.warning(f"{path}: {notice}.")
+        return source
 
     @classmethod
     def of_samples(cls, given: Samples) -> "Source":

@@ -13,9 +13,9 @@ from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
 from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.core import Audio
+from util.audio.decoding import UnreadableAudioError
 from util.audio.features import with_frame_count
 from util.audio.pitch import PitchRange
-from util.audio.reader import UnreadableAudioError
 from util.audio.vad import widened
 from util.errors import TimbrelError
 from util.log import log, with_progress
