@@ -2,6 +2,7 @@
 extends: flow
 config_version: 1
 
+single_speaker: auto  # subfolders are sessions, and not people
 max_minutes: 10
 content: {layer: 6}  # it keeps unseen speakers' words better than the default
 retrieval: 1.0       # the decoder was trained on no other voice, so it is given only this one's frames

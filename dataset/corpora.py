@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations, zip_longest
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveFloat, Tag
 
@@ -35,6 +35,7 @@ Data = Annotated[
     Annotated[Place, Tag("one")] | Annotated[_Several, Tag("several")],
     Discriminator(lambda given: "several" if isinstance(given, list | tuple) else "one"),
 ]
+SingleSpeaker = bool | Literal["auto"]  # "auto" is true where nothing but folders' names tells speakers apart
 # The setting itself, or as a checkpoint holds it.
 AnyData = str | Sequence[CorpusSettings] | Sequence[Mapping[str, Any]] | None
 
@@ -50,17 +51,19 @@ def weights_of(data: Data | None) -> list[float] | None:
     return [one.weight for one in data if one.weight] or None if isinstance(data, tuple) else None
 
 
-def list_corpora(places: Sequence[Path]) -> Listing:
+def list_corpora(places: Sequence[Path], single: SingleSpeaker = False) -> Listing:
     """The recordings of all of them. Speakers of the same name are one speaker."""
     for inner, outer in permutations(places, 2):
         if Path(os.path.realpath(inner)).is_relative_to(os.path.realpath(outer)):
             raise TimbrelError(f"Bad setting data: {outer} already includes {inner}. List each recording once.")
     found, left_out = [], []
-    for index, listing in enumerate(map(list_corpus, places)):
+    for index, listing in enumerate(list_corpus(place, bool(single)) for place in places):
         found += [replace(one, corpus=index) for one in listing.recordings]
         left_out += [(replace(one, corpus=index), reason) for one, reason in listing.left_out]
+    if single is True or (single and all(one.is_speaker_guessed for one in found) and list(places) != [DEMO_CORPUS]):
+        found = _as_one_speaker(found, places[0], single)
     homes = Counter(speaker for speaker, _ in {(one.speaker, one.corpus) for one in found})
-    if shared := [speaker for speaker, count in homes.items() if count > 1]:
+    if (shared := [speaker for speaker, count in homes.items() if count > 1]) and not (single and len(homes) == 1):
         log.warning(f"Several corpora have {name_few(shared)}, each taken as one person. If not so, rename a folder.")
     names = Counter(name for name, _ in {(one.name, one.corpus) for one in found})
     return Listing(
@@ -70,6 +73,18 @@ def list_corpora(places: Sequence[Path]) -> Listing:
         ],
         left_out,
     )
+
+
+def _as_one_speaker(recordings: list[Recording], place: Path, single: SingleSpeaker) -> list[Recording]:
+    if len(speakers := {one.speaker for one in recordings}) == 1:
+        return recordings
+    name = printable((place if place.is_dir() else place.parent).resolve().name)
+    notice = f"Taking {name_few(speakers)} as one speaker, '{name}'."
+    if single is True:
+        log.info(notice)
+    else:
+        log.warning(f"{notice} If they are several people, add single_speaker=false, or give one person's folder.")
+    return [replace(one, speaker=name) for one in recordings]
 
 
 def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recording]:

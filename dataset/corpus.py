@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from dataset.batching import Example
+from dataset.cache.hashing import hash_of_part, whole_file
 from dataset.cache.store import FeatureStore
-from dataset.recordings import Recording
+from dataset.recordings import Recording, name_with_span
 from dataset.splits import Split
 from util.audio.features import FrameClock
 from util.audio.spectrum import Spectrum
@@ -27,6 +28,21 @@ class Item:
     def whole(self) -> tuple[Recording, str]:
         """The recording as its corpus lists it, with its hash."""
         return self.cut_from or (self.recording, self.audio_hash)
+
+    @property
+    def as_slice(self) -> tuple[Recording, str] | None:
+        """If it is one of several, its span as a recording, with the hash that it would have in a manifest."""
+        whole, audio_hash = self.whole
+        return (
+            None if (span := self.recording.span) is None or span == whole.span else slice_of(whole, audio_hash, span)
+        )
+
+
+def slice_of(whole: Recording, audio_hash: str, span: tuple[float, float]) -> tuple[Recording, str]:
+    """`span` is rounded to milliseconds. A slice has only some of the words, and so no transcript."""
+    span = round(span[0], 3), round(span[1], 3)
+    part = replace(whole, name=name_with_span(whole.name, span), text=None, span=span)
+    return part, hash_of_part(whole_file(audio_hash), span)
 
 
 @dataclass(frozen=True)

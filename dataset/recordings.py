@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from util.audio.reader import Span
+from util.audio.reader import AUDIO_SUFFIXES, Span
+from util.text import nfc
 
 DEMO_CORPUS = Path(__file__).parent / "demo"
+AUDIO_FOLDERS = ("wavs", "clips", "wav", "audio", "recordings")  # such names are nobody's
 Split = Literal["train", "valid", "test"]
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,6 +27,7 @@ class Recording:
     span: Span = None
     split: Split | None = None  # where the corpus itself decides
     id: str | None = None  # a manifest's own name for it
+    is_speaker_guessed: bool = False  # from the name of a folder or file, where no table or published corpus gives one
 
 
 @dataclass(frozen=True)
@@ -39,5 +42,10 @@ def name_with_span(name: str, span: Span) -> str:
 
 
 def printable(name: str) -> str:
-    """File names need not be valid Unicode, but logs and plots must be."""
-    return name.encode(errors="backslashreplace").decode()
+    """In one Unicode form. File names need not be valid Unicode, but logs and plots must be."""
+    return nfc(name.encode(errors="backslashreplace").decode())
+
+
+def without_audio_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if stem and dot + suffix.lower() in AUDIO_SUFFIXES else name

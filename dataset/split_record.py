@@ -1,17 +1,22 @@
 """What a model did with which recordings, kept in its checkpoints so that evaluation can trust its test set."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+from operator import itemgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dataset.corpus import Corpus, Selection
+from dataset.cache.hashing import whole_file
+from dataset.corpus import Corpus, Item, Selection, slice_of
 from dataset.recordings import Recording
 from dataset.splits import SPLITS, Split, group_key, split_key
 from util.seeds import derive_seed
+
+_SLICES = "slices"
 
 
 @dataclass(frozen=True)
@@ -19,36 +24,69 @@ class SplitRecord:
     """Digests only. A recording is known by its bytes, and also by its speaker and words, which outlast re-encoding."""
 
     marks: Mapping[Split, frozenset[int]]
+    # Of each recording whose slices are in several splits, by its digest: their bounds in milliseconds.
+    slices: Mapping[int, tuple[tuple[int, int], ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, corpus: Corpus, earlier: "SplitRecord | None") -> "SplitRecord":
         """What an `earlier` run of these weights trained or validated on stays on record."""
-        marks = {}
+        marks, slices = {split: set[int]() for split in SPLITS}, defaultdict(list)
+        homes = Counter(key for some in corpus.items.values() for key in {one.whole[1] for one in some if one.as_slice})
         also_validated = [*corpus.sources, *chain.from_iterable(corpus.valid_sets.values())]
         for split in SPLITS:
             items = corpus.items[split] + (also_validated if split == "valid" else [])
-            marks[split] = frozenset(mark for item in items for mark in _marks(*item.whole))
-            hashes = {item.whole[1] for item in items} if corpus.copies else set()
+            for item in items:
+                if homes[item.whole[1]] < 2 or (part := item.as_slice) is None:
+                    marks[split].update(_marks(*item.whole))
+                    continue
+                marks["train"].update(_marks(*item.whole))
+                for name in {split, *(earlier.splits_of(*part) - {"test"} if earlier else ())}:
+                    marks[name].update(_marks(*part))
+                start, end = item.recording.span or (0, 0)
+                slices[derive_seed("bytes", item.whole[1])].append((round(1000 * start), round(1000 * end)))
+            hashes = (
+                {item.whole[1] for item in items if split == "train" or homes[item.whole[1]] < 2}
+                if corpus.copies
+                else set()
+            )
             marks[split] |= {
                 derive_seed("bytes", copy) for copy, original in corpus.copies.items() if original in hashes
             }
             if earlier is not None and split != "test":
                 marks[split] |= earlier.marks[split]
-        return cls(marks)
+        return cls(
+            {split: frozenset(marks[split]) for split in SPLITS}, {key: tuple(sorted(slices[key])) for key in slices}
+        )
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "SplitRecord":
-        return cls({split: frozenset(tensors[split].tolist() if split in tensors else ()) for split in SPLITS})
+        marks = {split: frozenset(tensors[split].tolist() if split in tensors else ()) for split in SPLITS}
+        rows = tensors[_SLICES].tolist() if _SLICES in tensors and tensors[_SLICES].shape[1:] == (3,) else []
+        return cls(
+            marks, {key: tuple((start, end) for _, start, end in own) for key, own in groupby(rows, itemgetter(0))}
+        )
 
     def tensors(self) -> dict[str, Tensor]:
-        return {split: torch.from_numpy(np.sort(np.fromiter(marks, np.int64))) for split, marks in self.marks.items()}
+        found: dict[str, Tensor] = {
+            split: torch.from_numpy(np.sort(np.fromiter(marks, np.int64))) for split, marks in self.marks.items()
+        }
+        rows = [(key, *bounds) for key in sorted(self.slices) for bounds in self.slices[key]]
+        return {**found, _SLICES: torch.tensor(rows, dtype=torch.int64)} if rows else found
 
     def splits_of(self, recording: Recording, audio_hash: str) -> set[Split]:
         """Empty for a recording that the run never had. The bytes decide wherever they are known."""
-        for mark in _marks(recording, audio_hash):
+        for mark in (
+            *_marks(recording, audio_hash),
+            *([derive_seed("bytes", whole_file(audio_hash))] if recording.span else []),
+        ):
             if splits := {split for split in SPLITS if mark in self.marks[split]}:
                 return splits
         return set()
+
+    def slices_of(self, recording: Recording, audio_hash: str) -> list[tuple[Recording, str]]:
+        """Each with its hash. Empty for a recording that is all in one split."""
+        bounds = self.slices.get(derive_seed("bytes", audio_hash), ()) if self.slices else ()
+        return [slice_of(recording, audio_hash, (start / 1000, end / 1000)) for start, end in bounds]
 
     def has_bytes(self, audio_hash: str) -> bool:
         return any(derive_seed("bytes", audio_hash) in marks for marks in self.marks.values())
@@ -65,7 +103,7 @@ class SplitRecord:
         for recording, split in splits.items():
             earlier = on_record[recording].difference(listed)
             if earlier and split not in {*on_record[recording], *listed}:
-                kept[recording] = min(earlier, key=("train", "test", "valid").index)
+                kept[recording] = least_held_out(earlier)
                 moved[group_key(recording, hashes[recording])] = kept[recording]
         for recording, split in splits.items() if moved else ():
             if not on_record[recording] and split not in listed:
@@ -77,15 +115,30 @@ class SplitRecord:
 class Resumed:
     """What a run that goes on must keep, whatever has been added to its data."""
 
-    speakers: Collection[str]
+    speakers: Sequence[str]
     split_record: SplitRecord | None  # None where the user has asked for another split
 
     def agrees_with(self, selection: Selection) -> bool:
         """Whether the run has had just these speakers, and each of these recordings in the same split."""
-        if self.split_record is None or set(self.speakers) != set(selection.speakers):
+        if self.split_record is None or tuple(self.speakers) != selection.speakers:
             return False
-        marks, items = self.split_record.marks, selection.items
-        return all(derive_seed("bytes", item.whole[1]) in marks[split] for split in items for item in items[split])
+        record, items = self.split_record, selection.items
+
+        def mark(item: Item) -> int:
+            whole = derive_seed("bytes", item.whole[1])
+            return derive_seed("bytes", part[1]) if whole in record.slices and (part := item.as_slice) else whole
+
+        return all(mark(item) in record.marks[split] for split in items for item in items[split])
+
+
+def least_held_out(splits: Collection[Split]) -> Split:
+    """The place of what is on record in several."""
+    return "train" if "train" in splits or not splits else "test" if "test" in splits else "valid"
+
+
+def in_order(speakers: Collection[str], earlier: Sequence[str]) -> list[str]:
+    """Sorted, but for those of a run that goes on, whose weights know their places."""
+    return [name for name in earlier if name in speakers] + sorted(set(speakers).difference(earlier))
 
 
 def _marks(recording: Recording, audio_hash: str) -> list[int]:

@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from dataset.cache.hashing import whole_file
 from dataset.layouts.lists import RecordingNames, read_recording_list
@@ -15,8 +15,11 @@ from dataset.recordings import Recording, Split
 from util.config.settings import Fraction, Place, Settings
 from util.errors import TimbrelError, name_choices
 from util.seeds import derive_seed
+from util.text import nfc
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
+_LEAST_PARTS = {"valid": 3, "test": 5}  # of a file, for one to be held out
+_MOST_SHARE_OF_A_FILE = 0.1  # of its speaker's items
 _NO_LETTERS = re.compile(r"[\W_]+")
 _NO_LETTERS_OF_ASCII = bytes(code for code in range(128) if _NO_LETTERS.match(chr(code)))
 
@@ -28,7 +31,7 @@ class SplitSettings(Settings):
     train_list: Place | None = None
     valid_list: Place | None = None
     test_list: Place | None = None
-    held_out_speakers: tuple[str, ...] = ()
+    held_out_speakers: tuple[Annotated[str, AfterValidator(nfc)], ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -69,11 +72,36 @@ def split_recordings(
 ) -> dict[Recording, Split]:
     """The lists' word first, and the hash for the rest. With a training list, what it omits may have no split."""
     rest = [recording for recording in hashes if recording not in listed]
-    shares = settings.model_copy(update={split: 0 for split in settings.lists if split != "train"})
-    keys = [group_key(recording, hashes[recording]) for recording in rest]
-    hashed = zip(rest, assign_splits(keys, [recording.speaker for recording in rest], shares), strict=True)
+    keys, speakers = [group_key(one, hashes[one]) for one in rest], [one.speaker for one in rest]
+    sizes, totals = Counter(zip(keys, speakers, strict=True)), Counter(speakers)
+    keys = [
+        split_key(one.text, hashes[one])
+        if one.span and is_divisible(sizes[key, one.speaker], totals[one.speaker])
+        else key
+        for one, key in zip(rest, keys, strict=True)
+    ]
+    hashed = zip(rest, assign_splits(keys, speakers, _shares(settings)), strict=True)
     splits = {**{recording: split for recording, split in hashed if split not in settings.lists}, **listed}
     return {recording: splits[recording] for recording in hashes if recording in splits}
+
+
+def _shares(settings: SplitSettings) -> SplitSettings:
+    return settings.model_copy(update={split: 0 for split in settings.lists if split != "train"})
+
+
+def is_divisible(parts: int, all_of_speaker: int) -> bool:
+    """Whether a file's parts go apart. They share a room and a microphone, so only if there is little else."""
+    return parts >= _LEAST_PARTS["valid"] and parts > _MOST_SHARE_OF_A_FILE * all_of_speaker
+
+
+def split_slices(hashes: Sequence[str], settings: SplitSettings) -> list[Split]:
+    """Of one speaker. Validation and the test each get one, if there are enough."""
+    shares = _shares(settings)
+    splits = dict(zip(hashes, assign_splits(hashes, [""] * len(hashes), shares), strict=True))
+    trained = sorted((key for key in hashes if splits[key] == "train"), key=lambda key: derive_seed("split", key))
+    if shares.test and "test" not in splits.values() and len(hashes) >= _LEAST_PARTS["test"] and len(trained) > 1:
+        splits[trained[-1]] = "test"
+    return [splits[key] for key in hashes]
 
 
 def group_key(recording: Recording, audio_hash: str) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 from torch import Tensor
 
 from decoder.base import Trainer
@@ -22,6 +22,7 @@ from util.audio.spectrum import Spectrogram
 from util.batch import Batch
 from util.config.settings import Settings
 from util.errors import TimbrelError, name_choices
+from util.text import nfc
 
 
 class Statistics(Settings):
@@ -36,6 +37,12 @@ class Statistics(Settings):
     speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
     units: tuple[tuple[float, ...], ...] = ()  # the centres to which content is rounded, if it is
     alphabet: str = ""  # of a recogniser
+
+    @field_validator("speakers", "inherited")
+    @classmethod
+    def _in_one_unicode_form(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Unless an earlier run has learnt two spellings apart."""
+        return tuple(map(nfc, names)) if len(set(map(nfc, names))) == len(names) else names
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -108,6 +115,7 @@ class Voice:
         speakers = self.statistics.speakers
         if name is None and len(speakers) == 1:
             return 0
+        name = name if name is None or name in speakers else nfc(name)
         if name not in speakers:
             problem = "Name the target with --speaker." if name is None else f"This voice has no speaker '{name}'."
             raise TimbrelError(f"{problem} {name_choices(name or '', speakers)}")

@@ -1,28 +1,36 @@
 """Finding the recordings at a path, and whose they are, in whichever layout they come."""
 
+import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from dataset.layouts.folders import list_folder
 from dataset.layouts.kaldi import SCRIPT_NAME, list_kaldi
-from dataset.layouts.manifest import manifest_table, read_manifest
-from dataset.layouts.transcripts import Transcripts
+from dataset.layouts.manifest import is_manifest, read_manifest
+from dataset.layouts.transcripts import described
 from dataset.recordings import Listing, Recording, printable
 from util.audio.reader import is_audio_file
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.log import log
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "metadata.csv", "metadata.tsv")
 
 
-def list_corpus(root: Path) -> Listing:
+def list_corpus(root: Path, is_one_speaker: bool = False) -> Listing:
     """`root` is a folder, a manifest or one recording. docs/data.md has the layouts."""
     if not root.exists():
         raise TimbrelError(f"{root} does not exist. Give a folder of recordings, a manifest or one recording.")
-    listing = _list_folder(root) if root.is_dir() else _list_file(root)
+    listing = _list_folder(root, is_one_speaker) if root.is_dir() else _list_file(root)
     if not listing.recordings:
         recording, reason = listing.left_out[0]
         raise TimbrelError(f"Nothing in {root} can be used. The first, {recording.name}: {reason}.")
+    speakers = {recording.speaker for recording in listing.recordings}
+    spellings = Counter(map(str.casefold, speakers))
+    if alike := [name for name in speakers if spellings[name.casefold()] > 1]:
+        log.warning(
+            f"{name_few(alike)} differ only in case, and count as several speakers. If not so, spell them alike."
+        )
     return listing
 
 
@@ -38,19 +46,30 @@ def _list_file(path: Path) -> Listing:
     if path.name == SCRIPT_NAME:
         return list_kaldi(path.parent)
     if not is_audio_file(path):
-        return Listing(read_manifest(path))
-    text = Transcripts(path.parent).of(Path(path.name))
-    return Listing([Recording(path, printable(path.name), printable(path.stem), text)])
+        return _list_manifest(path)
+    found = described([Recording(path, printable(path.name), "", None, is_speaker_guessed=True)], path)
+    return Listing([replace(one, speaker=one.speaker or printable(path.stem)) for one in found])
 
 
-def _list_folder(root: Path) -> Listing:
+def _list_manifest(path: Path) -> Listing:
+    recordings = read_manifest(path)
+    if absent := [one.name for one in recordings if not os.path.isfile(one.path)]:
+        log.warning(f"{len(absent)} of the {len(recordings)} rows of {path} match no file: {name_few(absent)}.")
+    if recordings[0].is_speaker_guessed and len(folders := {one.path.parent.name for one in recordings}) > 1:
+        log.warning(
+            f"{path} has no speaker column, so all of it is one speaker, though it has the folders {name_few(folders)}."
+        )
+    return Listing(recordings)
+
+
+def _list_folder(root: Path, is_one_speaker: bool) -> Listing:
     if (root / SCRIPT_NAME).is_file():
         return list_kaldi(root)
-    match [path for name in _MANIFEST_NAMES if (path := root / name).is_file() and manifest_table(path)]:
+    match [path for name in _MANIFEST_NAMES if (path := root / name).is_file() and is_manifest(path)]:
         case []:
-            return list_folder(root)
+            return list_folder(root, is_one_speaker)
         case [manifest]:
             log.info(f"Taking the recordings that {manifest} lists.")
-            return Listing(read_manifest(manifest))
+            return _list_manifest(manifest)
         case manifests:
             raise TimbrelError(f"Both {manifests[0]} and {manifests[1]} list recordings. Give one of them as the data.")

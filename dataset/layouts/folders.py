@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from dataset.layouts.published import Known, PublishedLayouts
-from dataset.layouts.transcripts import Transcripts
-from dataset.recordings import SPLIT_NAMES, Listing, Recording, Split, printable
+from dataset.layouts.transcripts import described
+from dataset.recordings import AUDIO_FOLDERS, SPLIT_NAMES, Listing, Recording, Split, printable
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 
 _LAYOUT = "Give a folder with a subfolder of recordings for each speaker, such as voices/anna/001.wav."
-_NOBODYS_NAMES = ("wav", "wavs", "audio", "clips", "recordings")
 _SYSTEM_FOLDERS = ("@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
+    """With `is_one_speaker`, files that lie loose beside subfolders count too."""
     paths = sorted((path.relative_to(root) for path in audio_files(root)), key=Path.as_posix)
     if not paths:
         raise TimbrelError(f"Found no audio files in {root}. {_LAYOUT}")
@@ -27,47 +27,88 @@ def list_folder(root: Path) -> Listing:
         log.info(f"{root} has the layout of {name_few({one.corpus for one in known.values()})}.")
     splits = _splits_by_folder(paths)
     speakers = _speakers_by_folder(root, paths, known, is_divided=bool(splits))
-    transcripts, listing = Transcripts(root), Listing()
+    if any(
+        one.split == "train" for one in known.values()
+    ):  # whose own speakers then validate too, as the others cannot
+        splits |= {path: one.split for path, one in known.items() if one.split and one.split != "train"}
+    listing, recordings, unnamed = Listing(), [], {}
     for path in paths:
-        recording = Recording(root / path, printable(path.as_posix()), "", transcripts.of(path), split=splits.get(path))
-        if path in known:
-            speaker, left_out = known[path].speaker, known[path].left_out
-            recording = replace(recording, text=recording.text or known[path].text)
+        one = known.get(path) or Known("", speakers.get(path, ""), None, is_speaker_guessed=True)
+        speaker = printable(one.speaker)
+        if one.is_speaker_guessed and path in known and len(path.parts) <= 2:  # a table's name is better than this
+            unnamed[root / path], speaker = speaker, ""
+        recording = Recording(
+            root / path,
+            printable(path.as_posix()),
+            speaker,
+            None,
+            split=splits.get(path),
+            is_speaker_guessed=one.is_speaker_guessed,
+        )
+        if one.left_out:
+            listing.left_out.append((recording, one.left_out))
         else:
-            speaker = speakers.get(path, "")
-            left_out = None if speaker else "it is in no speaker's folder"
-        recording = replace(recording, speaker=printable(speaker))
-        if left_out:
-            listing.left_out.append((recording, left_out))
+            recordings.append(recording)
+    texts = {root / path: one.text for path, one in known.items()}
+    recordings = [
+        replace(
+            one,
+            text=one.text or texts.get(one.path),
+            speaker=one.speaker or (unnamed.get(one.path, "") if one.is_speaker_guessed else ""),
+        )
+        for one in described(recordings, root)
+    ]
+    return _with_loose_files_settled(recordings, listing, root, is_one_speaker)
+
+
+def _with_loose_files_settled(
+    recordings: Sequence[Recording], listing: Listing, root: Path, is_one_speaker: bool
+) -> Listing:
+    """They are one speaker's if there are no others, and nobody's beside speakers' folders."""
+    loose = [one for one in recordings if not one.speaker and one.is_speaker_guessed]
+    if len(loose) == len(recordings) or is_one_speaker:
+        own_name = printable(root.resolve().name)
+        recordings = [replace(one, speaker=one.speaker or own_name * one.is_speaker_guessed) for one in recordings]
+    elif 2 * sum("/" not in one.name or one.name.split("/")[-2].lower() in AUDIO_FOLDERS for one in loose) > len(
+        recordings
+    ):
+        raise TimbrelError(
+            f"{root} has {len(loose)} recordings of its own, and others in subfolders, so it is not clear whose they "
+            "are. Move them into a subfolder for their speaker, or give a folder that holds this one alone. If all are "
+            "one person's, add single_speaker=true."
+        )
+    for one in recordings:
+        if one.speaker:
+            listing.recordings.append(one)
         else:
-            listing.recordings.append(recording)
+            listing.left_out.append(
+                (
+                    one,
+                    "it is in no speaker's folder"
+                    if one.is_speaker_guessed
+                    else "its folder's table gives it no speaker",
+                )
+            )
     return listing
 
 
 def _speakers_by_folder(
     root: Path, paths: Sequence[Path], known: dict[Path, Known], is_divided: bool
 ) -> dict[Path, str]:
-    """For the files of no published corpus. Those that lie loose beside speakers' folders get none."""
+    """For the files of no published corpus that lie in a folder with a name."""
     owners = {path.parts[0]: one.speaker for path, one in known.items()}
     others = [path for path in paths if path not in known and owners.get(path.parts[0]) in (None, path.parts[0])]
     folders = {
-        path: [name for name in path.parts[int(is_divided) : -1] if name.lower() not in _NOBODYS_NAMES]
+        path: [name for name in path.parts[int(is_divided) : -1] if name.lower() not in AUDIO_FOLDERS]
         for path in others
     }
-    loose, filed = [path for path in others if not folders[path]], [path for path in others if folders[path]]
-    if not filed and not known:
-        return dict.fromkeys(loose, root.resolve().name)
-    if len(loose) > len(filed) + len(known):
-        raise TimbrelError(
-            f"{root} has {len(loose)} recordings of its own, and others in subfolders, so it is not clear whose they "
-            "are. Move them into a subfolder for their speaker, or give a folder that holds this one alone."
-        )
-    speakers = {path: folders[path][0] for path in filed}
-    inner = {folders[path][1] if len(folders[path]) > 1 else None for path in filed}
+    speakers = {path: names[0] for path, names in folders.items() if names}
+    inner = {folders[path][1] if len(folders[path]) > 1 else None for path in speakers}
     if len(set(speakers.values())) == 1 and len(inner) > 1 and None not in inner and not known:
+        first = next(iter(speakers))
         log.warning(
-            f"Taking all of '{speakers[filed[0]]}' as one speaker. If its subfolders "
-            f"({name_few(set(filter(None, inner)))}) are speakers, give {root / filed[0].parts[0]} as the data."
+            f"Taking all of '{speakers[first]}' as one speaker. If its subfolders "
+            f"({name_few(set(filter(None, inner)))}) are speakers, give {root / first.parts[0]} as the data."
         )
     return speakers
 

@@ -3,10 +3,13 @@
 import re
 from pathlib import Path
 
-from dataset.layouts.manifest import MAX_ROWS, locate, name_from, read_span
+from dataset.layouts.columns import read_span
+from dataset.layouts.manifest import locate, name_from
+from dataset.layouts.tables import MAX_ROWS
 from dataset.recordings import Listing, Recording, name_with_span, printable
 from util.audio.reader import Span
 from util.errors import TimbrelError
+from util.log import log
 from util.text import read_text
 
 SCRIPT_NAME = "wav.scp"
@@ -28,8 +31,10 @@ def list_kaldi(folder: Path) -> Listing:
         obstacle = _obstacle(source)
         path = folder / SCRIPT_NAME if obstacle else locate(source, folder)
         name = utterance if obstacle else name_with_span(name_from(folder, path), span)
-        speaker = speakers.get(utterance) or printable(folder.resolve().name)
-        recording = Recording(path, name, speaker, texts.get(utterance) or None, span=span, id=utterance)
+        speaker = printable(speakers.get(utterance) or folder.resolve().name)
+        recording = Recording(
+            path, name, speaker, texts.get(utterance) or None, span=span, id=utterance, is_speaker_guessed=not speakers
+        )
         if obstacle:
             listing.left_out.append((recording, obstacle))
         else:
@@ -48,14 +53,22 @@ def _obstacle(source: str) -> str | None:
 def _utterances(segments: Path, sources: dict[str, str]) -> dict[str, tuple[str, Span]]:
     if not segments.is_file():
         return {utterance: (source, None) for utterance, source in sources.items()}
-    utterances = {}
+    utterances, channels = {}, set[tuple[str, str]]()
     for utterance, rest in _entries(segments).items():
         place = f"{segments}, at '{utterance}'"
-        if len(cells := rest.split()) != 3:
-            raise TimbrelError(f"{place}: write the utterance, the recording, its start and its end, and no more.")
+        if len(cells := rest.split()) not in (3, 4):
+            raise TimbrelError(
+                f"{place}: write the utterance, the recording, its start and its end, and at most a channel."
+            )
         if cells[0] not in sources:
             raise TimbrelError(f"{place}: wav.scp has no recording '{cells[0]}'. Add it, or remove the segment.")
         utterances[utterance] = sources[cells[0]], read_span(cells[1], cells[2], place)
+        channels.update((cells[0], channel) for channel in cells[3:])
+    if len(channels) > len({source for source, _ in channels}):
+        log.warning(
+            f"{segments} takes several channels of one recording, and Timbrel mixes a file's channels. "
+            "If each has its own speaker, write them to separate files."
+        )
     if not utterances:
         raise TimbrelError(f"{segments} is empty. Remove it to use the recordings whole.")
     return utterances

@@ -1,57 +1,80 @@
-"""Text files that name recordings: split lists, and the rows of pair lists."""
+"""Finding the recordings that the rows of a table name: in split lists, pair lists and transcripts."""
 
 import os
-import unicodedata
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from dataset.layouts.transcripts import without_audio_suffix
-from dataset.recordings import Recording
+from dataset.layouts.columns import entries_of, open_table
+from dataset.layouts.tables import PATH
+from dataset.recordings import AUDIO_FOLDERS, Recording, without_audio_suffix
 from util.errors import TimbrelError, name_choices
 from util.files import absolute_path
-from util.text import read_text, split_cells
+from util.text import nfc
 
 
 class RecordingNames:
     """A recording answers to its path inside the corpus, its full path, its file name and its id; extension or no."""
 
     def __init__(self, recordings: Iterable[Recording]) -> None:
+        self._recordings = list(recordings)
         self._named: dict[str, list[Recording]] = defaultdict(list)
-        self._examples: list[str] = []
-        for recording in recordings:
-            names = {recording.name.lstrip("/"), PurePosixPath(recording.name).name, os.path.abspath(recording.path)}
-            names |= {recording.name, recording.path.name, recording.id or recording.name}
-            for key in {_key(form) for name in names for form in (name, without_audio_suffix(name))}:
-                self._named[key].append(recording)
-            self._examples.append(recording.name)
+        self._inside: dict[str, list[Recording]] = defaultdict(list)  # by the path inside the corpus alone
+        for one in self._recordings:
+            top, _, below = (name := one.name.lstrip("/")).partition("/")
+            inside = {name, below if below and top.lower() in AUDIO_FOLDERS else name}
+            others = {name.rpartition("/")[2], os.path.abspath(one.path), one.path.name, one.id or name}
+            for index, names in ((self._inside, inside), (self._named, inside | others)):
+                for key in {form for plain in map(_key, names) for form in (plain, without_audio_suffix(plain))}:
+                    index[key].append(one)
+        self._folded: dict[str, str | None] = {}  # None where only the case tells two apart
+        for key in self._named:
+            self._folded[key.casefold()] = None if key.casefold() in self._folded else key
 
-    def find(self, name: str, place: str) -> list[Recording]:
-        """A bare file name means that file of every speaker. `place` says where the name was read."""
-        for key in (_key(name), _key(absolute_path(name)), _key(without_audio_suffix(name))):
-            if key in self._named:
-                return self._named[key]
-        raise TimbrelError(f"{place}: the data has no recording '{name}'. {name_choices(name, self._examples, most=3)}")
+    def __contains__(self, name: str) -> bool:
+        return bool(self.lookup(name))
 
+    def lookup(self, name: str, speaker: str | None = None) -> list[Recording]:
+        """A bare file name means that file of every speaker, unless the row names one of them."""
+        found = self._lookup(_key(name)) if name else []
+        own = [one for one in found if speaker in (one.speaker, *one.name.split("/"))] if len(found) > 1 else []
+        return own or found
 
-def read_rows(path: Path, separators: str = "\t") -> Iterator[tuple[str, list[str]]]:
-    """The place and the cells of each line that is neither blank nor a # comment.
+    def _lookup(self, key: str) -> list[Recording]:
+        stem = without_audio_suffix(key)
+        found = self._named.get(key) or self._named.get(_key(absolute_path(key))) or self._named.get(stem)
+        found = found or self._named.get(self._folded.get(stem.casefold()) or "")
+        while not found and "/" in stem:  # the corpus may have moved
+            found = self._inside.get(stem := stem.partition("/")[2])
+        return found or []
 
-    The first of `separators` that a line contains divides it.
-    """
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        cells = split_cells(line, next((mark for mark in separators if mark in line), "\t"))
-        if any(cells) and not cells[0].startswith("#"):
-            yield f"{path}, line {number}", cells
+    def check_all_found(self, rows: Sequence[tuple[str, str]]) -> None:
+        """Each row is its place and its name. A test on fewer recordings than were asked for would be another test."""
+        if absent := [(place, name) for place, name in rows if name not in self]:
+            (place, name), examples = absent[0], (one.name for one in self._recordings)
+            count = f" {len(absent)} of the {len(rows)} rows match none." if len(absent) > 1 else ""
+            raise TimbrelError(f"{place}: the data has no recording '{name}'.{count} {name_choices(name, examples, 3)}")
 
 
 def read_recording_list(path: Path, names: RecordingNames) -> list[Recording]:
-    """One name a line; further columns are ignored."""
-    listed = [recording for place, cells in read_rows(path) for recording in names.find(cells[0], place)]
-    if not listed:
+    """One name a line, or a manifest. Without a header, further columns are ignored."""
+    table, listed = open_table(path, names.__contains__), []
+    if table.header:
+        table.columns = {role: column for role, column in table.columns.items() if role not in ("text", "split", "id")}
+        rows = [(one.place, one.name, one.speaker, one.span) for one in entries_of(table)]
+    else:
+        table.columns = {PATH: table.name_column or 0}
+        rows = [(place, cells[PATH], None, None) for place, cells in table.records()]
+    if not rows:
         raise TimbrelError(f"{path} names no recording. Write one a line, such as anna/001.wav.")
+    names.check_all_found([row[:2] for row in rows])
+    table.tell()
+    for _, name, speaker, span in rows:
+        found = names.lookup(name, speaker)
+        listed += [one for one in found if span and one.span == span] or found
     return list(dict.fromkeys(listed))
 
 
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(str(PurePosixPath(name.replace("\\", "/"))).split()))
+    return nfc(" ".join(posixpath.normpath(name.replace("\\", "/")).split()))

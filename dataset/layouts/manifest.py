@@ -1,96 +1,108 @@
 """Manifests: tables with a row for each recording."""
 
-import math
 import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from dataset.recordings import SPLIT_NAMES, Recording, name_with_span, printable
-from util.audio.reader import Span
+from dataset.layouts.columns import ROLES, Entry, entries_of, open_table
+from dataset.layouts.tables import PATH, Table, cell_at, plain_heading
+from dataset.recordings import AUDIO_FOLDERS, Recording, name_with_span, printable, without_audio_suffix
+from util.audio.decoding import UnreadableAudioError
+from util.audio.reader import AudioReader, is_audio_file
 from util.errors import TimbrelError
-from util.tables import Table, read_table
+from util.text import NotTextError
 
-MAX_ROWS = 5_000_000
-COLUMNS = {
-    "path": ("path", "wav_path", "audio_path", "file_path", "audio_filepath", "file", "file_name", "audio", "wav"),
-    "speaker": ("speaker", "spk", "speaker_id", "speaker_name", "client_id"),
-    "text": ("text", "transcript", "transcription", "sentence", "wrd"),
-    "start": ("start",),
-    "end": ("end",),
-    "split": ("split",),
-    "id": ("id",),
-}
 _FOREIGN_ROOT = re.compile(r"([A-Za-z]:)?/")
-_AUDIO_FOLDERS = ("wavs", "clips")  # where LJSpeech and Common Voice keep what their tables name
-_TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})(?=/)")  # SpeechBrain's $data_root
+_USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
+_FAR_PAST_THE_END = 10  # times the file's length
 
 
-def manifest_table(path: Path) -> Table | None:
-    return read_table(path, COLUMNS, required=["path"], max_rows=MAX_ROWS)
-
-
-def read_manifest(path: Path) -> list[Recording]:
-    """The audio need not exist."""
-    if (table := manifest_table(path)) is None:
-        raise TimbrelError(
-            f"{path} is neither audio nor a manifest: no line near its top has a column named path. "
-            "Begin a manifest with a header such as: path,speaker,text"
-        )
-    recordings = [_recording(cells, path.parent, f"{path}, line {line}") for line, cells in table]
-    if not recordings:
-        raise TimbrelError(f"{path} has a header but no rows. Add a row for each recording.")
-    return recordings
-
-
-def _recording(cells: Mapping[str, str], home: Path, place: str) -> Recording:
-    for column in ("path", "speaker"):
-        if cells.get(column) == "":
-            raise TimbrelError(f"{place}: the {column} is empty. Fill it in, or remove the row.")
-    if (split := cells.get("split", "").lower()) and split not in SPLIT_NAMES:
-        raise TimbrelError(f"{place}: the split is '{cells['split']}'. Write train, valid or test, or leave it empty.")
-    path, span = locate(cells["path"], home), read_span(cells.get("start", ""), cells.get("end", ""), place)
-    return Recording(
-        path,
-        name_with_span(name_from(home, path), span),
-        cells.get("speaker") or printable(home.resolve().name),
-        " ".join(cells.get("text", "").split()) or None,
-        span=span,
-        split=SPLIT_NAMES.get(split),
-        id=cells.get("id") or None,
+def is_manifest(path: Path) -> bool:
+    """Whether a header gives the recordings' paths. Other tables only describe the files around them."""
+    table = _open(path)
+    return bool(table.header) and plain_heading(table.header[table.columns[PATH]]) in map(
+        plain_heading, ROLES[PATH].usual
     )
 
 
-def locate(written: str, home: Path) -> Path:
+def read_manifest(path: Path) -> list[Recording]:
+    """With a header, the audio need not exist."""
+    try:
+        table = _open(path)
+    except NotTextError as error:
+        raise TimbrelError(f"{path} is neither audio nor a manifest. {error}") from error
+    names = () if table.name_column is None else (cell_at(row.cells, table.name_column) for row in table.rows)
+    if not table.header and not any(_exists(name, path.parent) for name in islice(names, 100)):
+        raise TimbrelError(
+            f"{path} is neither audio nor a manifest: no line near its top has a column named path, or names a file "
+            "that is there. Begin a manifest with a header such as: path,speaker,text"
+        )
+    own_name = printable(path.parent.resolve().name)
+    if not (recordings := [_recording(entry, path.parent, own_name) for entry in entries_of(table)]):
+        raise TimbrelError(f"{path} has a header but no rows. Add a row for each recording.")
+    check_time_unit(recordings, path)
+    table.tell()
+    return recordings
+
+
+def _open(path: Path) -> Table:
+    return open_table(path, lambda cell: _exists(cell, path.parent))
+
+
+def _exists(written: str, home: Path) -> bool:
+    return os.path.isfile(path := locate(written, home)) and is_audio_file(path)
+
+
+def _recording(entry: Entry, home: Path, own_name: str) -> Recording:
+    for role, cell in ((PATH, entry.name), ("speaker", entry.speaker)):
+        if cell == "":
+            raise TimbrelError(f"{entry.place}: the {role} is empty. Fill it in, or remove the row.")
+    path = locate(entry.name, home, entry.speaker)
+    name = name_with_span(name_from(home, path), entry.span)
+    return Recording(
+        path, name, entry.speaker or own_name, entry.text, 0, entry.span, entry.split, entry.id, entry.speaker is None
+    )
+
+
+def check_time_unit(recordings: Sequence[Recording], table: Path) -> None:
+    """SpeechBrain's start and stop may count samples. As seconds, every first segment would be its whole file."""
+    bounded = [(one.span[1], one.path) for one in recordings if one.span and one.span[1] < float("inf")]
+    if not bounded or not all(end.is_integer() for end, _ in bounded) or (least := min(bounded))[0] < 100:
+        return
+    with suppress(UnreadableAudioError), closing(AudioReader(least[1])) as reader:
+        if (seconds := reader.track.stated_seconds) and least[0] > _FAR_PAST_THE_END * seconds:
+            raise TimbrelError(
+                f"{table} has a segment end at {least[0]:.0f}, in {least[1]}, which lasts {seconds:.1f} seconds. "
+                "Give the times in seconds, and not in samples or milliseconds; an empty end is the file's."
+            )
+
+
+def locate(written: str, home: Path, speaker: str | None = None) -> Path:
     """The file that a list in the folder `home` means, also if the corpus has moved here from another machine."""
-    written = os.path.expanduser(written.replace("\\", "/").replace("\0", "?"))
+    written = _PLACEHOLDER.sub("", os.path.expanduser(written.replace("\\", "/").replace("\0", "?")))
     if _FOREIGN_ROOT.match(written):
         parts = PurePosixPath(written).parts
         # Its folder must match too, unless the file lies beside the list: every speaker may have an 001.wav.
-        places = [Path(written), *(home.joinpath(*parts[start:]) for start in range(1, len(parts)))]
+        places = [written, *(os.path.join(home, *parts[start:]) for start in range(1, len(parts)))]
     else:
-        places = [home / written, Path(written), *(home / folder / written for folder in _AUDIO_FOLDERS)]
-    return next(filter(os.path.isfile, places), places[0])
+        folders = [*AUDIO_FOLDERS, *(os.path.join(one, speaker) for one in ("", *AUDIO_FOLDERS) if speaker)]
+        places = [os.path.join(home, written), written, *(os.path.join(home, one, written) for one in folders)]
+    return Path(next(filter(os.path.isfile, _spellings(places)), places[0]))
+
+
+def _spellings(places: Sequence[str]) -> Iterator[str]:
+    yield from places
+    for suffix in ("", *_USUAL_SUFFIXES) if without_audio_suffix(places[0]) == places[0] else [""]:
+        for place in places:
+            forms = [] if place.isascii() else [unicodedata.normalize(form, place) for form in ("NFC", "NFD")]
+            yield from (one + suffix for one in (place, *forms))
 
 
 def name_from(home: Path, path: Path) -> str:
     inside, whole = Path(os.path.abspath(home)), Path(os.path.abspath(path))
     return printable((whole.relative_to(inside) if whole.is_relative_to(inside) else path).as_posix())
-
-
-def read_span(start: str, end: str, place: str) -> Span:
-    """Without an end, or with Kaldi's -1, it lasts as long as its file."""
-    span = _seconds(start, place) if start else 0.0, math.inf if end in ("", "-1") else _seconds(end, place)
-    if span[0] >= span[1]:
-        raise TimbrelError(f"{place}: it starts at {start or 0} and ends at {end}. The end must come later.")
-    return None if span == (0, math.inf) else span
-
-
-def _seconds(cell: str, place: str) -> float:
-    try:
-        if _TIME.fullmatch(cell):
-            parts = reversed(cell.replace(",", ".").split(":"))
-            return sum(float(part) * 60**power for power, part in enumerate(parts))
-    except ValueError:
-        pass
-    raise TimbrelError(f"{place}: '{cell}' is not a time. Write seconds, such as 75.5, or 1:15.5.")

@@ -7,12 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from dataset.layouts.transcripts import read_optional, read_words
+from dataset.recordings import SPLIT_NAMES, Split
 
 _VCC_LANGUAGES = {"E": "Eng", "F": "Fin", "G": "Ger", "M": "Man"}
 # The patterns of a line of transcripts.
 _NAME_THEN_WORDS = re.compile(r"^(\S+)[ \t]+(.+)$", re.MULTILINE)
 _FESTIVAL = re.compile(r'^\( *(\S+) +"(.*)" *\) *$', re.MULTILINE)
-_PIPED = re.compile(r"^([^|\n]+?)(?:\.wav)?\|(?:.*\|)?([^|\n]+)\|?$", re.MULTILINE)  # the last text has no digits
+_PIPED = re.compile(r"^([^|\n]+)\|(.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Known:
     speaker: str
     text: str | None
     left_out: str | None = None  # why
+    split: Split | None = None
+    is_speaker_guessed: bool = False
 
 
 class PublishedLayouts:
@@ -46,10 +49,12 @@ class PublishedLayouts:
         found = re.fullmatch(r"(\d+)([-_])(\d+)\2\d+(_\d+)?", path.stem)
         if not found or (found[1], found[3]) != path.parts[-3:-1]:
             return None
+        part = re.match(r"(train|dev|test)[-_](clean|other)", path.parts[-4], re.IGNORECASE)
+        split = SPLIT_NAMES[part[1].lower()] if part else None
         if found[2] == "_":
-            return Known("LibriTTS", found[1], read_words(path.with_suffix(".normalized.txt")))
+            return Known("LibriTTS", found[1], read_words(path.with_suffix(".normalized.txt")), split=split)
         texts = self._table(path.with_name(f"{found[1]}-{found[3]}.trans.txt"), _NAME_THEN_WORDS)
-        return Known("LibriSpeech", found[1], texts.get(path.stem))
+        return Known("LibriSpeech", found[1], texts.get(path.stem), split=split)
 
     def _arctic(self, path: Path) -> Known | None:
         """cmu_us_bdl_arctic/wav/arctic_a0001.wav, and cmu_us_bdl_arctic/etc/txt.done.data"""
@@ -77,9 +82,9 @@ class PublishedLayouts:
     def _ljspeech(self, path: Path) -> Known | None:
         """wavs/LJ001-0001.wav beside a metadata.csv of name|text|text, as many a home-made corpus has it too"""
         home = path.parents[1]
-        if path.parent.name != "wavs" or not (texts := self._table(home / "metadata.csv", _PIPED)):
+        if path.parent.name != "wavs" or not (self._table(home / "metadata.csv", _PIPED)):
             return None
-        return Known("LJSpeech", home.name, texts.get(path.stem) or texts.get(f"wavs/{path.stem}"))
+        return Known("LJSpeech", home.name, None, is_speaker_guessed=True)  # its table is read as any other
 
 
 def _read_table(path: Path, line: re.Pattern[str]) -> dict[str, str]:

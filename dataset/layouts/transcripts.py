@@ -1,30 +1,160 @@
-"""Transcripts, which are optional: they keep a sentence that several speakers read inside one split."""
+"""What the files beside recordings say of them: their words, and in a table also their speakers and segments."""
 
 import os
-from pathlib import Path, PurePosixPath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from util.audio.reader import AUDIO_SUFFIXES
+from dataset.layouts.columns import Entry, entries_of, open_table
+from dataset.layouts.lists import RecordingNames
+from dataset.layouts.manifest import check_time_unit, name_from
+from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, Recording, name_with_span
+from util.audio.reader import Span
 from util.errors import TimbrelError
 from util.log import log
-from util.text import read_text, split_cells
+from util.text import read_text
 
 TABLE_NAME = "transcripts.tsv"
+_COMMON_VOICE = "validated.tsv"
+_TABLE_NAMES = (
+    TABLE_NAME,
+    "transcripts.csv",
+    _COMMON_VOICE,
+    *(f"{stem}.{end}" for stem in ("metadata", "manifest") for end in ("csv", "tsv")),
+)
+_COMMON_VOICE_PARTS = ("train.tsv", "dev.tsv", "test.tsv")
 _BESIDE = (".txt", ".lab")
 
+Rows = dict[Path, dict[Span, Entry]]  # by file
 
-class Transcripts:
-    """From `transcripts.tsv` in the corpus's folder, else from a text file beside the recording."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._table = _read_table(root / TABLE_NAME) if (root / TABLE_NAME).is_file() else {}
+def described(recordings: Sequence[Recording], root: Path) -> list[Recording]:
+    """With what the tables in `root` and below it say. A speaker that stays unknown is empty.
 
-    def of(self, recording: Path) -> str | None:
-        """The words of the recording at this path inside the corpus."""
-        for key in (without_audio_suffix(recording.as_posix()), without_audio_suffix(recording.name)):
-            if key in self._table:
-                return self._table[key]
-        return next(filter(None, (read_words((self._root / recording).with_suffix(end)) for end in _BESIDE)), None)
+    A table's speakers count where they group the files otherwise than their folders do.
+    """
+    by_path = {one.path: [one] for one in recordings}
+    for home, inside in _folders_around(recordings, root).items():
+        for tables in _tables_in(home):
+            rows: Rows = defaultdict(dict)
+            named = RecordingNames(replace(one, name=name_from(home, one.path)) for one in inside)
+            for table in tables:
+                _add_rows(rows, table, named, is_whole=root.is_dir())
+            parts = [part for one in inside for part in by_path[one.path]]
+            speakers = _speakers(parts, rows, root, tables[0])
+            for one in inside:
+                by_path[one.path] = [new for part in by_path[one.path] for new in _with_rows(part, rows, speakers)]
+            check_time_unit([part for path in rows for part in by_path[path]], tables[0])
+    return [
+        one if one.text or one.span else replace(one, text=_words_beside(one.path))
+        for some in by_path.values()
+        for one in some
+    ]
+
+
+def _folders_around(recordings: Sequence[Recording], root: Path) -> dict[Path, list[Recording]]:
+    """Those that hold a table, from the outermost, each with the recordings below it."""
+    top = root if root.is_dir() else root.parent
+    above = [Path(os.path.abspath(top)).parent] if Path(os.path.abspath(top)).name.lower() in AUDIO_FOLDERS else []
+    homes: dict[Path, list[Path]] = {}
+    around: dict[Path, list[Recording]] = defaultdict(list)
+
+    def homes_of(folder: Path) -> list[Path]:
+        if folder not in homes:
+            outer = [one for one in above if _tables_in(one)] if folder == top else homes_of(folder.parent)
+            homes[folder] = [*outer, folder] if _tables_in(folder) else outer
+        return homes[folder]
+
+    for recording in recordings:
+        for home in homes_of(recording.path.parent):
+            around[home].append(recording)
+    return around
+
+
+def _tables_in(folder: Path) -> list[list[Path]]:
+    """The parts of a Common Voice download are one table."""
+    try:
+        files = {name.lower(): folder / name for name in os.listdir(folder) if name[-4:].lower() in (".csv", ".tsv")}
+    except OSError:
+        return []
+    tables = [[files[name]] for name in _TABLE_NAMES if name in files]
+    parts = [files[name] for name in _COMMON_VOICE_PARTS if name in files]
+    return [*tables, parts] if parts and _COMMON_VOICE not in files and (folder / "clips").is_dir() else tables
+
+
+def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> None:
+    """A row with a folder in its name comes before one that stands for that file of every speaker."""
+    table, unmatched = open_table(path, names.__contains__), []
+    column, exact = table.name_column or 0, set[tuple[Path, Span]]()
+    if not any(cells[column] in names for _, cells in table.rows if column < len(cells)):
+        if is_whole and table.rows:
+            log.warning(
+                f"Ignoring {path}: none of its {len(table.rows)} row(s) names a recording in its folder. "
+                "Write each as the file's name, a tab, then its words."
+            )
+        return
+    entries = entries_of(table, takes_words=path.stem.lower() == "transcripts" or table.separator == "|")
+    for entry in entries:
+        if not (found := names.lookup(entry.name, entry.speaker)):
+            unmatched.append(entry)
+        is_exact = "/" in entry.name.replace("\\", "/")
+        for key in ((one.path, entry.span) for one in found):
+            earlier = rows[key[0]].setdefault(entry.span, entry)
+            if is_exact and key not in exact:
+                rows[key[0]][entry.span] = entry
+                exact.add(key)
+            elif is_exact == (key in exact) and (earlier.text, earlier.speaker) != (entry.text, entry.speaker):
+                raise TimbrelError(
+                    f"{entry.place}: '{entry.name}' already has another text or speaker. "
+                    "Remove one, or put the speaker's folder before the name, as in anna/001."
+                )
+    if path.parent != DEMO_CORPUS:
+        table.tell()
+    if unmatched and is_whole:
+        log.warning(
+            f"{len(unmatched)} of the {len(entries)} rows of {path} match no file. "
+            f"The first is '{unmatched[0].name}', on {unmatched[0].place.rpartition(', ')[2]}."
+        )
+
+
+@dataclass(frozen=True)
+class _Speakers:
+    """Empty where the folders' names stand."""
+
+    names: dict[str | None, str] = field(default_factory=dict)  # for each of a table's speakers
+    overruled: set[str] = field(default_factory=set)  # folders that are not one person's
+
+
+def _speakers(recordings: Sequence[Recording], rows: Rows, root: Path, table: Path) -> _Speakers:
+    pairs = {(one.speaker, row.speaker) for one in recordings for row in rows.get(one.path, {}).values() if row.speaker}
+    folders, names = {folder for folder, _ in pairs}, {name for _, name in pairs}
+    is_common_voice = table.name.lower() in (_COMMON_VOICE, *_COMMON_VOICE_PARTS)
+    if len(pairs) == len(folders) == len(names) and "" not in folders and not is_common_voice:
+        return _Speakers()
+    prefix = f"{name_from(root, table.parent)}/" if root in table.parent.parents else ""  # each table counts from 0
+    return _Speakers({name: prefix + name if name.isdecimal() else name for name in names}, folders)
+
+
+def _with_rows(recording: Recording, rows: Rows, speakers: _Speakers) -> Iterator[Recording]:
+    if recording.speaker in speakers.overruled:
+        recording = replace(recording, speaker="", is_speaker_guessed=False)
+    if recording.path not in rows:
+        yield recording
+    for row in rows.get(recording.path, {}).values():
+        yield replace(
+            recording,
+            name=recording.name if recording.span else name_with_span(recording.name, row.span),
+            speaker=speakers.names.get(row.speaker, recording.speaker),
+            is_speaker_guessed=recording.is_speaker_guessed and not row.speaker,
+            text=row.text or recording.text,
+            span=recording.span or row.span,
+            split=row.split or recording.split,
+        )
+
+
+def _words_beside(path: Path) -> str | None:
+    return next(filter(None, (read_words(path.with_suffix(end)) for end in _BESIDE)), None)
 
 
 def read_words(path: Path) -> str | None:
@@ -38,34 +168,3 @@ def read_optional(path: Path) -> str:
     except TimbrelError as error:
         log.warning(f"Ignoring a transcript. {error}")
         return ""
-
-
-def without_audio_suffix(name: str) -> str:
-    path = PurePosixPath(name.strip().replace("\\", "/"))
-    return str(path.with_suffix("") if path.suffix.lower() in AUDIO_SUFFIXES else path)
-
-
-def _read_table(path: Path) -> dict[str, str]:
-    """Rows of file name, tab, text. With a header row, the columns `id` and `text` may stand anywhere."""
-    lines = read_text(path).split("\n")
-    rows = [(number, split_cells(line)) for number, line in enumerate(lines, 1) if line.strip()]
-    name_column, text_column = 0, 1
-    for index, (_, cells) in enumerate(rows):
-        header = [cell.lower() for cell in cells]
-        if "id" in header and "text" in header:
-            name_column, text_column, rows = header.index("id"), header.index("text"), rows[index + 1 :]
-            break
-    if rows and not any(len(cells) > 1 for _, cells in rows):
-        raise TimbrelError(f"{path} has no tabs. Write each line as the file's name, a tab, then its words.")
-    table: dict[str, str] = {}
-    for number, cells in rows:
-        if len(cells) <= max(name_column, text_column) or not cells[text_column]:
-            log.warning(
-                f"{path}, line {number}: ignoring it, as it has no text after a tab. Keep each entry on one line."
-            )
-        elif table.setdefault(without_audio_suffix(cells[name_column]), cells[text_column]) != cells[text_column]:
-            raise TimbrelError(
-                f"{path}, line {number}: '{cells[name_column]}' already has another text. "
-                "Remove one, or put the speaker's folder before the name, as in anna/001."
-            )
-    return table

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dataset.cache.folders import entry_folder, entry_path, mark_used, write_entry
 from dataset.cache.hashing import hash_each, hash_of_part
+from dataset.corpus import slice_of
 from dataset.prepare.workers import cores, worked_on
 from dataset.recordings import Recording
 from util.audio.scan import SCAN_VERSION, AudioScan, AudioScanner, Rejection
@@ -60,6 +61,11 @@ class Verdict:
             Segment(self.recording.path, key, scan.channel, scan.rate, *bounds)
             for key, bounds in zip(keys, scan.segments, strict=True)
         ]
+
+    def slices(self) -> list[tuple[Recording, str]]:
+        """Each segment as a recording with its hash. Empty unless there are several."""
+        spans = [(one.start / one.rate, one.end / one.rate) for one in self.segments()]
+        return [slice_of(self.recording, self.audio_hash, span) for span in spans] if len(spans) > 1 else []
 
     def warnings(self, sample_rate: int) -> dict[str, str]:
         """The value behind each, for a model of this sample rate. The recording is used all the same."""

@@ -13,8 +13,8 @@ from typing import Any
 
 from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, mark_used, write_entry
 from dataset.cache.store import FeatureStore
-from dataset.corpora import list_corpora
-from dataset.corpus import Item, Selection
+from dataset.corpora import SingleSpeaker, list_corpora
+from dataset.corpus import Item, Selection, slice_of
 from dataset.layouts.kaldi import SCRIPT_NAME
 from dataset.recordings import Listing, Recording
 from dataset.split_record import Resumed
@@ -89,10 +89,10 @@ def stamp_of(files: Iterable[str]) -> str:
 
 
 class ListingIndex:
-    def __init__(self, places: Sequence[Path], root: Path) -> None:
+    def __init__(self, places: Sequence[Path], root: Path, single: SingleSpeaker = False) -> None:
         """`root` is the cache's."""
-        self._places = places
-        identity = ["listing", [(str(place), os.path.abspath(place)) for place in places]]
+        self._places, self._single = places, single
+        identity = ["listing", [(str(place), os.path.abspath(place)) for place in places], single]
         self._entry = Entry(root, identity)
         self._files = files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
         # Before anything is read, so that a change meanwhile counts. From other places, the same files list otherwise.
@@ -102,7 +102,7 @@ class ListingIndex:
         if trusted and (kept := self._kept()) is not None:
             return kept
         with log_kept() as told:
-            listing = list_corpora(self._places)
+            listing = list_corpora(self._places, self._single)
         return self.keep(listing, told) if len(listing.recordings) >= LEAST_RECORDINGS else listing
 
     def keep(self, listing: Listing, told: Sequence[logging.LogRecord] = ()) -> Listing:
@@ -127,7 +127,17 @@ class ListingIndex:
 
 
 def _row(one: Recording) -> tuple[Any, ...]:
-    return str(one.path), one.name, one.speaker, one.text, one.corpus, one.span, one.split, one.id
+    return (
+        str(one.path),
+        one.name,
+        one.speaker,
+        one.text,
+        one.corpus,
+        one.span,
+        one.split,
+        one.id,
+        one.is_speaker_guessed,
+    )
 
 
 def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int, span: Any, *rest: Any) -> Recording:
@@ -184,10 +194,10 @@ class ItemIndex:
 
 
 def _item_row(item: Item, place: int) -> tuple[Any, ...]:
-    slice_name = None if item.recording == item.whole[0] else item.recording.name
-    return place, item.speaker, item.frames, item.cut_from and item.cut_from[1], slice_name
+    span = item.recording.span if item.as_slice else None
+    return place, item.speaker, item.frames, item.cut_from and item.cut_from[1], span
 
 
-def _item(key: str, whole: Recording, speaker: int, frames: int, whole_hash: str | None, name: str | None) -> Item:
-    part = whole if name is None else replace(whole, name=name, text=None)
+def _item(key: str, whole: Recording, speaker: int, frames: int, whole_hash: str | None, span: Any) -> Item:
+    part = whole if span is None else slice_of(whole, key, span)[0]
     return Item(part, key, speaker, 0, frames, None if whole_hash is None else (whole, whole_hash))

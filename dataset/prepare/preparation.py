@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +17,17 @@ from dataset.prepare.checks import Verdict, check_recordings
 from dataset.prepare.extraction import CacheFiller
 from dataset.prepare.index import ItemIndex
 from dataset.prepare.report import Report, tell_skipped
-from dataset.recordings import Listing, Recording, Split, name_with_span
-from dataset.split_record import Resumed
-from dataset.splits import SPLITS, SplitSettings, listed_splits, split_recordings, without_held_out_speakers
+from dataset.recordings import Listing, Recording, Split
+from dataset.split_record import Resumed, in_order, least_held_out
+from dataset.splits import (
+    SPLITS,
+    SplitSettings,
+    is_divisible,
+    listed_splits,
+    split_recordings,
+    split_slices,
+    without_held_out_speakers,
+)
 from util.errors import TimbrelError, name_few
 from util.log import log, log_kept
 from util.seeds import derive_seed
@@ -83,28 +92,33 @@ def _select(
     learns_voices: bool,
 ) -> tuple[Selection, Report]:
     store = filler.store
-    verdicts, splits = _sort_out(listing, store.root, split, resumed)
+    listed = listed_splits(listing.recordings, split)
+    verdicts, splits = _sort_out(listing, listed, store.root, split, resumed)
+    slice_splits = _hold_out_slices(verdicts, splits, listed, split, resumed)
     report = Report(verdicts, splits, filler.extractors.spectrum.sample_rate)
     _write(report, report_path or _usual_report_path(store.root, listing))
     _check_some_usable(verdicts, "--data")
-    if not (speakers := sorted({recording.speaker for recording, name in splits.items() if name == "train"})):
+    if not (
+        speakers := in_order(
+            {one.speaker for one, name in splits.items() if name == "train"}, resumed.speakers if resumed else ()
+        )
+    ):
         raise TimbrelError("The split lists, or the corpus's own split, leave no usable recording to train on.")
     report.warn(learns_voices)
 
     _fill(verdicts, filler, "Recordings")
     numbers = {name: index for index, name in enumerate(speakers)}
-    items = {
-        name: _items([one for one in verdicts if splits.get(one.recording) == name], numbers, store) for name in SPLITS
-    }
+    items: dict[Split, list[Item]] = {name: [] for name in SPLITS}
+    for item in _items([one for one in verdicts if one.recording in splits], numbers, store):
+        items[slice_splits.get(item.recording) or splits[item.whole[0]]].append(item)
     copies = {one.audio_hash: one.original for one in verdicts if one.original}
     return Selection(tuple(speakers), items, copies), report
 
 
 def _sort_out(
-    listing: Listing, root: Path, split: SplitSettings, resumed: Resumed | None
+    listing: Listing, listed: Mapping[Recording, Split], root: Path, split: SplitSettings, resumed: Resumed | None
 ) -> tuple[list[Verdict], dict[Recording, Split]]:
     """A verdict on every recording, and the split of each that is used."""
-    listed = listed_splits(listing.recordings, split)
     recordings = without_held_out_speakers(listing.recordings, split)
     if resumed is not None and (newcomers := {one.speaker for one in recordings}.difference(resumed.speakers)):
         log.warning(
@@ -139,6 +153,39 @@ def _sort_out(
         Verdict(one).left_out("its speaker is not in this run") for one in listing.recordings if one not in checked
     ]
     return sorted([*map(final, verdicts), *absent], key=lambda one: one.recording.corpus), splits
+
+
+def _hold_out_slices(
+    verdicts: Sequence[Verdict],
+    splits: dict[Recording, Split],
+    listed: Collection[Recording],
+    settings: SplitSettings,
+    resumed: Resumed | None,
+) -> dict[Recording, Split]:
+    """The split of each slice of a recording that is too much of its speaker to go to one split. It joins "train"."""
+    record = resumed.split_record if resumed else None
+    used = [one for one in verdicts if one.recording in splits and not one.rejection]
+    totals, found = Counter[str](), dict[Recording, Split]()
+    fresh: dict[str, list[tuple[Recording, str]]] = defaultdict(list)
+    for verdict in used:
+        totals[verdict.recording.speaker] += len(verdict.segments())
+    for verdict in used:
+        whole, slices = verdict.recording, verdict.slices()
+        if whole in listed or "train" in settings.lists or not slices:
+            continue
+        if record and record.splits_of(whole, verdict.audio_hash):
+            for part, part_hash in slices if record.slices_of(whole, verdict.audio_hash) else ():
+                found[part] = least_held_out(record.splits_of(part, part_hash))
+        elif is_divisible(len(slices), totals[whole.speaker]):
+            fresh[whole.speaker] += slices
+            splits[whole] = "train"
+    for slices in fresh.values():
+        found |= dict(
+            zip([part for part, _ in slices], split_slices([key for _, key in slices], settings), strict=True)
+        )
+    if held_out := [part.name for part, name in found.items() if name != "train"]:
+        log.info(f"Holding out {len(held_out)} of the {len(found)} slices of long recordings: {name_few(held_out)}.")
+    return found
 
 
 def _usual_report_path(root: Path, listing: Listing) -> Path:
@@ -186,11 +233,8 @@ def _fill(verdicts: Sequence[Verdict], filler: CacheFiller, kind: str) -> None:
 def _items(verdicts: Sequence[Verdict], numbers: Mapping[str, int], store: FeatureStore) -> list[Item]:
     items = []
     for verdict in verdicts:
-        whole, segments = verdict.recording, verdict.segments()
-        for segment in segments:
-            span = segment.start / segment.rate, segment.end / segment.rate
-            # A slice has only some of the words.
-            part = replace(whole, name=name_with_span(whole.name, span), text=None) if len(segments) > 1 else whole
+        whole, parts = verdict.recording, [part for part, _ in verdict.slices()]
+        for segment, part in zip(verdict.segments(), parts or [whole], strict=False):
             frames = len(store.read(segment.key, ["mel"])["mel"])
             cut_from = None if verdict.word == "used" else (whole, verdict.audio_hash)
             items.append(Item(part, segment.key, numbers[whole.speaker], 0, frames, cut_from))

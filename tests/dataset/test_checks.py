@@ -86,7 +86,7 @@ def test_doubtful_recordings_are_used_with_a_warning(data, caplog):
     assert "Narrow bandwidth in 1 recording(s), which are used: phone.wav" in caplog.text
 
 
-def test_a_long_recording_is_cut_in_its_pauses_levelled_and_kept_in_one_split(data):
+def test_a_long_recording_is_cut_in_its_pauses_levelled_and_shared_among_the_splits(data):
     gaps = [0.6, 0.6, 0.6, 9, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6]
     parts = [part for n, gap in enumerate(gaps, 1) for part in (sentence(n) * (1 if n < 5 else 0.2), pause(gap))]
     wave = np.concatenate(parts)
@@ -95,7 +95,7 @@ def test_a_long_recording_is_cut_in_its_pauses_levelled_and_kept_in_one_split(da
     save(data / "other.wav", sentence(20))
     prepared = prepare(data, valid=0.4, test=0.4)
     slices = [item for item in prepared.items if item.whole[0].name == "talk.wav"]
-    assert len(slices) >= 3 and any(set(slices) <= set(items) for items in prepared.corpus.items.values())
+    assert len(slices) >= 3 and all(set(slices) & set(prepared.corpus.items[split]) for split in ("train", "valid"))
 
     spans = [
         map(float, item.recording.name.removeprefix("talk.wav (").removesuffix(" s)").split("-")) for item in slices

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataset.layouts.manifest import MAX_ROWS, read_manifest
+from dataset.layouts.manifest import read_manifest
+from dataset.layouts.tables import MAX_ROWS
 from tests.dataset.preparing import touch
 from util.errors import TimbrelError
 

@@ -23,6 +23,7 @@ def test_a_flat_folder_is_one_speaker(tmp_path):
     "table",
     [
         b'id\ttext\n1\t"Hi," she said\n',
+        b'id,text\n1,"""Hi,"" she said"',
         b'1.wav\t"Hi," she said',
         'Text\tID\r\n\r\n"""Hi,"" she said"\tanna\\1.wav\r\n'.encode("utf-16"),
         'Our corpus\nid\ttext\n1\t"Hi," she said\n'.encode("utf-8-sig"),
@@ -35,7 +36,7 @@ def test_transcripts_are_read_as_people_save_them(tmp_path, table):
     assert [recording.text for recording in find_recordings(tmp_path)] == ['"Hi," she said', "Beside it.", None]
 
 
-@pytest.mark.parametrize(("table", "cause"), [("id,text\n1,Hi\n", "no tabs"), ("1\tHi\n1\tBye\n", "line 2")])
+@pytest.mark.parametrize(("table", "cause"), [("1,Hi, you\n1,Hi\n", "double quotes"), ("1\tHi\n1\tBye\n", "line 2")])
 def test_a_table_that_cannot_be_trusted_is_refused(tmp_path, table, cause):
     touch(tmp_path, "anna/1.wav")
     (tmp_path / "transcripts.tsv").write_text(table)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
 from util.errors import TimbrelError
 from util.process.workers import NO_KERNEL_CACHE
+from util.text import nfc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,7 @@ def _weights(words: Sequence[str], speakers: Collection[str]) -> dict[str, float
     weights = {}
     for word in words:
         name, _, weight = word.rpartition("=")
-        if word in speakers or not name:
+        if nfc(word) in speakers or not name:
             weights[word] = 1.0
         elif (number := _number(weight)) is not None:
             weights[name] = number

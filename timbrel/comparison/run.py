@@ -73,7 +73,9 @@ def _trained(entry: Entry, terms: Terms | None, folder: RunFolder) -> Candidate:
     """The entry's voice at the end of its budget, with today's paths and sampling settings."""
     assert entry.config is not None and terms is not None
     own = entry.config.settings
-    if differing := [key for key in ("data", "sources", "split") if getattr(own, key) != terms.settings[key]]:
+    if differing := [
+        key for key in ("data", "single_speaker", "sources", "split") if getattr(own, key) != terms.settings[key]
+    ]:
         log.info(f"{entry.name} takes the {' and '.join(differing)} that all entries share.")
     settings = own.model_copy(update=terms.settings)
     train_entry(replace(entry.config, settings=settings), folder, terms.digest)
@@ -110,7 +112,9 @@ def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
 
 
 def _obstacles(start: ResumePoint, settings: RunSettings) -> Iterator[str]:
-    changes = start.changes(start.with_same_encoder(settings), RunSettings.model_fields.keys() - _MAY_CHANGE)
+    changes = start.changes(
+        start.with_same_speakers(start.with_same_encoder(settings)), RunSettings.model_fields.keys() - _MAY_CHANGE
+    )
     if changes := sorted(change for change in changes if not change.startswith(f"decoder_params.{SAMPLING}.")):
         yield f"was begun with other settings ({'; '.join(changes)})"
     minutes, steps, progress = settings.max_minutes, settings.max_steps, start.progress

@@ -41,7 +41,9 @@ class Terms:
         """What the command line has `given` stands. A finished run cannot change, so it comes next."""
         shared = _as_trained(runs[0], configs[0], given) if runs else configs[0]
         split = shared.split
-        recordings = list_corpora(folders_of(shared.data)).recordings
+        is_agreed = runs or all(one.single_speaker == shared.single_speaker for one in configs)
+        single = shared.single_speaker if is_agreed else False
+        recordings = list_corpora(folders_of(shared.data), shared.merges_speakers if single else False).recordings
         hashes = hash_recordings(without_held_out_speakers(recordings, split))
         speakers = {recording.speaker for recording in hashes}
         sources = find_sources(selection.sources, speakers) if selection.sources else []
@@ -66,7 +68,13 @@ class Terms:
             _check_same_speakers(runs, {recording.speaker for recording in splits if splits[recording] == "train"})
         items = min(settings.valid_items for settings in configs)
         return cls(
-            {"data": shared.data, "sources": shared.sources, "split": split, "valid_items": items},
+            {
+                "data": shared.data,
+                "single_speaker": single,
+                "sources": shared.sources,
+                "split": split,
+                "valid_items": items,
+            },
             f"{derive_seed(*sorted(f'{hashes[one]} {one.speaker} {name}' for one, name in splits.items())):x}",
         )
 

@@ -26,6 +26,7 @@ from util.devices import choose_device
 from util.errors import TimbrelError, name_few
 from util.files import user_path
 from util.log import log, with_progress
+from util.text import nfc
 
 _REMEMBERED = 1024  # an eval list names the same references again and again
 
@@ -85,7 +86,7 @@ class ReferenceConverter:
 
     def _name(self, path: Path) -> str:
         listed = [row.recording.speaker for row in self._catalogue.rows_of(path)]
-        for name in listed or [folder.name for folder in path.absolute().parents]:
+        for name in listed or [nfc(folder.name) for folder in path.absolute().parents]:
             if name in self._model.speakers:
                 return name
         raise TimbrelError(

@@ -10,6 +10,7 @@ import numpy as np
 
 from dataset.corpus import Corpus, Item
 from dataset.recordings import Recording
+from dataset.split_record import in_order
 from dataset.splits import SPLITS, Split
 from model.content.easyvc import dumped_clock
 from model.settings import ModelSettings
@@ -43,7 +44,7 @@ def prepare_dumped(
     dumps: Mapping[Split, Dump],
     gatherer: Gatherer,
     settings: ModelSettings,
-    kept_speakers: Collection[str] | None = None,
+    kept_speakers: Sequence[str] | None = None,
 ) -> DumpCorpus:
     """`kept_speakers` are those of a run that goes on."""
     if kept_speakers is not None:
@@ -68,7 +69,7 @@ def prepare_dumped(
                 "Dump them, or have the speakers learnt: add speaker.type=table"
             )
         speakers = set(vectors)  # an embedding can stand for a speaker whom only validation has
-    index = {name: number for number, name in enumerate(sorted(speakers))}
+    index = {name: number for number, name in enumerate(in_order(speakers, kept_speakers or ()))}
     items: dict[Split, list[Item]] = {split: [] for split in SPLITS}
     for recording in _of_speakers(usable, speakers, "the model has no embedding for them"):
         key = _key(recording)

@@ -7,14 +7,18 @@ from pathlib import Path
 
 from dataset.cache.hashing import hash_each
 from dataset.corpora import list_corpora
+from dataset.corpus import slice_of
 from dataset.layouts.lists import RecordingNames, read_recording_list
 from dataset.recordings import Recording
 from dataset.splits import Split, split_key
+from timbrel.evaluation import clips
 from timbrel.evaluation.candidate import Candidate
+from timbrel.evaluation.models.whisper import WINDOW_SECONDS
 from util.errors import TimbrelError
 from util.log import log
 
 BySpeaker = dict[str, list[Recording]]
+_LEAST_HALF_SECONDS = 3
 
 
 class RecordingPool:
@@ -44,6 +48,9 @@ class RecordingPool:
         self.real = dict(self.held_out)  # speech of the targets that the voice has not learnt from
         if own_roots and roots != own_roots and not all(map(self._was_trained, voice.statistics.own_speakers)):
             self._borrow(self._corpus(own_roots))
+        for speaker in voice.statistics.speakers:
+            if speaker in self.references and not (self.real.get(speaker) or self.validated.get(speaker)):
+                self.references[speaker] = self._halved(self.references[speaker])
 
     def sentence(self, recording: Recording) -> str:
         return split_key(recording.text, self.hashes[recording])
@@ -102,16 +109,44 @@ class RecordingPool:
         return [recording for recording in recordings if split in self.splits(recording)]
 
     def _corpus(self, roots: Sequence[Path]) -> list[Recording]:
-        recordings = self._hashed(list_corpora(roots).recordings)
         speakers = self._voice.statistics.own_speakers
+        is_own = (
+            roots == self._voice.corpora
+            and len(speakers) == 1
+            and not self._voice.config.get("split", {}).get("held_out_speakers")
+        )
+        recordings = self._sliced(
+            self._hashed(list_corpora(roots, is_own and self._voice.config.get("single_speaker", False)).recordings)
+        )
         if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
             return recordings
-        # A single speaker is named after their folder, which may have been renamed since.
+        # A single speaker is named after their folder, which may have been renamed since, or have held several.
         aliases = {recording.speaker for recording in self._in_split(recordings, "train")}
         aliases.difference_update(self._voice.statistics.inherited)
-        renamed = {one: replace(one, speaker=speakers[0]) for one in recordings if {one.speaker} == aliases}
+        renamed = {one: replace(one, speaker=speakers[0]) for one in recordings if one.speaker in aliases}
         self.hashes.update({new: self.hashes[old] for old, new in renamed.items()})
         return [renamed.get(recording, recording) for recording in recordings]
+
+    def _sliced(self, recordings: Sequence[Recording]) -> list[Recording]:
+        """With its slices in place of each recording that training divided among the splits."""
+        parts: list[Recording] = []
+        for whole in recordings:
+            slices = dict(self._voice.split_record.slices_of(whole, self.hashes[whole]))
+            self.hashes.update(slices)
+            parts += slices or [whole]
+        return sorted(parts, key=self.hashes.__getitem__)
+
+    def _halved(self, recordings: list[Recording]) -> list[Recording]:
+        """A speaker's only recording as two, so that the part that is scored is no part of their centroid."""
+        if len(recordings) != 1 or not clips.is_usable(whole := recordings[0]):
+            return recordings
+        start = whole.span[0] if whole.span else 0.0
+        if (seconds := next(clips.speech_up_to(2 * WINDOW_SECONDS, recordings))[1].seconds) < 2 * _LEAST_HALF_SECONDS:
+            return recordings
+        spans = (start, start + seconds / 2), (start + seconds / 2, start + seconds)
+        halves = dict(slice_of(whole, self.hashes[whole], span) for span in spans)
+        self.hashes.update(halves)
+        return list(halves)
 
     def _hashed(self, recordings: Sequence[Recording]) -> list[Recording]:
         hashes = hash_recordings(recordings)

@@ -10,7 +10,9 @@ from typing import Literal
 
 from dataset.corpora import find_sources
 from dataset.layouts import find_recordings
-from dataset.layouts.lists import RecordingNames, read_rows
+from dataset.layouts.columns import ROLES
+from dataset.layouts.lists import RecordingNames
+from dataset.layouts.tables import PATH, Headings, Table
 from dataset.recordings import Recording
 from model.settings import ModelSettings
 from timbrel.evaluation import clips
@@ -21,12 +23,16 @@ from timbrel.evaluation.models.whisper import WINDOW_SECONDS
 from util.errors import TimbrelError, name_choices, name_few
 from util.log import log
 from util.seeds import derive_seed
+from util.text import nfc
 
 Group = Literal["seen", "unseen"]  # whether the voice was trained on the source's speaker
 GROUPS: tuple[Group, ...] = ("seen", "unseen")
 
 Conversion = tuple[Recording, str]  # the source and its target
-_HEADER = ("source", "target")
+_PAIR_ROLES = {
+    PATH: Headings(("source", "src", "source_path", "src_wav"), (*ROLES[PATH].usual, *ROLES[PATH].others, "from")),
+    "target": Headings(("target", "trg", "tgt", "target_speaker", "trg_spk", "tgt_spk"), ("to",)),
+}
 _EXAMPLE = "Write each line as a recording, a tab or a comma, then the target: anna/001.wav,ben"
 
 
@@ -216,19 +222,23 @@ def spread_evenly(
 
 def read_pairs(path: Path, recordings: Sequence[Recording], targets: Collection[str]) -> list[Conversion]:
     """A bare file name stands for that file of every speaker but the target."""
-    names, columns = RecordingNames(recordings), [0, 1]
-    conversions: list[Conversion] = []
-    for place, cells in read_rows(path, "\t,;"):
-        if not conversions and set(_HEADER) <= set(titles := [cell.lower() for cell in cells]):
-            columns = list(map(titles.index, _HEADER))
-            continue
-        name, target = (cells[column] if column < len(cells) else "" for column in columns)
+    names = RecordingNames(recordings)
+    table = Table(path, _PAIR_ROLES, names.__contains__, needed=["target"])
+    if not table.header:
+        table.columns = {PATH: table.name_column or 0, "target": 0 if table.name_column else 1}
+    rows = [(place, cells[PATH], nfc(" ".join(cells["target"].split()))) for place, cells in table.records()]
+    spelt = {nfc(" ".join(name.split())): name for name in targets}
+    for place, _, target in rows:
         if not target:
             raise TimbrelError(f"{place} names no target. {_EXAMPLE}")
-        if target not in targets:
+        if target not in spelt:
             raise TimbrelError(f"{place}: the voice has no speaker '{target}'. {name_choices(target, targets)}")
-        found = names.find(name, place)
-        conversions += [(source, target) for source in found if len(found) == 1 or source.speaker != target]
+    names.check_all_found([row[:2] for row in rows])
+    conversions: list[Conversion] = []
+    for _, name, target in rows:
+        found = names.lookup(name)
+        conversions += [(source, spelt[target]) for source in found if len(found) == 1 or source.speaker != target]
     if not conversions:
         raise TimbrelError(f"{path} names no pair. {_EXAMPLE}")
+    table.tell()
     return list(dict.fromkeys(conversions))

@@ -100,7 +100,12 @@ def test_a_trade_off_has_no_winner():
 @pytest.mark.parametrize(
     ("vocoder", "voice", "vocoder_row", "opening"),
     [
-        ((0.05, 0.9, 3.0), (0.05, 0.9, 2.9), "vocoder", "The vocoder loses most: 0.0 points of WER, 0.000 of sim"),
+        (
+            (0.05, 0.9, 3.0),
+            (0.05, 0.9, 2.9),
+            "vocoder",
+            "The vocoder loses most: 0.0 points of WER, 0.000 of speaker sim",
+        ),
         ((0.05, 0.9, 3.9), (0.05, 0.7, 3.9), "vocoder", "The encoder and decoder lose most: 0.0 points of WER, 0.200"),
         ((0.05, 0.9, 3.5), (0.05, 0.9, 3.0), "vocoder", "No stage clearly loses most"),
         ((0.05, 0.9, 3.0), (0.15, 0.9, 4.0), None, "It has no separate vocoder"),

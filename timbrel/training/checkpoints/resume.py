@@ -1,12 +1,14 @@
 """The checkpoint that a run starts from: choosing it, checking that it fits, and telling what has changed."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dataset.corpora import folders_of
 from dataset.corpus import Corpus
+from dataset.recordings import Recording
 from dataset.split_record import SplitRecord
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import EasyVCCheckpointError, check_whole
@@ -19,6 +21,7 @@ from timbrel.training.progress import LIMIT_KEYS, TrainingProgress
 from util.config.tree import differences
 from util.errors import TimbrelError, name_few
 from util.log import log
+from util.text import nfc
 
 # Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
 _OUTPUTS = ("trainer", "spectrum")
@@ -75,6 +78,30 @@ class ResumePoint:
                     update={section: encoder.model_copy(update={"revision": saved["revision"]})}
                 )
         return settings.with_encoder_near(self.path)
+
+    def with_same_speakers(self, settings: RunSettings) -> RunSettings:
+        """A run that goes on groups its recordings as it did, whatever its config has come to say."""
+        if not self.resumes or settings.single_speaker is True:
+            return settings
+        return settings.model_copy(update={"single_speaker": self.config["single_speaker"]})
+
+    def name_for_all(self, settings: RunSettings, recordings: Sequence[Recording]) -> str | None:
+        """The speaker of a resumed run of one, where today's listing of the same data has other names for them."""
+        (name, *others), listed = self.statistics.own_speakers, {one.speaker for one in recordings}
+        if not self.resumes or others or name in listed:
+            return None
+        if settings.merges_speakers and len(listed) == 1 and not self.changes(settings, ["data"]):
+            return name
+        # An earlier release named everyone after their folder where it could not read a table's speakers.
+        if self.changes(settings, ["data"]) or not all(
+            name in Path(nfc(os.path.abspath(one.path))).parts for one in recordings
+        ):
+            return None
+        if len(listed) > 1:
+            log.warning(
+                f"This run has taken {name_few(listed)} as one speaker, and goes on so. A new run tells them apart."
+            )
+        return name
 
     def changes(self, settings: RunSettings, keys: Collection[str]) -> list[str]:
         now = settings.model_dump(mode="json")

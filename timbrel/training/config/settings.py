@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from dataset.corpora import Data
+from dataset.corpora import Data, SingleSpeaker
 from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
@@ -54,6 +54,7 @@ class RunSettings(ModelSettings):
     deterministic: bool = False
 
     data: Data | None = None
+    single_speaker: SingleSpeaker = False
     sources: Place | None = None
     dump_dir: Annotated[str, Field(min_length=1)] = "dump"
     easyvc: EasyVCSettings | None = None
@@ -122,6 +123,11 @@ class RunSettings(ModelSettings):
     @property
     def task(self) -> Task:
         return task_of(self.trainer_class)
+
+    @property
+    def merges_speakers(self) -> SingleSpeaker:
+        """Whoever holds out speakers has several."""
+        return False if self.single_speaker == "auto" and self.split.held_out_speakers else self.single_speaker
 
     @property
     def batch_limit(self) -> BatchLimit:

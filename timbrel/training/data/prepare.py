@@ -1,7 +1,7 @@
 """Joining a config to its recordings: finding them, extracting their features, and drawing batches."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -40,10 +40,19 @@ class Recordings:
     data: Listing
     valid_sets: dict[str, list[Recording]]
 
+    def all_by(self, speaker: str) -> "Recordings":
+        def named(recordings: list[Recording]) -> list[Recording]:
+            return [one if one.speaker == speaker else replace(one, speaker=speaker) for one in recordings]
+
+        stamp = self.data.stamp and self.data.stamp + speaker
+        data = replace(self.data, recordings=named(self.data.recordings), stamp=stamp)
+        return Recordings(data, {name: named(some) for name, some in self.valid_sets.items()})
+
 
 def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordings:
     if settings.easyvc is not None and isinstance(settings.data, str):
-        return Recordings(Listing(easyvc.listed_recordings(settings)), _valid_sets(settings))
+        listed = Recordings(Listing(easyvc.listed_recordings(settings)), _valid_sets(settings))
+        return listed.all_by(listed.data.recordings[0].speaker) if settings.single_speaker is True else listed
     if isinstance(content := settings.content, EasyVCContentSettings):
         raise TimbrelError(
             f"{content.name} goes with the train_meta and dev_meta of an EasyVC config. Set those and leave out "
@@ -54,8 +63,10 @@ def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordi
     if settings.sources is not None:
         find_sources(settings.sources, ())  # a wrong path is refused before any features are extracted
     valid_sets = _valid_sets(settings)
-    index = ListingIndex(folders_of(settings.data), cache_root(Path(settings.dump_dir)))
-    return Recordings(index.listing(trusts_index), valid_sets)
+    index = ListingIndex(folders_of(settings.data), cache_root(Path(settings.dump_dir)), settings.merges_speakers)
+    recordings = Recordings(index.listing(trusts_index), valid_sets)
+    speakers = {one.speaker for one in recordings.data.recordings}
+    return recordings.all_by(*speakers) if settings.merges_speakers and len(speakers) == 1 else recordings
 
 
 def _valid_sets(settings: RunSettings) -> dict[str, list[Recording]]:

@@ -39,7 +39,11 @@ class CheckedRun:
         settings = config.settings
         for notice in config.notices:
             log.warning(notice)
+        if start is not None:
+            settings = start.with_same_speakers(settings)
         recordings = list_recordings(settings)
+        if start is not None and (name := start.name_for_all(settings, recordings.data.recordings)):
+            recordings = recordings.all_by(name)
         settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")
         if start is not None:
             settings = start.with_same_encoder(settings)

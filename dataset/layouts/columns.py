@@ -1,0 +1,207 @@
+"""What the columns of a table of recordings mean: by their headings, or without a header by what they hold."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataset.layouts.tables import PATH, Headings, Table, cell_at, plain_heading
+from dataset.recordings import SPLIT_NAMES, Split
+from util.audio.reader import Span
+from util.errors import TimbrelError
+from util.text import nfc
+
+_IN_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_time_s", "_time_sec")
+ROLES = {
+    PATH: Headings(
+        ("path", "wav_path", "audio_path", "file_path", "audio_filepath", "file", "file_name", "audio", "wav"),
+        (
+            *("wav_file", "audio_file", "wav_filename", "audio_filename", "wav_name", "audio_name", "clip"),
+            *("recording", "id", "utt_id", "utterance_id", "file_id", "utt", "name"),
+        ),
+    ),
+    "speaker": Headings(
+        ("speaker", "spk", "spk_id", "speaker_id", "speaker_name", "client_id"),
+        ("spk_name", "spkr", "speaker_label", "sid", "talker", "reader", "singer", "narrator", "voice", "person"),
+    ),
+    "text": Headings(
+        ("text", "transcript", "transcription", "sentence", "wrd"),
+        ("normalized_text", "text_normalized", "normalized_transcription", "raw_text", "words", "prompt"),
+    ),
+    "start": Headings(
+        [f"{word}{unit}" for word in ("start", "begin", "offset") for unit in _IN_SECONDS], ("onset", "from")
+    ),
+    "end": Headings([f"{word}{unit}" for word in ("end", "stop") for unit in _IN_SECONDS], ("to",)),
+    "duration": Headings([f"{word}{unit}" for word in ("duration", "dur") for unit in _IN_SECONDS]),
+    "split": Headings(("split",)),
+    "id": Headings(("id",)),
+}
+_BOUND = "(start|begin|onset|offset|end|stop)"
+_OTHER_UNIT = "(time|t|ms|msecs?|milli[a-z]*|samples?|frames?|min[a-z]*|idx|index|pos[a-z]*|timestamp|seg|segment)"
+_OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(duration|dur)(in)?{_OTHER_UNIT}|length")
+_TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_SENTENCE = re.compile(r".{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
+_LANGUAGES = {"en", "zh", "ja", "jp", "ko", "yue", "de", "fr", "es", "it", "nl", "pt", "ru"}
+_SEXES = {"f", "m", "female", "male"}
+_SAMPLED_ROWS, _FEW_ROWS = 5000, 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row. What it leaves open is None."""
+
+    place: str
+    name: str
+    speaker: str | None
+    text: str | None
+    span: Span
+    split: Split | None
+    id: str | None
+
+
+def entries_of(table: Table, takes_words: bool = False) -> list[Entry]:
+    """`takes_words` is for a file of transcripts, whose only other column is the text however short it is."""
+    if table.header:
+        _settle_times(table)
+    else:
+        table.columns = _guessed_columns(table, takes_words)
+    return [_entry(cells, place) for place, cells in table.records()]
+
+
+def open_table(path: Path, is_recording: Callable[[str], bool]) -> Table:
+    return Table(path, ROLES, is_recording)
+
+
+def _entry(cells: Mapping[str, str], place: str) -> Entry:
+    if (split := cells.get("split", "").lower()) and split not in SPLIT_NAMES:
+        raise TimbrelError(f"{place}: the split is '{cells['split']}'. Write train, valid or test, or leave it empty.")
+    span = read_span(cells.get("start", ""), cells.get("end", ""), place, cells.get("duration", ""))
+    speaker, text = cells.get("speaker"), " ".join(cells.get("text", "").split())
+    return Entry(
+        place,
+        cells[PATH],
+        speaker and nfc(speaker),
+        text or None,
+        span,
+        SPLIT_NAMES.get(split),
+        cells.get("id") or None,
+    )
+
+
+def _settle_times(table: Table) -> None:
+    """A duration counts only beside a start and without an end. A bound that is passed over would mix speakers."""
+    columns = table.columns
+    if "end" in columns or "start" not in columns:
+        columns.pop("duration", None)
+    if "start" in columns and columns.keys() & {"end", "duration"}:
+        return
+    for column, heading in enumerate(table.header):
+        plain = plain_heading(heading)
+        is_length = plain.startswith(("dur", "length"))
+        if column not in columns.values() and _OTHER_TIME.fullmatch(plain) and ("start" in columns or not is_length):
+            raise TimbrelError(
+                f"{table.path}: the column '{heading}' seems to bound a segment, but its unit is not known. "
+                "Give the bounds in seconds as start and end, or remove the column."
+            )
+
+
+def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
+    rows = [row.cells for row in table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]]
+    name = table.name_column or 0
+    rows = [cells for cells in rows if table.names_recording(cell_at(cells, name))] or rows
+    widths = set(map(len, rows))
+    others = {column: [cell_at(cells, column) for cells in rows] for column in range(max(widths, default=0))}
+    others = {column: cells for column, cells in others.items() if column != name and any(cells)}
+    unclear = TimbrelError(
+        f"{table.path} has no header, and it is not clear what its columns hold. Add a first line that names them, "
+        f"such as: {table.separator.join(('path', 'speaker', 'text'))}"
+    )
+    if len(widths) > 1 and table.separator in ",;":
+        raise TimbrelError(f"{unclear}, and put double quotes around a cell that contains {table.separator!r}.")
+    if takes_words and len(others) == 1:
+        return {PATH: name, "text": min(others)}
+
+    found, texts, labels = {PATH: name}, [], []
+    numbers = [column for column, cells in others.items() if all(map(_TIME.fullmatch, cells))]
+    for column, cells in others.items():
+        values = {cell.lower() for cell in cells}
+        if values <= SPLIT_NAMES.keys():
+            found["split"] = column
+        elif column in numbers and not all(map(str.isdecimal, cells)):
+            continue  # a duration
+        elif values <= _LANGUAGES and len(others) > 2:
+            continue
+        elif _is_text(cells) or any(_agree(cells, one) for place, one in others.items() if place != column):
+            texts.append(column)
+        else:
+            labels.append(column)
+    if not texts and labels:
+        folders = [set(re.split(r"[/\\]", cell_at(cells, name))[:-1]) for cells in rows]
+        speaker = _speaker_among({column: others[column] for column in labels}, folders)
+        texts = [column for column in labels if column != speaker]
+        if (speaker is None and (len(labels) > 1 or not _is_varied(others[labels[0]]))) or len(texts) > 1:
+            raise unclear
+        labels = [] if speaker is None else [speaker]
+    if len(numbers) > 1 or len(labels) > 1:
+        raise unclear
+    for column in labels:
+        cells = others[column]
+        if {cell.lower() for cell in cells} <= _SEXES or len(set(cells)) == len(cells) > _FEW_ROWS:
+            raise unclear
+        found["speaker"] = column
+    if texts:  # in LJSpeech's form, the last is the first with its numbers spelt out
+        found["text"] = texts[-1] if table.separator == "|" else texts[0]
+        for cells in (row.cells for row in table.rows if not cell_at(row.cells, found["text"])):
+            cells += [""] * (found["text"] + 1 - len(cells))
+            cells[found["text"]] = cells[texts[0]]
+    return dict(sorted(found.items(), key=lambda one: one[1]))
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    """Every row has a speaker, and few speakers' names look like sentences."""
+    is_one_name = len(set(cells)) == 1 < len(cells) and not re.search(r"[.!?]$", cells[0]) and cells[0].count(" ") < 3
+    return not is_one_name and (not all(cells) or 3 * sum(bool(_SENTENCE.match(cell)) for cell in cells) >= len(cells))
+
+
+def _agree(first: Sequence[str], second: Sequence[str]) -> bool:
+    return 2 * sum(one.lower() == other.lower() for one, other in zip(first, second, strict=True)) >= len(first)
+
+
+def _is_varied(cells: Sequence[str]) -> bool:
+    return 2 * len(set(cells)) > len(cells)
+
+
+def _speaker_among(columns: Mapping[int, Sequence[str]], folders: Sequence[set[str]]) -> int | None:
+    """Of columns of short cells. `folders` are those in each row's path."""
+    signs: list[Callable[[Sequence[str]], bool]] = [
+        lambda cells: all(cell in names for cell, names in zip(cells, folders, strict=True))
+    ]
+    if len(columns) > 1:
+        signs += [lambda cells: not any(" " in cell for cell in cells), lambda cells: len(set(cells)) < len(cells)]
+    for sign in signs:
+        if len(fitting := [column for column, cells in columns.items() if sign(cells)]) == 1:
+            return fitting[0]
+    return None
+
+
+def read_span(start: str, end: str, place: str, duration: str = "") -> Span:
+    """Without an end, or with Kaldi's -1, it lasts as long as its file."""
+    first = _seconds(start, place) if start else 0.0
+    if re.fullmatch(r"(-1([.,]0*)?)?", end or duration):
+        last = math.inf
+    else:
+        last = _seconds(end, place) if end else round(first + _seconds(duration, place), 9)
+    if first >= last:
+        raise TimbrelError(f"{place}: it starts at {start or 0} and ends at {end or start}. The end must come later.")
+    return None if (first, last) == (0, math.inf) else (first, last)
+
+
+def _seconds(cell: str, place: str) -> float:
+    try:
+        if _TIME.fullmatch(cell):
+            parts = reversed(cell.replace(",", ".").split(":"))
+            return sum(float(part) * 60**power for power, part in enumerate(parts))
+    except ValueError:
+        pass
+    raise TimbrelError(f"{place}: '{cell}' is not a time. Write seconds, such as 75.5, or 1:15.5.")
