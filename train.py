@@ -5,7 +5,7 @@ import sys
 
 from timbrel.cli import run_command
 from timbrel.cli.options import read_overrides
-from timbrel.cli.train import add_arguments
+from timbrel.cli.train import add_arguments, run
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -14,6 +14,9 @@ def main(arguments: argparse.Namespace) -> None:
     from timbrel.training.run import launch_run
     from timbrel.training.setup.run_folder import RunFolder
 
+    if arguments.resume is not None or arguments.model_config is None:
+        run(arguments)
+        return
     # This also finds the class that `trainer` names, and has it check its own settings.
     config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)
     folder = RunFolder.named(arguments.log_dir, arguments.model_name or config.name, arguments.exp_name)

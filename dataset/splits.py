@@ -19,6 +19,7 @@ from util.text import nfc
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 _LEAST_PARTS = {"valid": 3, "test": 5}  # of a file, for one to be held out
+_LEAST_SEGMENTS = 10  # the same for a manifest's, which are sentences and so shorter
 _MOST_SHARE_OF_A_FILE = 0.1  # of its speaker's items
 _NO_LETTERS = re.compile(r"[\W_]+")
 _NO_LETTERS_OF_ASCII = bytes(code for code in range(128) if _NO_LETTERS.match(chr(code)))
@@ -76,7 +77,7 @@ def split_recordings(
     sizes, totals = Counter(zip(keys, speakers, strict=True)), Counter(speakers)
     keys = [
         split_key(one.text, hashes[one])
-        if one.span and is_divisible(sizes[key, one.speaker], totals[one.speaker])
+        if one.span and is_divisible(sizes[key, one.speaker], totals[one.speaker], _LEAST_SEGMENTS)
         else key
         for one, key in zip(rest, keys, strict=True)
     ]
@@ -89,9 +90,9 @@ def _shares(settings: SplitSettings) -> SplitSettings:
     return settings.model_copy(update={split: 0 for split in settings.lists if split != "train"})
 
 
-def is_divisible(parts: int, all_of_speaker: int) -> bool:
+def is_divisible(parts: int, all_of_speaker: int, least: int = _LEAST_PARTS["valid"]) -> bool:
     """Whether a file's parts go apart. They share a room and a microphone, so only if there is little else."""
-    return parts >= _LEAST_PARTS["valid"] and parts > _MOST_SHARE_OF_A_FILE * all_of_speaker
+    return parts >= least and parts > _MOST_SHARE_OF_A_FILE * all_of_speaker
 
 
 def split_slices(hashes: Sequence[str], settings: SplitSettings) -> list[Split]:

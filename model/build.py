@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from decoder.base import Setup
+from model.files.budget import SizeBudget
 from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable, TableSettings
 from model.speaker.vectors import FixedVectors
@@ -39,7 +40,8 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
 def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapping[str, Tensor], name: str) -> Voice:
     """In eval mode, with the weights from the file of that `name`. Those that only training needs may be absent."""
     try:
-        voice = build_model(settings, statistics)
+        with SizeBudget(weights, name):
+            voice = build_model(settings, statistics)
     except Exception as error:
         if is_out_of_memory(error):
             raise TimbrelError(f"The model in {name} is too large for this machine, or the file is damaged.") from error

@@ -13,6 +13,8 @@ from model.content.recognizer import RecognizerContentSettings
 from model.files.tensors import TensorFile
 from model.prosody import ProsodySettings
 from model.prosody.swift import SwiftF0Settings
+from model.recognizer.priors import CausalModelSettings
+from model.recognizer.settings import RecognizerSettings
 from model.recognizer.stored import StoredEncoder, find_copy
 from model.registry import TRAINERS
 from model.speaker import SpeakerSettings
@@ -46,8 +48,19 @@ class ModelSettings(Settings):
         return TRAINERS[self.trainer]
 
     def pinned(self) -> Self:
-        """With the exact weights of the encoders named."""
-        return self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
+        """With the exact weights of the encoders named, and of a recogniser's language model."""
+        pinned = self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
+        return pinned if (prior := self.language_model()) is None else pinned.with_language_model(prior.pinned())
+
+    def language_model(self) -> CausalModelSettings | None:
+        params = self.decoder_settings() if "prior" in self.decoder_params else None
+        prior = params.prior if isinstance(params, RecognizerSettings) else None
+        return prior if isinstance(prior, CausalModelSettings) else None
+
+    def with_language_model(self, prior: CausalModelSettings) -> Self:
+        return self.model_copy(
+            update={"decoder_params": {**self.decoder_params, "prior": prior.model_dump(mode="json")}}
+        )
 
     def own_encoder(self) -> StoredEncoder | None:
         """The content encoder, if it is a recogniser's."""

@@ -22,7 +22,7 @@ from util.errors import TimbrelError
 from util.hub import is_folder
 from util.log import log
 
-_FORMAT = TensorFormat("timbrel-voice", 1)
+_FORMAT = TensorFormat("timbrel-voice", 1, has_digest=True)
 
 
 class _Record(Settings):
@@ -40,7 +40,7 @@ def open_voice(place: Path) -> StoredVoice:
     return _read(place) if is_tensor_file(place) else StoredVoice.of_checkpoint(find_checkpoint(place))
 
 
-def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
+def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bool = True) -> None:
     """It names no file of the data, and leaves out what only training needs."""
     settings = stored.settings
     if path.suffix != SUFFIX:
@@ -80,8 +80,12 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool) -> None:
     }
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _FORMAT.write(path, record, {f"{part}.{name}": one for part in parts for name, one in parts[part].items()})
+        _FORMAT.write(
+            path, record, {f"{part}.{name}": one for part in parts for name, one in parts[part].items()}, replace
+        )
     except OSError as error:
+        if isinstance(error, FileExistsError) and path.is_file():
+            raise TimbrelError(f"{path} exists. Choose another -o, or add --overwrite.") from error
         raise TimbrelError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another -o.") from error
 
 

@@ -25,11 +25,11 @@ def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:
 
     converter = Converter(folder.path, device="cpu")
     source = folder.path / "audio" / f"source_{recording.speaker}.wav"
-    write_audio(source, read_audio(recording.path))
+    write_audio(source, read_audio(recording.path, recording.span))
     outputs = {
         name: source.with_name(f"converted_to_{name}.wav") for name in corpus.speakers if name != recording.speaker
     }
     for speaker, output in outputs.items():
-        converter.convert(recording.path, output, speaker=speaker, overwrite=True)
+        converter.convert(source if recording.span else recording.path, output, speaker=speaker, overwrite=True)
     log.info(f"Converted a held-out sentence: {recording.text or recording.name}")
     log.info("Listen to:" + "".join(f"\n  {path}" for path in [source, *outputs.values()]))

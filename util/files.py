@@ -1,35 +1,76 @@
 """Paths as users type them, atomic writes, and folder locks."""
 
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from util.errors import TimbrelError
 
 PARTIAL_PATTERN = ".timbrel-*.partial"
+_SECONDS_TO_LOCK = 1  # between creating a partial file and locking it
 
 
 @contextmanager
-def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` only once the block has ended well.
+def atomic_write(path: Path, durable: bool = True, replace: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that becomes `path` only once the block has ended well.
 
     `durable` waits for the disk, so that the file also survives a power cut; a cache can do without.
+    Without `replace`, it raises FileExistsError if `path` is there by then.
     """
     partial = path.with_name(PARTIAL_PATTERN.replace("*", uuid.uuid4().hex))
     try:
-        with partial.open("x+b") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(partial, path)
+        with ExitStack() as held:
+            with partial.open("x+b") as file:
+                if durable and sys.platform != "win32":
+                    held.callback(os.close, lock := os.dup(file.fileno()))
+                    _take_lock(lock)
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            (os.replace if replace else _move_to_new)(partial, path)
         if durable:
             _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _move_to_new(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+    except FileExistsError:
+        raise
+    except OSError:  # a file system without links
+        path.touch(exist_ok=False)
+        os.replace(partial, path)
+
+
+def clear_partial_files(folder: Path) -> None:
+    """Those of killed commands. A live writer locks its own, and Windows removes no open file."""
+    for partial in folder.glob(PARTIAL_PATTERN):
+        with suppress(OSError):
+            with partial.open("rb") as file:
+                status = os.fstat(file.fileno())
+                is_too_new = not status.st_size and time.time() - status.st_mtime < _SECONDS_TO_LOCK
+                is_abandoned = not is_too_new and _take_lock(file.fileno())
+            if is_abandoned:
+                partial.unlink()
+
+
+def _take_lock(descriptor: int) -> bool:
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def _sync_folder(folder: Path) -> None:
@@ -42,14 +83,30 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_bytes(path: Path, data: bytes | memoryview, durable: bool = True) -> None:
-    with atomic_write(path, durable) as file:
+def write_bytes(path: Path, data: bytes | memoryview, durable: bool = True, replace: bool = True) -> None:
+    with atomic_write(path, durable, replace) as file:
         file.write(data)
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
     """With `~` expanded. Path.expanduser would raise on a file such as ~take1.wav, which names no user."""
     return Path(os.path.expanduser(given))
+
+
+def output_path(given: str | os.PathLike[str]) -> Path:
+    """Without `..`: through a folder that is yet to be made, it would hide that the file is there already."""
+    path = user_path(given)
+    return Path(os.path.realpath(path)) if ".." in path.parts and not path.exists() else path
+
+
+def file_identity(path: Path) -> object:
+    """The same for all names of a file: links, `..`, and other cases where case is ignored."""
+    real = os.path.realpath(path)
+    try:
+        status = os.stat(real)
+    except OSError:
+        return real
+    return (status.st_dev, status.st_ino) if status.st_ino else real
 
 
 def absolute_path(given: str) -> str:

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from util.errors import TimbrelError
 from util.files import user_path
+from util.log import activity, log
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,46 @@ def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Ro
 
     for filename in filenames:
         try:
-            return Path(hf_hub_download(name, filename, revision=revision))
+            with downloading(name, [filename], revision):
+                return Path(hf_hub_download(name, filename, revision=revision))
         except Exception as error:  # the hub client raises its own errors and those of whichever HTTP library it uses
             failure = error
     raise TimbrelError(
         f"Cannot get the {role.title} '{name}': it is no folder, and the model hub cannot be reached "
         f"or does not offer it ({type(failure).__name__}). Check the name and the connection. {role.offline_advice}"
     ) from failure
+
+
+@contextmanager
+def downloading(name: str, filenames: Sequence[str], revision: str | None) -> Iterator[None]:
+    """For a block that fetches the first of `filenames` that the hub has: tells its size, and then how far it is."""
+    from huggingface_hub import constants
+
+    if not (size := _size_to_fetch(name, filenames, revision)):
+        yield
+        return
+    blobs = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "blobs")
+
+    def progress() -> str:
+        with suppress(OSError, ValueError):
+            done = max(path.stat().st_size for path in blobs.glob("*.incomplete"))
+            return f"Downloading {name}: {done / 1e6:,.0f} of {size / 1e6:,.0f} MB"
+        return f"Getting {name}"
+
+    log.info(f"Downloading {name} ({size / 1e6:,.0f} MB). This is needed only once.")
+    with activity(progress):
+        yield
+
+
+def _size_to_fetch(name: str, filenames: Sequence[str], revision: str | None) -> int | None:
+    """In bytes. None for what is at hand, is only a config, or cannot be had, which the download itself will say."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    weights = [] if is_folder(name) else [one for one in filenames if not one.endswith((".json", ".yaml"))]
+    with suppress(ValueError):  # no hub name
+        if any(isinstance(try_to_load_from_cache(name, one, revision=revision), str) for one in weights):
+            return None
+    for filename in weights:
+        with suppress(Exception):  # as in `hub_file`
+            return get_hf_file_metadata(hf_hub_url(name, filename, revision=revision)).size
+    return None

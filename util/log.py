@@ -2,8 +2,9 @@
 
 import logging
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -16,11 +17,13 @@ Verbosity = Literal["quiet", "normal", "debug"]
 log = logging.getLogger("timbrel")
 
 T = TypeVar("T")
-_SECONDS_BETWEEN_LINES = 20
+MOST_SILENT_SECONDS = 8.0
 
 
 log.setLevel(logging.INFO)
 _verbosities: list[Verbosity] = ["normal"]
+_activities: dict[object, Callable[[], str | None]] = {}  # the innermost is last
+_last_output = {"terminal": 0.0, "log": 0.0}  # by time.monotonic
 
 
 class _TerminalHandler(logging.Handler):
@@ -89,8 +92,53 @@ def log_to_terminal() -> Iterator[None]:
         return
     handler = _TerminalHandler()
     handler.addFilter(_is_for_terminal)
-    with _attached(handler):
+    with _attached(handler), _never_silent():
         yield
+
+
+@contextmanager
+def activity(doing: str | Callable[[], str] | None) -> Iterator[None]:
+    """What to print if the block is silent for long. None is for a block in which another process prints."""
+    _activities[key := object()] = doing if callable(doing) else lambda: doing
+    try:
+        yield
+    finally:
+        del _activities[key]
+
+
+def note_bar_drawn() -> None:
+    _last_output["terminal"] = time.monotonic()
+
+
+def _note_line(record: logging.LogRecord) -> bool:
+    _last_output["log"] = time.monotonic()
+    if not getattr(record, "file_only", False):
+        _last_output["terminal"] = _last_output["log"]
+    return True
+
+
+log.addFilter(_note_line)
+
+
+@contextmanager
+def _never_silent() -> Iterator[None]:
+    """A thread tells the current activity, so that no step needs to be interruptible to show that it goes on."""
+    has_ended = threading.Event()
+    _last_output.update(dict.fromkeys(_last_output, time.monotonic()))
+
+    def watch() -> None:
+        while not has_ended.wait(MOST_SILENT_SECONDS / 16):
+            silent = [place for place, last in _last_output.items() if time.monotonic() - last > MOST_SILENT_SECONDS]
+            if silent and (doing := [lambda: "Still working", *list(_activities.values())][-1]()):
+                log.info(f"{doing} ...", extra={"file_only": "terminal" not in silent})
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 @contextmanager
@@ -129,12 +177,12 @@ def shows_bars() -> bool:
 
 
 def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Iterator[T]:
-    if shows_bars():
-        yield from tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit)
-        return
-    last_line = time.monotonic()
-    for done, item in enumerate(items):
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            log.info(f"{doing}: {done} of {len(items)}")
-            last_line = time.monotonic()
-        yield item
+    done, shows_bar = 0, shows_bars()
+    with activity(lambda: f"{doing}: {done} of {len(items)}"):
+        for item in (
+            tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit) if shows_bar else items
+        ):
+            yield item
+            done += 1
+            if shows_bar:
+                note_bar_drawn()

@@ -1,5 +1,6 @@
 """Loading published weights: quietly, whole, and without running the code that comes with them."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -11,17 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from util.errors import TimbrelError, name_few
-from util.log import shows_bars
+from util.hub import downloading
+from util.log import activity, shows_bars
 
 _PRETRAINING_ONLY = "masked_spec_embed"
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 def load_network(model_class: Any, name: str, advice: str, unused: Collection[str] = (), **options: Any) -> Any:
     """In float32 and eval mode. `advice` ends the error if it cannot be had; `unused` weights may be absent."""
+    # Else transformers fetches a second, unpinned copy of a model that has only .bin weights, in a thread.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
-        with quiet_transformers():
+        with (
+            quiet_transformers(),
+            activity(f"Loading {name}"),
+            downloading(name, _WEIGHT_FILES, options.get("revision")),
+        ):
             network, report = model_class.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
             )

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from model.files.tensors import TensorFile, TensorFormat
+from util.errors import TimbrelError
 
 FILE_NAME = "frames.safetensors"
 _FORMAT = TensorFormat("timbrel-frames", 1)
@@ -19,9 +20,18 @@ def frames_in(file: TensorFile, speaker: int) -> Frames:
     return file.tensors(f"frames.{speaker}.")
 
 
-def write_frames(folder: Path, run_id: str, by_speaker: Sequence[Frames]) -> None:
+def write_frames(folder: Path, run_id: str, source: str, by_speaker: Sequence[Frames]) -> None:
+    """`source` is a digest of the training items."""
     tensors = {f"frames.{speaker}.{name}": one[name] for speaker, one in enumerate(by_speaker) for name in one}
-    _FORMAT.write(folder / FILE_NAME, {"run_id": run_id}, tensors)
+    _FORMAT.write(folder / FILE_NAME, {"run_id": run_id, "source": source}, tensors)
+
+
+def source_of_frames(folder: Path) -> str | None:
+    """None for a file that is absent, damaged or older than this record."""
+    try:
+        return _FORMAT.read(folder / FILE_NAME).record.get("source")
+    except TimbrelError:
+        return None
 
 
 def find_frames(checkpoint: Path, run_id: str) -> TensorFile | None:

@@ -1,11 +1,13 @@
 """Timbrel's safetensors files: tensors, and a JSON record that names the format. Reading one runs no code."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -14,7 +16,7 @@ from util.errors import TimbrelError
 from util.files import write_bytes
 
 SUFFIX = ".safetensors"
-_RECORD = "timbrel"
+_RECORD, _DIGEST = "timbrel", "timbrel_sha256"
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,22 @@ class TensorFile:
 class TensorFormat:
     name: str
     version: int
+    has_digest: bool = False  # of the tensors. safetensors has no checksum, and would take flipped bits for weights.
 
-    def write(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    def write(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor], replace: bool = True) -> None:
         text = json.dumps({"format": self.name, "format_version": self.version, **record})
         # Copies, since safetensors refuses tensors that share memory.
         apart = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-        write_bytes(path, save(apart, {_RECORD: text}))
+        digest = {_DIGEST: _digest(apart, apart.__getitem__)} if self.has_digest else {}
+        write_bytes(path, save(apart, {_RECORD: text, **digest}), replace=replace)
 
     def read(self, path: Path) -> TensorFile:
         try:
             with safe_open(path, "pt") as file:
-                record = json.loads((file.metadata() or {}).get(_RECORD, "{}"))
+                metadata = file.metadata() or {}
+                record = json.loads(metadata.get(_RECORD, "{}"))
+                if _DIGEST in metadata and metadata[_DIGEST] != _digest(file.keys(), file.get_tensor):
+                    raise damaged(path)
         except (OSError, SafetensorError, ValueError, RecursionError) as error:
             raise damaged(path) from error
         if not isinstance(record, dict) or record.get("format") != self.name:
@@ -57,6 +64,16 @@ class TensorFormat:
                 "Upgrade Timbrel."
             )
         return TensorFile(path, {key: record[key] for key in record.keys() - {"format", "format_version"}})
+
+
+def _digest(names: Iterable[str], tensor_of: Callable[[str], Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(names):
+        tensor = tensor_of(name)
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def is_tensor_file(path: Path) -> bool:

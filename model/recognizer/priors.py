@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal, Protocol, Self
 
 import torch
 from pydantic import Field, PositiveInt
@@ -13,7 +13,7 @@ from torch import nn
 from model.recognizer.alphabet import Alphabet
 from util.config.settings import Place, Settings, default_type
 from util.errors import TimbrelError
-from util.hub import Role, is_folder, read_model_config
+from util.hub import Role, is_folder, pinned_place, read_model_config
 from util.pretrained import first_line, load_network
 from util.text import read_text
 
@@ -49,6 +49,9 @@ class CausalModelSettings(Settings):
 
     def build(self, alphabet: Alphabet, device: torch.device) -> "CausalModel":
         return CausalModel(self, device)
+
+    def pinned(self) -> Self:
+        return self.model_copy(update=pinned_place(self.name, self.revision, _ROLE))
 
 
 PriorSettings = Annotated[NgramSettings | CausalModelSettings, Field(discriminator="type"), default_type("ngram")]

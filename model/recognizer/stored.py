@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from model.files.budget import SizeBudget
 from model.files.checkpoints import find_checkpoint, read_checkpoint
 from model.files.tensors import TensorFile, TensorFormat, damaged, is_tensor_file
 from model.recognizer.network import Encoder
@@ -68,7 +69,8 @@ class StoredEncoder:
 
     def network(self) -> Encoder:
         """On the CPU, in eval mode."""
-        with torch.random.fork_rng(devices=[]):  # a run's own random numbers must not depend on its encoder
+        # A run's own random numbers must not depend on its encoder.
+        with torch.random.fork_rng(devices=[]), SizeBudget(self.weights, str(self.path)):
             encoder = Encoder(self.architecture.sizes, self.architecture.spectrum)
         try:
             check_shapes(self.weights, shapes_of(encoder))

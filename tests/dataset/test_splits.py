@@ -1,9 +1,11 @@
 from collections import Counter
+from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataset.splits import SplitSettings, assign_splits, split_key
+from dataset.recordings import Recording
+from dataset.splits import SplitSettings, assign_splits, split_key, split_recordings
 
 
 def test_the_same_words_share_a_key_however_they_are_typed():
@@ -35,3 +37,16 @@ def test_no_sentence_is_in_two_splits_and_every_speaker_trains(recordings):
 
 def test_a_tiny_corpus_still_validates():
     assert sorted(assign_splits(["x", "y"], ["a", "a"], SplitSettings(valid=1e-9, test=0))) == ["train", "valid"]
+
+
+def test_a_files_segments_share_a_split_unless_it_is_much_of_its_speaker():
+    def splits_by_file(files):
+        hashes = {
+            Recording(Path(), f"{file} {part}", "anna", None, span=(part, part + 1)): f"{file}_{part}"
+            for file in range(files)
+            for part in range(30)
+        }
+        splits = split_recordings(hashes, {}, SplitSettings(valid=0.2, test=0.2))
+        return {(hashes[one].split("_")[0], split) for one, split in splits.items()}
+
+    assert len(splits_by_file(1)) == 3 and len(splits_by_file(20)) == 20

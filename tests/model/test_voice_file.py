@@ -60,6 +60,8 @@ def test_options_are_kept_and_nothing_is_overwritten_unasked(finished_runs, tmp_
         (lambda record: record["settings"].update(trainer="os.system"), "no trainer named"),
         (lambda record: record["settings"].update(vocoder="someone/vocoder"), "names a vocoder elsewhere"),
         (lambda record: record["settings"]["decoder_params"].update(width=32), "do not fit"),
+        (lambda record: record["settings"]["decoder_params"].update(width=2**20), "far too large"),
+        (lambda record: record["settings"]["decoder_params"]["decoder"].update(layers=10**7), "far too large"),
         (lambda record: record["settings"].update(speaker={"type": "ge2e"}), "lack their embeddings"),
         (lambda record: record["statistics"].update(speakers=["john"]), "damaged"),
     ],
@@ -78,6 +80,22 @@ def test_a_cut_file_and_a_pickle_under_that_name_are_refused(finished_runs, tmp_
         file.write_bytes(contents)
         with pytest.raises(TimbrelError, match="cut short or damaged"):
             Converter(file)
+
+
+def test_a_flipped_bit_in_the_tensors_is_noticed(finished_runs, tmp_path):
+    contents = bytearray((file := export(finished_runs["fastspeech2"], tmp_path / "voice.safetensors")).read_bytes())
+    contents[-1000] ^= 1
+    file.write_bytes(contents)
+    with pytest.raises(TimbrelError, match="damaged"):
+        Converter(file)
+
+
+def test_a_speaker_answers_to_either_unicode_form(finished_runs, tmp_path):
+    file = export(finished_runs["fastspeech2"], tmp_path / "voice.safetensors")
+    (record := record_of(file))["statistics"]["speakers"][1] = "Jose\N{COMBINING ACUTE ACCENT}"
+    save_file(load_file(file), tmp_path / "mac.safetensors", {"timbrel": json.dumps(record)})
+    voice = open_voice(tmp_path / "mac.safetensors").voice()
+    assert voice.speaker_index("Jos\xe9") == voice.speaker_index("Jose\N{COMBINING ACUTE ACCENT}") == 1
 
 
 def test_a_file_of_format_1_synthesises_as_it_did():

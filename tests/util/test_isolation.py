@@ -1,6 +1,8 @@
 import multiprocessing
 import os
+import signal
 import sys
+import time
 from functools import partial
 
 import pytest
@@ -34,3 +36,17 @@ def test_the_peak_is_the_childs_own_and_outlasts_what_was_freed():
 def test_any_failure_becomes_an_error_in_the_caller(work, message):
     with pytest.raises(TimbrelError, match=message):
         in_own_process(work)
+
+
+def save_on_sigterm(path):
+    signal.signal(signal.SIGTERM, lambda *_: (path.write_text("saved"), sys.exit()))
+    os.kill(os.getppid(), signal.SIGTERM)
+    for _ in range(2400):
+        time.sleep(0.1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_an_interrupted_caller_asks_the_child_to_stop_and_waits_for_it(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        in_own_process(partial(save_on_sigterm, tmp_path / "state"))
+    assert (tmp_path / "state").read_text() == "saved"

@@ -5,6 +5,7 @@ import io
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from timbrel.cli import (
     cache,
@@ -72,9 +73,11 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name in any script must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from util.log import log_to_terminal
+        from util.log import log_to_terminal, verbosity
 
-        with log_to_terminal(), broken_torch_explained():
+        # The imports alone may take long enough for a line of progress, before any config is read.
+        at_first = verbosity("quiet") if "verbosity=quiet" in words else nullcontext()
+        with log_to_terminal(), at_first, broken_torch_explained():
             run(arguments)
     except TimbrelError as error:
         print(f"error: {error}", file=sys.stderr)

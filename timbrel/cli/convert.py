@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.sources,
         arguments.output,
         speaker=arguments.speaker and _weights(arguments.speaker, converter.speakers),
-        pitch=arguments.pitch if (semitones := _number(arguments.pitch)) is None else semitones,
+        pitch=arguments.pitch,
         **{key: getattr(arguments, key) for key in ("reference", "retrieval", "rate", "format", "overwrite", "seed")},
     )
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from util.files import user_path
+from util.files import clear_partial_files, file_identity, output_path, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +22,13 @@ def run(arguments: argparse.Namespace) -> None:
     from util.log import log
 
     source, *references = (user_path(path) for path in (arguments.source_wav, *arguments.target_wav_list))
-    output = user_path(arguments.output_wav_path)
+    output = output_path(arguments.output_wav_path)
     output_format(output)
-    if output.exists() and any(path.exists() and output.samefile(path) for path in (source, *references)):
+    if file_identity(output) in map(file_identity, (source, *references)):
         raise TimbrelError(f"{output} is one of the inputs. Choose another --output_wav_path.")
     if arguments.model_config:
         log.info("--model_config is not read: the checkpoint holds every setting.")
     converter = ReferenceConverter(Path(arguments.model_ckpt), arguments.device)
+    clear_partial_files(output.parent)
     converter.convert(source, references, output)
     log.info(f"Wrote {output}")

@@ -4,7 +4,7 @@ import argparse
 
 from timbrel.cli.options import add_sampling, add_vocoder, add_voice, read_sampling
 from util.errors import TimbrelError
-from util.files import user_path
+from util.files import clear_partial_files, output_path, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,9 @@ def run(arguments: argparse.Namespace) -> None:
     from model.voice_file import export_voice, open_voice
     from util.log import log
 
-    if (output := user_path(arguments.output)).exists() and not arguments.overwrite:
+    if (output := output_path(arguments.output)).exists() and not arguments.overwrite:
         raise TimbrelError(f"{output} exists. Choose another -o, or add --overwrite.")
     stored = open_voice(user_path(arguments.voice)).changed(read_sampling(arguments), arguments.vocoder)
-    export_voice(stored, output, with_frames=not arguments.no_retrieval)
+    clear_partial_files(output.parent)
+    export_voice(stored, output, with_frames=not arguments.no_retrieval, replace=arguments.overwrite)
     log.info(f"Wrote {output} ({size_text(output.stat().st_size)}), from step {stored.steps} of {stored.path}.")

@@ -14,9 +14,13 @@ if TYPE_CHECKING:
 _MODEL_FLAGS = {"asr": "asr", "language": "language", "speaker_model": "speaker", "naturalness": "naturalness"}
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
-        "-c", "--model_config", required=True, metavar="CONFIG", help="a YAML file, or a shipped config's name: vits"
+        "-c",
+        "--model_config",
+        required=required,
+        metavar="CONFIG",
+        help="a YAML file, or a shipped config's name: vits",
     )
     parser.add_argument(
         "--data", metavar="PATH", help="a folder of recordings, a manifest or one file (default: demo corpus)"

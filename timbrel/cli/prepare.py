@@ -3,7 +3,7 @@
 import argparse
 
 from timbrel.cli.options import add_config, read_overrides
-from util.files import user_path
+from util.files import output_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     from util.log import log, verbosity
 
     config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)
-    if path := user_path(arguments.output) if arguments.output else None:
+    if path := output_path(arguments.output) if arguments.output else None:
         check_report_path(path)
     with verbosity(config.settings.verbosity):
         if report := prepare_only(config, choose_hardware(config.settings).device(0), path):

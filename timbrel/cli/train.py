@@ -6,12 +6,15 @@ from timbrel.cli.options import add_config, add_log_dir, read_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    add_config(parser, required=False)
+    parser.add_argument("--resume", metavar="RUN", help="in place of -c: go on with this run's own data and settings")
     parser.add_argument("-p", "--pretrained_model", metavar="CKPT", help="resume from this checkpoint")
     parser.add_argument("--reset", action="store_true", help="start afresh, and move the folder's old run aside")
     parser.add_argument("-e", "--exp_name", help="the run is LOG_DIR/MODEL_NAME/EXP_NAME (default: default)")
     parser.add_argument("-m", "--model_name", help="(default: the config's file name)")
     add_log_dir(parser)
+    # Before there was --resume, argparse took these for --reset.
+    parser.add_argument("--r", "--re", "--res", dest="reset", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> None:

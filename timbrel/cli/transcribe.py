@@ -3,7 +3,9 @@
 import argparse
 import math
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TextIO
 
 from util.errors import TimbrelError
 from util.files import user_path
@@ -22,6 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    results = sys.stdout
+    with redirect_stdout(sys.stderr):  # progress and warnings must not land among the transcripts
+        _transcribe(arguments, results)
+
+
+def _transcribe(arguments: argparse.Namespace, results: TextIO) -> None:
     from timbrel.conversion.files import expand
     from timbrel.conversion.transcriber import Transcriber
     from util.audio.decoding import UnreadableAudioError
@@ -37,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     transcriber = Transcriber(place, device, beam, arguments.prior, arguments.prior_weight)
     for path in paths:
         try:
-            print(f"{str(path).translate(_ESCAPES)}\t{transcriber.read(path)}", flush=True)
+            print(f"{str(path).translate(_ESCAPES)}\t{transcriber.read(path)}", file=results, flush=True)
         except UnreadableAudioError as error:
             print(f"warning: {error}", file=sys.stderr)
             failures += 1

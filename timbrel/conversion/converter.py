@@ -3,8 +3,9 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Converter:
         *,
         speaker: str | Mapping[str, float] | None = None,
         reference: Sources | None = None,
-        pitch: Literal["target", "keep"] | float = "target",
+        pitch: str | float = "target",
         retrieval: float | None = None,
         rate: int | None = None,
         format: str | None = None,
@@ -76,7 +77,7 @@ class Converter:
 
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
-        `pitch` is moved into the target's range, kept, or shifted by this many semitones.
+        `pitch` is "target" for the target's range, "keep", or a number of semitones.
         `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
         """
@@ -97,7 +98,7 @@ class Converter:
         self._tell_limits(semitones, rate)
         pipeline = Pipeline(model.extractor, synthesizer, semitones, rate, operator.index(seed))
         if output is not None:
-            convert_files(pipeline, outputs)
+            convert_files(pipeline, outputs, overwrite)
             return None
         audio = pipeline.to_audio(model.extractor.open_any(sources[0].audio))
         return audio.samples, audio.rate
@@ -123,6 +124,8 @@ class Converter:
 def _semitones(pitch: object) -> float | None:
     if isinstance(pitch, str) and pitch in ("target", "keep"):
         return None if pitch == "target" else 0.0
+    with suppress(ValueError):
+        pitch = float(pitch) if isinstance(pitch, str) else pitch
     if not isinstance(pitch, Real) or not abs(float(pitch)) <= _MOST_SEMITONES:
         raise TimbrelError(
             f"pitch is target, keep, or up to {_MOST_SEMITONES} semitones such as -5, and not {pitch!r}."

@@ -24,7 +24,7 @@ from util.audio.reader import read_audio
 from util.audio.writer import write_audio
 from util.devices import choose_device
 from util.errors import TimbrelError, name_few
-from util.files import user_path
+from util.files import clear_partial_files, file_identity, user_path
 from util.log import log, with_progress
 from util.text import nfc
 
@@ -99,6 +99,12 @@ def convert_listed(
     converter: ReferenceConverter, conversions: Sequence[Conversion], folder: Path, one_shot: bool, resynthesise: bool
 ) -> None:
     """With `one_shot`, only an entry's first target counts."""
+    inputs = set(map(file_identity, {path for entry in conversions for path in (entry.source, *entry.targets)}))
+    for entry in conversions:
+        for output in (folder / f"{entry.id}_{end}.wav" for end in ("gen", "resyn")[: 1 + resynthesise]):
+            if file_identity(output) in inputs:
+                raise TimbrelError(f"{output} is one of the list's inputs. Choose another --infer_dataset.")
+    clear_partial_files(folder)
     factors = []
     for entry in with_progress(conversions, "Converting"):
         began = time.perf_counter()

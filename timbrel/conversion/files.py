@@ -14,7 +14,7 @@ from util.audio.decoding import UnreadableAudioError
 from util.audio.reader import AUDIO_SUFFIXES, is_audio_file
 from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
 from util.errors import TimbrelError
-from util.files import user_path
+from util.files import clear_partial_files, file_identity, output_path, user_path
 from util.log import log
 
 Sources = AudioLike | Sequence[AudioLike]
@@ -46,9 +46,10 @@ def _files(given: str) -> Iterator[Found]:
     if place.is_dir():
         folder, paths = place, sorted(audio_files(place))
     elif not place.exists() and glob.escape(given) != given:
-        folder = next(parent for parent in place.parents if glob.escape(str(parent)) == str(parent))
-        matches = map(Path, sorted(glob.glob(str(place), recursive=True)))
-        paths = [path for path in matches if path.is_file() and is_audio_file(path)]
+        # Brackets are common in names, so they are literal wherever they match as they stand.
+        folder = next(parent for parent in place.parents if parent.is_dir() or glob.escape(str(parent)) == str(parent))
+        pattern = str(place.relative_to(folder))
+        paths = _matches(folder, pattern.replace("[", "[[]")) or _matches(folder, pattern)
     else:
         yield Found(place, Path(place.name))
         return
@@ -57,13 +58,18 @@ def _files(given: str) -> Iterator[Found]:
     yield from (Found(path, path.relative_to(folder), folder) for path in paths)
 
 
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    matches = (folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True)))
+    return [path for path in matches if path.is_file() and is_audio_file(path)]
+
+
 def plan_outputs(
     sources: Sequence[Found], output: str, extension: str | None, overwrite: bool, references: Sequence[Found]
 ) -> dict[Path, Found]:
     """Each output file with its source. Every clash is refused here, before any work is done."""
     if not output:
         raise TimbrelError("The output's path is empty. Name a file or a folder.")
-    place, suffix = user_path(output), "." + (extension or "wav").lower().removeprefix(".")
+    place, suffix = output_path(output), "." + (extension or "wav").lower().removeprefix(".")
     if suffix not in OUTPUT_FORMATS:
         raise TimbrelError(
             f"There is no format '{extension}'. Choose from: {', '.join(one[1:] for one in OUTPUT_FORMATS)}."
@@ -76,7 +82,7 @@ def plan_outputs(
     if not to_folder and extension and place.suffix.lower() != suffix:
         raise TimbrelError(f"The name {place} decides its format. End it with {suffix}, or leave out --format.")
     sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place))]
-    inputs = {_identity(one.audio) for one in (*sources, *references) if isinstance(one.audio, Path)}
+    inputs = {file_identity(one.audio) for one in (*sources, *references) if isinstance(one.audio, Path)}
     outputs: dict[Path, Found] = {}
     for source in sources:
         if to_folder and source.name is None:
@@ -87,7 +93,7 @@ def plan_outputs(
             raise TimbrelError(
                 f"{outputs[target].audio} and {source.audio} would both become {target}. Convert them apart."
             )
-        if _identity(target) in inputs:
+        if file_identity(target) in inputs:
             raise TimbrelError(f"{target} is one of the sources or references. Choose another output.")
         if target.exists() and not overwrite:
             raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite (overwrite=True).")
@@ -97,12 +103,14 @@ def plan_outputs(
     return outputs
 
 
-def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found]) -> None:
+def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found], overwrite: bool) -> None:
     output_rate(next(iter(outputs)), pipeline.extractor.spectrum.sample_rate, pipeline.rate)
+    for folder in {target.parent for target in outputs}:
+        clear_partial_files(folder)
     failures = 0
     for number, (target, source) in enumerate(outputs.items(), 1):
         try:
-            pipeline.to_file(pipeline.extractor.open_any(source.audio), target)
+            pipeline.to_file(pipeline.extractor.open_any(source.audio), target, overwrite)
         except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
             if len(outputs) == 1:
                 raise
@@ -112,15 +120,6 @@ def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found]) -> None:
             log.info(f"Wrote {target}" + (f" ({number} of {len(outputs)})" if len(outputs) > 1 else ""))
     if failures:
         raise TimbrelError(f"{failures} of {len(outputs)} sources could not be converted, for the reasons above.")
-
-
-def _identity(path: Path) -> object:
-    """The same for all names of a file: links, and other cases where case is ignored."""
-    try:
-        status = path.stat()
-    except OSError:
-        return path.resolve()
-    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
 def _is_earlier_result(source: Found, output: Path) -> bool:

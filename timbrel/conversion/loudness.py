@@ -1,6 +1,7 @@
 """Giving a converted chunk the loudness of its source."""
 
 import numpy as np
+from scipy.ndimage import find_objects, label, uniform_filter1d
 
 from util.audio.core import SILENT_LEVEL
 from util.audio.spectrum import Spectrum
@@ -10,6 +11,8 @@ _FADE_SECONDS = 0.03
 _PHRASE_SECONDS = 0.5  # on both sides. Faster changes belong to the target's way of speaking.
 _STEADYING = 0.01  # of the speech's power, added on both sides so that the gain rests in pauses
 _SLACK_SECONDS, _MOST_IN_A_PAUSE = 0.04, 2.0  # times the source's power
+_QUIET_PEAK, _SHORTEST_PHRASE_SECONDS = 0.1, 0.3  # the first is a share of the speech's power
+_TAIL, _MOST_LIFT = 100.0, 10.0  # ratios of power
 
 
 def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
@@ -35,5 +38,24 @@ def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spect
     ceiling = _MOST_IN_A_PAUSE * widened(power, _SLACK_SECONDS, period) / np.maximum(own * gain, 1e-30)
     share = np.where(widened(voice, _SLACK_SECONDS, period), 1, np.minimum(ceiling, 1) * near)
     gain = overall(gain * smoothed(np.sqrt(share), _FADE_SECONDS, period) ** 2)
+    gain *= _for_quiet_phrases(own * gain, power, voice, wanted, period)
     centres = np.arange(frames) * spectrum.hop_length + spectrum.first_centre
     return (wave * np.interp(np.arange(len(wave)), centres, np.sqrt(gain))).astype(np.float32)
+
+
+def _for_quiet_phrases(
+    own: np.ndarray, power: np.ndarray, voice: np.ndarray, speech: float, period: float
+) -> np.ndarray:
+    """Gains of power (T,) that bring each phrase far below the `speech` to its source's level, past the steadying."""
+    runs, _ = label(widened(power, 2 * _FADE_SECONDS, period) < _QUIET_PEAK * speech)
+    gain = np.ones(len(power))
+    for (run,) in find_objects(runs):
+        if (sounding := voice[run]).sum() * period < _SHORTEST_PHRASE_SECONDS:
+            continue
+        # The edges hold the tails of the loud phrases beside it.
+        inner = sounding & (power[run] < _TAIL * np.median(power[run][sounding]))
+        wanted, found = (smoothed(one[run] * inner, 2 * _PHRASE_SECONDS, period) for one in (power, own))
+        rest = _STEADYING * power[run][inner].sum() / max(inner.sum(), 1) + 1e-30
+        whole = (wanted.sum() + 1e-30) / (found.sum() + 1e-30)
+        gain[run] = np.minimum((wanted + rest) / (found + rest / whole), _MOST_LIFT)
+    return np.exp(uniform_filter1d(np.log(gain), 2 * round(_FADE_SECONDS / period) + 1))

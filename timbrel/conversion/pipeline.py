@@ -58,10 +58,10 @@ class Pipeline:
         rate = self.rate or self.extractor.spectrum.sample_rate
         return Audio(np.concatenate([*self._blocks(given, rate, PEAK_LIMIT)]), rate)
 
-    def to_file(self, given: Input, path: Path) -> None:
+    def to_file(self, given: Input, path: Path, replace: bool = True) -> None:
         rate = output_rate(path, self.extractor.spectrum.sample_rate, self.rate)
         blocks = self._blocks(given, rate, output_format(path).peak)
-        write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT)
+        write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT, replace)
 
     def _blocks(self, given: Input, rate: int, peak: float) -> Iterator[np.ndarray]:
         spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length

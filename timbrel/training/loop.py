@@ -19,7 +19,7 @@ from timbrel.training.validation.validator import Validator
 from util.batch import Batch
 from util.devices import Timer
 from util.errors import Interrupted, TimbrelError
-from util.log import log
+from util.log import activity, log
 from util.process.signals import StopRequest
 
 
@@ -52,7 +52,7 @@ class Loop:
             self._train()
             return
         self._hooks = MainRankHooks(self._plan, self._state, self._validator, self._ranks, self._checkpoints, callbacks)
-        with closing(self._hooks):
+        with closing(self._hooks), activity(lambda: f"Training: step {self._state.progress.steps + 1}"):
             try:
                 self._hooks.announce("start")
                 self._train()
@@ -134,7 +134,8 @@ class Loop:
         state.stepper.buffers.broadcast_from_main(self._ranks)
         has_come = self._request.has_come
         show = None if hooks is None else partial(hooks.show_validation, should_stop=has_come)
-        metrics = self._validator.run(state.voice, state.stepper.ema, state.progress.steps, has_come, show)
+        with activity(f"Validating step {state.progress.steps}"):
+            metrics = self._validator.run(state.voice, state.stepper.ema, state.progress.steps, has_come, show)
         if metrics is None:
             self._agree_on_signal()
             return

@@ -16,7 +16,7 @@ from timbrel.training.progress import TrainingProgress
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.step import StepResult
 from util import metrics_log
-from util.log import log, shows_bars
+from util.log import log, note_bar_drawn, shows_bars
 
 _SMOOTHING = 0.95
 _TIME = "seconds_per_step/"
@@ -49,6 +49,8 @@ class Reporter:
             f"{_where(progress)}, loss {self._smoothed_loss:.3f}, {tqdm.format_interval(left)} left", refresh=False
         )
         self._bar.update(progress.seconds / (progress.seconds + left) - self._bar.n)
+        if not self._bar.disable:
+            note_bar_drawn()
 
     def report(self, progress: TrainingProgress) -> bool:
         """Write the means since the last report; False if no step has counted since."""

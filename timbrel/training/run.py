@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dataset.corpora import folders_of
 from model.files.checkpoints import AVERAGE_NAME
 from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
 from timbrel.training.checkpoints.resume import ResumePoint, choose_start, read_given
-from timbrel.training.config.loading import Config, load_config
+from timbrel.training.config.loading import Config, flag, load_config
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
@@ -24,23 +26,26 @@ from timbrel.training.distributed.rendezvous import RankInfo, attempts, is_resta
 from timbrel.training.hardware import Hardware, choose_hardware, determinism
 from timbrel.training.loop import Loop
 from timbrel.training.reporter import listed
+from timbrel.training.setup.notices import tell_limits
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.planning import CheckedRun
 from timbrel.training.setup.retrieval_frames import keep_frames
-from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.setup.run_folder import PathLike, RunFolder
 from timbrel.training.validation.validator import Validator
+from util.config.settings import parse_settings
+from util.config.tree import override_words
 from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
 from util.process.signals import StopRequest, unblock_signals
 
-PathLike = str | os.PathLike[str]
 _STOPPING = "Stopping: the run is saved after this step. Ctrl-C again leaves at once."
 
 
 def train(
-    model_config: PathLike,
+    model_config: PathLike | None = None,
     *,
+    resume: PathLike | None = None,
     data: PathLike | None = None,
     sources: PathLike | None = None,
     exp_name: str | None = None,
@@ -58,8 +63,25 @@ def train(
     callbacks = list(callbacks)
     if not all(isinstance(callback, Callback) for callback in callbacks):
         raise TimbrelError("Each of `callbacks` needs its trigger: timbrel.Callback(function, on='100 steps').")
-    config = load_config(model_config, overrides, data, sources)
-    folder = RunFolder.named(log_dir, model_name or config.name, exp_name)
+    if resume is not None:
+        others = {
+            "-c": model_config,
+            "-e": exp_name,
+            "-m": model_name,
+            "-l": os.fspath(log_dir) != "exp",
+            "--reset": reset,
+        }
+        if clashing := [name for name, value in others.items() if value]:
+            raise TimbrelError(
+                f"--resume goes on with a run in its own folder and config. Leave out {', '.join(clashing)}."
+            )
+        folder = RunFolder(user_path(resume))
+        config = folder.own_config(overrides, data, sources)
+    elif model_config is None:
+        raise TimbrelError("Name a config with -c, such as -c vits, or a run to go on with: --resume exp/vits/exp1")
+    else:
+        config = load_config(model_config, overrides, data, sources)
+        folder = RunFolder.named(log_dir, model_name or config.name, exp_name)
     launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path
 
@@ -90,13 +112,17 @@ def launch_run(
             return _follow(ranks)
 
         given = None if given_path is None else read_given(given_path, settings)
+        with log_kept() as on_data:
+            config = config if given is None else _with_data_of(given, config)
+        settings = config.settings
         stack.enter_context(folder.claimed())
         is_reset_done = reset and is_restart(folder.last_reset(), attempt)
         with log_kept() as on_reset:
             checked = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
-        stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
+        stack.enter_context(log_to_file(folder.log, on_hardware + on_data + on_reset))
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
+        tell_limits(config)
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
         checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
@@ -121,6 +147,22 @@ def launch_run(
         if folder.tensorboard.is_dir():
             log.info(f"See the curves, plots and audio with: {tensorboard_command(folder)}")
     return plan
+
+
+def _with_data_of(given: ResumePoint, config: Config) -> Config:
+    """A command that names no data means the checkpoint's, and not the demo corpus."""
+    if config.settings.data is not None or config.sets("data") or not given.config["data"] or given.config["easyvc"]:
+        return config
+    log.info(f"No --data given: using the checkpoint's, {', '.join(map(str, folders_of(given.config['data'])))}.")
+    keys = [
+        "data",
+        *(key for key in ("sources", "single_speaker") if not getattr(config.settings, key) and not config.sets(key)),
+    ]
+    saved = parse_settings(RunSettings, {key: given.config[key] for key in ("trainer", *keys)})
+    settings = config.settings.model_copy(update={key: getattr(saved, key) for key in keys})
+    # So that the command which resumes this run has it too.
+    arguments = (*config.arguments, *override_words({key: given.config[key] for key in keys if given.config[key]}))
+    return replace(config, settings=settings, arguments=arguments)
 
 
 def _reset(
@@ -208,13 +250,13 @@ def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | N
     script = Path(sys.argv[0]) if sys.argv else Path()
     is_own_script = script.name == "train.py" and script.resolve().parent == Path(__file__).resolve().parents[2]
     program = [str(script)] if is_own_script else ["-m", "timbrel", "train"]
-    start = [] if pretrained_model is None else ["-p", str(pretrained_model)]
-    words = _joined([*program, *config.arguments, *folder.arguments(), *start])
+    start = [] if pretrained_model is None else flag("-p", str(pretrained_model))
+    words = _joined([*program, *config.arguments, *([] if config.names_its_run else folder.arguments()), *start])
     return f"{launcher or _joined([_program('python')])} {words}"
 
 
 def tensorboard_command(folder: RunFolder) -> str:
-    return _joined([_program("tensorboard"), "--logdir", str(folder.tensorboard)])
+    return _joined([_program("tensorboard"), *flag("--logdir", str(folder.tensorboard))])
 
 
 def _program(name: str) -> str:

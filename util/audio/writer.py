@@ -71,7 +71,9 @@ def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
     return chosen or min((rate for rate in rates if rate >= own), default=rates[-1])
 
 
-def write_blocks(path: Path, blocks: Iterable[np.ndarray], rate: int, length: int, comment: str | None = None) -> None:
+def write_blocks(
+    path: Path, blocks: Iterable[np.ndarray], rate: int, length: int, comment: str | None = None, replace: bool = True
+) -> None:
     """Mono `blocks` (N,) of about `length` samples in all. Whatever fails, `path` is whole or as it was."""
     form = output_format(path)
     if form.container == "AIFF" and length > _MOST_RIFF_SAMPLES:
@@ -80,9 +82,17 @@ def write_blocks(path: Path, blocks: Iterable[np.ndarray], rate: int, length: in
         form = OutputFormat("RF64")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
+        with atomic_write(path, replace=replace) as file:
             encode = _with_ffmpeg if form.container == "MP4" else _with_libsndfile
             encode(file, _small(blocks), form, rate, comment)
+    except FileExistsError as error:
+        if not path.is_file():  # a file stands where its folder should
+            raise UnwritableAudioError(
+                f"Cannot write {path}: {error.filename} is no folder. Choose another place."
+            ) from error
+        raise UnwritableAudioError(
+            f"{path} exists: another command has written it meanwhile. Choose another output, or add --overwrite."
+        ) from error
     except (OSError, soundfile.SoundFileError) as error:
         reason = getattr(error, "strerror", None) or getattr(error, "error_string", str(error)).rstrip(".")
         raise UnwritableAudioError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from error

@@ -139,6 +139,14 @@ def _json_override(override: str) -> Tree:
         ) from error
 
 
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Tree:
+    """Its values by `key.path`."""
+    found: Tree = {}
+    for key, value in tree.items():
+        found |= leaves(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return found
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
     """A `key.path: old -> new` line for each setting that differs."""
     lines = []

@@ -1,17 +1,20 @@
 """Running work in a process of its own, so that its memory can be measured and its crash ends nothing else."""
 
+import pickle
 import re
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from util.errors import Interrupted, TimbrelError
-from util.log import log_to_terminal
+from util.log import activity, log_to_terminal
 from util.process.signals import exit_with_parent, handling
 
 T = TypeVar("T")
@@ -22,14 +25,18 @@ _SECONDS_TO_LEAVE = 10
 def in_own_process(work: Callable[[], T]) -> T:
     """The result of `work`, which must be picklable. However it fails, the caller gets a TimbrelError."""
     answers, sender = _CONTEXT.Pipe(duplex=False)
-    process = _CONTEXT.Process(target=_serve, args=(work, sender))
+    stop_requests, stop = _CONTEXT.Pipe(duplex=False)
+    # As bytes, so that the child can already report progress while it imports what the work needs.
+    process = _CONTEXT.Process(target=_serve, args=(pickle.dumps(work), sender, stop_requests))
     process.start()
     sender.close()
+    stop_requests.close()
     try:
-        with handling([signal.SIGTERM], _interrupt):
+        with handling([signal.SIGTERM], _interrupt), activity(None):
             failure, result = answers.recv()
     except KeyboardInterrupt:
-        process.terminate()  # training saves on this, however long that takes
+        with suppress(OSError):  # not terminate(), which on Windows kills a run before it can save
+            stop.send(None)
         try:
             process.join()
         finally:
@@ -45,6 +52,7 @@ def in_own_process(work: Callable[[], T]) -> T:
         answers.close()
         process.join(_SECONDS_TO_LEAVE)
         process.kill()
+        stop.close()
     if failure is not None:
         raise TimbrelError(failure)
     return result
@@ -66,11 +74,17 @@ def _interrupt(signal_number: int) -> None:
     raise Interrupted(signal_number)
 
 
-def _serve(work: Callable[[], Any], sender: Connection) -> None:
+def _serve(work: bytes, sender: Connection, stop_requests: Connection) -> None:
+    def stop_on_request() -> None:
+        with suppress(EOFError, OSError):
+            stop_requests.recv()
+            signal.raise_signal(signal.SIGTERM)  # training saves on this, however long that takes
+
     exit_with_parent()
+    threading.Thread(target=stop_on_request, daemon=True).start()
     try:
         with log_to_terminal():
-            sender.send((None, work()))
+            sender.send((None, pickle.loads(work)()))
     except TimbrelError as error:
         sender.send((str(error), None))
     except KeyboardInterrupt:  # the parent knows

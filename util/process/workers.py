@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
@@ -88,29 +89,29 @@ def _end(process: subprocess.Popen[bytes], feeder: threading.Thread) -> None:
 
 
 def serve() -> None:
-    """A worker's whole life."""
-    answers, questions = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
+    """A worker's whole life. Only this thread reads stdin: on Windows, another that waits there hangs DLL loading."""
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library's print must not land among the answers
-
-    def listen() -> None:
+    threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
+    work = pickle.load(sys.stdin.buffer)
+    while True:
         try:
-            while True:
-                questions.put(pickle.load(sys.stdin.buffer))
+            task = pickle.load(sys.stdin.buffer)
         except EOFError:  # the parent has gone
             os._exit(0)
-        except Exception:
-            traceback.print_exc()
-            os._exit(1)
-
-    work = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=listen, daemon=True).start()
-    while True:
         answer: tuple[Any, Exception | None]
         try:
-            answer = work(questions.get()), None
+            answer = work(task), None
         except TimbrelError as error:
             answer = None, TimbrelError(str(error))
         except Exception:
             answer = None, RuntimeError(f"A worker failed.\n{traceback.format_exc()}")
         answers.write(pickle.dumps(answer))
         answers.flush()
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    """Windows keeps a dead parent's id, so there a worker ends after its task."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)

@@ -1,5 +1,6 @@
 import itertools
 import math
+import os
 from collections import defaultdict
 
 import numpy as np
@@ -16,6 +17,8 @@ from model.recognizer.priors import CausalModelSettings, Ngram
 from model.recognizer.search import beam_search, greedy
 from model.recognizer.settings import MatchingSettings
 from model.recognizer.trainer import local_prior
+from tests.helpers import tiny_settings
+from util.errors import TimbrelError
 
 ALPHABET = Alphabet(" ab")
 tiny_cases = given(st.integers(1, 5), st.integers(2, 4), st.integers(0, 1000))
@@ -110,3 +113,9 @@ def test_a_causal_model_scores_each_text_as_it_would_alone(tmp_path):
     expected = [-network(row, labels=row).loss.item() * (row.size(1) - 1) for row in rows]
     prior = CausalModelSettings(name=str(tmp_path)).build(ALPHABET, torch.device("cpu"))
     assert prior.scores(["a b b", "b"]) == pytest.approx(expected, abs=1e-4)
+
+    pinned = tiny_settings("recognizer", f"decoder_params.prior={{type: huggingface, name: {tmp_path}}}").pinned()
+    assert pinned.decoder_params["prior"]["revision"] and os.environ["DISABLE_SAFETENSORS_CONVERSION"]
+    (tmp_path / "config.json").write_text((tmp_path / "config.json").read_text() + " ")
+    with pytest.raises(TimbrelError, match="has changed"):
+        pinned.pinned()

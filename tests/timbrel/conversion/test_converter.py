@@ -7,7 +7,7 @@ import torch
 
 from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
-from tests.helpers import load, tone
+from tests.helpers import demo_audio, load, tone
 from timbrel import Converter, TimbrelError
 from util.audio.core import Audio
 from util.audio.reader import read_audio
@@ -37,6 +37,18 @@ def test_the_output_is_as_loud_as_the_input(converter, tmp_path, gain):
     write_audio(tmp_path / "in.wav", source)
     converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker="john")
     assert read_audio(tmp_path / "out.wav").level() == pytest.approx(source.level(), rel=0.02)
+
+
+@pytest.mark.parametrize("gap", [0.15, 1.0])
+@pytest.mark.parametrize("decibels", [-15, -25, -35])
+def test_a_quiet_phrase_stays_as_quiet(converter, decibels, gap):
+    first, quiet, last = (demo_audio("cori", number).at_rate(16000) for number in (1, 2, 3))
+    pause = np.zeros(round(gap * 16000), np.float32)
+    source = np.concatenate([first, pause, quiet * 10 ** (decibels / 20), pause, last])
+    source += np.random.default_rng(0).normal(0, 1e-4, len(source)).astype(np.float32)
+    phrase = slice(len(first) + len(pause), len(first) + len(pause) + len(quiet))
+    wave, _ = converter.convert((source, 16000), speaker="john")
+    assert abs(20 * np.log10(wave[phrase].std() / source[phrase].std())) < 2
 
 
 def test_the_output_is_at_the_targets_pitch(finished_runs, small_corpus, tmp_path):

@@ -11,7 +11,8 @@ from timbrel import Converter, TimbrelError
 from timbrel.cli import main
 from util.audio.core import Audio
 from util.audio.reader import read_audio
-from util.audio.writer import OUTPUT_FORMATS, write_audio
+from util.audio.writer import OUTPUT_FORMATS, write_audio, write_blocks
+from util.files import atomic_write
 
 
 @pytest.fixture
@@ -34,6 +35,9 @@ def files_in(folder):
     [
         ("takes", ["a.ogg", "day [2]/a.ogg", "day [2]/b.v2.ogg"]),
         ("takes/**/a.*", ["a.ogg", "day [2]/a.ogg"]),
+        ("takes/day [2]/*.flac", ["a.ogg"]),
+        ("t*/day [2]/a.*", ["takes/day [2]/a.ogg"]),
+        ("takes/*/[ab].*", ["day [2]/a.ogg", "day [2]/b.v2.ogg"]),
         ("takes/*", ["a.ogg"]),
         ("takes/day [2]", ["a.ogg", "b.v2.ogg"]),
         (["takes/a.wav", "takes/a.wav", "takes/day [2]/b.v2.mp3"], ["a.ogg", "b.v2.ogg"]),
@@ -108,3 +112,32 @@ def test_upsampling_is_called_that(convert, finished_runs, train, small_corpus, 
         audio = read_audio(small_corpus / "john" / f"demo_00{number}.opus")
         write_audio(Path(f"narrow/john/{number}.wav"), Audio(audio.at_rate(16000), 16000))
     assert says_so(train("fastspeech2", wide, "epochs=1", data="narrow"))
+
+
+@pytest.mark.parametrize(
+    "output", ["takes/new/../a.wav", "new/../takes", "link/a.wav", "takes/a.wav/../a.wav", "hard.wav"]
+)
+def test_no_spelling_of_the_output_replaces_a_source(convert, output):
+    Path("link").symlink_to("takes")
+    Path("hard.wav").hardlink_to("takes/a.wav")
+    before = Path("takes/a.wav").read_bytes()
+    with pytest.raises(TimbrelError, match="one of the sources"):
+        convert("takes/a.wav", output, overwrite=True)
+    assert Path("takes/a.wav").read_bytes() == before and not list(Path().rglob("new"))
+
+
+def test_of_two_that_write_one_new_file_one_is_refused_and_only_dead_partial_files_are_cleared(convert):
+    Path("out").mkdir()
+    Path("out/.timbrel-killed.partial").write_text("half")
+    with pytest.raises(FileExistsError), atomic_write(Path("out/a.wav"), replace=False) as slower:
+        slower.write(b"the slower command's")
+        slower.flush()
+        convert("takes/a.wav", "out/a.wav")
+        assert files_in("out") == [Path(slower.name).name, "a.wav"]
+    assert files_in("out") == ["a.wav"] and read_audio(Path("out/a.wav")).seconds == 0.4
+    with pytest.raises(TimbrelError, match="another command has written it"):
+        write_blocks(Path("out/a.wav"), [tone(150, 1).samples], 16000, 16000, replace=False)
+
+
+def test_semitones_may_be_given_as_text(convert):
+    assert (convert("takes/a.wav", pitch="+12")[0] == convert("takes/a.wav", pitch=12)[0]).all()

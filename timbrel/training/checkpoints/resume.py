@@ -77,6 +77,9 @@ class ResumePoint:
                 settings = settings.model_copy(
                     update={section: encoder.model_copy(update={"revision": saved["revision"]})}
                 )
+        prior, saved = settings.language_model(), self.config["decoder_params"].get("prior")
+        if prior and prior.revision is None and isinstance(saved, dict) and saved.get("name") == prior.name:
+            settings = settings.with_language_model(prior.model_copy(update={"revision": saved.get("revision")}))
         return settings.with_encoder_near(self.path)
 
     def with_same_speakers(self, settings: RunSettings) -> RunSettings:
@@ -134,7 +137,8 @@ class ResumePoint:
             raise TimbrelError(
                 f"{self.path} was trained on {data or 'the demo corpus'}, and today's data has other speakers "
                 f"(missing: {name_few(missing)}; new: {name_few(new)}). "
-                f"To resume, {'give that data with its speakers as they were' if data else 'leave out --data'}. "
+                f"To resume, {'give that data with its speakers as they were' if data else 'leave out --data'}, "
+                "or use --resume with the run's folder. "
                 f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true"
             )
 

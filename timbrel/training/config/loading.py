@@ -1,7 +1,7 @@
 """From a config's name and overrides to checked settings."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from timbrel.easyvc.config import is_easyvc, translate
 from timbrel.training.config.settings import CONFIG_VERSION, RunSettings
 from timbrel.training.config.task import RESYNTHESIS
 from util.config.settings import parse_settings
-from util.config.tree import merge, override_words, parse_overrides, read_config
+from util.config.tree import Tree, leaves, merge, override_words, parse_overrides, read_config
 from util.errors import TimbrelError, name_choices
 from util.files import absolute_path, user_path
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+RESUME_FLAG = "--resume"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Config:
     settings: RunSettings
     arguments: tuple[str, ...]  # the words of a command that give these settings
     notices: tuple[str, ...] = ()  # what of the file could not be taken as it is
+    overridden: frozenset[str] = frozenset()  # the key paths that the command itself sets
+
+    @property
+    def names_its_run(self) -> bool:
+        return any(word.partition("=")[0] == RESUME_FLAG for word in self.arguments[:1])
+
+    def sets(self, key: str) -> bool:
+        """Whether the command itself sets this key path, a section that holds it, or the section's `type`."""
+        section = key.rpartition(".")[0]
+        return any(
+            f"{key}.".startswith(f"{one}.") or one == f"{section}.type" or one.startswith(f"{key}.")
+            for one in self.overridden
+        )
 
 
 def load_config(
@@ -40,10 +54,29 @@ def load_config(
 ) -> Config:
     """Read a file or a shipped config, and check every setting before any data is touched."""
     path = _find_config(os.fspath(config), Path())
+    written = read_config(path, _find_config)
+    return config_of(written, path, path.read_bytes(), flag("-c", os.fspath(config)), overrides, data, sources)
+
+
+def flag(name: str, value: str) -> list[str]:
+    """As one word where argparse would take the value for a flag."""
+    return [f"{name}={value}"] if value.startswith("-") else [name, value]
+
+
+def config_of(
+    written: Tree,
+    path: Path,
+    given: bytes,
+    naming: Sequence[str],
+    overrides: Iterable[str] | Mapping[str, Any],
+    data: str | os.PathLike[str] | None,
+    sources: str | os.PathLike[str] | None,
+) -> Config:
+    """From the settings that are `written` in `path`, which a command gets by the words `naming`."""
     words = override_words(overrides)
     places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
-    written = read_config(path, _find_config)
-    tree = merge(written, parse_overrides(words))
+    changes = parse_overrides(words)
+    tree: Tree = merge(written, changes)
     tree.update(places)
     notices: tuple[str, ...] = ()
     if is_easyvc(written):
@@ -58,8 +91,9 @@ def load_config(
         raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
     settings = _with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
     settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
-    flags = [word for key, place in places.items() for word in (f"--{key}", place)]
-    return Config(path.stem, path.read_bytes(), settings, ("-c", os.fspath(config), *flags, *words), notices)
+    flags = [word for key, place in places.items() for word in flag(f"--{key}", place)]
+    overridden = frozenset({*leaves(changes), *places})
+    return Config(path.stem, given, settings, (*naming, *flags, *words), notices, overridden)
 
 
 def _find_config(name: str, folder: Path) -> Path:

@@ -15,6 +15,7 @@ from timbrel.training.data.predicted_mel import with_predicted_mel
 from timbrel.training.data.prepare import Recordings, list_recordings, measure, prepare_data
 from timbrel.training.distributed.group import choose_backend
 from timbrel.training.hardware import Hardware, check_compiler
+from timbrel.training.setup.notices import warn_of_lost_settings
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.setup.transcripts import check_sources, check_transcripts, choose_alphabet
@@ -51,6 +52,8 @@ class CheckedRun:
         if start is not None:
             start.check_settings(settings)
             start.check_speakers({recording.speaker for recording in recordings.data.recordings})
+            if start.resumes:
+                warn_of_lost_settings(start, replace(config, settings=settings))
         if hardware.processes > 1:
             choose_backend(settings.distributed, hardware.kind)
         load_evaluation_models(settings)

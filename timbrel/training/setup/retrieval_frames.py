@@ -6,21 +6,26 @@ import torch
 
 from dataset.corpus import Item
 from dataset.statistics import excerpts, items_by_speaker
-from model.files.frames import FILE_NAME, Frames, find_frames, frames_in, write_frames
+from model.files.frames import Frames, find_frames, frames_in, source_of_frames, write_frames
 from timbrel.training.setup.plan import Plan
+from util.seeds import derive_seed
 
 _MOST_OF_A_SPEAKER, _MOST_OF_ALL = 15_000, 45_000  # five and fifteen minutes at 50 Hz; 1.9 kB each by default
 
 
 def keep_frames(plan: Plan) -> None:
+    """They are written anew when a run's training items have changed."""
     corpus, resumes = plan.corpus, plan.start is not None and plan.start.resumes
-    if not plan.config.settings.task.has_targets or (resumes and (plan.folder.path / FILE_NAME).is_file()):
+    if not plan.config.settings.task.has_targets:
+        return
+    source = f"{derive_seed(*sorted(f'{one.audio_hash} {one.speaker}' for one in corpus.items['train'])):x}"
+    if resumes and source_of_frames(plan.folder.path) == source:
         return
     items = dict(zip(corpus.speakers, items_by_speaker(corpus), strict=True))
     frames = [
         _sampled(plan, items[name]) if items.get(name) else _inherited(plan, name) for name in plan.statistics.speakers
     ]
-    write_frames(plan.folder.path, plan.run_id, frames)
+    write_frames(plan.folder.path, plan.run_id, source, frames)
 
 
 def _sampled(plan: Plan, items: Sequence[Item]) -> Frames:

@@ -4,24 +4,30 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from model.checkpoint import Checkpoint
 from model.files import frames
-from model.files.checkpoints import FOLDER_NAME
+from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.recognizer.stored import FILE_NAMES as ENCODER_FILES
-from timbrel.training.config.loading import Config
+from timbrel.training.config.loading import RESUME_FLAG, Config, config_of, flag
 from util import metrics_log
+from util.config.parsing import Budget, parse_yaml
+from util.config.tree import leaves, read_config
 from util.errors import TimbrelError
 from util.files import folder_lock, user_path, write_bytes
+from util.text import read_text
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 _RESET_BY = ".reset_by"
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def named(cls, log_dir: str | os.PathLike[str], model_name: str, exp_name: str | None) -> "RunFolder":
+    def named(cls, log_dir: PathLike, model_name: str, exp_name: str | None) -> "RunFolder":
         return cls(user_path(log_dir) / model_name / (exp_name or "default"))
 
     @property
@@ -66,7 +72,37 @@ class RunFolder:
     def arguments(self) -> list[str]:
         """The flags that name this folder."""
         path = self.path if len(self.path.parts) > 2 else self.path.absolute()
-        return ["-l", str(path.parent.parent), "-m", path.parent.name, "-e", path.name]
+        return [*flag("-l", str(path.parent.parent)), *flag("-m", path.parent.name), *flag("-e", path.name)]
+
+    def own_config(
+        self, overrides: Iterable[str] | Mapping[str, Any], data: PathLike | None, sources: PathLike | None
+    ) -> Config:
+        """The settings with which the run was last started, whatever has become of its config files."""
+        if not any(self.checkpoints.glob("*.pth")):
+            advice = (
+                "Start it with its first command."
+                if self.log.is_file()
+                else "Give a run's folder, such as exp/vits/exp1."
+            )
+            raise TimbrelError(f"{self.path} holds no checkpoint to resume. {advice}")
+        resolved, given = self.path / _RESOLVED, self.path / _GIVEN
+        if resolved.is_file():
+            written: dict[str, Any] = read_config(resolved, lambda name, folder: folder / name)
+        else:
+            written = Checkpoint.load(find_checkpoint(self.path), lazily=True).config
+        first = given.read_bytes() if given.is_file() else yaml.safe_dump(dict(written)).encode()
+        return config_of(written, resolved, first, flag(RESUME_FLAG, str(self.path)), overrides, data, sources)
+
+    def edited_keys(self, config: Config) -> set[str]:
+        """The key paths that today's config file spells otherwise than the run's copy of it."""
+        try:
+            then, now = (
+                leaves(parse_yaml(text, Budget()))
+                for text in (read_text(self.path / _GIVEN), config.given.decode("utf-8-sig"))
+            )
+        except (TimbrelError, UnicodeError, yaml.YAMLError, AttributeError):
+            return set()
+        return {key for key in then.keys() | now.keys() if then.get(key, ...) != now.get(key, ...)}
 
     def validation_at(self, steps: int) -> dict[str, float] | None:
         """The metrics, if the run has finished validating this step."""
