@@ -10,16 +10,18 @@ from timbrel.cli.train import add_arguments, run
 
 def main(arguments: argparse.Namespace) -> None:
     # Imported late, so that --help does not wait for torch.
-    from timbrel.training.config.loading import load_config
+    from timbrel.training.config.loading import load_config, name_of_config
     from timbrel.training.run import launch_run
     from timbrel.training.setup.run_folder import RunFolder
 
     if arguments.resume is not None or arguments.model_config is None:
         run(arguments)
         return
+    name = arguments.model_name or name_of_config(arguments.model_config)
+    folder = RunFolder.named(arguments.log_dir, name, arguments.exp_name)
+    so_far = folder.trainer_so_far(arguments.pretrained_model, arguments.reset)
     # This also finds the class that `trainer` names, and has it check its own settings.
-    config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources)
-    folder = RunFolder.named(arguments.log_dir, arguments.model_name or config.name, arguments.exp_name)
+    config = load_config(arguments.model_config, read_overrides(arguments), arguments.data, arguments.sources, so_far)
     launch_run(config, folder, arguments.pretrained_model, arguments.reset)
 
 

@@ -13,7 +13,7 @@ from timbrel.training.config.loading import load_config
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.data.prepare import list_recordings, prepare_data
 
-DECODERS = ("fastspeech2", "taco_ar", "taco_mol", "grad_tts", "flow", "diffwave", "vits")
+DECODERS = ("fastspeech2", "taco_ar", "taco_mol", "grad_tts", "flow", "diffwave", "vits", "source_filter")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ perturbation:         # the content of altered copies of each recording, against
   pitch: 9.0          # the most semitones, up or down
   formants: 1.25      # the greatest ratio, up or down
   room: 0.5           # the share of copies with noise and reverberation
+  varied: false       # true: rooms, noises and microphones of many kinds; false is pink noise
 mel_from: null        # for a vocoder: a decoder's run, whose predicted mel spectrograms it trains on
 num_workers: 0        # loader processes beside each training process
 
@@ -76,7 +77,7 @@ judges:
   asr: openai/whisper-base  # a Whisper model: a hub name or a folder
   language: null      # such as en; null has Whisper tell it from the sources
   speaker: ge2e       # or an x-vector model: a hub name or a folder
-  naturalness: dnsmos
+  naturalness: distill_mos  # or dnsmos
 
 # Optimisation. A subsection named after a phase overrides for that phase: optimizer.discriminator.lr
 optimizer:
@@ -114,7 +115,7 @@ spectrum:
   log_floor: 1.0e-5
   convention: timbrel # or EasyVC's (mel, ppgvc_mel, bigvgan_mel, vits_spec); a published vocoder sets its own
 content:
-  type: huggingface   # or recognizer, a run of your own; or cepstral, which needs no download
+  type: huggingface   # or whisper, unpadded; recognizer, a run of your own; or cepstral, which needs no download
   name: facebook/wav2vec2-base-960h  # wav2vec 2.0, HuBERT, ContentVec, WavLM or Whisper: a hub name or a folder
   layer: 8
   revision: null      # the run records the exact one

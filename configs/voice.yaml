@@ -1,12 +1,9 @@
-# One voice from one person's recordings, to which anyone's speech can be converted.
-extends: flow
+# One voice from one person's recordings, to which anyone's speech or singing can be converted.
+extends: source_filter
 config_version: 1
 
 single_speaker: auto  # subfolders are sessions, and not people
-max_minutes: 10
-content: {layer: 6}  # it keeps unseen speakers' words better than the default
-retrieval: 1.0       # the decoder was trained on no other voice, so it is given only this one's frames
+max_minutes: 8
 
-decoder_params:
-  speaker_dropout: 0.0
-  sampling: {guidance: 0.0}  # there is no other speaker to steer away from
+# The decoder hears each sentence as someone else in a bad room would have said it, and learns the clean original.
+perturbation: {copies: 8, pitch: 12.0, formants: 1.3, room: 0.6, varied: true}

@@ -25,6 +25,7 @@ _SNR_DB, _DECAY_SECONDS = (10.0, 35.0), (0.1, 0.7)
 _DECAY = np.log(1000)  # 60 dB
 _DIRECT_TO_REVERBERANT = 2.0  # as amplitudes: a microphone at arm's length
 _CORNER_HZ = 100.0
+_MICROPHONE_DB, _NOISE_DB = 4.0, 8.0  # deviations of a random frequency response
 
 
 class PerturbationSettings(Settings):
@@ -32,6 +33,7 @@ class PerturbationSettings(Settings):
     pitch: Annotated[float, Field(ge=0, le=24)] = 9.0  # the most semitones, up or down
     formants: Annotated[float, Field(ge=1, le=2)] = 1.25  # the greatest ratio, up or down
     room: Annotated[float, Field(ge=0, le=1)] = 0.5  # the share of copies with noise and reverberation
+    varied: bool = False  # each of those gets its own kind of noise, distance and microphone, and not pink noise alone
 
 
 def copy_name(number: int) -> str:
@@ -58,7 +60,10 @@ class PerturbedContent:
         size = random.uniform(-1, 1)
         semitones, ratio = (np.clip(size + random.uniform(-0.4, 0.4), -1, 1) for _ in range(2))
         wave = shifted(wave, settings.pitch * semitones, settings.formants**ratio)
-        if random.random() < settings.room:
+        is_in_room = random.random() < settings.room
+        if settings.varied:
+            wave = _coloured(_in_any_room(wave, random) if is_in_room else wave, _MICROPHONE_DB, random)
+        elif is_in_room:
             wave = in_room(Audio(wave, RATE), random.uniform(*_DECAY_SECONDS), random.uniform(*_SNR_DB), random).samples
         return self.encoder(Audio(wave, RATE).at_level(SPEECH_LEVEL))
 
@@ -101,3 +106,34 @@ def in_room(audio: Audio, decay_seconds: float, snr_db: float, random: np.random
     noise = np.fft.irfft(np.fft.rfft(random.normal(size=length)) * slope, length)
     noise *= wet.level() * 10 ** (-snr_db / 20) / np.sqrt(np.square(noise).mean())
     return Audio((wet.samples + noise).astype(np.float32), audio.rate)
+
+
+def _in_any_room(wave: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Samples (N,) at 16 kHz, from near to far, under noise from steady to clattering, or under other voices."""
+    from scipy.signal import fftconvolve
+
+    length, taps = len(wave), round(random.uniform(0.15, 0.9) * RATE)
+    response = _coloured(random.normal(size=taps), _MICROPHONE_DB, random) * np.exp(-_DECAY * np.arange(taps) / taps)
+    response *= 10 ** (random.uniform(-15, 6) / 20) / np.linalg.norm(response)  # against the direct sound
+    response[0] = 1
+    wet = fftconvolve(wave, response)[:length]
+
+    slope = np.maximum(np.fft.rfftfreq(length, 1 / RATE), _CORNER_HZ) ** -random.uniform(0, 1)
+    noise = _coloured(np.fft.irfft(np.fft.rfft(random.normal(size=length)) * slope, length), _NOISE_DB, random)
+    swell = random.normal(size=2 + int(length / RATE * random.uniform(1, 12))) * random.uniform(0, 0.8)
+    noise = noise * np.exp(np.interp(np.linspace(0, len(swell) - 1, length), np.arange(len(swell)), swell))
+    noise /= noise.std() + 1e-12
+    if random.random() < 0.4:  # babble: the recording itself, backwards and at several speeds
+        times = np.arange(length)
+        places = ((times * random.uniform(0.6, 1.4) + random.integers(length)) % length for _ in range(6))
+        babble = sum(np.interp(one, times, wet[::-1]) for one in places)
+        noise = 0.5 * noise + babble / (np.std(babble) + 1e-12)
+    level = Audio(wet.astype(np.float32), RATE).level() * 10 ** (-random.uniform(4, 25) / 20)
+    return wet + noise * level / (noise.std() + 1e-12)
+
+
+def _coloured(wave: np.ndarray, decibels: float, random: np.random.Generator) -> np.ndarray:
+    """Through a smooth random filter without delay, whose gain has this deviation."""
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(len(wave), 1 / RATE), _CORNER_HZ) / _CORNER_HZ)
+    gain = np.interp(octaves, np.arange(8), random.normal(0, decibels, 8))
+    return np.fft.irfft(np.fft.rfft(wave) * 10 ** (gain / 20), len(wave)).astype(np.float32)

@@ -19,6 +19,7 @@ _MAX_ITEMS = 300
 _ITEMS_OF_ALL_SPEAKERS, _LEAST_ITEMS_OF_A_SPEAKER = 15_000, 20
 _FRAMES_OF_AN_ITEM, _FRAMES_OF_A_UNIT = 25, 100
 _MIN_MEL_DEVIATION = 0.1  # a band that is empty in every recording must not divide by zero
+_MIN_CONTENT_DEVIATION = 1e-3
 
 _STRETCH_SECONDS = 3.0
 
@@ -56,6 +57,12 @@ def _content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndar
     step = max(1.0, total / most)
     contents = (corpus.store.read(item.audio_hash, ["content"])["content"] for item in chosen)
     return np.concatenate([content[np.arange(0, len(content), step).astype(int)] for content in contents])[:most]
+
+
+def content_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and deviation (D,) of each channel."""
+    frames = _content_frames(corpus, corpus.items["train"], _FRAMES_OF_AN_ITEM * _MAX_ITEMS).astype(np.float32)
+    return frames.mean(axis=0), np.maximum(frames.std(axis=0), _MIN_CONTENT_DEVIATION)
 
 
 def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:

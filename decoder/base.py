@@ -29,6 +29,7 @@ class Setup:
     prosody_bins: int | None = None  # the steps in which it does so; None is continuous
     units: Tensor | None = None  # (K, content_dim): it replaces each content frame by the nearest of these
     alphabet: str = ""  # the characters of a model that writes text
+    content_statistics: tuple[Tensor, Tensor] | None = None  # mean and deviation (content_dim,) of raw channels
 
 
 @dataclass(frozen=True)

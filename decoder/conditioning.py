@@ -27,6 +27,7 @@ class Conditioning(nn.Module):
 
     comb_hz: Tensor
     units: Tensor | None
+    content_statistics: Tensor | None
 
     def __init__(
         self,
@@ -41,6 +42,8 @@ class Conditioning(nn.Module):
         self.content = MaskedConv(setup.content_dim, encoder_width or width, content_kernel)
         self.encoder = encoder
         self.register_buffer("units", setup.units, persistent=False)
+        statistics = None if setup.content_statistics is None else torch.stack(setup.content_statistics)
+        self.register_buffer("content_statistics", statistics, persistent=False)
         self.bins = bins = setup.prosody_bins
         self.prosody = nn.Linear(len(self.comb_hz) + 3, width) if bins is None else nn.Embedding(2 * bins + 1, width)
         if bins is not None:
@@ -49,7 +52,10 @@ class Conditioning(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frames (B, T, width), zero in padding, and speaker embeddings (B, speaker_dim)."""
-        content = self.content(self._rounded(batch.content), batch.content_mask)
+        content = self._rounded(batch.content)
+        if self.content_statistics is not None:
+            content = (content - self.content_statistics[0]) / self.content_statistics[1]
+        content = self.content(content, batch.content_mask)
         if self.encoder is not None:
             content = self.encoder(content, batch.content_mask)
         prosody = self.prosody(self._describe_prosody(batch)) if self.bins is None else self._binned(batch, self.bins)

@@ -32,6 +32,7 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
         prosody_bins=settings.prosody_bins,
         units=torch.tensor(statistics.units) if statistics.units else None,
         alphabet=statistics.alphabet,
+        content_statistics=statistics.of_content(),
     )
     trainer = settings.trainer_class(settings.decoder_settings(), setup)
     return Voice(settings, statistics, trainer)

@@ -9,6 +9,7 @@ from decoder.diffwave.trainer import DiffWaveTrainer
 from decoder.fastspeech2.trainer import FS2Trainer
 from decoder.flow.trainer import FlowTrainer
 from decoder.grad_tts.trainer import GradTTSTrainer
+from decoder.source_filter.trainer import SourceFilterTrainer
 from decoder.taco_ar.trainer import TacoARTrainer
 from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
@@ -75,6 +76,7 @@ _DECODERS: list[type[Trainer]] = [
     GradTTSTrainer,
     DiffWaveTrainer,
     FlowTrainer,
+    SourceFilterTrainer,
 ]
 
 TRAINERS: Registry[Trainer] = Registry(

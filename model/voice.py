@@ -37,6 +37,8 @@ class Statistics(Settings):
     speaker_vectors: tuple[tuple[float, ...], ...] = ()  # one a speaker, where they are given and not learnt
     units: tuple[tuple[float, ...], ...] = ()  # the centres to which content is rounded, if it is
     alphabet: str = ""  # of a recogniser
+    content_mean: tuple[float, ...] = ()  # of each channel, where the encoder's are raw
+    content_deviation: tuple[float, ...] = ()
 
     @field_validator("speakers", "inherited")
     @classmethod
@@ -51,11 +53,16 @@ class Statistics(Settings):
             raise ValueError("each speaker needs a pitch range, and all or none a vector.")
         if len(set(map(len, self.speaker_vectors))) > 1 or set(map(len, self.units)) - {self.content_dim}:
             raise ValueError("its vectors differ in length.")
+        if len(self.content_mean) not in (0, self.content_dim) or len(self.content_deviation) != len(self.content_mean):
+            raise ValueError("its content statistics do not fit the content.")
         return self
 
     @property
     def own_speakers(self) -> tuple[str, ...]:
         return self.speakers[: len(self.speakers) - len(self.inherited)]
+
+    def of_content(self) -> tuple[Tensor, Tensor] | None:
+        return (torch.tensor(self.content_mean), torch.tensor(self.content_deviation)) if self.content_mean else None
 
     def with_speakers_of(self, other: "Statistics") -> "Statistics":
         ranges = dict(zip(other.speakers, other.pitch_ranges, strict=True))

@@ -49,7 +49,8 @@ def copy_demo(root, speakers, numbers, transcripts=True):
         for number in numbers:
             shutil.copy(demo_path(speaker, number), root / speaker)
     if transcripts:
-        shutil.copy(DEMO_CORPUS / "transcripts.tsv", root)
+        header, *rows = (DEMO_CORPUS / "transcripts.tsv").read_text(encoding="utf-8").splitlines()
+        write_lines(root / "transcripts.tsv", header, *(row for row in rows if any(root.glob(f"*/{row[:8]}.*"))))
     return root
 
 
@@ -74,6 +75,7 @@ def steady_settings(name, *overrides):
         for key in ("dropout", "start_step")
         if isinstance(section, dict) and key in section and part != "prenet"
     ]
+    steadying += ["decoder_params.content_dropout=0"] * ("content_dropout" in tiny_settings(name).decoder_params)
     return tiny_settings(name, *steadying, *overrides)
 
 

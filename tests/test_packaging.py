@@ -1,7 +1,11 @@
 import shutil
 import zipfile
 
+import pytest
+
 from tests.helpers import ROOT, python
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_wheel_trains_on_its_demo_corpus_and_converts_from_another_folder(tmp_path):

@@ -1,4 +1,4 @@
-"""The demo: train the quickest good decoder, then convert a sentence that it never saw."""
+"""The demo: train the `voice` recipe briefly, then convert a sentence that it never saw."""
 
 from collections.abc import Iterable
 
@@ -11,11 +11,12 @@ from util.audio.writer import write_audio
 from util.errors import TimbrelError
 from util.log import log
 
-_CONFIG = "fastspeech2"
+_CONFIG = "voice"
+_SHORTER = ("single_speaker=false", "max_minutes=3", "perturbation.copies=1")  # and with all three voices
 
 
 def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:
-    config = load_config(_CONFIG, overrides)
+    config = load_config(_CONFIG, [*_SHORTER, *overrides])
     folder = RunFolder.named(log_dir, config.name, exp_name)
     corpus = launch_run(config, folder, None).corpus
     held_out = corpus.items["test"] or corpus.items["valid"]

@@ -1,15 +1,36 @@
-"""Errors in an ASR hypothesis. Both texts are normalised already."""
+"""Normalising an ASR hypothesis, and counting its errors."""
+
+import re
+import unicodedata
 
 import jiwer
 
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han.
+_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f]"
+_ASIDE = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # such as [music]
+_OPTIONAL_MARKS = re.compile(
+    "[\u0591-\u05bd\u05bf-\u05c7\u064b-\u0652\u0670\u200c\u200d]"
+)  # Hebrew and Arabic vowels, joiners
+
+
+def without_case_and_punctuation(text: str) -> str:
+    """For any script. Whisper's own rule also deletes combining marks, which are the vowels of Indic scripts."""
+    text = _OPTIONAL_MARKS.sub("", _ASIDE.sub("", unicodedata.normalize("NFKC", text).lower()))
+    return " ".join("".join(" " if unicodedata.category(one)[0] in "PS" else one for one in text).split())
+
 
 def word_errors(expected: str, reading: str) -> tuple[int, int]:
-    """Substitutions, deletions and insertions together, and the number of words expected."""
+    """Substitutions, deletions and insertions together, and the number of words expected. Both are normalised.
+
+    In a script without spaces, each character counts as a word, so that for Chinese this is the CER.
+    """
+    expected, reading = (" ".join(re.sub(f"({_UNSPACED})", r" \1 ", text).split()) for text in (expected, reading))
     found = jiwer.process_words(expected, reading)
     return found.substitutions + found.deletions + found.insertions, len(expected.split())
 
 
 def character_errors(expected: str, reading: str) -> tuple[int, int]:
-    """The same for characters, spaces among them."""
+    """The same for characters, among them the spaces of scripts that have any."""
+    expected, reading = (re.sub(f" (?={_UNSPACED})|(?<={_UNSPACED}) ", "", text) for text in (expected, reading))
     found = jiwer.process_characters(expected, reading)
     return found.substitutions + found.deletions + found.insertions, len(expected)

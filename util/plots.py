@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 
 from util.audio.spectrum import Spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _DB_PER_NEPER = 20 / np.log(10)
 _RANGE_DB = 80
@@ -23,9 +25,15 @@ class Panel:
     pitch: np.ndarray  # (T,) Hz, NaN where unvoiced
 
 
-def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> Figure:
+def _figure(inches: tuple[float, float]) -> "Figure":
+    from matplotlib.figure import Figure  # late: it takes half a second, in every process of a run
+
+    return Figure(figsize=inches, dpi=100, layout="constrained")
+
+
+def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
     """Panels above one another, all on the colour scale of the first."""
-    figure = Figure(figsize=(9, 0.6 + 2.2 * len(panels)), dpi=100, layout="constrained")
+    figure = _figure((9, 0.6 + 2.2 * len(panels)))
     rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     top = float(panels[0].log_mel.max() * _DB_PER_NEPER)
     ticks = _TICKS_HZ[(spectrum.fmin <= _TICKS_HZ) & (spectrum.top_hz > _TICKS_HZ)]
@@ -52,9 +60,9 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> Figure:
     return figure
 
 
-def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds: float) -> Figure:
+def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds: float) -> "Figure":
     """Attention `weights` (steps, positions), with the line on which output and source keep the same time."""
-    figure = Figure(figsize=(6, 5), dpi=100, layout="constrained")
+    figure = _figure((6, 5))
     axes = figure.subplots()
     extent = (0, weights.shape[0] * step_seconds, 0, weights.shape[1] * position_seconds)
     image = axes.imshow(weights.T, origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent)
@@ -65,11 +73,11 @@ def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds:
     return figure
 
 
-def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_seconds: float) -> Figure:
+def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_seconds: float) -> "Figure":
     """CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest symbols."""
     shown = np.sort(np.argsort(-probabilities.max(axis=0), kind="stable")[:_MOST_SYMBOLS])
     names = ["blank", *("space" if character == " " else character for character in characters)]
-    figure = Figure(figsize=(9, 1.2 + 0.14 * len(shown)), dpi=100, layout="constrained")
+    figure = _figure((9, 1.2 + 0.14 * len(shown)))
     axes = figure.subplots()
     extent = (0, len(probabilities) * frame_seconds, len(shown) - 0.5, -0.5)
     rows = probabilities.T[shown]
@@ -80,8 +88,10 @@ def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_secon
     return figure
 
 
-def figure_pixels(figure: Figure) -> np.ndarray:
+def figure_pixels(figure: "Figure") -> np.ndarray:
     """RGB bytes (height, width, 3)."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a speaker's name may be in any script

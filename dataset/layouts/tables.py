@@ -90,7 +90,9 @@ class Table:
         """Say how it has been understood."""
         width = len(self.header) or max((len(row.cells) for row in self.rows), default=0)
         titles = [f"'{one}'" for one in self.header] or [f"column {number + 1}" for number in range(width)]
-        taken = ", ".join(f"{role} from {titles[column]}" for role, column in self.columns.items() if column < width)
+        taken = ", ".join(
+            f"{role} from {titles[column]}" for role, column in self.columns.items() if column < width and role != "id"
+        )
         ignored = [
             title for column, title in enumerate(titles) if column not in self.columns.values() and title != "''"
         ]

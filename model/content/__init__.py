@@ -6,10 +6,10 @@ from pydantic import Field
 
 from model.content.cepstral import CepstralSettings
 from model.content.easyvc import EasyVCContentSettings
-from model.content.huggingface import HuggingFaceSettings
+from model.content.huggingface import HuggingFaceSettings, WhisperSettings
 from model.content.recognizer import RecognizerContentSettings
 
 ContentSettings = Annotated[
-    HuggingFaceSettings | CepstralSettings | RecognizerContentSettings | EasyVCContentSettings,
+    HuggingFaceSettings | WhisperSettings | CepstralSettings | RecognizerContentSettings | EasyVCContentSettings,
     Field(discriminator="type"),
 ]

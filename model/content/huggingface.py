@@ -49,7 +49,7 @@ class HuggingFaceSettings(Settings):
     def build(self, device: torch.device) -> "HuggingFaceEncoder":
         exact = self.pinned()
         config = read_model_config(exact.name, exact.revision, _ROLE)
-        if (kind := _ENCODERS.get(str(config.get("model_type")))) is None:
+        if (kind := self._encoder_for(str(config.get("model_type")))) is None:
             raise TimbrelError(
                 f"content.name: '{self.name}' is a {config.get('model_type')} model. "
                 f"Choose a speech encoder of one of these types: {', '.join(_ENCODERS)}."
@@ -57,6 +57,19 @@ class HuggingFaceSettings(Settings):
         if self.layer > config[kind.layers_key]:
             raise TimbrelError(f"content.layer: '{self.name}' has layers 1 to {config[kind.layers_key]} only.")
         return kind(exact, config, device)
+
+    def _encoder_for(self, model_type: str) -> "EncoderClass | None":
+        return _ENCODERS.get(model_type)
+
+
+class WhisperSettings(HuggingFaceSettings):
+    """Whisper's encoder at each clip's own length. Its channels are raw, and are standardised by the training set's."""
+
+    type: Literal["whisper"] = "whisper"  # type: ignore[assignment]
+    name: str = "openai/whisper-small"
+
+    def _encoder_for(self, model_type: str) -> "EncoderClass | None":
+        return _UnpaddedWhisperEncoder if model_type == "whisper" else _ENCODERS.get(model_type)
 
 
 class _Window(NamedTuple):
@@ -73,6 +86,7 @@ class HuggingFaceEncoder(ABC):
     clock: FrameClock
     _stride: int
     _receptive_field: int
+    _window_frames, _context_frames = _WINDOW_FRAMES, _CONTEXT_FRAMES
 
     def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
         self._settings, self._device = settings, device
@@ -93,13 +107,16 @@ class HuggingFaceEncoder(ABC):
         for first in range(0, len(windows), len(audios)):
             batch = windows[first : first + len(audios)]
             for window, hidden in zip(batch, self._hidden([one.wave for one in batch]), strict=True):
-                window.content[:] = _standardise(hidden[window.lead :][: len(window.content)]).half().cpu().numpy()
+                window.content[:] = self._scaled(hidden[window.lead :][: len(window.content)]).half().cpu().numpy()
         return contents
 
+    def _scaled(self, hidden: Tensor) -> Tensor:
+        return _standardise(hidden)
+
     def _windows(self, wave: np.ndarray, content: np.ndarray) -> Iterator[_Window]:
-        for start in range(0, len(content), _WINDOW_FRAMES):
-            first, end = max(0, start - _CONTEXT_FRAMES), min(len(content), start + _WINDOW_FRAMES)
-            samples = wave[first * self._stride : (end + _CONTEXT_FRAMES) * self._stride + self._receptive_field]
+        for start in range(0, len(content), self._window_frames):
+            first, end = max(0, start - self._context_frames), min(len(content), start + self._window_frames)
+            samples = wave[first * self._stride : (end + self._context_frames) * self._stride + self._receptive_field]
             yield _Window(samples, start - first, content[start:end])
 
     @abstractmethod
@@ -159,8 +176,29 @@ class _WhisperEncoder(HuggingFaceEncoder):
         return whisper.batch_encoder(encoder.to(self._device))
 
 
+class _UnpaddedWhisperEncoder(_WhisperEncoder):
+    _window_frames, _context_frames = 400, 40  # near the lengths that a decoder has trained on
+
+    def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
+        super().__init__(settings, config, device)
+        gains = device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
+        self._in_bfloat16 = gains and not settings.float32
+        self.identity |= {"float32": True} if settings.float32 else {}
+
+    def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        return list(map(self._layers, waves))
+
+    def _scaled(self, hidden: Tensor) -> Tensor:
+        return hidden
+
+    @cached_property
+    def _layers(self) -> whisper.UnpaddedLayers:
+        return whisper.UnpaddedLayers(self._load(decoder_layers=0).encoder.to(self._device), self._in_bfloat16)
+
+
+EncoderClass = type[HuggingFaceEncoder]
 # ContentVec is a HuBERT.
-_ENCODERS: dict[str, type[HuggingFaceEncoder]] = {
+_ENCODERS: dict[str, EncoderClass] = {
     **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), _Wav2Vec2Encoder),
     "whisper": _WhisperEncoder,
 }

@@ -60,6 +60,7 @@ def test_the_index_gives_the_same_corpus_and_warnings_without_opening_a_recordin
         lambda data: write_lines(data / "transcripts.tsv", "demo_001\tOther words."),
     ],
 )
+@pytest.mark.slow
 def test_a_changed_file_is_noticed(data, start, change):
     before, _ = start()
     change(data)

@@ -69,6 +69,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(path, text, cause):
     st.sampled_from(",;\t|"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
+@pytest.mark.slow
 def test_whatever_a_csv_writer_saves_reads_back(path, rows, order, separator, encoding):
     table = io.StringIO()
     cells = [("path", "speaker", "text"), *((f"{number}.wav", *row) for number, row in enumerate(rows))]

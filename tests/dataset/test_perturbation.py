@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from dataset.perturbation import PerturbationSettings, PerturbedContent, in_room, shifted
 from model.content.cepstral import CepstralSettings
 from model.prosody.swift import SwiftF0Settings
-from tests.helpers import demo_audio, tiny_settings
+from tests.helpers import demo_audio, tiny_settings, tone
 from timbrel.training.data.prepare import list_recordings, prepare_data
 from util.audio.core import Audio
 from util.audio.spectrum import Spectrum
@@ -47,6 +47,7 @@ def test_a_room_adds_a_tail_and_noise_at_the_level_asked_for():
     assert before == pytest.approx(wet.level() * 10**-1.5, rel=0.25) and after > 3 * before
 
 
+@pytest.mark.slow
 def test_only_training_encodes_the_copies_and_its_targets_stay_the_originals(small_corpus, dump_dir):
     settings = tiny_settings("flow", "perturbation.copies=2", f"data={small_corpus}", f"dump_dir={dump_dir}")
     corpus = prepare_data(settings, list_recordings(settings), CPU)
@@ -57,3 +58,11 @@ def test_only_training_encodes_the_copies_and_its_targets_stay_the_originals(sma
     assert len(contents) == 3 and len({one["mel"].tobytes() for one in trained + validated}) == 1
     (own,) = {one["content"].tobytes() for one in validated}
     assert own in contents
+
+
+@pytest.mark.parametrize("samples", [1, 16000])
+def test_varied_copies_differ_repeat_and_keep_the_length(samples):
+    settings, audio = PerturbationSettings(room=1, varied=True), Audio(tone(150, 1).samples[-samples:], 16000)
+    first, again, second = (PerturbedContent(lambda one: one.samples, settings, number)(audio) for number in (0, 0, 1))
+    assert len(first) == samples and np.isfinite([first, second]).all() and (first == again).all()
+    assert samples == 1 or not np.allclose(first, second, atol=0.01)

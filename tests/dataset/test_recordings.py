@@ -44,6 +44,7 @@ def test_a_table_that_cannot_be_trusted_is_refused(tmp_path, table, cause):
         find_recordings(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_demo_corpus_is_three_transcribed_voices_of_five_minutes_within_4_mb():
     recordings = find_recordings(DEMO_CORPUS)
     assert all(recording.text for recording in recordings)

@@ -49,6 +49,7 @@ def test_only_the_chosen_prosody_is_encoded(bins, inputs):
     assert [name for name in changed if not torch.equal(changed[name], encode(batch))] == inputs
 
 
+@pytest.mark.slow
 def test_a_run_finds_its_units_keeps_them_on_resuming_and_converts(train):
     choices = ["content_units=8", "prosody_bins=32"]
     first = Checkpoint.load(train("fastspeech2", *choices, "epochs=1") / "ckpt" / "epoch_1.pth").model_statistics()

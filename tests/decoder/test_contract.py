@@ -73,6 +73,7 @@ def test_every_trainer_is_under_contract():
     assert {tiny_settings(name).trainer for name in [*TINY_MODELS, *tested_apart]} == set(TRAINERS.built_in)
 
 
+@pytest.mark.slow
 def test_one_batch_is_overfitted(fitted):
     assert fitted.after.keys() == {*fitted.settings.losses, "synthesis"}
     assert fitted.after["synthesis"] < 0.6 * fitted.before["synthesis"]
@@ -147,6 +148,7 @@ def test_mixed_precision_gives_nearly_the_same_losses(fitted):
 
 
 @pytest.mark.parametrize("model", TINY_MODELS)
+@pytest.mark.slow
 def test_a_run_validates_in_eval_mode_and_its_checkpoint_gives_the_same_output(model, small_corpus, dump_dir, tmp_path):
     """Dropout is on here, so a validation in train mode would give other numbers."""
     overrides = [f"dump_dir={dump_dir}", "max_steps=3", "ema_decay=0", "valid_previews=1"]

@@ -11,6 +11,8 @@ from model.registry import Registry
 from tests.helpers import ROOT, python
 from util.errors import TimbrelError
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_manuals_example_installs_trains_in_two_processes_and_converts(small_corpus, dump_dir, tmp_path):
     package, site = tmp_path / "package", tmp_path / "site"

@@ -150,3 +150,16 @@ def test_an_encoder_file_of_version_1_keeps_its_revision_and_features():
     np.testing.assert_allclose(
         content[[0, -1]], [[-0.769, -0.01, 1.636, -0.856], [-0.504, 0.977, 0.921, -1.395]], atol=0.01
     )
+
+
+def test_whisper_at_a_clips_own_length_is_the_same_network(tmp_path):
+    sizes = {"d_model": 16, "encoder_layers": 3, "decoder_layers": 1, "encoder_attention_heads": 2}
+    config = AutoConfig.for_model("whisper", decoder_attention_heads=2, max_source_positions=25, **sizes)
+    (network := AutoModel.from_config(config).eval()).save_pretrained(tmp_path)
+    wave = np.pad(NOISE.samples[:7000], (400, 599))  # silent where the two pad differently
+    mel = WhisperFeatureExtractor()(wave, sampling_rate=16000, return_tensors="pt").input_features[..., :50]
+    with torch.no_grad():
+        hidden = network.encoder(mel, output_hidden_states=True).hidden_states[2][0]
+        expected = hidden - network.encoder.embed_positions.weight
+    found = huggingface.WhisperSettings(name=str(tmp_path), layer=2).build(CPU)(Audio(wave, 16000))
+    np.testing.assert_allclose(found, expected, atol=2e-3)

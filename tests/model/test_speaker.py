@@ -95,6 +95,7 @@ def test_a_long_stretch_of_room_tone_counts_for_nothing(ge2e):
     assert encode(Audio(np.concatenate([speech, room]), 16000)) @ encode(Audio(speech, 16000)) > 0.999
 
 
+@pytest.mark.slow
 def test_a_voice_trains_on_vectors_resumes_with_them_and_converts(speaker, train, tmp_path):
     train("fastspeech2", *speaker, "epochs=1")
     run = train("fastspeech2", *speaker)

@@ -30,6 +30,7 @@ def record_of(path):
 
 
 @pytest.mark.parametrize("model", ["fastspeech2", "vits"])
+@pytest.mark.slow
 def test_the_file_alone_converts_as_the_run_did_and_names_no_path(finished_runs, vocoder_run, tmp_path, model):
     run = shutil.copytree(finished_runs[model], tmp_path / "gone" / "run")
     vocoder = shutil.copytree(vocoder_run, tmp_path / "gone" / "vocoder") if model != "vits" else None
@@ -66,6 +67,7 @@ def test_options_are_kept_and_nothing_is_overwritten_unasked(finished_runs, tmp_
         (lambda record: record["statistics"].update(speakers=["john"]), "damaged"),
     ],
 )
+@pytest.mark.slow
 def test_an_altered_file_is_refused(finished_runs, tmp_path, change, message):
     file = export(finished_runs["fastspeech2"], tmp_path / "voice.safetensors")
     change(record := record_of(file))

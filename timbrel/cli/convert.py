@@ -25,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", metavar="EXT", help="of the files in a folder: wav (default), flac, mp3, m4a, ...")
     parser.add_argument("--rate", metavar="HZ", type=int, help="of the output (default: the model's)")
     parser.add_argument(
-        "--pitch", default="target", help="target: into their range (default); keep, for song; or semitones, such as -5"
+        "--pitch", default="target", help="target: into their range (default); keep; or semitones, such as -5"
+    )
+    parser.add_argument(
+        "--mode", choices=["speech", "song"], default="speech", help="song keeps the melody, and moves it by octaves"
     )
     add_retrieval(parser)
     add_vocoder(parser)
@@ -47,6 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.output,
         speaker=arguments.speaker and _weights(arguments.speaker, converter.speakers),
         pitch=arguments.pitch,
+        mode=arguments.mode,
         **{key: getattr(arguments, key) for key in ("reference", "retrieval", "rate", "format", "overwrite", "seed")},
     )
 

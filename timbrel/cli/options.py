@@ -111,7 +111,7 @@ def add_scoring(parser: argparse.ArgumentParser, data_default: str) -> None:
     models.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
     models.add_argument("--language", metavar="CODE", help="such as en (default: Whisper tells it from the sources)")
     models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
-    models.add_argument("--naturalness", choices=["dnsmos", "none"])
+    models.add_argument("--naturalness", choices=["distill_mos", "dnsmos", "none"])
     parser.add_argument("--seed", type=int, default=0, help="of the decoders' noise in conversion")
     parser.add_argument("--device", help="to convert and score on: cpu, cuda or cuda:N (default: a GPU if any)")
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -67,6 +67,7 @@ class Converter:
         speaker: str | Mapping[str, float] | None = None,
         reference: Sources | None = None,
         pitch: str | float = "target",
+        mode: Literal["speech", "song"] = "speech",
         retrieval: float | None = None,
         rate: int | None = None,
         format: str | None = None,
@@ -78,11 +79,14 @@ class Converter:
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
         `pitch` is "target" for the target's range, "keep", or a number of semitones.
+        In the `mode` "song", "target" moves it by whole octaves, so that the melody stays.
         `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
         """
         sources, references = expand(source), None if reference is None else expand(reference)
         semitones, rate, retrieval = _semitones(pitch), _checked_rate(rate), checked_ratio(retrieval)
+        if mode not in ("speech", "song"):
+            raise TimbrelError(f"mode is speech or song, and not {mode!r}.")
         if output is None and len(sources) > 1:
             raise TimbrelError(f"{len(sources)} sources need an output folder.")
         outputs = (
@@ -95,8 +99,10 @@ class Converter:
             synthesizer = self._imitating([one.audio for one in references], retrieval)
         else:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
-        self._tell_limits(semitones, rate)
-        pipeline = Pipeline(model.extractor, synthesizer, semitones, rate, operator.index(seed))
+        rate = rate or (model.rate if model.rate != model.extractor.spectrum.sample_rate else None)
+        self._tell_limits(0 if mode == "song" else semitones, rate)
+        extractor = model.extractor.for_singing() if mode == "song" else model.extractor
+        pipeline = Pipeline(extractor, synthesizer, semitones, rate, operator.index(seed), mode == "song")
         if output is not None:
             convert_files(pipeline, outputs, overwrite)
             return None
@@ -114,10 +120,11 @@ class Converter:
         own = self._model.extractor.spectrum.sample_rate
         if semitones is not None and not self._model.follows_pitch:
             log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
-        if (rate or own) > own or self._model.top_hz < _FULL_BAND * (rate or own) / 2:
+        is_chosen = rate == self._model.rate != own  # as the least that holds it all
+        if (rate or own) > own or (self._model.top_hz < _FULL_BAND * (rate or own) / 2 and not is_chosen):
             log.warning(
                 f"The output is only upsampled to {rate or own} Hz: this voice has nothing above "
-                f"{self._model.top_hz / 1000:.0f} kHz. For more, train voice_48k on recordings that have more."
+                f"{self._model.top_hz / 1000:.0f} kHz. For more, train `voice` on recordings that have more."
             )
 
 

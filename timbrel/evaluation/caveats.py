@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from model.files.checkpoints import BEST_NAME
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.columns import COLUMNS
 from timbrel.evaluation.models import EvaluationModels
@@ -47,6 +48,13 @@ def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
 
 
 def _biased_models(voice: Candidate, models: EvaluationModels) -> Iterator[str]:
+    if (metric := voice.config.get("best_by")) in (
+        "wer",
+        "cer",
+        "similarity",
+        "naturalness",
+    ) and voice.path.name == BEST_NAME:
+        yield f"The checkpoint of {voice.name} was selected by {metric}, on other sentences, so that metric favours it."
     encoders = [voice.settings.content.model_dump(), voice.settings.speaker.model_dump()]
     marks = {one.get(key) for one in encoders for key in ("type", "name", "revision")}
     for role, identity in models.identities().items():

@@ -21,7 +21,8 @@ class Column:
 _ALL = (
     Column(
         "wer", "WER %", -1, "asr", 1, scale=100,
-        definition="Word error rate: words substituted, dropped or added by Whisper, over all words expected. Both "
+        definition="Word error rate, in which each character of a script without spaces is a word: "
+        "words substituted, dropped or added by Whisper, over all words expected. Both "
         "texts are normalised. Without a transcript, the ASR hypothesis for the unconverted recording is expected.",
     ),
     Column(
@@ -29,11 +30,11 @@ _ALL = (
         "Cosine between the speaker embedding and the target's centroid, taken from a minute of other recordings.",
     ),
     Column(
-        "naturalness", "DNSMOS", 1, "naturalness", 2,
-        "DNSMOS P.808, from 1 to 5. It was trained to predict listeners' ratings of noise suppressors, not of "
-        "synthesis: it detects roughness and noise, but not a wrong accent or rhythm.",
+        "naturalness", "Predicted MOS", 1, "naturalness", 2,
+        "Listeners' rating of quality from 1 to 5, as the evaluation model predicts it: Distill-MOS, unless the report "
+        "names DNSMOS, which is deaf to phase. Neither hears above 8 kHz, nor a wrong accent or rhythm.",
     ),
-    Column("cer", "CER %", -1, "asr", 1, "Character error rate. Use it for languages without spaces.", scale=100),
+    Column("cer", "CER %", -1, "asr", 1, "Character error rate.", scale=100),
     Column("leakage", "Leakage", -1, "speaker", 3, "Cosine to the source's centroid. Aim for the ground truth's."),
     Column(
         "identification", "Identified %", 1, "speaker", 1, scale=100,
@@ -52,6 +53,14 @@ _ALL = (
     Column(
         "pitch_error", "Pitch error, cents", -1, None, 0,
         "Mean absolute distance from the intended pitch: the source's, moved into the target's range.",
+    ),
+    Column(
+        "in_tune", "In tune %", 1, None, 1, scale=100,
+        definition="The share of the voiced frames of the source that come out within 50 cents of the intended pitch.",
+    ),
+    Column(
+        "high_band", "8.5-16 kHz, dB", 1, None, 1,
+        "The share of the power that lies in this band, which no evaluation model hears. Aim for the ground truth's.",
     ),
     Column("voicing_error", "Voicing error %", -1, None, 1, "Frames whose voicing is not the source's.", scale=100),
     Column(

@@ -13,6 +13,7 @@ from dataset.recordings import Recording
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
+from timbrel.evaluation.metrics.bandwidth import high_band_share
 from timbrel.evaluation.metrics.f0 import TRACK_CLOCK, compare_pitch, track_pitch
 from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
@@ -49,6 +50,7 @@ class Scorer:
             audio, scores = read_audio(path), Scores(pair.number)
             self._add_words(scores, path, original, pair.spoken_in(made_from))
             scores.add_audio(audio, self._models, self._centroids, pair.target, pair.source.speaker)
+            scores.values["high_band"] = high_band_share(audio)
             if name != TARGET:
                 f0 = self._track(original)
                 is_converted = made_from == SOURCE

@@ -11,4 +11,4 @@ class EvaluationModelSettings(Settings):
     asr: str = "openai/whisper-base"  # a Whisper model, on the hub or in a folder
     language: str | None = None  # None has Whisper tell it from the sources
     speaker: str = "ge2e"  # or an x-vector model, on the hub or in a folder
-    naturalness: Literal["dnsmos", "none"] = "dnsmos"
+    naturalness: Literal["distill_mos", "dnsmos", "none"] = "distill_mos"

@@ -19,7 +19,7 @@ _EER_RESAMPLES_AT_ONCE = 50
 Outcome = Literal["first", "second", "tie", "too few"]
 _OUTCOMES: dict[int | None, Outcome] = {1: "first", -1: "second", 0: "tie", None: "too few"}
 # Systems are timed one after another, so a machine's drift would pass for a difference.
-_NOT_COMPARED = ("rtf",)
+_NOT_COMPARED = ("high_band", "rtf")
 _WITHOUT_LEADER = (*_NOT_COMPARED, "leakage")  # noise would have the least
 
 

@@ -26,8 +26,8 @@ from timbrel.evaluation.systems import Kind, Result
 FORMAT = "timbrel-metrics"
 FORMAT_VERSION = 1
 
-_NAMES = {"wer": "WER", "similarity": "speaker similarity", "naturalness": "DNSMOS"}
-_UNITS = {"wer": "points of WER", "similarity": "of speaker similarity", "naturalness": "of DNSMOS"}
+_NAMES = {"wer": "WER", "similarity": "speaker similarity", "naturalness": "predicted MOS"}
+_UNITS = {"wer": "points of WER", "similarity": "of speaker similarity", "naturalness": "of predicted MOS"}
 _LOWEST_RATING = 1
 _NARROWEST_RANGE = 0.02  # a share of less would be mostly noise
 

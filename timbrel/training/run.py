@@ -17,7 +17,7 @@ from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
 from timbrel.training.checkpoints.resume import ResumePoint, choose_start, read_given
-from timbrel.training.config.loading import Config, flag, load_config
+from timbrel.training.config.loading import Config, flag, load_config, name_of_config
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
@@ -80,8 +80,8 @@ def train(
     elif model_config is None:
         raise TimbrelError("Name a config with -c, such as -c vits, or a run to go on with: --resume exp/vits/exp1")
     else:
-        config = load_config(model_config, overrides, data, sources)
-        folder = RunFolder.named(log_dir, model_name or config.name, exp_name)
+        folder = RunFolder.named(log_dir, model_name or name_of_config(model_config), exp_name)
+        config = load_config(model_config, overrides, data, sources, folder.trainer_so_far(pretrained_model, reset))
     launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path
 

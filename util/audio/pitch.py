@@ -49,3 +49,10 @@ def move_between(pitch: np.ndarray, source: PitchRange | None, target: PitchRang
         return pitch
     stretch = np.clip(target.spread / max(source.spread, 1e-6), 1 / _MAX_STRETCH, _MAX_STRETCH)
     return np.exp(target.centre + stretch * (np.log(pitch) - source.centre)).astype(np.float32)
+
+
+def move_by_octaves(pitch: np.ndarray, source: PitchRange | None, target: PitchRange | None) -> np.ndarray:
+    """As near to `target` as it gets with the melody and its key kept."""
+    if source is None or target is None:
+        return pitch
+    return pitch * np.float32(2.0 ** round((target.centre - source.centre) / np.log(2)))

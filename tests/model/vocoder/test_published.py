@@ -59,6 +59,7 @@ def test_speecht5s_are_those_of_transformers(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "rate"), [("vocos", 24000), ("hifigan", 22050)])
+@pytest.mark.slow
 def test_a_vocoder_dictates_a_runs_spectrum_and_synthesises_for_it(train, tmp_path, kind, rate):
     save_published(tmp_path / "vocoder", kind)
     run = train("fastspeech2", f"vocoder={tmp_path / 'vocoder'}", "epochs=1", "valid_previews=1")

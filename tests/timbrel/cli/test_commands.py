@@ -27,6 +27,7 @@ def test_a_checkout_that_is_not_installed_says_how_to_install(tmp_path):
     assert done.returncode == 2 and "pip install -e ." in done.stderr
 
 
+@pytest.mark.slow
 def test_the_script_trains_with_loader_workers_as_it_does_without(small_corpus, dump_dir, finished_runs, tmp_path):
     words = ["-c", CONFIGS / "vits.yaml", "ngpu=9", "-e", "exp1", "-m", "mine", "--data", small_corpus]
     done = python(SCRIPT, *words, "num_workers=1", f"dump_dir={dump_dir}", cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
@@ -40,6 +41,7 @@ def test_the_script_trains_with_loader_workers_as_it_does_without(small_corpus, 
     torch.testing.assert_close(found["model"], expected["model"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does_and_only_the_first_writes(train, small_corpus, dump_dir, tmp_path):
     same = ["decoder_params.prior.dropout=0", "valid_items=1"]  # which leaves the second rank nothing to validate
     words = ["-c", CONFIGS / "vits.yaml", "--data", small_corpus, f"dump_dir={dump_dir}", *same]
@@ -54,6 +56,7 @@ def test_two_processes_train_as_one_does_and_only_the_first_writes(train, small_
         assert [two[key] for key in losses] == pytest.approx([one[key] for key in losses], rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_mistake_found_in_a_training_process_is_one_message(small_corpus, dump_dir, finished_runs, tmp_path):
     words = ["-c", CONFIGS / "vits.yaml", "--data", small_corpus, "-p", finished_runs["vits"] / "ckpt" / "best.pth"]
     overrides = [f"dump_dir={dump_dir}", "nproc=2", "load_only_params=true", "decoder_params.width=32"]
@@ -61,6 +64,7 @@ def test_a_mistake_found_in_a_training_process_is_one_message(small_corpus, dump
     assert done.returncode == 2 and "width: 16 -> 32" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_without_the_hub_the_message_names_the_offline_setting(tmp_path):
     done = python("-m", "timbrel", "demo", cwd=tmp_path, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
     assert done.returncode == 2 and "content.type=cepstral" in done.stderr and "Traceback" not in done.stderr

@@ -17,6 +17,8 @@ from timbrel.doctor.imports import broken_torch_explained
 from timbrel.evaluation.settings import EvaluationModelSettings
 from util.devices import cpu_has_bf16
 
+pytestmark = pytest.mark.slow
+
 ENCODER, RECOGNISER = HuggingFaceSettings().name, EvaluationModelSettings().asr
 COMMIT = "a" * 40
 DOCTOR = "import sys; from timbrel.cli import main; sys.exit(main(['doctor', *sys.argv[1:]]))"

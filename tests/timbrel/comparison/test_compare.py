@@ -13,6 +13,8 @@ from timbrel.comparison.run import train_entry
 from timbrel.training.progress import Limits
 from timbrel.training.setup.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
 
 

@@ -24,6 +24,7 @@ def converter(request, finished_runs):
     ("samples", "rate", "expected"),
     [(1, 48000, 1), (5, 8000, 10), (16001, 16000, 16001), (54321, 44100, 19708), (22050 * 21 + 1, 22050, 336001)],
 )
+@pytest.mark.slow
 def test_the_output_lasts_as_long_as_the_input(converter, tmp_path, samples, rate, expected):
     write_audio(tmp_path / "in.wav", Audio(tone(150, 22, rate).samples[9 : 9 + samples], rate))
     converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker="john")
@@ -41,6 +42,7 @@ def test_the_output_is_as_loud_as_the_input(converter, tmp_path, gain):
 
 @pytest.mark.parametrize("gap", [0.15, 1.0])
 @pytest.mark.parametrize("decibels", [-15, -25, -35])
+@pytest.mark.slow
 def test_a_quiet_phrase_stays_as_quiet(converter, decibels, gap):
     first, quiet, last = (demo_audio("cori", number).at_rate(16000) for number in (1, 2, 3))
     pause = np.zeros(round(gap * 16000), np.float32)
@@ -90,6 +92,7 @@ def test_weights_from_another_version_of_a_trainer_are_explained(finished_runs, 
         Converter(tmp_path / "other.pth")
 
 
+@pytest.mark.slow
 def test_a_single_speaker_needs_no_name(train, small_corpus, tmp_path):
     run = train("fastspeech2", "epochs=1", "valid_previews=1", data=small_corpus / "john")
     Converter(run).convert(small_corpus / "ljspeech" / "demo_001.opus", tmp_path / "out.flac")

@@ -31,6 +31,7 @@ def convert(run_of, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["taco_ar", "taco_mol", "vits", "grad_tts", "diffwave", "flow"])
+@pytest.mark.slow
 def test_a_seed_repeats_a_take_and_another_changes_it(convert, model):
     assert convert(model) == convert(model, "--seed", "0") != convert(model, "--seed", "-1")
 
@@ -45,6 +46,7 @@ def test_a_seed_repeats_a_take_and_another_changes_it(convert, model):
         ("flow", ["steps=1", "steps=10", "temperature=0", "guidance=0"]),
     ],
 )
+@pytest.mark.slow
 def test_each_sampling_setting_changes_the_audio_and_not_its_length(convert, model, changes):
     usual = convert(model)
     for change in changes:

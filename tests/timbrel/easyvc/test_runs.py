@@ -15,6 +15,8 @@ from tests.timbrel.easyvc.workspace import DECODERS, RATE, write_config
 from timbrel.cli import main
 from util.audio.reader import read_audio
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["valid_previews=0", "vocoder.iterations=2"]
 
 

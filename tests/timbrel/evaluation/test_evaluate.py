@@ -10,6 +10,8 @@ from timbrel import Converter
 from timbrel.cli import main
 from util.audio.reader import read_audio
 
+pytestmark = pytest.mark.slow
+
 
 def rows_in(folder):
     with (folder / "utterances.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import demo_audio, tone
+from timbrel.evaluation.metrics.bandwidth import high_band_share
 from timbrel.evaluation.metrics.f0 import compare_pitch, track_pitch
 from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import centroid, equal_error_rate
@@ -84,3 +85,18 @@ def test_distortion_detects_another_voice_but_not_a_pause():
     late, other = Audio(np.pad(john.samples, (john.rate, 0)) / 3, john.rate), demo_audio("cori", 1)
     same, different = (mel_cepstral_distortion(speech_frames(john), speech_frames(one)) for one in (late, other))
     assert same < 0.1 and different > 4
+
+
+def test_the_high_band_is_a_share_of_the_power():
+    time = np.arange(48000) / 48000
+    wave = Audio((np.sin(2 * np.pi * 200 * time) + 0.1 * np.sin(2 * np.pi * 12000 * time)).astype(np.float32), 48000)
+    assert (
+        high_band_share(wave) == pytest.approx(-20, abs=0.1)
+        and high_band_share(Audio(wave.at_rate(16000), 16000)) == -90
+    )
+
+
+def test_a_frame_is_in_tune_if_it_is_voiced_and_within_fifty_cents():
+    intended = np.full(40, 440.0)
+    found = intended * 2 ** (np.repeat([0, -45, 55, np.nan], 10) / 1200)
+    assert compare_pitch(found, intended, intended)["in_tune"] == 0.5

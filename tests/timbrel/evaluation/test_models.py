@@ -9,6 +9,7 @@ from tests.helpers import demo_audio, tone
 from tests.model.tiny_models import save_tiny_speaker_model
 from timbrel.evaluation.metrics.speaker import centroid
 from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.models.distill_mos import DistillMos
 from timbrel.evaluation.models.dnsmos import Dnsmos
 from timbrel.evaluation.settings import EvaluationModelSettings
 from util.audio.core import RATE, Audio, to_16k
@@ -71,3 +72,12 @@ def test_an_evaluation_model_that_cannot_load_leaves_its_reason(tmp_path):
     assert models.identities() == {}
     assert "speaker" in models.missing["asr"] and str(tmp_path) in models.missing["speaker"]
     assert models.missing["naturalness"] == "It is switched off."
+
+
+def test_distill_mos_hears_wrong_phases():
+    model, speech = DistillMos(torch.device("cpu")), demo_audio("ljspeech", 1)
+    window = torch.hann_window(512)
+    spectrum = torch.stft(torch.from_numpy(to_16k(speech)), 512, window=window, return_complex=True)
+    phases = 7 * torch.rand(spectrum.shape, generator=torch.Generator().manual_seed(0))
+    scrambled = Audio(torch.istft(torch.polar(spectrum.abs(), phases), 512, window=window).numpy(), RATE)
+    assert model.rate(scrambled) < model.rate(speech) - 0.8

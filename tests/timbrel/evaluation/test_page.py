@@ -7,6 +7,8 @@ from playwright.sync_api import sync_playwright
 from tests.helpers import metrics_in
 from tests.timbrel.evaluation.conftest import MARKUP, SPEAKER
 
+pytestmark = pytest.mark.slow
+
 DURATIONS = """players => Promise.all(players.map(player => new Promise((resolve, reject) => {
     player.oncanplay = () => resolve(player.duration);
     player.onerror = () => reject(player.src);
@@ -52,7 +54,7 @@ def test_a_heading_sorts_best_first_and_then_the_reverse_with_blanks_last(page, 
     for expected in (best_first, best_first[::-1]):
         page.click("#table-seen button:has-text('MCD')")
         assert order(page) == [*expected, "target"]
-    page.click("#table-seen button:has-text('DNSMOS')")
+    page.click("#table-seen button:has-text('Predicted MOS')")
     assert order(page) == sorted(figures, key=lambda name: -figures[name]["naturalness"]["mean"])
 
 

@@ -133,6 +133,7 @@ def test_a_wrong_pair_is_refused_with_its_line(trained, tmp_path, line, message)
         protocol_of(trained.voice, pairs=write_lines(tmp_path / "pairs", line))
 
 
+@pytest.mark.slow
 def test_a_single_speaker_gets_the_demos_other_voices_but_not_what_validation_converted(train, tmp_path):
     data = copy_demo(tmp_path, ["john"], range(1, 5), transcripts=False) / "john"
     voice = Candidate.load("voice", train("flow", "max_steps=1", "valid_previews=2", data=data), Changes())

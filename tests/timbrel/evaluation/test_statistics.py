@@ -13,7 +13,7 @@ def draws_of(values, key="mcd", sentences=None):
 
 
 def stats_of(sentences=40, **systems):
-    """WER, similarity and DNSMOS by system, each with a difficulty that all share and a little noise of its own."""
+    """WER, similarity and predicted MOS by system, with a shared difficulty and a little noise of their own."""
     random = np.random.default_rng(0)
     difficulty = random.normal(0, 0.1, sentences)
 
@@ -118,4 +118,4 @@ def test_the_stage_that_loses_most_is_named(vocoder, voice, vocoder_row, opening
 
 def test_a_voice_is_held_against_the_baseline():
     sentence = summary.against_baseline(stats_of(voice=(0.1, 0.8, 3), knn=(0.2, 0.9, 3)), "voice")
-    assert sentence.endswith("better in WER; tied in DNSMOS; worse in speaker similarity.")
+    assert sentence.endswith("better in WER; tied in predicted MOS; worse in speaker similarity.")

@@ -12,6 +12,8 @@ from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.protocol import Selection, build_protocol
 from util.audio.reader import read_audio
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--count", "1", "--asr", "none", "--naturalness", "none"]
 
 

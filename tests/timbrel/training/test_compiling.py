@@ -8,6 +8,8 @@ from decoder.base import Step
 from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
 from timbrel.training.hardware import CompiledParts
 
+pytestmark = pytest.mark.slow
+
 OVERRIDES = {
     "flow": ["estimator.width=16", "speaker_dropout=0", "sampling.guidance=0"],
     "grad_tts": ["unet.channels=[4,6]"],
@@ -27,7 +29,7 @@ def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(m
         return torch.autograd.grad(sum(losses.values()), list(trainer.parameters()))
 
     # Probing the compiler for each vector instruction set would take longer than the compilation.
-    with parts.in_use(), inductor_config.patch({"cpp.vec_isa_ok": True, "cpp.simdlen": 256}):
+    with parts.in_use(), inductor_config.patch({"cpp.vec_isa_ok": True, "cpp.simdlen": 256, "compile_threads": 1}):
         gradients([31, 20, 9])
         assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
         with torch.compiler.set_stance("fail_on_recompile"):

@@ -21,6 +21,7 @@ def few(tmp_path):
     return copy_demo(tmp_path / "few", ["cori"], [20, 21])
 
 
+@pytest.mark.slow
 def test_added_recordings_join_a_run_that_keeps_its_speakers_split_and_schedule(train, tmp_path, caplog):
     data = copy_demo(tmp_path / "data", ["john", "ljspeech"], range(1, 7), transcripts=False)
     same = ["split.valid=0.3", "verbosity=debug", "batch_size=1", "show_freq=1"]
@@ -42,6 +43,7 @@ def test_added_recordings_join_a_run_that_keeps_its_speakers_split_and_schedule(
     assert held_out & {name for step in steps_in(caplog.text) for name in step}  # so it was the resuming that kept them
 
 
+@pytest.mark.slow
 def test_corpora_are_drawn_by_weight_and_evaluated_together(train, small_corpus, few, tmp_path, caplog):
     data = f"data=[{{path: {small_corpus}, weight: 1}}, {{path: {few}, weight: 3}}]"
     run = train(TRIAL, data, "verbosity=debug", "batch_size=1", "epochs=4", "split.test=0.2", data=None)

@@ -28,7 +28,7 @@ from timbrel.training.setup.plan import Plan
 from timbrel.training.step import StepRunner
 from util.errors import TimbrelError
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")]
 CPU = torch.device("cpu")
 LENGTHS = [31, 25, 9, 7]
 

@@ -33,6 +33,7 @@ def run(train_into, partly_transcribed, tmp_path_factory):
     return train_into(tmp_path_factory.mktemp("runs"), "recognizer", *settings, data=partly_transcribed)
 
 
+@pytest.mark.slow
 def test_a_run_logs_its_three_sources_its_errors_and_its_hypotheses(run):
     for tag in ("ctc", "teacher", "matching", "prior_entropy"):
         assert max(logged(run, f"train/{tag}").values()) > 0, tag
@@ -56,6 +57,7 @@ def test_a_run_resumed_after_its_proposal_was_replaced_gives_the_same_weights(tr
     assert not torch.equal(*(one["proposal.encoder.stem.weight"] for one in (first, resumed["model"])))
 
 
+@pytest.mark.slow
 def test_a_process_without_hypotheses_or_transcripts_stalls_no_other(train, partly_transcribed):
     implausible = "decoder_params.matching={start_step: 0, lengths: [8, 9]}"
     run = train("recognizer", PRIOR, implausible, "nproc=2", "batch_size=1", "epochs=1", data=partly_transcribed)
@@ -83,6 +85,7 @@ def test_a_transcript_that_cannot_be_learnt_is_named_and_skipped(train, tmp_path
     assert sorted(load(run / "ckpt" / "best.pth")["statistics"]["alphabet"]) == sorted(" да")
 
 
+@pytest.mark.slow
 def test_a_voice_keeps_its_encoder_when_the_recogniser_is_gone(run, train, small_corpus, tmp_path):
     own = shutil.copytree(run, tmp_path / "recognizer")
     content = ["content.type=recognizer", f"content.name={own}"]

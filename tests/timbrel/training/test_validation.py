@@ -17,6 +17,7 @@ def metric_values(run, name):
 
 
 @pytest.mark.parametrize(("name", "choose"), [("loss", min), ("mel", min), ("naturalness", max), ("similarity", max)])
+@pytest.mark.slow
 def test_best_follows_the_chosen_metric_in_its_own_direction(train, request, name, choose):
     if name == "similarity":
         request.getfixturevalue("ge2e")
@@ -72,6 +73,7 @@ def test_what_validation_cannot_do_is_refused_before_preparation(train, tmp_path
 
 
 @pytest.mark.parametrize("sources", [None, demo_path("cori", 9)])
+@pytest.mark.slow
 def test_a_single_speaker_has_someone_elses_speech_converted(train, small_corpus, tmp_path, sources):
     data = shutil.copytree(small_corpus / "john", tmp_path / "anna")
     run = train("flow", "epochs=1", "valid_previews=1", "valid_judged=[naturalness]", data=data, sources=sources)

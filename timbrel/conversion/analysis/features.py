@@ -1,9 +1,10 @@
 """Extracting a source's content and prosody."""
 
+import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from util.audio.reader import Span, read_audio
 from util.errors import TimbrelError
 from util.files import user_path
 
+_HIGHEST_SUNG_HZ = 1600.0  # G6
+
 
 @dataclass(frozen=True)
 class Input:
@@ -28,12 +31,22 @@ class Input:
 class FeatureExtractor:
     def __init__(self, settings: ModelSettings, content_dim: int | None, device: torch.device) -> None:
         self.spectrum, self._prosody = settings.spectrum, settings.prosody.build(settings.spectrum)
+        self._tracker = settings.prosody
         self.encoder = self._build_encoder(settings, device)
         if self.encoder is not None and content_dim not in (None, self.encoder.dim):
             raise TimbrelError(
                 f"This voice takes {content_dim} content channels, but its content encoder gives {self.encoder.dim}. "
                 "Use the encoder that it was trained with."
             )
+
+    def for_singing(self) -> Self:
+        """With the same encoder, and a tracker that reaches the highest notes."""
+        other, tracker = (
+            copy.copy(self),
+            self._tracker.model_copy(update={"fmax": max(self._tracker.fmax, _HIGHEST_SUNG_HZ)}),
+        )
+        other._prosody = tracker.build(self.spectrum)
+        return other
 
     def open(self, path: Path, span: Span = None) -> Input:
         return self._computable(Source.of_file(path, span))

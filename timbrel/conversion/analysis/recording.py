@@ -14,11 +14,12 @@ from util.audio.core import SPEECH_LEVEL, Audio
 from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
 from util.audio.pitch import PitchRange
 from util.audio.spectrum import Spectrum
-from util.audio.vad import above_noise_floor, find_voice, frame_power, speech_power
+from util.audio.vad import MARGIN_SECONDS, above_noise_floor, find_voice, frame_power, speech_power, widened
 from util.log import with_progress
 
 _QUIETEST_CHUNK = 0.01  # of the speech's power: levelling would make a lone breath as loud as a word
 _CHUNKS_FOR_A_BAR = 4
+_LOUD = 0.5  # as a share of power
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,17 @@ class SourceAnalysis:
 
     @cached_property
     def pitch_range(self) -> PitchRange | None:
-        return PitchRange.measure([_voiced_hz(self._prosody, self._voice)])
+        return PitchRange.measure([self.voiced_hz])
+
+    @property
+    def voiced_hz(self) -> np.ndarray:
+        return _voiced_hz(self._prosody, self._voice)
+
+    @property
+    def silenced_seconds(self) -> float:
+        """Of sound that is about as loud as the loudest, and yet counts as no voice."""
+        is_loud = self._power > _LOUD * np.percentile(self._power, 95)
+        return float((is_loud & ~widened(self._voice, MARGIN_SECONDS, self._period)).sum() * self._period)
 
     def chunks(self, doing: str) -> Iterator[AnalysedChunk]:
         """The second pass."""

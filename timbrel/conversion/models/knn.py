@@ -36,7 +36,7 @@ class NearestModel:
 
     def __init__(self, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> None:
         self.extractor, self._vocoder = FeatureExtractor(settings, None, device), vocoder
-        self.top_hz = settings.spectrum.top_hz
+        self.top_hz, self.rate = settings.spectrum.top_hz, settings.spectrum.sample_rate
 
     @classmethod
     def default(cls, vocoder: str | None, device: torch.device) -> Self:

@@ -23,6 +23,13 @@ _SMOOTHING_FRAMES = 3
 
 _FRAMES_AT_ONCE = 400
 
+Scale = tuple[Tensor, Tensor] | None  # each channel's mean and deviation (D,), where the content is raw
+
+
+def standardised(content: Tensor, scale: Scale) -> Tensor:
+    """Else a few large channels would decide which frames are nearest."""
+    return content.float() if scale is None else (content.float() - scale[0]) / scale[1]
+
 
 def nearest_mean(queries: Tensor, keys: Tensor, values: Tensor, count: int = _NEIGHBOURS) -> Tensor:
     """For each of `queries` (Q, D), the mean of the `values` (N, C) whose `keys` (N, D) give the greatest products."""
@@ -62,15 +69,20 @@ def checked_ratio(ratio: object) -> float | None:
 class Retrieval:
     """As in RVC: each content frame goes `ratio` of the way to the mean of the target's nearest frames."""
 
-    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float) -> None:
+    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None) -> None:
         """Each speaker of the target has frames (N, D), and a share."""
-        self._ratio = ratio
-        self._pools = [(nn.functional.normalize(one.float(), dim=1), one.float(), share) for one, share in pools]
+        self._ratio, self._scale = ratio, scale
+        self._pools = [
+            (nn.functional.normalize(standardised(one, scale), dim=1), one.float(), share) for one, share in pools
+        ]
 
     def __call__(self, content: Tensor) -> Tensor:
         """(U, D) to the same."""
         content = content.float()
-        nearest = [share * nearest_mean(content, keys, frames) for keys, frames, share in self._pools]
+        nearest = [
+            share * nearest_mean(standardised(content, self._scale), keys, frames)
+            for keys, frames, share in self._pools
+        ]
         return content.lerp(torch.stack(nearest).sum(dim=0), self._ratio)
 
 
@@ -96,9 +108,10 @@ class ResidualCorrection:
         decode: Callable[[FrameFeatures], Tensor],
         clock: FrameClock,
         how: Strength,
+        scale: Scale = None,
     ) -> None:
         """Each chunk comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
-        self._clock, keys, missed = clock, [], []
+        self._clock, self._scale, keys, missed = clock, scale, [], []
         for features, real in said:
             decoded = decode(features)
             keys.append(self._keys(features, decoded)[features.voice])
@@ -111,7 +124,9 @@ class ResidualCorrection:
         return nn.functional.avg_pool1d(missed, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
 
     def _keys(self, features: FrameFeatures, decoded: Tensor) -> Tensor:
-        content = content_at_frames(features.content, features.clock, self._clock, len(decoded))
+        content = standardised(
+            content_at_frames(features.content, features.clock, self._clock, len(decoded)), self._scale
+        )
         return torch.cat([content / content.size(1) ** 0.5, _MEL_WEIGHT * decoded / decoded.size(1) ** 0.5], dim=1)
 
 

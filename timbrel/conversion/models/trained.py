@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dataset.batching import Example, collate
 from dataset.extractors import MelExtractor, extract
+from decoder.source_filter.trainer import SourceFilterTrainer
 from model.content.easyvc import EasyVCContentSettings
 from model.settings import ModelSettings
 from model.speaker.base import SpeakerEncoder
@@ -38,13 +39,14 @@ from util.log import log
 
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
 _EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
+_USUAL_RATES, _TOP_SLACK = (16000, 24000), 1.1  # the top band of a mel spectrogram is wide
 
 
 class TrainedModel:
     def __init__(self, stored: StoredVoice, device: torch.device) -> None:
         self._stored, self._device, self.voice = stored, device, stored.voice()
         self.voice.trainer.to(device)
-        self.speakers = stored.statistics.speakers
+        self.speakers, self._scale = stored.statistics.speakers, stored.statistics.of_content()
         self._retrievable: dict[int, tuple[Tensor, ResidualCorrection | None]] = {}
         self.extractor = _extractor_of(stored, device)
         # Loaded now, so that one that does not fit is refused before any conversion.
@@ -58,6 +60,14 @@ class TrainedModel:
         levels = np.exp(self.voice.statistics.mel_mean) / spectrum.mel_of_noise().numpy()
         last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
         return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
+
+    @property
+    def rate(self) -> int:
+        """Of the output. The source-filter decoder's is the least that holds what its recordings had."""
+        own = self.extractor.spectrum.sample_rate
+        if not isinstance(self.voice.trainer, SourceFilterTrainer):
+            return own
+        return min(own, *(rate for rate in _USUAL_RATES if self.top_hz <= _TOP_SLACK * rate / 2), own)
 
     def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Synthesizer:
         """Without a `retrieval`, the voice's own applies."""
@@ -75,7 +85,7 @@ class TrainedModel:
                 raise
             log.warning(f"{error} Going on without, which sounds less like the target.")
             return synthesizer()
-        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio)
+        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio, self._scale)
         return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
 
     def check_takes_references(self) -> None:
@@ -88,7 +98,9 @@ class TrainedModel:
 
     def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
         ratio = self.voice.settings.retrieval if retrieval is None else retrieval
-        retrieve = Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio) if ratio else None
+        retrieve = (
+            Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._scale) if ratio else None
+        )
         vector, corrections = references.vector(self._speaker_encoder), []
         if self._can_correct:
             said = zip(references.features, map(torch.from_numpy, references.mels()), strict=True)
@@ -117,7 +129,9 @@ class TrainedModel:
                 sum((share * one(features, decoded) for one, share in corrections), decoded)[None], batch
             )
 
-        return Synthesizer(synthesize, pitch, is_free)
+        return Synthesizer(
+            synthesize, pitch, is_free, has_learnt_pitch=voice.trainer.output == "mel" and self.follows_pitch
+        )
 
     @property
     def _can_correct(self) -> bool:
@@ -129,7 +143,7 @@ class TrainedModel:
         def decode(features: FrameFeatures) -> Tensor:
             return self.voice.synthesize(self._batch(speaker, vector, features))[0].cpu()
 
-        return ResidualCorrection(said, decode, self.extractor.spectrum.clock, how)
+        return ResidualCorrection(said, decode, self.extractor.spectrum.clock, how, self._scale)
 
     def _kept(self, speaker: int) -> tuple[Tensor, ResidualCorrection | None]:
         """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""

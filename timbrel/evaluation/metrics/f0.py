@@ -10,16 +10,17 @@ TRACK_CLOCK = FrameClock(_HOP / RATE)
 _LOWEST_HZ, _HIGHEST_HZ = 50, 1100
 _STEP_SEMITONES = 0.2  # half that takes four times as long
 _FEWEST_FRAMES = 10
+_IN_TUNE_CENTS = 50
 
 
-def track_pitch(audio: Audio) -> np.ndarray:
+def track_pitch(audio: Audio, highest_hz: float = _HIGHEST_HZ) -> np.ndarray:
     """Hz (T,) on TRACK_CLOCK, and NaN where unvoiced."""
     import librosa
 
     return librosa.pyin(
         to_16k(audio),
         fmin=_LOWEST_HZ,
-        fmax=_HIGHEST_HZ,
+        fmax=highest_hz,
         sr=RATE,
         frame_length=1024,
         hop_length=_HOP,
@@ -37,6 +38,8 @@ def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -
     frames = min(len(found), len(source), len(intended))
     found, source, intended = (np.log2(track[:frames]) for track in (found, source, intended))
     metrics = {"voicing_error": float(np.mean(np.isnan(found) != np.isnan(source)))}
+    if (sung := ~np.isnan(source + intended)).sum() >= _FEWEST_FRAMES:
+        metrics["in_tune"] = float(np.mean(1200 * np.abs(found - intended)[sung] <= _IN_TUNE_CENTS))
     voiced = ~np.isnan(found + source + intended)
     if voiced.sum() >= _FEWEST_FRAMES:
         found, source, intended = found[voiced], source[voiced], intended[voiced]

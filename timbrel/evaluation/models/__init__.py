@@ -9,6 +9,7 @@ import torch
 
 from model.speaker.ge2e import GE2E
 from model.speaker.xvector import XVector
+from timbrel.evaluation.models.distill_mos import DistillMos
 from timbrel.evaluation.models.dnsmos import Dnsmos
 from timbrel.evaluation.models.hub import open_model
 from timbrel.evaluation.models.whisper import Whisper
@@ -22,7 +23,7 @@ ROLES = ("asr", "speaker", "naturalness")
 class EvaluationModels:
     asr: Whisper | None = None
     speaker: GE2E | XVector | None = None
-    naturalness: Dnsmos | None = None
+    naturalness: DistillMos | Dnsmos | None = None
     missing: dict[str, str] = field(default_factory=dict)  # the reason, by role
 
     @classmethod
@@ -33,7 +34,7 @@ class EvaluationModels:
         loaders: dict[str, Callable[[], Any]] = {
             "asr": partial(Whisper, settings.asr, settings.language, device),
             "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
-            "naturalness": Dnsmos,
+            "naturalness": Dnsmos if settings.naturalness == Dnsmos.name else partial(DistillMos, device),
         }
         models = cls()
         for role in only:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from timbrel.evaluation.models.hub import open_model
 from util.audio.core import RATE, Audio, to_16k
+from util.error_rates import without_case_and_punctuation
 from util.errors import TimbrelError, name_choices
 from util.pretrained import load_network, quiet_transformers
 
@@ -68,10 +69,10 @@ class Whisper:
         return hypotheses
 
     def normalise(self, text: str, language: str) -> str:
-        """Whisper's own rules: for English, of spelling, numbers and contractions too; else of case and punctuation."""
+        """For English, Whisper's own rules of spelling, numbers and contractions; else case and punctuation."""
         tokenizer = self._processor.tokenizer
         has_english_rules = language == "en" and tokenizer.english_spelling_normalizer is not None
-        return " ".join((tokenizer.normalize if has_english_rules else tokenizer.basic_normalize)(text).split())
+        return " ".join((tokenizer.normalize if has_english_rules else without_case_and_punctuation)(text).split())
 
     def _features(self, clips: Sequence[Audio]) -> Tensor:
         inputs = self._processor([to_16k(clip) for clip in clips], sampling_rate=RATE, return_tensors="pt")

@@ -1,8 +1,9 @@
 """From a config's name and overrides to checked settings."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,40 @@ def load_config(
     overrides: Iterable[str] | Mapping[str, Any] = (),
     data: str | os.PathLike[str] | None = None,
     sources: str | os.PathLike[str] | None = None,
+    trainer_so_far: str | None = None,
 ) -> Config:
-    """Read a file or a shipped config, and check every setting before any data is touched."""
-    path = _find_config(os.fspath(config), Path())
-    written = read_config(path, _find_config)
-    return config_of(written, path, path.read_bytes(), flag("-c", os.fspath(config)), overrides, data, sources)
+    """Read a file or a shipped config, and check every setting before any data is touched.
+
+    `trainer_so_far` is that of the checkpoint which the run starts from, if any.
+    """
+    overrides, name = override_words(overrides), os.fspath(config)
+    path = _find_config(name, Path())
+
+    def loaded(find: Callable[[str, Path], Path]) -> Config:
+        found = find(name, Path())
+        own = config_of(read_config(found, find), found, found.read_bytes(), flag("-c", name), overrides, data, sources)
+        return replace(own, name=path.stem)
+
+    def as_it_was(notice: str) -> Config | None:
+        with suppress(TimbrelError):
+            if read_config(_find_earlier(name, Path()), _find_earlier) != read_config(path, _find_config):
+                earlier = loaded(_find_earlier)
+                return replace(earlier, notices=(*earlier.notices, f"Taking voice_flow in place of voice, {notice}."))
+        return None
+
+    earlier = as_it_was("as this checkpoint was trained with that decoder") if trainer_so_far else None
+    if earlier is not None and earlier.settings.trainer == trainer_so_far:
+        return earlier
+    try:
+        return loaded(_find_config)
+    except TimbrelError as error:
+        if (earlier := as_it_was(f"as only its decoder takes these settings. {str(error).rstrip('.')}")) is None:
+            raise
+        return earlier
+
+
+def name_of_config(config: str | os.PathLike[str]) -> str:
+    return _find_config(os.fspath(config), Path()).stem
 
 
 def flag(name: str, value: str) -> list[str]:
@@ -110,6 +140,12 @@ def _find_config(name: str, folder: Path) -> Path:
         f"There is no config file {folder / name}, nor a shipped config of that name. "
         + name_choices(Path(name).stem, shipped.keys() - {"base"})
     )
+
+
+def _find_earlier(name: str, folder: Path) -> Path:
+    """With the recipe that the first release shipped as `voice`."""
+    found = _find_config(name, folder)
+    return found.with_name("voice_flow.yaml") if found.resolve() == SHIPPED_CONFIGS / "voice.yaml" else found
 
 
 def _with_decoders_features(settings: RunSettings) -> RunSettings:

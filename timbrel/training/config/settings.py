@@ -208,8 +208,13 @@ class RunSettings(ModelSettings):
 def with_later_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's settings, with those that Timbrel has gained since at their defaults."""
     defaults = RunSettings(trainer="").model_dump(mode="json")
-    sections = {"optimizer": OptimizerSettings(), "scheduler": ScheduleSettings(), "spectrum": Spectrum()}
-    filled = {key: {**section.model_dump(mode="json"), **saved[key]} for key, section in sections.items()}
+    sections: dict[str, Settings] = {
+        "optimizer": OptimizerSettings(),
+        "scheduler": ScheduleSettings(),
+        "spectrum": Spectrum(),
+    }
+    sections["perturbation"] = PerturbationSettings()
+    filled = {key: {**section.model_dump(mode="json"), **saved.get(key, {})} for key, section in sections.items()}
     with suppress(TimbrelError):  # its trainer need not be installed
         params = parse_settings(TRAINERS[saved["trainer"]].settings_class, saved["decoder_params"])
         filled["decoder_params"] = params.model_dump(mode="json")

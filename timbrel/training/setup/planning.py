@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from dataset.split_record import Resumed
-from dataset.statistics import content_units
+from dataset.statistics import content_statistics, content_units
+from model.content.huggingface import WhisperSettings
 from model.recognizer.stored import StoredEncoder
 from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
 from timbrel.training.config.loading import Config
@@ -42,6 +43,11 @@ class CheckedRun:
             log.warning(notice)
         if start is not None:
             settings = start.with_same_speakers(settings)
+            was_dnsmos = start.resumes and start.config["judges"]["naturalness"] == "dnsmos"
+            if was_dnsmos and settings.judges.naturalness != "none" and not config.sets("judges.naturalness"):
+                # It was the default once, and scores by another model would displace the run's best checkpoint.
+                judges = settings.judges.model_copy(update={"naturalness": "dnsmos"})
+                settings = settings.model_copy(update={"judges": judges})
         recordings = list_recordings(settings)
         if start is not None and (name := start.name_for_all(settings, recordings.data.recordings)):
             recordings = recordings.all_by(name)
@@ -82,6 +88,11 @@ class CheckedRun:
             statistics = start.statistics
         else:
             statistics = measure(corpus).model_copy(update={"alphabet": choose_alphabet(settings, corpus, start)})
+            if isinstance(settings.content, WhisperSettings):
+                mean, deviation = (tuple(one.tolist()) for one in content_statistics(corpus))
+                if start is not None and not start.changes(settings, ["content"]):  # which the weights know
+                    mean, deviation = start.statistics.content_mean, start.statistics.content_deviation
+                statistics = statistics.model_copy(update={"content_mean": mean, "content_deviation": deviation})
             if settings.content_units is not None:
                 if start is not None and not start.changes(settings, ["content", "content_units"]):
                     units = start.statistics.units  # which the weights know

@@ -19,6 +19,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 @pytest.mark.parametrize("model", ["fastspeech2", "vits"])
 @pytest.mark.parametrize(("stop", "name"), [(1, "step_1.pth"), (3, "epoch_1.pth"), (4, "step_4.pth")])
+@pytest.mark.slow
 def test_resuming_elsewhere_gives_the_very_weights_of_an_unbroken_run(train, finished_runs, model, stop, name):
     first = train(model, f"max_steps={stop}", exp_name="first")
     second = train(model, exp_name="second", pretrained_model=first / "ckpt" / name)
@@ -112,6 +113,7 @@ def test_a_checkpoint_from_a_superseded_history_costs_todays_history_nothing(tra
     assert names_in(folder / "superseded_2") == ["best.pth", "epoch_1.pth"]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_stops_and_keeps_its_good_checkpoints(train):
     folder = train("fastspeech2", "keep_checkpoints=2") / "ckpt"
     with pytest.raises(TimbrelError, match=r"diverged.*-p .*epoch_2.pth"):

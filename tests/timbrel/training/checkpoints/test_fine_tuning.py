@@ -36,6 +36,7 @@ def changed(new, old):
         (False, ["cori", "john"], "2 -> 2 speakers (added: cori; dropped: ljspeech)"),
     ],
 )
+@pytest.mark.slow
 def test_new_speakers_are_added_and_old_ones_matched_by_name(
     train, tune, base, tmp_path, caplog, keep, speakers, report
 ):
@@ -53,6 +54,7 @@ def test_new_speakers_are_added_and_old_ones_matched_by_name(
     assert resumed["statistics"] == new["statistics"]
 
 
+@pytest.mark.slow
 def test_an_inherited_speaker_without_recordings_is_no_target_in_evaluation(tune, tmp_path):
     run = tune("max_steps=1", data=copy_demo(tmp_path / "data", ["cori"], range(1, 4)))
     no_models = ["--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
@@ -86,6 +88,7 @@ def test_another_encoder_needs_the_layer_that_reads_it_skipped(tune, caplog):
         (TRIAL, "norm", ("norm.",)),
     ],
 )
+@pytest.mark.slow
 def test_frozen_weights_stay_to_the_bit_until_a_resumed_run_thaws_them(train, model, patterns, prefixes):
     base = train(model, "epochs=1", exp_name="base") / "ckpt" / "epoch_1.pth"
     words = ["load_only_params=true", "optimizer.weight_decay=0.1"]
@@ -114,6 +117,7 @@ def test_a_pattern_that_cannot_be_meant_is_refused(tune, override, message):
 
 
 @pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.slow
 def test_the_same_command_goes_on_even_if_its_file_has_moved_or_changed(tune, base, tmp_path, weights_only):
     words, end = [f"load_only_params={weights_only}", "epochs=null"], 3 if weights_only else 9
     source = shutil.copy(base, tmp_path / "base.pth")

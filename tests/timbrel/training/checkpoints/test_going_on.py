@@ -100,6 +100,7 @@ def long_recording(path, sentences):
     return path
 
 
+@pytest.mark.slow
 def test_one_long_recording_has_slices_held_out_for_good(train, tmp_path, caplog):
     talk = long_recording(tmp_path / "me/talk.wav", 26)
     run = train("fastspeech2", "max_steps=1", "split={valid: 0.05, test: 0.05}", data=talk.parent)
@@ -128,3 +129,21 @@ def test_a_recording_too_short_to_slice_is_not_scored_against_itself(train, tmp_
     protocol = build_protocol(Candidate.load("voice", run, Changes()), Selection(None, None, None, None, 2))
     (reference,), (real,) = protocol.references["me"], {pair.real for pair in protocol.pairs}
     assert reference.span[1] <= real.span[0]
+
+
+def test_a_run_of_the_earlier_voice_recipe_goes_on_by_the_same_command(small_corpus, dump_dir, tmp_path, caplog):
+    def settings_after(config, steps, *more, **options):
+        overrides = [f"dump_dir={dump_dir}", f"max_steps={steps}", "content.type=cepstral", "valid_previews=0", *more]
+        run = timbrel.train(
+            config, data=small_corpus, log_dir=tmp_path, model_name="voice", overrides=overrides, **options
+        )
+        return load(next((run / "ckpt").glob(f"*_{steps}.pth")))["config"]
+
+    settings_after("voice_flow", 1, "judges.naturalness=dnsmos", "single_speaker=false")
+    resumed = settings_after("voice", 2)
+    assert (resumed["trainer"], resumed["judges"]["naturalness"]) == (
+        "FlowTrainer",
+        "dnsmos",
+    ) and LOST not in caplog.text
+    assert settings_after("voice", 1, "perturbation.copies=0", reset=True)["trainer"] == "SourceFilterTrainer"
+    assert load_config("voice", ["decoder_params.prior.layers=2"]).settings.trainer == "FlowTrainer"

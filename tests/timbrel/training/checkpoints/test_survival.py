@@ -19,7 +19,7 @@ from timbrel import Callback
 from util.errors import TimbrelError
 from util.files import PARTIAL_PATTERN
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")]
 ENDLESS = ["num_workers=1", "epochs=100000"]
 
 

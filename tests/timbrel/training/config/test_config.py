@@ -19,6 +19,7 @@ SHIPPED = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if path.stem !
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.slow
 def test_every_shipped_config_builds_and_steps_all_its_phases(path):
     settings = load_config(path).settings
     runner = StepRunner(fresh_voice(settings).trainer, settings, Hardware("cpu", 1, None), Ranks())

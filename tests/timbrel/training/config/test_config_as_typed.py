@@ -126,6 +126,7 @@ ODD = ["", "0", "-1", "1e-4", "1e999", "yes", "a", "~a/b", "[]", "[[1]]", "{}", 
 @settings(max_examples=200)
 @given(st.sampled_from(SHARED), st.sampled_from(ODD))
 @example("split", '{"\\ud800": 1}')
+@pytest.mark.slow
 def test_any_value_of_any_setting_is_taken_or_refused(path, value):
     with suppress(TimbrelError):
         load_config("vits", [f"{path}={value}"])

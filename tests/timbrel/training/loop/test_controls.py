@@ -175,6 +175,7 @@ def test_callbacks_come_on_every_kind_of_trigger_and_change_no_weight(train, fin
     assert_same_state(load(run / "ckpt/epoch_2.pth"), load(finished_runs["fastspeech2"] / "ckpt/epoch_2.pth"))
 
 
+@pytest.mark.slow
 def test_a_callback_that_cannot_be_pickled_stops_two_processes_in_good_order(train):
     run = train(TRIAL, "nproc=2", "batch_size=2", callbacks=[Callback(lambda progress: progress.stop(), "4 steps")])
     assert (run / "ckpt/step_4.pth").exists() and list(logged(run, "valid/loss")) == [3, 4]

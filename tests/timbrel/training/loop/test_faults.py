@@ -60,6 +60,7 @@ def test_running_out_of_memory_names_the_setting_to_lower(train, batching, advic
         train(TRIAL, batching, fault("memory", BAD))
 
 
+@pytest.mark.slow
 def test_features_that_vanish_under_a_loader_worker_give_one_message(train, dump_dir, tmp_path):
     dump = shutil.copytree(dump_dir, tmp_path / "dump")
     remove = Callback(lambda _: shutil.rmtree(dump), "start")

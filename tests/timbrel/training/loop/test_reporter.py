@@ -63,6 +63,7 @@ def test_curves_do_not_double_back_after_going_back(train):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_loss_and_the_time_left(small_corpus, dump_dir, tmp_path):
     import pty
     import subprocess

@@ -39,10 +39,12 @@ def save_steps(folder, ranks):
 
 
 @pytest.mark.parametrize("model", TINY_MODELS)
+@pytest.mark.slow
 def test_accumulation_gives_the_gradient_of_the_joined_batch(model):
     assert_same_step(gradients_and_losses(model, Ranks(), 2), gradients_and_losses(model, Ranks(), 1))
 
 
+@pytest.mark.slow
 def test_two_processes_agree_and_give_the_gradient_of_the_joined_batch(tmp_path):
     with launched(partial(save_steps, tmp_path), [torch.device("cpu")] * 2, DistributedSettings()) as ranks:
         save_steps(tmp_path, ranks)

@@ -1,0 +1,197 @@
+"""One voice on what users give it: unseen readers, real rooms with noise, other languages and singing."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+from scipy.signal import fftconvolve
+
+import timbrel
+from benchmarks.table import heading, row
+from dataset.corpora import find_sources
+from dataset.layouts.folders import audio_files
+from timbrel.evaluation.clips import read_clip, speech_up_to
+from timbrel.evaluation.metrics.bandwidth import high_band_share
+from timbrel.evaluation.metrics.f0 import compare_pitch, track_pitch
+from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
+from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.settings import EvaluationModelSettings
+from timbrel.evaluation.utterance import Scores, pooled
+from util.audio.core import Audio
+from util.audio.reader import read_audio
+from util.errors import TimbrelError
+
+_SNR_DB, _LONGEST_SECONDS, _HIGHEST_SUNG_HZ, _RESAMPLES = 10, 12, 2000, 2000
+_TARGET = "target"
+
+
+@dataclass(frozen=True)
+class Clip:
+    audio: Audio
+    text: str | None
+    language: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "quality", "--data is the target's real speech. Report on folders that you did not tune on."
+    )
+    group.add_argument("--voice", help="a run, a checkpoint, an exported file, or knn")
+    group.add_argument("--speaker", help="if the voice has several")
+    group.add_argument("--readers", type=Path, help="English speech by speakers that the voice has not heard")
+    group.add_argument("--noises", type=Path, help="recordings to mix under the readers at 10 dB")
+    group.add_argument("--rooms", type=Path, help="impulse responses to put the readers in")
+    group.add_argument("--languages", type=Path, help="a subfolder for each, named by its code: de, zh")
+    group.add_argument("--singing", type=Path, help="unaccompanied")
+    group.add_argument("--count", type=int, default=24, help="the most clips in each row (24)")
+    group.add_argument("--asr", default="openai/whisper-small", help="(openai/whisper-small)")
+
+
+def run(given: argparse.Namespace, device: torch.device) -> None:
+    if given.voice is None or not (given.readers or given.languages or given.singing):
+        raise TimbrelError("The quality stage needs --voice, and --readers, --languages or --singing.")
+    converter, target = timbrel.Converter(given.voice, device=device.type), find_sources(str(given.data), ())
+    naming = (
+        {"reference": [(one.samples, one.rate) for _, one in speech_up_to(90, target[::-1])]}
+        if given.voice == "knn"
+        else {"speaker": given.speaker}
+    )
+
+    def convert(audio: Audio, pitch: str | float = "target") -> Audio:
+        converted = converter.convert(
+            (audio.samples, audio.rate), pitch=pitch, mode="speech" if pitch == "target" else "song", **naming
+        )
+        assert converted is not None
+        return Audio(*converted)
+
+    if conditions := dict(conditions_of(given)):
+        _speech(
+            conditions, convert, [audio for _, audio in speech_up_to(2 * CENTROID_SECONDS, target)], given.asr, device
+        )
+    if given.singing:
+        _singing(list(map(read_audio, sorted(audio_files(given.singing)))), convert)
+
+
+def conditions_of(given: argparse.Namespace) -> Iterator[tuple[str, list[Clip]]]:
+    if given.readers:
+        yield "Unseen readers", (readers := _clips(given.readers, "en", given.count))
+        if given.noises or given.rooms:
+            noises, rooms = (
+                [read_audio(one) for one in sorted(audio_files(place))] if place else [None]
+                for place in (given.noises, given.rooms)
+            )
+            if not (noises and rooms):
+                raise TimbrelError("--noises and --rooms each need a folder with audio files.")
+            random, settings = np.random.default_rng(0), zip(readers, cycle(rooms), cycle(noises), strict=False)
+            yield (
+                f"Room, noise at {_SNR_DB} dB",
+                [replace(clip, audio=in_real_room(clip.audio, room, noise, random)) for clip, room, noise in settings],
+            )
+    for folder in sorted(filter(Path.is_dir, given.languages.iterdir())) if given.languages else ():
+        yield f"Language {folder.name}", _clips(folder, folder.name, given.count)
+
+
+def in_real_room(audio: Audio, room: Audio | None, noise: Audio | None, random: np.random.Generator) -> Audio:
+    """With the same timing and level."""
+    wave = audio.samples
+    if room is not None:
+        response = room.at_rate(audio.rate)
+        wave = fftconvolve(wave, response)[np.abs(response).argmax() :][: len(wave)].astype(np.float32)
+    if noise is not None:
+        under = noise.at_rate(audio.rate)
+        under = np.resize(np.roll(under, random.integers(len(under))), len(wave))
+        wave = wave + under * np.float32(wave.std() / under.std() * 10 ** (-_SNR_DB / 20))
+    return Audio(wave, audio.rate).at_level(audio.level())
+
+
+def _clips(place: Path, language: str, count: int) -> list[Clip]:
+    clips = (Clip(*read_clip(recording), language) for recording in find_sources(str(place), ()))
+    return [
+        clip
+        for _, clip in zip(range(count), (one for one in clips if one.audio.seconds <= _LONGEST_SECONDS), strict=False)
+    ]
+
+
+def _speech(
+    conditions: dict[str, list[Clip]],
+    convert: Callable[[Audio], Audio],
+    real: Sequence[Audio],
+    asr: str,
+    device: torch.device,
+) -> None:
+    models = EvaluationModels.load(EvaluationModelSettings(asr=asr), device)
+    if models.asr is None or models.speaker is None or models.naturalness is None:
+        raise TimbrelError(" ".join(models.missing.values()))
+    whisper, centroids = models.asr, {_TARGET: centroid([models.speaker.embed(audio) for audio in real[::2]])}
+
+    def scored(audios: Sequence[Audio]) -> list[Scores]:
+        utterances = [Scores(number, {"high_band": high_band_share(audio)}) for number, audio in enumerate(audios)]
+        for scores, audio in zip(utterances, audios, strict=True):
+            scores.add_audio(audio, models, centroids, _TARGET, "")
+        return utterances
+
+    def sound(utterances: Sequence[Scores]) -> list[str]:
+        return [
+            f"{pooled(utterances, key):.{places}f}"
+            for key, places in (("similarity", 3), ("naturalness", 2), ("high_band", 1))
+        ]
+
+    columns = (
+        "Source's WER %",
+        "WER %",
+        "Difference (95%)",
+        "Speaker similarity",
+        "Distill-MOS",
+        "8.5-16 kHz, dB",
+        "RTF",
+    )
+    heading("Without a transcript, the ASR hypothesis for the source is expected.", "Source", *columns)
+    row("Ground truth", "", "", "", *sound(scored(real[1::2] or real)), "")
+    for name, clips in conditions.items():
+        convert(clips[0].audio)  # which loads what is not yet loaded
+        began = time.perf_counter()
+        converted = [convert(clip.audio) for clip in clips]
+        factor = (time.perf_counter() - began) / sum(clip.audio.seconds for clip in clips)
+        before, after = [Scores(number) for number in range(len(clips))], scored(converted)
+        heard = whisper.read([(clip.audio, clip.language) for clip in clips])
+        read = whisper.read([(audio, clip.language) for audio, clip in zip(converted, clips, strict=True)])
+        for number, clip in enumerate(clips):
+            expected = whisper.normalise(clip.text, clip.language) if clip.text else heard[number]
+            before[number].add_text(expected, heard[number])
+            after[number].add_text(expected, read[number])
+        rates = (f"{100 * pooled(one, 'wer'):.1f}" for one in (before, after))
+        row(name, *rates, _interval(before, after), *sound(after), factor)
+
+
+def _interval(before: Sequence[Scores], after: Sequence[Scores]) -> str:
+    """Of the difference in WER, by a paired bootstrap over the clips."""
+    pairs = np.array(
+        [
+            (new.values["wer"] - old.values["wer"], old.weights["wer"])
+            for old, new in zip(before, after, strict=True)
+            if "wer" in old.values
+        ]
+    )
+    if not len(pairs):
+        return ""
+    drawn = pairs[np.random.default_rng(0).integers(len(pairs), size=(_RESAMPLES, len(pairs)))]
+    low, high = np.percentile(100 * np.average(drawn[..., 0], axis=1, weights=drawn[..., 1]), [2.5, 97.5])
+    return f"{low:+.1f} to {high:+.1f}"
+
+
+def _singing(songs: Sequence[Audio], convert: Callable[[Audio, float], Audio]) -> None:
+    heading("Sung frames within 50 cents, by pYIN. The mean is over recordings.", "Pitch", "In tune %", "The least %")
+    tracks = [track_pitch(song, _HIGHEST_SUNG_HZ) for song in songs]
+    for name, semitones in (("As sung", 0), ("An octave up", 12)):
+        found = [track_pitch(convert(song, semitones), _HIGHEST_SUNG_HZ) for song in songs]
+        shares = [
+            100 * compare_pitch(one, track, track * 2 ** (semitones / 12)).get("in_tune", 0)
+            for one, track in zip(found, tracks, strict=True)
+        ]
+        row(name, fmean(shares), min(shares))

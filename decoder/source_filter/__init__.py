@@ -1,0 +1,1 @@
+"""A network at the frame rate that filters an oscillator and noise."""

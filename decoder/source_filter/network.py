@@ -1,0 +1,125 @@
+"""The source-filter decoder's inference: tensors in and out, with its noise and state passed in."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from decoder.base import Setup
+from decoder.conditioning import align
+from decoder.layers.convolution import convolve
+from decoder.layers.masking import hold_last, masked
+from decoder.layers.norm import SpeakerNorm
+from decoder.source_filter.settings import SourceFilterSettings
+from decoder.source_filter.synthesizer import Synthesizer
+from decoder.waveform.excitation import band_weights
+from util.audio.core import SPEECH_LEVEL
+
+_REFERENCE_HZ = 170.0
+_BANDS_TO_A_POINT = 2  # of the envelope: any finer, and it could hold the harmonics of the training pitches
+
+
+class _Block(nn.Module):
+    def __init__(self, settings: SourceFilterSettings, speaker_dim: int) -> None:
+        super().__init__()
+        width, kernel = settings.width, settings.kernel
+        self.depthwise = nn.Conv1d(width, width, kernel, padding=0 if settings.causal else kernel // 2, groups=width)
+        self.norm = SpeakerNorm(width, speaker_dim)
+        self.expand, self.contract = (
+            nn.Linear(width, settings.filter_channels),
+            nn.Linear(settings.filter_channels, width),
+        )
+
+    def forward(self, frames: Tensor, history: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, width) to the same, with the last frames of the input (B, kernel - 1 or 0, width)."""
+        seen = torch.cat([history.to(frames.dtype), frames], dim=1)
+        normed = self.norm(convolve(self.depthwise, seen), speaker)
+        return frames + self.contract(nn.functional.gelu(self.expand(normed))), seen[:, frames.size(1) :]
+
+
+class SourceFilter(nn.Module):
+    """With `causal`, any way of cutting the frames into blocks gives the same samples."""
+
+    content_mean: Tensor
+    content_deviation: Tensor
+    to_bands: Tensor
+    mean_envelope: Tensor
+
+    def __init__(self, settings: SourceFilterSettings, setup: Setup) -> None:
+        super().__init__()
+        self.settings, spectrum, self._inputs = settings, setup.spectrum, setup.prosody_inputs
+        # In frames: the synthesizer's one, and as many as the convolutions and the sharpening reach.
+        self.look_ahead = 1 + (0 if settings.causal else settings.layers * (settings.kernel // 2) + 1)
+        points = spectrum.n_mels // _BANDS_TO_A_POINT + 1
+        self.content, self.prosody = nn.Linear(setup.content_dim, settings.width), nn.Linear(2, settings.width)
+        self.blocks = nn.ModuleList(_Block(settings, setup.speaker_dim) for _ in range(settings.layers))
+        self.norm, self.head = nn.LayerNorm(settings.width), nn.Linear(settings.width, points + 1)
+        self.synthesizer = Synthesizer(spectrum, settings)
+        mean, deviation = setup.content_statistics or (torch.zeros(setup.content_dim), torch.ones(setup.content_dim))
+        self.register_buffer("content_mean", mean.clone())
+        self.register_buffer("content_deviation", deviation.clone())
+        places = torch.linspace(0, points - 1, spectrum.n_mels).numpy()
+        self.register_buffer("to_bands", band_weights(places, points), persistent=False)
+        self.register_buffer("mean_envelope", setup.mel_mean - spectrum.mel_of_noise().log())
+
+    def initial_state(self, items: int) -> list[Tensor]:
+        settings = self.settings
+        history = self.to_bands.new_zeros(items, (settings.kernel - 1) * settings.causal, settings.width)
+        return [*[history] * settings.layers, *self.synthesizer.initial_state(items)]
+
+    def forward(
+        self,
+        content: Tensor,
+        position: Tensor,
+        f0: Tensor,
+        energy: Tensor,
+        speaker: Tensor,
+        noise: Tensor,
+        state: list[Tensor],
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Samples (B, T * hop), which lag the frames by one hop, and the state for the next block.
+
+        `content` is (B, U, D), and `position` (B, T) each frame's fractional index into it. `f0` in Hz and
+        `energy` are (B, T), `speaker` is an embedding (B, speaker_dim), and `noise` (B, T, hop) is standard normal.
+        """
+        mask, layers = torch.ones_like(f0, dtype=torch.bool)[..., None], len(self.blocks)
+        envelope, voicing, histories = self.controls(content, position, f0, energy, speaker, mask, state[:layers])
+        wave, rest = self.synthesizer(self.sharpened(envelope, mask), voicing, f0, noise, state[layers:])
+        return wave, [*histories, *rest]
+
+    def sharpened(self, envelope: Tensor, mask: Tensor) -> Tensor:
+        """(B, T, n_mels), with steeper changes from frame to frame."""
+        if self.settings.causal:
+            return envelope
+        held = hold_last(envelope, mask, envelope.size(1) + 1)
+        before, now, after = torch.cat([held[:, :1], held[:, :-2]], dim=1), held[:, :-1], held[:, 1:]
+        return now + self.settings.sampling.sharpening * (2 * now - before - after) / 4
+
+    def controls(
+        self,
+        content: Tensor,
+        position: Tensor,
+        f0: Tensor,
+        energy: Tensor,
+        speaker: Tensor,
+        mask: Tensor,
+        histories: list[Tensor],
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The log RMS envelope (B, T, n_mels), the logit of being voiced (B, T, 1), and each block's history."""
+        content = (content - self.content_mean) / self.content_deviation
+        content = nn.functional.dropout(content, self.settings.content_dropout, self.training)
+        has_pitch, has_energy = ("pitch" in self._inputs), ("energy" in self._inputs)
+        # Bounded, so that a sung note far from the training pitches gets the envelope of the nearest of them.
+        height = torch.log2(f0 / _REFERENCE_HZ).clamp(-1, 1)
+        prosody = [
+            2 * height * has_pitch,
+            (energy - math.log(SPEECH_LEVEL) + 1) * has_energy,
+        ]
+        frames = align(self.content(content), position, mask) + self.prosody(masked(torch.stack(prosody, dim=2), mask))
+        kept = []
+        for block, history in zip(self.blocks, histories, strict=True):
+            frames, history = block(masked(frames, mask), history, speaker)
+            kept.append(history)
+        with torch.autocast(frames.device.type, enabled=False):
+            points, voicing = self.head(self.norm(frames.float())).split([len(self.to_bands), 1], dim=2)
+            return self.mean_envelope + 2 * points @ self.to_bands, 3 * voicing, kept

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from decoder.source_filter.settings import SourceFilterSettings
+from decoder.source_filter.synthesizer import Synthesizer
+from tests.helpers import CONTENT_DIM, fresh_voice, tiny_settings
+from util.audio.spectrum import Spectrum
+
+FRAMES, HOP = 24, 160
+
+
+def network_of(*overrides):
+    return fresh_voice(tiny_settings("source_filter", *overrides)).trainer.network.eval()
+
+
+@torch.no_grad()
+def in_blocks(network, cuts, changed_from=FRAMES):
+    random = torch.Generator().manual_seed(0)
+    content, noise = (torch.randn(1, FRAMES, width, generator=random) for width in (CONTENT_DIM, HOP))
+    content[:, changed_from:] += 1
+    f0, energy, speaker = torch.linspace(120, 400, FRAMES)[None], torch.full((1, FRAMES), -3.0), torch.ones(1, 8)
+    state, waves = network.initial_state(1), []
+    for block in torch.arange(FRAMES).tensor_split(sorted(cuts)):
+        inputs = content[:, block], (block - block[0])[None].float(), f0[:, block], energy[:, block]
+        wave, state = network(*inputs, speaker, noise[:, block], state)
+        waves.append(wave)
+    return torch.cat(waves, dim=1)[0]
+
+
+@pytest.fixture(scope="module")
+def causal():
+    return network_of("decoder_params.causal=true")
+
+
+@given(st.sets(st.integers(1, FRAMES - 1)))
+def test_a_causal_decoder_gives_the_same_samples_in_any_blocks(causal, cuts):
+    whole = in_blocks(causal, [])
+    assert (in_blocks(causal, cuts) - whole).norm() < 1e-3 * whole.norm()
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_no_sample_depends_on_frames_beyond_the_declared_look_ahead(is_causal):
+    network = network_of(f"decoder_params.causal={is_causal}")
+    first = int((in_blocks(network, []) != in_blocks(network, [], changed_from=20)).nonzero()[0]) // HOP - 1  # the lag
+    assert first == 20 - network.look_ahead
+
+
+@pytest.mark.parametrize("hz", [65.4, 220, 1318.5])
+def test_any_note_has_its_harmonics_and_the_envelopes_level(hz):
+    spectrum = Spectrum(sample_rate=48000, hop_length=480, win_length=1440, n_fft=2048, n_mels=128)
+    synthesizer, envelope = Synthesizer(spectrum, SourceFilterSettings()), torch.full((1, 110, 128), np.log(0.05))
+    noise = torch.randn(1, 110, 480, generator=torch.Generator().manual_seed(0))
+    wave, _ = synthesizer(
+        envelope, torch.full((1, 110, 1), 9.0), torch.full((1, 110), hz), noise, synthesizer.initial_state(1)
+    )
+    power = np.abs(np.fft.rfft(wave[0, -48000:].numpy() * np.hanning(48000)))[:2000] ** 2  # a bin a hertz
+    is_harmonic = np.abs((np.arange(2000) + hz / 2) % hz - hz / 2) < 3
+    assert power[is_harmonic].sum() > 0.95 * power.sum() and float(wave.std()) == pytest.approx(0.05, rel=0.05)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from tests.helpers import tone
+from timbrel import Converter, TimbrelError
+from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.training.config.settings import RunSettings
+from util.audio.pitch import PitchRange
+
+MELODY = np.array([392.0, 440.0, 587.3, 523.3])
+
+
+def note(hz, seconds=0.5):
+    time = np.arange(round(seconds * 16000)) / 16000
+    return sum(0.1 / k * np.sin(2 * np.pi * k * hz * time) for k in range(1, 6)).astype(np.float32)
+
+
+def test_a_song_keeps_its_intervals_and_moves_by_whole_octaves_into_the_range():
+    asked, extractor = [], FeatureExtractor(RunSettings(trainer="", content={"type": "cepstral"}), None, "cpu")
+
+    def synthesize(features):
+        asked.append(features.prosody[25::50, 0])
+        return np.ones(160 * len(features.prosody), np.float32)
+
+    pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(105), 0.05)), is_song=True)
+    pipeline.to_audio(extractor.open_any((np.concatenate([note(hz) for hz in MELODY]), 16000)))
+    np.testing.assert_allclose(asked[0], MELODY / 4, rtol=0.015)
+
+
+@pytest.mark.parametrize("hz", [65.4, 1318.5], ids=["C2", "E6"])
+def test_the_lowest_and_highest_notes_sound_at_their_pitch(finished_runs, hz):
+    wave, rate = Converter(finished_runs["vits"]).convert(
+        (note(hz, 2), 16000), speaker="john", mode="song", pitch="keep"
+    )
+    power = np.abs(np.fft.rfft(wave[rate // 2 :][:rate]))
+    strongest = 40 + power[40:].argmax()
+    assert wave.std() > 0.03 and strongest / hz == pytest.approx(round(strongest / hz), rel=0.015)
+
+
+def test_a_mel_decoder_warns_of_a_pitch_that_it_has_never_heard(finished_runs, caplog):
+    converter, source = Converter(finished_runs["fastspeech2"]), (tone(415, 1).samples, 16000)
+    converter.convert(source, speaker="john", mode="song")
+    assert "is far from" not in caplog.text
+    converter.convert(source, speaker="john", pitch="keep")
+    assert "is far from" in caplog.text
+    with pytest.raises(TimbrelError, match="speech or song"):
+        converter.convert(source, speaker="john", mode="sung")
