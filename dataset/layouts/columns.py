@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import multimode
 
 from dataset.layouts.tables import PATH, Headings, Table, cell_at, plain_heading
 from dataset.recordings import SPLIT_NAMES, Split
@@ -18,7 +19,7 @@ ROLES = {
         ("path", "wav_path", "audio_path", "file_path", "audio_filepath", "file", "file_name", "audio", "wav"),
         (
             *("wav_file", "audio_file", "wav_filename", "audio_filename", "wav_name", "audio_name", "clip"),
-            *("recording", "id", "utt_id", "utterance_id", "file_id", "utt", "name"),
+            *("recording", "id", "utt_id", "utterance_id", "file_id", "utt", "utterance", "name"),
         ),
     ),
     "speaker": Headings(
@@ -41,7 +42,7 @@ _BOUND = "(start|begin|onset|offset|end|stop)"
 _OTHER_UNIT = "(time|t|ms|msecs?|milli[a-z]*|samples?|frames?|min[a-z]*|idx|index|pos[a-z]*|timestamp|seg|segment)"
 _OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(duration|dur)(in)?{_OTHER_UNIT}|length")
 _TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
-_SENTENCE = re.compile(r".{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
+_SENTENCE = re.compile(r"(?![\x21-\x7e]*$).{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
 _LANGUAGES = {"en", "zh", "ja", "jp", "ko", "yue", "de", "fr", "es", "it", "nl", "pt", "ru"}
 _SEXES = {"f", "m", "female", "male"}
 _SAMPLED_ROWS, _FEW_ROWS = 5000, 10
@@ -64,9 +65,19 @@ def entries_of(table: Table, takes_words: bool = False) -> list[Entry]:
     """`takes_words` is for a file of transcripts, whose only other column is the text however short it is."""
     if table.header:
         _settle_times(table)
+        spare = [
+            column for column, heading in enumerate(table.header) if heading and column not in table.columns.values()
+        ]
+        if takes_words and "text" not in table.columns and len(spare) == 1 and table.path.stem.lower() == "transcripts":
+            table.columns["text"] = spare[0]
     else:
         table.columns = _guessed_columns(table, takes_words)
     return [_entry(cells, place) for place, cells in table.records()]
+
+
+def has_usual_heading(table: Table, role: str) -> bool:
+    column = table.columns.get(role) if table.header else None
+    return column is not None and plain_heading(table.header[column]) in map(plain_heading, ROLES[role].usual)
 
 
 def open_table(path: Path, is_recording: Callable[[str], bool]) -> Table:
@@ -92,6 +103,9 @@ def _entry(cells: Mapping[str, str], place: str) -> Entry:
 def _settle_times(table: Table) -> None:
     """A duration counts only beside a start and without an end. A bound that is passed over would mix speakers."""
     columns = table.columns
+    for role in [role for role, column in columns.items() if plain_heading(table.header[column]) in ("from", "to")]:
+        if not all(_TIME.fullmatch(cell_at(cells, columns[role])) for _, cells in table.rows[:1]):
+            del columns[role]
     if "end" in columns or "start" not in columns:
         columns.pop("duration", None)
     if "start" in columns and columns.keys() & {"end", "duration"}:
@@ -107,17 +121,25 @@ def _settle_times(table: Table) -> None:
 
 
 def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
-    rows = [row.cells for row in table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]]
     name = table.name_column or 0
-    rows = [cells for cells in rows if table.names_recording(cell_at(cells, name))] or rows
-    widths = set(map(len, rows))
-    others = {column: [cell_at(cells, column) for cells in rows] for column in range(max(widths, default=0))}
-    others = {column: cells for column, cells in others.items() if column != name and any(cells)}
+    sample = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
+    rows = [cells for _, cells in sample if table.names_recording(cell_at(cells, name))] or [
+        row.cells for row in sample
+    ]
+    width = max(multimode(map(len, rows)), default=0)
+    for line, cells in table.rows:
+        if any(cells[width:]) and table.names_recording(cell_at(cells, name)):
+            raise TimbrelError(
+                f"{table.path}, line {line}: it has {len(cells)} cells, and most rows {width}. "
+                f"Put double quotes around a cell that contains {table.separator!r}."
+            )
+    others = {column: [cell_at(cells, column) for cells in rows] for column in range(width) if column != name}
+    others = {column: cells for column, cells in others.items() if any(cells)}
     unclear = TimbrelError(
         f"{table.path} has no header, and it is not clear what its columns hold. Add a first line that names them, "
         f"such as: {table.separator.join(('path', 'speaker', 'text'))}"
     )
-    if len(widths) > 1 and table.separator in ",;":
+    if table.separator in ",;" and any(len(cells) < width for cells in rows):
         raise TimbrelError(f"{unclear}, and put double quotes around a cell that contains {table.separator!r}.")
     if takes_words and len(others) == 1:
         return {PATH: name, "text": min(others)}
@@ -125,51 +147,61 @@ def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
     found, texts, labels = {PATH: name}, [], []
     numbers = [column for column, cells in others.items() if all(map(_TIME.fullmatch, cells))]
     for column, cells in others.items():
-        values = {cell.lower() for cell in cells}
+        values, beside = {cell.lower() for cell in cells}, [one for place, one in others.items() if place != column]
+        is_duration = column in numbers and not all(map(str.isdecimal, filter(None, cells)))
         if values <= SPLIT_NAMES.keys():
             found["split"] = column
-        elif column in numbers and not all(map(str.isdecimal, cells)):
-            continue  # a duration
-        elif values <= _LANGUAGES and len(others) > 2:
-            continue
-        elif _is_text(cells) or any(_agree(cells, one) for place, one in others.items() if place != column):
-            texts.append(column)
-        else:
-            labels.append(column)
+        elif not (is_duration or (values <= _LANGUAGES and (len(others) > 2 or len(values) == 1))):
+            (texts if _is_text(cells, beside) else labels).append(column)
     if not texts and labels:
         folders = [set(re.split(r"[/\\]", cell_at(cells, name))[:-1]) for cells in rows]
         speaker = _speaker_among({column: others[column] for column in labels}, folders)
         texts = [column for column in labels if column != speaker]
-        if (speaker is None and (len(labels) > 1 or not _is_varied(others[labels[0]]))) or len(texts) > 1:
+        if len(texts) > 1 or (speaker is None and not any(" " in cell for cell in others[texts[0]])):
             raise unclear
         labels = [] if speaker is None else [speaker]
     if len(numbers) > 1 or len(labels) > 1:
         raise unclear
     for column in labels:
-        cells = others[column]
-        if {cell.lower() for cell in cells} <= _SEXES or len(set(cells)) == len(cells) > _FEW_ROWS:
+        if _hardly_recurs(others[column]) or any(
+            {cell.lower() for cell in others[column]} <= words for words in (_SEXES, _LANGUAGES)
+        ):
             raise unclear
         found["speaker"] = column
-    if texts:  # in LJSpeech's form, the last is the first with its numbers spelt out
-        found["text"] = texts[-1] if table.separator == "|" else texts[0]
+    if texts := [column for column in texts if column not in numbers] or texts:
+        found["text"] = texts[-1] if table.separator == "|" else texts[0]  # LJSpeech's last has its numbers spelt out
         for cells in (row.cells for row in table.rows if not cell_at(row.cells, found["text"])):
             cells += [""] * (found["text"] + 1 - len(cells))
             cells[found["text"]] = cells[texts[0]]
     return dict(sorted(found.items(), key=lambda one: one[1]))
 
 
-def _is_text(cells: Sequence[str]) -> bool:
-    """Every row has a speaker, and few speakers' names look like sentences."""
-    is_one_name = len(set(cells)) == 1 < len(cells) and not re.search(r"[.!?]$", cells[0]) and cells[0].count(" ") < 3
-    return not is_one_name and (not all(cells) or 3 * sum(bool(_SENTENCE.match(cell)) for cell in cells) >= len(cells))
+def _is_text(column: Sequence[str], beside: Sequence[Sequence[str]]) -> bool:
+    """Speakers' names are short, and recur. Sentences are long, or all differ, or stand there in two spellings."""
+    cells = list(filter(None, column))
+    distinct, most_spaces = len(set(cells)), max(cell.count(" ") for cell in cells)
+    if any(
+        2 * sum(one.lower() == other.lower() for one, other in zip(column, cells, strict=True)) >= len(column)
+        for cells in beside
+    ):
+        return True
+    is_code = not most_spaces and all(map(str.isascii, cells)) and any(map(_has_sentences, beside))
+    if (_hardly_recurs(cells) and not is_code) or (distinct == len(cells) < len(column) and most_spaces):
+        return True
+    is_name = (
+        most_spaces < 3
+        and distinct < len(cells)
+        and any(len(set(one)) > distinct and _has_sentences(one) for one in beside)
+    )
+    return _has_sentences(cells) and not is_name
 
 
-def _agree(first: Sequence[str], second: Sequence[str]) -> bool:
-    return 2 * sum(one.lower() == other.lower() for one, other in zip(first, second, strict=True)) >= len(first)
+def _hardly_recurs(cells: Sequence[str]) -> bool:
+    return len(set(cells)) > max(_FEW_ROWS, 0.8 * len(cells))
 
 
-def _is_varied(cells: Sequence[str]) -> bool:
-    return 2 * len(set(cells)) > len(cells)
+def _has_sentences(cells: Sequence[str]) -> bool:
+    return 3 * sum(bool(_SENTENCE.match(cell)) for cell in cells) >= len(cells)
 
 
 def _speaker_among(columns: Mapping[int, Sequence[str]], folders: Sequence[set[str]]) -> int | None:

@@ -46,7 +46,16 @@ class RecordingNames:
         found = self._named.get(key) or self._named.get(_key(absolute_path(key))) or self._named.get(stem)
         found = found or self._named.get(self._folded.get(stem.casefold()) or "")
         while not found and "/" in stem:  # the corpus may have moved
-            found = self._inside.get(stem := stem.partition("/")[2])
+            folder, _, stem = stem.partition("/")
+            # A bare name must not be another speaker's: anna/001 is not the 001 in Ben's folder.
+            is_neutral = (
+                "/" in stem or key.startswith(("/", "$", "DUMMY")) or ":" in key or folder.lower() in AUDIO_FOLDERS
+            )
+            found = [
+                one
+                for one in self._inside.get(stem, ())
+                if is_neutral or nfc(one.path.absolute().parent.name) == folder
+            ]
         return found or []
 
     def check_all_found(self, rows: Sequence[tuple[str, str]]) -> None:

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from dataset.layouts.columns import ROLES, Entry, entries_of, open_table
-from dataset.layouts.tables import PATH, Table, cell_at, plain_heading
+from dataset.layouts.columns import Entry, entries_of, has_usual_heading, open_table
+from dataset.layouts.tables import PATH, Table, cell_at
 from dataset.recordings import AUDIO_FOLDERS, Recording, name_with_span, printable, without_audio_suffix
 from util.audio.decoding import UnreadableAudioError
 from util.audio.reader import AudioReader, is_audio_file
@@ -24,10 +24,7 @@ _FAR_PAST_THE_END = 10  # times the file's length
 
 def is_manifest(path: Path) -> bool:
     """Whether a header gives the recordings' paths. Other tables only describe the files around them."""
-    table = _open(path)
-    return bool(table.header) and plain_heading(table.header[table.columns[PATH]]) in map(
-        plain_heading, ROLES[PATH].usual
-    )
+    return has_usual_heading(_open(path), PATH)
 
 
 def read_manifest(path: Path) -> list[Recording]:

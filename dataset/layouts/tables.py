@@ -111,9 +111,23 @@ class Table:
                     cells = _cells(line, separator)
                     named = [column for column, cell in enumerate(cells) if cell and is_name(cell)]
                     if named and (self._is_recording(cells[0]) or not line.startswith("#")):
-                        self.separator, self.name_column = separator, named[0]
-                        return index
+                        self.separator, self.name_column = separator, self._likeliest_name(separator, len(cells))
+                        return index if self.name_column in named else self._first_naming(self.name_column)
         return 0
+
+    def _likeliest_name(self, separator: str, width: int) -> int:
+        """A word or a speaker's number may be a file's name by chance."""
+        rows = [_cells(line, separator) for line in self._head]
+
+        def evidence(column: int) -> tuple[int, int]:
+            names = [name for cells in rows if self.names_recording(name := cell_at(cells, column))]
+            return len(names), sum(without_audio_suffix(name) != name for name in names)
+
+        return max(range(width), key=evidence)
+
+    def _first_naming(self, column: int) -> int:
+        cells = (cell_at(_cells(line, self.separator), column) for line in self._head)
+        return next(index for index, cell in enumerate(cells) if self.names_recording(cell))
 
     def _find_header(self, needed: Sequence[str]) -> None:
         """The line above the rows with the most known headings, since a title may be one such word."""
@@ -125,6 +139,7 @@ class Table:
                     found.append((places, index, separator, headings))
         if not found:
             return
+        naming = self.name_column
         places, index, separator, headings = max(found, key=lambda one: len(one[0]))
         if (
             len(headings) == 1
@@ -133,6 +148,16 @@ class Table:
         ):
             return  # a title after all
         self.header, self.separator, self._first = headings, "\t" if len(headings) == 1 else separator, index + 1
+        known = map(plain_heading, self._roles[PATH].others)
+        if (
+            naming is not None
+            and plain_heading(cell_at(headings, naming)) in known
+            and not any(
+                self.names_recording(cell_at(_cells(line, separator), places[PATH][0]))
+                for line in self._head[index + 1 :]
+            )
+        ):
+            places[PATH] = [naming]  # as an id beside a `file` that is the book
         self.name_column = places[PATH][0]
         self.columns = {role: self._one_of(role, columns) for role, columns in places.items()}
 

@@ -6,22 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dataset.layouts.columns import Entry, entries_of, open_table
+from dataset.layouts.columns import Entry, entries_of, has_usual_heading, open_table
 from dataset.layouts.lists import RecordingNames
 from dataset.layouts.manifest import check_time_unit, name_from
-from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, Recording, name_with_span
+from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable
 from util.audio.reader import Span
 from util.errors import TimbrelError
 from util.log import log
-from util.text import read_text
+from util.text import NotTextError, read_text
 
-TABLE_NAME = "transcripts.tsv"
 _COMMON_VOICE = "validated.tsv"
+# A later one corrects an earlier.
 _TABLE_NAMES = (
-    TABLE_NAME,
-    "transcripts.csv",
     _COMMON_VOICE,
-    *(f"{stem}.{end}" for stem in ("metadata", "manifest") for end in ("csv", "tsv")),
+    *(f"{stem}.{end}" for stem in ("manifest", "metadata", "transcripts") for end in ("csv", "tsv")),
 )
 _COMMON_VOICE_PARTS = ("train.tsv", "dev.tsv", "test.tsv")
 _BESIDE = (".txt", ".lab")
@@ -39,10 +37,19 @@ def described(recordings: Sequence[Recording], root: Path) -> list[Recording]:
         for tables in _tables_in(home):
             rows: Rows = defaultdict(dict)
             named = RecordingNames(replace(one, name=name_from(home, one.path)) for one in inside)
-            for table in tables:
-                _add_rows(rows, table, named, is_whole=root.is_dir())
+            try:
+                headed = [_add_rows(rows, table, named, is_whole=root.is_dir()) for table in tables]
+            except TimbrelError as error:
+                # In one speaker's folder, a file of such a name may be about anything, and can mix nobody up.
+                is_dispensable = isinstance(error, NotTextError) or (
+                    root in home.parents and all(one.speaker for one in inside)
+                )
+                if tables[0].stem.lower() != "metadata" or not is_dispensable:
+                    raise
+                log.warning(f"Ignoring a table. {error}")
+                continue
             parts = [part for one in inside for part in by_path[one.path]]
-            speakers = _speakers(parts, rows, root, tables[0])
+            speakers = _speakers(parts, rows, root, tables[0], all(headed))
             for one in inside:
                 by_path[one.path] = [new for part in by_path[one.path] for new in _with_rows(part, rows, speakers)]
             check_time_unit([part for path in rows for part in by_path[path]], tables[0])
@@ -83,8 +90,11 @@ def _tables_in(folder: Path) -> list[list[Path]]:
     return [*tables, parts] if parts and _COMMON_VOICE not in files and (folder / "clips").is_dir() else tables
 
 
-def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> None:
-    """A row with a folder in its name comes before one that stands for that file of every speaker."""
+def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> bool:
+    """A row with a folder in its name comes before one that stands for that file of every speaker.
+
+    Returns whether a heading says beyond doubt which column is the speaker.
+    """
     table, unmatched = open_table(path, names.__contains__), []
     column, exact = table.name_column or 0, set[tuple[Path, Span]]()
     if not any(cells[column] in names for _, cells in table.rows if column < len(cells)):
@@ -93,7 +103,7 @@ def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> 
                 f"Ignoring {path}: none of its {len(table.rows)} row(s) names a recording in its folder. "
                 "Write each as the file's name, a tab, then its words."
             )
-        return
+        return False
     entries = entries_of(table, takes_words=path.stem.lower() == "transcripts" or table.separator == "|")
     for entry in entries:
         if not (found := names.lookup(entry.name, entry.speaker)):
@@ -101,10 +111,12 @@ def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> 
         is_exact = "/" in entry.name.replace("\\", "/")
         for key in ((one.path, entry.span) for one in found):
             earlier = rows[key[0]].setdefault(entry.span, entry)
+            if earlier.text is None and earlier.speaker == entry.speaker:
+                rows[key[0]][entry.span] = entry
             if is_exact and key not in exact:
                 rows[key[0]][entry.span] = entry
                 exact.add(key)
-            elif is_exact == (key in exact) and (earlier.text, earlier.speaker) != (entry.text, entry.speaker):
+            elif is_exact == (key in exact) and _contradicts(earlier, entry):
                 raise TimbrelError(
                     f"{entry.place}: '{entry.name}' already has another text or speaker. "
                     "Remove one, or put the speaker's folder before the name, as in anna/001."
@@ -116,6 +128,11 @@ def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> 
             f"{len(unmatched)} of the {len(entries)} rows of {path} match no file. "
             f"The first is '{unmatched[0].name}', on {unmatched[0].place.rpartition(', ')[2]}."
         )
+    return has_usual_heading(table, "speaker")
+
+
+def _contradicts(first: Entry, second: Entry) -> bool:
+    return first.speaker != second.speaker or len({first.text, second.text} - {None}) > 1
 
 
 @dataclass(frozen=True)
@@ -126,13 +143,19 @@ class _Speakers:
     overruled: set[str] = field(default_factory=set)  # folders that are not one person's
 
 
-def _speakers(recordings: Sequence[Recording], rows: Rows, root: Path, table: Path) -> _Speakers:
+def _speakers(recordings: Sequence[Recording], rows: Rows, root: Path, table: Path, is_sure: bool) -> _Speakers:
     pairs = {(one.speaker, row.speaker) for one in recordings for row in rows.get(one.path, {}).values() if row.speaker}
     folders, names = {folder for folder, _ in pairs}, {name for _, name in pairs}
     is_common_voice = table.name.lower() in (_COMMON_VOICE, *_COMMON_VOICE_PARTS)
     if len(pairs) == len(folders) == len(names) and "" not in folders and not is_common_voice:
         return _Speakers()
-    prefix = f"{name_from(root, table.parent)}/" if root in table.parent.parents else ""  # each table counts from 0
+    if not is_sure and len(folders - {""}) > 1:
+        log.warning(f"The folders stay the speakers. To take them from {table}, head that column `speaker`.")
+        return _Speakers()
+    inner = table.parent.relative_to(root).parts if root in table.parent.parents else ()
+    prefix = "".join(
+        f"{printable(name)}/" for name in inner if name.lower() not in SPLIT_NAMES
+    )  # each table counts from 0
     return _Speakers({name: prefix + name if name.isdecimal() else name for name in names}, folders)
 
 

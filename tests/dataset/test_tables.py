@@ -95,6 +95,8 @@ def test_the_usual_headings_bound_a_segment(tmp_path, header, cells):
         (["wav,start,stop", "1.wav,0,8000"], "not in samples"),
         (["1.wav|anna|yes", "2.wav|ben|no"], "not clear what its columns hold"),
         (["1.wav|0.0|0.5|Hello there."], "not clear what its columns hold"),
+        ([f"1.wav|take{number}|Hello there." for number in range(12)], "not clear what its columns hold"),
+        (["1.wav|anna|Hello.", "2.wav|ben|This | that.", "1.wav|anna|Hello."], "line 2: it has 4 cells"),
         (["take,speaker,text", "1.wav,anna,Hi"], "no column named path"),
     ],
 )
@@ -166,3 +168,34 @@ def test_folders_are_one_speaker_on_request_and_named_speakers_only_on_demand(tm
     assert speakers(tmp_path / "me", "auto") == speakers(tmp_path / "me", True) == (3, {"me"})
     assert speakers(table, "auto") == (2, {"anna", "ben"}) and speakers(table, True) == (2, {"me"})
     assert len(speakers(DEMO_CORPUS, "auto")[1]) == 3
+
+
+@pytest.mark.parametrize("order", ["{id}|{speaker}|{text}", "{id}.wav|{text}|{speaker}"])
+@pytest.mark.parametrize("speakers", [("Anna K.", "Ben L."), ("a" * 40, "b" * 40), ("1", "2")])
+def test_a_column_of_few_values_is_the_speaker_even_with_a_gap(tmp_path, order, speakers):
+    rows = [(str(number), speakers[number % 2], f"This is sentence {number}.") for number in range(1, 20)]
+    touch(tmp_path, *(f"wavs/{number}.wav" for number in range(1, 21)))
+    lines = [order.format(id=name, speaker=speaker, text=text) for name, speaker, text in [*rows, ("20", "", "Whose?")]]
+    write_lines(tmp_path / "metadata.csv", *(line.replace("|", ".wav|", order.startswith("{id}|")) for line in lines))
+    assert found_in(tmp_path) == sorted(rows, key=lambda row: row[0] + ".")
+
+
+def test_a_guessed_column_never_mixes_named_folders(tmp_path, caplog):
+    rows = [(name, number, mood) for name in ("anna", "ben") for number, mood in enumerate(["glad", "sad"])]
+    touch(tmp_path, *(f"{name}/{number}.wav" for name, number, _ in rows))
+    write_lines(
+        tmp_path / "transcripts.tsv", *(f"{name}/{number}\tHello there.\t{mood}" for name, number, mood in rows)
+    )
+    assert [speaker for _, speaker, _ in found_in(tmp_path)] == ["anna", "anna", "ben", "ben"] and "stay" in caplog.text
+
+
+def test_short_texts_in_two_spellings_are_no_speakers(tmp_path):
+    touch(tmp_path, *(f"me/wavs/{number}a.wav" for number in range(20)))
+    write_lines(tmp_path / "me/metadata.csv", *(f"{number}a|你好{number}|ni3 hao3 {number}" for number in range(20)))
+    assert {(speaker, text[:3]) for _, speaker, text in found_in(tmp_path / "me")} == {("me", "ni3")}
+
+
+def test_a_row_for_another_speakers_folder_is_not_this_ones(tmp_path):
+    touch(tmp_path, "ben/1.wav")
+    write_lines(tmp_path / "ben/transcripts.tsv", "anna/1\tHers.", "ben/1\tHis.")
+    assert found_in(tmp_path / "ben") == [("1", "ben", "His.")]

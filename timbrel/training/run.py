@@ -81,7 +81,8 @@ def train(
         raise TimbrelError("Name a config with -c, such as -c vits, or a run to go on with: --resume exp/vits/exp1")
     else:
         folder = RunFolder.named(log_dir, model_name or name_of_config(model_config), exp_name)
-        config = load_config(model_config, overrides, data, sources, folder.trainer_so_far(pretrained_model, reset))
+        so_far = folder.settings_so_far(pretrained_model, reset).get("trainer")
+        config = load_config(model_config, overrides, data, sources, so_far)
     launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path
 
@@ -113,7 +114,8 @@ def launch_run(
 
         given = None if given_path is None else read_given(given_path, settings)
         with log_kept() as on_data:
-            config = config if given is None else _with_data_of(given, config)
+            is_on_demo = folder.settings_so_far(None, reset).get("data", ...) is None  # and goes on so
+            config = config if given is None or is_on_demo else _with_data_of(given, config)
         settings = config.settings
         stack.enter_context(folder.claimed())
         is_reset_done = reset and is_restart(folder.last_reset(), attempt)

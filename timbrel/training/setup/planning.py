@@ -43,6 +43,8 @@ class CheckedRun:
             log.warning(notice)
         if start is not None:
             settings = start.with_same_speakers(settings)
+            if config.sets("single_speaker") and settings.single_speaker != config.settings.single_speaker:
+                log.warning("Ignoring single_speaker: a resumed run keeps its speakers. Start afresh to regroup them.")
             was_dnsmos = start.resumes and start.config["judges"]["naturalness"] == "dnsmos"
             if was_dnsmos and settings.judges.naturalness != "none" and not config.sets("judges.naturalness"):
                 # It was the default once, and scores by another model would displace the run's best checkpoint.

@@ -93,13 +93,13 @@ class RunFolder:
         first = given.read_bytes() if given.is_file() else yaml.safe_dump(dict(written)).encode()
         return config_of(written, resolved, first, flag(RESUME_FLAG, str(self.path)), overrides, data, sources)
 
-    def trainer_so_far(self, pretrained_model: PathLike | None, reset: bool) -> str | None:
-        """That of the checkpoint which a run here would start from. What is wrong with one is told later."""
+    def settings_so_far(self, pretrained_model: PathLike | None, reset: bool) -> dict[str, Any]:
+        """Those of the checkpoint which a run here would start from, if any. What is wrong with one is told later."""
         own = [] if reset else sorted(self.checkpoints.glob("*.pth"))
         for path in [user_path(pretrained_model)] if pretrained_model else own:
             with suppress(TimbrelError):
-                return str(Checkpoint.load(path, lazily=True).config["trainer"])
-        return None
+                return Checkpoint.load(path, lazily=True).config
+        return {}
 
     def edited_keys(self, config: Config) -> set[str]:
         """The key paths that today's config file spells otherwise than the run's copy of it."""
