@@ -73,6 +73,7 @@ class SourceFilter(nn.Module):
         position: Tensor,
         f0: Tensor,
         energy: Tensor,
+        sung: Tensor,
         speaker: Tensor,
         noise: Tensor,
         state: list[Tensor],
@@ -81,10 +82,11 @@ class SourceFilter(nn.Module):
 
         `content` is (B, U, D), and `position` (B, T) each frame's fractional index into it. `f0` in Hz and
         `energy` are (B, T), `speaker` is an embedding (B, speaker_dim), and `noise` (B, T, hop) is standard normal.
+        `sung` (B, T) is 1 in the voiced frames of a song, else 0.
         """
         mask, layers = torch.ones_like(f0, dtype=torch.bool)[..., None], len(self.blocks)
         envelope, voicing, histories = self.controls(content, position, f0, energy, speaker, mask, state[:layers])
-        wave, rest = self.synthesizer(self.sharpened(envelope, mask), voicing, f0, noise, state[layers:])
+        wave, rest = self.synthesizer(self.sharpened(envelope, mask), voicing, f0, sung, noise, state[layers:])
         return wave, [*histories, *rest]
 
     def sharpened(self, envelope: Tensor, mask: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from util.audio.spectrum import Spectrum
 
 _RESPONSE_HOPS = 4  # a frame's excitation lasts two, and its filter rings for two more
 _LEAST_NOISE = 1e-3  # as a share of the power
+_SUNG_NOISE = 0.1  # of a spoken vowel's
+_TUNING_OCTAVES, _TUNING_LOSS = 0.25, 0.5  # the width of a formant at the F0, and its log gain below the first one's
 _POSTFILTER_REACH = 0.025  # as a share of the mel bands, to both sides
 _POSTFILTER_FROM_HZ = (650.0, 1150.0)  # below, it would change the first harmonics, which tell who is speaking
 
@@ -23,6 +25,7 @@ class Synthesizer(nn.Module):
     """
 
     to_response: Tensor
+    band_hz: Tensor
     postfilter: Tensor
     window: Tensor
     periodic_share: Tensor
@@ -48,6 +51,7 @@ class Synthesizer(nn.Module):
         low, high = _POSTFILTER_FROM_HZ
         strength = settings.sampling.postfilter * ((band_hz - low) / (high - low)).clamp(0, 1)
         postfilter = (1 + strength) * torch.eye(spectrum.n_mels) - strength * near / near.sum(dim=0)
+        self.register_buffer("band_hz", band_hz, persistent=False)
         self.register_buffer("postfilter", postfilter, persistent=False)
         self.register_buffer("window", torch.hann_window(2 * self.hop), persistent=False)
         self.register_buffer(
@@ -85,18 +89,21 @@ class Synthesizer(nn.Module):
         return pulse_train(last + rise * ramp, 2 * math.pi * (phase - phase.round()), self.rate), ends[:, -1:].frac()
 
     def forward(
-        self, envelope: Tensor, voicing: Tensor, f0: Tensor, noise: Tensor, state: list[Tensor]
+        self, envelope: Tensor, voicing: Tensor, f0: Tensor, sung: Tensor, noise: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         """Samples (B, T * hop) from the log RMS `envelope` (B, T, n_mels), `voicing` (B, T, 1) and Hz (B, T).
 
-        `noise` (B, T, hop) is standard normal.
+        `sung` (B, T) is 1 in the voiced frames of a song, else 0. `noise` (B, T, hop) is standard normal.
         """
         turns, before, last_hop, ringing = state
         pulses, turns = self.pulses(f0, before, turns)
         hops = torch.cat([last_hop[:, None], torch.stack([pulses, noise], dim=2)], dim=1)
         sources = torch.fft.rfft(torch.cat([hops[:, :-1], hops[:, 1:]], dim=3) * self.window, self.n_fft)
-        share = self.shares(voicing).clamp_min(1e-6)
-        gains = (envelope @ self.postfilter)[:, :, None] + torch.stack([share, 1 - share], dim=2).log() / 2
+        # A network that has heard only speech takes long or high notes for breath.
+        is_sung, envelope = sung[..., None] > 0, envelope @ self.postfilter
+        share = torch.where(is_sung, 1 - _SUNG_NOISE * (1 - self.periodic_share), self.shares(voicing)).clamp_min(1e-6)
+        envelope = torch.where(is_sung, self._tuned_to(f0, envelope), envelope)
+        gains = envelope[:, :, None] + torch.stack([share, 1 - share], dim=2).log() / 2
         log_gain, phase = (gains @ self.to_response).chunk(2, dim=3)
         frames = torch.fft.irfft((sources * torch.polar(log_gain.exp(), phase)).sum(dim=2), self.n_fft)
         parts = frames.unflatten(2, (_RESPONSE_HOPS, self.hop)).unbind(2)
@@ -105,3 +112,9 @@ class Synthesizer(nn.Module):
             wave = wave + nn.functional.pad(part, (0, 0, late, _RESPONSE_HOPS - 1 - late)).flatten(1)
         done = f0.size(1) * self.hop
         return wave[:, :done], [turns, f0[:, -1:], hops[:, -1], wave[:, done:]]
+
+    def _tuned_to(self, f0: Tensor, envelope: Tensor) -> Tensor:
+        """With the first formant raised to a note that lies above it, as singers do: else no harmonic excites it."""
+        octaves = torch.log2(self.band_hz / f0[..., None])
+        highest_below = torch.where(octaves < 0, envelope, -torch.inf).amax(dim=2, keepdim=True)
+        return envelope.maximum(highest_below - _TUNING_LOSS - (octaves / _TUNING_OCTAVES).square())

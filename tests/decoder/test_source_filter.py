@@ -25,7 +25,7 @@ def in_blocks(network, cuts, changed_from=FRAMES):
     state, waves = network.initial_state(1), []
     for block in torch.arange(FRAMES).tensor_split(sorted(cuts)):
         inputs = content[:, block], (block - block[0])[None].float(), f0[:, block], energy[:, block]
-        wave, state = network(*inputs, speaker, noise[:, block], state)
+        wave, state = network(*inputs, (block % 2)[None], speaker, noise[:, block], state)
         waves.append(wave)
     return torch.cat(waves, dim=1)[0]
 
@@ -49,12 +49,14 @@ def test_no_sample_depends_on_frames_beyond_the_declared_look_ahead(is_causal):
 
 
 @pytest.mark.parametrize("hz", [65.4, 220, 1318.5])
-def test_any_note_has_its_harmonics_and_the_envelopes_level(hz):
+@pytest.mark.parametrize("sung", [0, 1], ids=["voiced by the network", "sung whatever the network says"])
+def test_any_note_has_its_harmonics_and_the_envelopes_level(hz, sung):
     spectrum = Spectrum(sample_rate=48000, hop_length=480, win_length=1440, n_fft=2048, n_mels=128)
     synthesizer, envelope = Synthesizer(spectrum, SourceFilterSettings()), torch.full((1, 110, 128), np.log(0.05))
     noise = torch.randn(1, 110, 480, generator=torch.Generator().manual_seed(0))
+    f0, state = torch.full((1, 110), hz), synthesizer.initial_state(1)
     wave, _ = synthesizer(
-        envelope, torch.full((1, 110, 1), 9.0), torch.full((1, 110), hz), noise, synthesizer.initial_state(1)
+        envelope, torch.full((1, 110, 1), -9.0 if sung else 9.0), f0, torch.full((1, 110), sung), noise, state
     )
     power = np.abs(np.fft.rfft(wave[0, -48000:].numpy() * np.hanning(48000)))[:2000] ** 2  # a bin a hertz
     is_harmonic = np.abs((np.arange(2000) + hz / 2) % hz - hz / 2) < 3

@@ -37,6 +37,7 @@ class FrameFeatures:
     prosody: np.ndarray  # (T, 3), at the pitch that is wanted
     voice: np.ndarray  # (T,), False in pauses
     seed: int
+    is_sung: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,10 @@ class Pipeline:
             return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
         prosody[:, PITCH] = self._moved(prosody[:, PITCH], analysis).clip(*_PITCH_LIMITS)
         seed = derive_seed("convert", self.seed, chunk.bounds.first)
-        wave = self.synthesizer.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed))
+        is_sung = self.is_song or (self.semitones is not None and self.semitones % 12 == 0)  # the key is kept
+        wave = self.synthesizer.synthesize(
+            FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, is_sung)
+        )
         if not np.isfinite(wave).all():
             raise NotFiniteError(
                 f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "

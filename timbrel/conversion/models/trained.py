@@ -122,6 +122,9 @@ class TrainedModel:
             if retrieve is not None:
                 features = replace(features, content=retrieve(torch.from_numpy(features.content)).numpy())
             batch = self._batch(speaker, vector, features)
+            if features.is_sung and isinstance(voice.trainer, SourceFilterTrainer):
+                with torch.no_grad():
+                    return voice.to_wave(voice.trainer.synthesize(batch.to(voice.device), is_song=True), batch)
             if not corrections:
                 return voice.speak(batch, freely=is_free)
             decoded = voice.synthesize(batch)[0].cpu()
