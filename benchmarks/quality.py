@@ -18,7 +18,7 @@ from dataset.corpora import find_sources
 from dataset.layouts.folders import audio_files
 from timbrel.evaluation.clips import read_clip, speech_up_to
 from timbrel.evaluation.metrics.bandwidth import high_band_share
-from timbrel.evaluation.metrics.f0 import compare_pitch, track_pitch
+from timbrel.evaluation.metrics.f0 import share_in_tune, track_pitch
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.settings import EvaluationModelSettings
@@ -191,7 +191,7 @@ def _singing(songs: Sequence[Audio], convert: Callable[[Audio, float], Audio]) -
     for name, semitones in (("As sung", 0), ("An octave up", 12)):
         found = [track_pitch(convert(song, semitones), _HIGHEST_SUNG_HZ) for song in songs]
         shares = [
-            100 * compare_pitch(one, track, track * 2 ** (semitones / 12)).get("in_tune", 0)
+            100 * (share_in_tune(one, track * 2 ** (semitones / 12)) or 0)
             for one, track in zip(found, tracks, strict=True)
         ]
         row(name, fmean(shares), min(shares))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from decoder.base import Trainer
+from decoder.source_filter.settings import SourceFilterSettings
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
 from model.content.recognizer import RecognizerContentSettings
@@ -96,6 +97,8 @@ class ModelSettings(Settings):
         """`decoder_params`, checked by the trainer that they are for."""
         settings = parse_settings(self.trainer_class.settings_class, self.decoder_params, "decoder_params")
         self.trainer_class.check(settings, self.spectrum)
+        if isinstance(settings, SourceFilterSettings) and (self.content_units or self.prosody_bins):
+            raise TimbrelError(f"{self.trainer} takes continuous inputs. Leave out content_units and prosody_bins.")
         if self.trainer_class.output == "wave" and self.spectrum.convention not in WAVEFORM_CONVENTIONS:
             raise TimbrelError(
                 f"Bad setting spectrum.convention: {self.trainer} makes waveforms, whose slices "

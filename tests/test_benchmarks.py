@@ -20,13 +20,13 @@ def test_the_benchmarks_print_a_table_for_each_stage(small_corpus):
     assert rows == ["| Decoder", "| fastspeech2", "| Items", "| 20", "| 2000"]
 
 
-def test_the_quality_stage_scores_each_condition(finished_runs, small_corpus, tmp_path, capsys, whisper, ge2e):
+def test_the_quality_stage_scores_each_condition(train, small_corpus, tmp_path, capsys, whisper, ge2e):
     copy_demo(tmp_path / "readers", ["cori"], [1])
     write_audio(tmp_path / "noises/hum.wav", tone(90, 1))
     write_audio(tmp_path / "singing/note.wav", tone(220, 1))
     quality.add_arguments(parser := argparse.ArgumentParser())
     words = [f"--{name}={tmp_path / name}" for name in ("readers", "noises", "singing")]
-    given = parser.parse_args([*words, f"--voice={finished_runs['vits']}", "--speaker=john", f"--asr={whisper.name}"])
+    given = parser.parse_args([*words, f"--voice={train('source_filter')}", "--speaker=john", f"--asr={whisper.name}"])
     given.data = small_corpus / "john"
     quality.run(given, torch.device("cpu"))
     rows = {name[2:]: cells for name, *cells in (line.split(" | ") for line in capsys.readouterr().out.splitlines())}

@@ -16,7 +16,8 @@ _OPTIONAL_MARKS = re.compile(
 def without_case_and_punctuation(text: str) -> str:
     """For any script. Whisper's own rule also deletes combining marks, which are the vowels of Indic scripts."""
     text = _OPTIONAL_MARKS.sub("", _ASIDE.sub("", unicodedata.normalize("NFKC", text).lower()))
-    return " ".join("".join(" " if unicodedata.category(one)[0] in "PS" else one for one in text).split())
+    text = " ".join("".join(" " if unicodedata.category(one)[0] in "PS" else one for one in text).split())
+    return re.sub(f"(?<={_UNSPACED}) (?={_UNSPACED})", "", text)
 
 
 def word_errors(expected: str, reading: str) -> tuple[int, int]:
@@ -30,7 +31,6 @@ def word_errors(expected: str, reading: str) -> tuple[int, int]:
 
 
 def character_errors(expected: str, reading: str) -> tuple[int, int]:
-    """The same for characters, among them the spaces of scripts that have any."""
-    expected, reading = (re.sub(f" (?={_UNSPACED})|(?<={_UNSPACED}) ", "", text) for text in (expected, reading))
+    """The same for characters, spaces among them."""
     found = jiwer.process_characters(expected, reading)
     return found.substitutions + found.deletions + found.insertions, len(expected)

@@ -19,6 +19,7 @@ from tests.helpers import (
     with_nan_padding,
 )
 from timbrel import Converter, TimbrelError
+from util.errors import TimbrelError
 
 
 def conditioning_of(voice):
@@ -26,7 +27,12 @@ def conditioning_of(voice):
     return lambda batch: conditioning(batch)[0]
 
 
-@pytest.mark.parametrize("model", TINY_MODELS)
+def test_the_decoder_without_units_or_bins_refuses_them():
+    with pytest.raises(TimbrelError, match="continuous inputs"):
+        tiny_settings("source_filter", "prosody_bins=16")
+
+
+@pytest.mark.parametrize("model", [model for model in TINY_MODELS if model != "source_filter"])
 def test_every_decoder_takes_only_the_nearest_unit_and_only_the_bin(model):
     settings, units = tiny_settings(model, "prosody_bins=16"), torch.eye(CONTENT_DIM) * torch.arange(1, CONTENT_DIM + 1)
     statistics = fresh_voice(settings).statistics.model_copy(update={"units": units.tolist()})

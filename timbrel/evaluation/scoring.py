@@ -14,7 +14,7 @@ from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
 from timbrel.evaluation.metrics.bandwidth import high_band_share
-from timbrel.evaluation.metrics.f0 import TRACK_CLOCK, compare_pitch, track_pitch
+from timbrel.evaluation.metrics.f0 import TRACK_CLOCK, compare_pitch, share_in_tune, track_pitch
 from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
 from timbrel.evaluation.models import EvaluationModels
@@ -22,7 +22,7 @@ from timbrel.evaluation.models.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECON
 from timbrel.evaluation.protocol import Protocol
 from timbrel.evaluation.utterance import Scores
 from util.audio.core import Audio
-from util.audio.features import PITCH, VOICED
+from util.audio.features import PITCH, VOICED, with_frame_count
 from util.audio.pitch import PitchRange, move_pitch
 from util.audio.reader import read_audio
 from util.log import with_progress
@@ -56,6 +56,9 @@ class Scorer:
                 is_converted = made_from == SOURCE
                 intended = self._intended_pitch(read_audio(original), voice, pair.target) if is_converted else f0
                 scores.values |= compare_pitch(self._track(path), f0, intended)
+                sung = np.where(np.isnan(f0), np.nan, with_frame_count(intended, len(f0)))
+                if (share := share_in_tune(self._track(path), sung)) is not None:
+                    scores.values["in_tune"] = share
                 if pair.real is not None and pair.is_parallel:
                     real = read_clip(pair.real)[0]
                     scores.values["mcd"] = mel_cepstral_distortion(speech_frames(audio), speech_frames(real))

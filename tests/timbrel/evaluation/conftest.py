@@ -1,6 +1,9 @@
+import os
+import pickle
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from tests.helpers import copy_demo, python, write_lines
 
@@ -12,7 +15,15 @@ MARKUP = '=cmd</script><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
 @pytest.fixture(scope="session")
 def report(train_into, tmp_path_factory):
     """One real evaluation. A model that this machine lacks is missing from it, as it would be for a user."""
-    root = tmp_path_factory.mktemp("report")
+    shared = tmp_path_factory.getbasetemp()
+    root = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "report"  # one for all workers
+    with FileLock(root.with_suffix(".lock")):
+        if not (kept := root / "report.pickle").is_file():
+            kept.write_bytes(pickle.dumps(evaluated(root, train_into)))
+    return pickle.loads(kept.read_bytes())
+
+
+def evaluated(root, train_into):
     data = copy_demo(root / "data", ["cori", "john", "ljspeech"], range(1, 7))
     (data / "ljspeech").rename(data / SPEAKER)
     table = data / "transcripts.tsv"

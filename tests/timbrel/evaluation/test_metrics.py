@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import demo_audio, tone
 from timbrel.evaluation.metrics.bandwidth import high_band_share
-from timbrel.evaluation.metrics.f0 import compare_pitch, track_pitch
+from timbrel.evaluation.metrics.f0 import compare_pitch, share_in_tune, track_pitch
 from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import centroid, equal_error_rate
 from util.audio.core import Audio
@@ -99,4 +99,4 @@ def test_the_high_band_is_a_share_of_the_power():
 def test_a_frame_is_in_tune_if_it_is_voiced_and_within_fifty_cents():
     intended = np.full(40, 440.0)
     found = intended * 2 ** (np.repeat([0, -45, 55, np.nan], 10) / 1200)
-    assert compare_pitch(found, intended, intended)["in_tune"] == 0.5
+    assert share_in_tune(found, intended) == 0.5

@@ -38,8 +38,6 @@ def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -
     frames = min(len(found), len(source), len(intended))
     found, source, intended = (np.log2(track[:frames]) for track in (found, source, intended))
     metrics = {"voicing_error": float(np.mean(np.isnan(found) != np.isnan(source)))}
-    if (sung := ~np.isnan(source + intended)).sum() >= _FEWEST_FRAMES:
-        metrics["in_tune"] = float(np.mean(1200 * np.abs(found - intended)[sung] <= _IN_TUNE_CENTS))
     voiced = ~np.isnan(found + source + intended)
     if voiced.sum() >= _FEWEST_FRAMES:
         found, source, intended = found[voiced], source[voiced], intended[voiced]
@@ -47,3 +45,11 @@ def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -
         if np.ptp(source) > 0:  # a monotone has kept nothing of an F0 contour
             metrics["f0_correlation"] = float(np.corrcoef(found, source)[0, 1]) if np.ptp(found) > 0 else 0.0
     return metrics
+
+
+def share_in_tune(found: np.ndarray, intended: np.ndarray) -> float | None:
+    """Of the frames that `intended` voices, those that `found` has within 50 cents. Both are as in `compare_pitch`."""
+    frames = min(len(found), len(intended))
+    if (sung := ~np.isnan(intended[:frames])).sum() < _FEWEST_FRAMES or abs(len(found) - len(intended)) > 1:
+        return None
+    return float(np.mean(1200 * np.abs(np.log2(found[:frames] / intended[:frames]))[sung] <= _IN_TUNE_CENTS))
