@@ -19,7 +19,6 @@ from tests.helpers import (
     with_nan_padding,
 )
 from timbrel import Converter, TimbrelError
-from util.errors import TimbrelError
 
 
 def conditioning_of(voice):
