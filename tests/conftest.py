@@ -24,7 +24,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are other tests', and
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spawn", "script", "whisper", "ge2e"}.intersection(item.fixturenames):
+        if {"spawn", "script", "whisper", "ge2e", "fitted"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -144,7 +144,7 @@ def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
     if takes_words and len(others) == 1:
         return {PATH: name, "text": min(others)}
 
-    found, texts, labels = {PATH: name}, [], []
+    found, texts, labels = {PATH: name}, list[int](), list[int]()
     numbers = [column for column, cells in others.items() if all(map(_TIME.fullmatch, cells))]
     for column, cells in others.items():
         values, beside = {cell.lower() for cell in cells}, [one for place, one in others.items() if place != column]

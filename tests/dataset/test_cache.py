@@ -69,6 +69,7 @@ def test_the_disk_that_is_needed_is_told_first_and_is_about_right(data, caplog, 
     )
 
 
+@pytest.mark.slow
 def test_pruning_removes_only_unused_entries_and_none_under_a_live_run(data, tmp_path, capsys):
     dump, root = tmp_path / "dump", cache_root(tmp_path / "dump")
     prepare(data, coefficients=10)

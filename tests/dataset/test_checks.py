@@ -26,6 +26,7 @@ def save(path, samples, subtype=None):
     soundfile.write(path, samples, RATE, subtype)
 
 
+@pytest.mark.slow
 def test_every_file_gets_its_verdict_and_none_is_changed(data, caplog):
     anna, speech = data / "anna", sentence(1)
     save(anna / "good.wav", speech)
@@ -86,6 +87,7 @@ def test_doubtful_recordings_are_used_with_a_warning(data, caplog):
     assert "Narrow bandwidth in 1 recording(s), which are used: phone.wav" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_long_recording_is_cut_in_its_pauses_levelled_and_shared_among_the_splits(data):
     gaps = [0.6, 0.6, 0.6, 9, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6]
     parts = [part for n, gap in enumerate(gaps, 1) for part in (sentence(n) * (1 if n < 5 else 0.2), pause(gap))]
@@ -110,6 +112,7 @@ def test_a_long_recording_is_cut_in_its_pauses_levelled_and_shared_among_the_spl
     assert kept.max() == 1 and kept[np.abs(wave) > 0.005].all() and (kept == 0).sum() > 7 * RATE
 
 
+@pytest.mark.slow
 def test_a_manifests_parts_of_one_file_are_those_samples_and_share_a_split(data):
     parts = [sentence(number) for number in range(1, 7)]
     soundfile.write(data / "talk.mp3", np.concatenate(parts), RATE)
@@ -123,6 +126,7 @@ def test_a_manifests_parts_of_one_file_are_those_samples_and_share_a_split(data)
         assert np.corrcoef(prepared.corpus.example(item, ["wave"], 0).features["wave"], part)[0, 1] > 0.98
 
 
+@pytest.mark.slow
 def test_later_files_and_copies_move_nothing_and_a_copy_is_not_held_out(data):
     for number in range(1, 9):
         save(data / f"{number}.wav", sentence(number)[:RATE])
@@ -139,6 +143,7 @@ def test_later_files_and_copies_move_nothing_and_a_copy_is_not_held_out(data):
         assert split_record.splits_of(recording, hash_file(data / f"0 copy {number}.flac")) == {before[f"{number}.wav"]}
 
 
+@pytest.mark.slow
 def test_two_microphones_of_a_take_share_a_split_even_without_a_transcript(data):
     names = [f"p315_00{number}_mic{mic}.wav" for number in range(1, 9) for mic in (1, 2)]
     for index, name in enumerate(names):

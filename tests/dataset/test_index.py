@@ -38,6 +38,7 @@ def start(data, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_index_gives_the_same_corpus_and_warnings_without_opening_a_recording(data, start, caplog):
     long = torch.cat([torch.tensor(part) for number in range(10, 20) for part in (sentence(number), pause(1))])
     write_audio(data / "john" / "long.wav", Audio(long.numpy(), RATE))
@@ -68,6 +69,7 @@ def test_a_changed_file_is_noticed(data, start, change):
     assert opened and after.items != before.items and not start()[1]
 
 
+@pytest.mark.slow
 def test_other_settings_and_the_files_of_lists_are_noticed(data, start, tmp_path):
     rows = [f"data/{path.parent.name}/{path.name},{path.parent.name}" for path in sorted(data.glob("*/*.opus"))]
     manifest, names = write_lines(tmp_path / "list.csv", "path,speaker", *rows), tmp_path / "valid.txt"

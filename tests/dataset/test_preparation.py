@@ -21,6 +21,7 @@ def cached(data):
     return {(path, path.stat().st_ino) for path in (data.parent / "dump").rglob("*.npy")}
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_extracted_again(data):
     prepare(data)
     first = cached(data)
@@ -37,6 +38,7 @@ def test_only_what_changed_is_extracted_again(data):
     assert len(cached(data) - second) == 4
 
 
+@pytest.mark.slow
 def test_features_are_memory_mapped_and_a_damaged_one_is_made_again(data):
     corpus = prepare(data).corpus
     item = corpus.items["train"][0]
@@ -51,6 +53,7 @@ def test_features_are_memory_mapped_and_a_damaged_one_is_made_again(data):
     assert not again.any()
 
 
+@pytest.mark.slow
 def test_a_large_batch_holds_few_files_open(data):
     resource = pytest.importorskip("resource")
     corpus = prepare(data).corpus

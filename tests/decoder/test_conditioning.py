@@ -32,6 +32,7 @@ def test_the_decoder_without_units_or_bins_refuses_them():
 
 
 @pytest.mark.parametrize("model", [model for model in TINY_MODELS if model != "source_filter"])
+@pytest.mark.slow
 def test_every_decoder_takes_only_the_nearest_unit_and_only_the_bin(model):
     settings, units = tiny_settings(model, "prosody_bins=16"), torch.eye(CONTENT_DIM) * torch.arange(1, CONTENT_DIM + 1)
     statistics = fresh_voice(settings).statistics.model_copy(update={"units": units.tolist()})

@@ -143,6 +143,7 @@ def test_an_estimate_always_adds_up_to_the_input_and_starts_from_the_gaussian_an
     ("model", "changes"),
     [("grad_tts", "{beta_max: 20, sampling: {solver: ode}}"), ("flow", "{sampling: {guidance: 0}}")],
 )
+@pytest.mark.slow
 def test_a_whole_untrained_decoder_samples_the_gaussian_around_its_prior(model, changes):
     """Its network's output starts at zero, which is the exact answer for that Gaussian."""
     settings = steady_settings(

@@ -24,6 +24,7 @@ NOISE = Audio(np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32), 
     ("architecture", "changes"),
     [("wav2vec2", {}), ("wav2vec2", {"do_stable_layer_norm": True}), ("hubert", {}), ("wavlm", {})],
 )
+@pytest.mark.slow
 def test_content_is_the_chosen_hidden_layer_and_none_above_is_built(tmp_path, architecture, changes):
     network = save_tiny_encoder(tmp_path, architecture, **changes)
     encoder = HuggingFaceSettings(name=str(tmp_path), layer=2).build(CPU)
@@ -44,6 +45,7 @@ def test_content_is_the_chosen_hidden_layer_and_none_above_is_built(tmp_path, ar
     ],
 )
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_a_recordings_content_does_not_depend_on_its_batch(tmp_path, architecture, changes, device):
     save_tiny_encoder(tmp_path, architecture, **changes)
     settings = HuggingFaceSettings(name=str(tmp_path), layer=2)
@@ -61,6 +63,7 @@ def test_any_length_gives_the_frames_that_the_clock_promises(tmp_path, samples, 
     assert (encoder.clock.period, encoder.clock.first) == pytest.approx((0.02, 0.0125), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_other_weights_have_another_identity_and_are_refused_to_a_trained_voice(tmp_path, train, small_corpus):
     save_tiny_encoder(tmp_path / "encoder")
     settings = HuggingFaceSettings(name=str(tmp_path / "encoder"), layer=1)
@@ -133,6 +136,7 @@ def test_a_config_that_names_code_on_the_hub_is_refused(tmp_path):
         HuggingFaceSettings(name=str(tmp_path), layer=1).build(CPU)
 
 
+@pytest.mark.slow
 def test_bfloat16_gives_nearly_the_features_of_float32(monkeypatch):
     monkeypatch.setattr(huggingface, "cpu_has_bf16", lambda: True)
     try:

@@ -23,6 +23,7 @@ def test_pitch_voicing_and_energy_of_two_notes_around_a_pause(spectrum):
 
 @pytest.mark.parametrize("settings", [SwiftF0Settings(), PyinSettings()])
 @pytest.mark.parametrize("hz", [65.4, 262, 1047])
+@pytest.mark.slow
 def test_each_tracker_covers_a_basss_c2_to_a_sopranos_c6(settings, hz):
     audio = Audio(np.pad(tone(hz, 0.5, 44100).samples, (0, 22050)), 44100)
     pitch, voiced, _ = settings.build(Spectrum())(audio).T

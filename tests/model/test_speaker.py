@@ -120,6 +120,7 @@ def test_training_gets_each_recordings_vector_and_all_else_the_speakers_mean(ge2
     assert cosines[:, 0].min() > 0.85 and cosines[:, 1].max() < 0.75
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_only_speakers_who_have_vectors_of_the_same_encoder(train, finished_runs, tmp_path):
     save_tiny_ecapa(tmp_path / "encoder")
     ecapa = ["speaker.type=ecapa", f"speaker.name={tmp_path / 'encoder'}", "load_only_params=true", "epochs=1"]

@@ -106,6 +106,7 @@ def test_written_audio_reads_back(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg", "a.aiff", "a.m4a", "a.mkv"])
+@pytest.mark.slow
 def test_stretches_in_any_order_are_the_samples_of_the_whole(tmp_path, name):
     path, wave = tmp_path / name, np.random.default_rng(0).normal(0, 0.1, 300_000).astype(np.float32)
     if name.endswith(("m4a", "mkv")):

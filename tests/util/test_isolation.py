@@ -26,6 +26,7 @@ def peak_after_holding(size):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not report it")
+@pytest.mark.slow
 def test_the_peak_is_the_childs_own_and_outlasts_what_was_freed():
     peak_after_holding(600 * MIB)
     small, large = (in_own_process(partial(peak_after_holding, size)) for size in (0, 200 * MIB))

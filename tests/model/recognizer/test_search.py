@@ -55,6 +55,7 @@ def test_a_narrow_beam_never_overrates_and_a_bonus_ranks_as_in_exhaustive_search
     assert steered[0].symbols == max(expected, key=lambda one: math.log(expected[one]) + 1.5 * one.count(1))
 
 
+@pytest.mark.slow
 def test_a_long_search_does_not_underflow_and_nan_finds_nothing():
     assert math.isfinite(beam_search(random_log_probs(3000, 4, 0), 3)[0].log_probability)
     assert beam_search(np.full((3, 4), np.nan), 3) == []

@@ -40,6 +40,7 @@ def all_losses(trainer, batch):
     return {name: total for phase in trainer.phases() for name, total in trainer.losses(phase, batch, step).items()}
 
 
+@pytest.mark.slow
 def test_it_learns_a_batch_with_every_parameter_and_without_its_padding():
     settings = steady_settings("vocoder", "scheduler.type=constant")
     trainer, batch = fresh_voice(settings).trainer, made_up_batch(settings, LENGTHS)
@@ -68,6 +69,7 @@ def test_the_source_locks_to_a_voice_that_is_off_the_tracked_pitch():
 
 
 @pytest.mark.parametrize("is_told", [True, False])
+@pytest.mark.slow
 def test_a_run_says_real_speech_again_at_its_pitch_and_the_same_twice(vocoder_run, is_told):
     spectrum, tracker = Spectrum(), SwiftF0Settings().build(Spectrum())
     real = extract(demo_audio("cori", 1), {"mel": MelExtractor(spectrum), "prosody": tracker})
@@ -82,6 +84,7 @@ def test_a_run_says_real_speech_again_at_its_pitch_and_the_same_twice(vocoder_ru
     assert all(len(vocoder(mel[:frames])) == 160 * frames for frames in (1, 2, 7))
 
 
+@pytest.mark.slow
 def test_it_is_tuned_on_a_decoders_predicted_mels(train, finished_runs, small_corpus, dump_dir, tmp_path):
     decoder = finished_runs["fastspeech2"]
     overrides = [f"dump_dir={dump_dir}", f"mel_from={decoder}", "load_only_params=true", "epochs=1", "valid_previews=1"]

@@ -71,6 +71,7 @@ def test_without_the_hub_the_message_names_the_offline_setting(tmp_path):
     assert "demo corpus" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_says_where_its_audio_is(small_corpus, dump_dir, tmp_path, capsys):
     overrides = [
         f"data={small_corpus}",
@@ -86,6 +87,7 @@ def test_the_demo_says_where_its_audio_is(small_corpus, dump_dir, tmp_path, caps
     assert "--logdir" in printed
 
 
+@pytest.mark.slow
 def test_prepare_leaves_training_nothing_to_extract(train, small_corpus, tmp_path, capsys):
     dump = f"dump_dir={tmp_path / 'dump'}"
     assert main(["prepare", "-c", str(CONFIGS / "fastspeech2.yaml"), "--data", str(small_corpus), dump]) == 0
@@ -126,6 +128,7 @@ def workplace(tmp_path, monkeypatch, finished_runs):
         ("convert voice.pth a.wav --speaker john -o out.wav --device tpu", "no device 'tpu'"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_exits_with_2_and_says_how_to_fix_it(workplace, capsys, command, message):
     assert main(command.split()) == 2
     assert message in capsys.readouterr().err

@@ -87,6 +87,7 @@ def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
     np.testing.assert_array_equal(Converter(alone, device="cpu").convert(SOURCE, speaker="john", retrieval=1)[0], mixed)
 
 
+@pytest.mark.slow
 def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(train, tmp_path, caplog):
     run = train("fastspeech2", "retrieval=0.8", "max_steps=1")
     own, asked, plain = (Converter(run).convert(SOURCE, speaker="john", retrieval=one)[0] for one in (None, 0.8, 0))

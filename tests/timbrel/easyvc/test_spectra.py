@@ -20,6 +20,7 @@ def computed(name, wave, mask=None):
 
 @pytest.mark.parametrize("samples", [24000, 24239, 300])
 @pytest.mark.parametrize("name", SPECTRA)
+@pytest.mark.slow
 def test_each_spectrogram_is_as_easyvc_defines_it(name, samples):
     wave = speech(samples) + np.random.default_rng(0).normal(0, 1e-3, samples).astype(np.float32)
     found = computed(name, wave[None])[0]

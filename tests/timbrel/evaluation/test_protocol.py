@@ -103,6 +103,7 @@ def test_fine_tuning_does_not_forget_what_was_trained_on(trained, train, tmp_pat
     assert "tuned was trained on 2 of the 2" in warnings_of(voice, protocol_of(voice))
 
 
+@pytest.mark.slow
 def test_an_evaluation_model_that_is_also_the_encoder_is_named(train, tmp_path):
     save_tiny_speaker_model(tmp_path / "model")
     shutil.copytree(tmp_path / "model", tmp_path / "copy")
@@ -116,6 +117,7 @@ def test_an_evaluation_model_that_is_also_the_encoder_is_named(train, tmp_path):
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])
 @pytest.mark.parametrize("column_order", [1, -1])
+@pytest.mark.slow
 def test_a_pair_list_is_followed(trained, tmp_path, separator, column_order):
     rows = [("Source", "Target"), ("cori/demo_006.opus", "john"), ("demo_005", " ljspeech")]
     lines = [separator.join(row[::column_order]) for row in rows]
@@ -146,6 +148,7 @@ def test_a_single_speaker_gets_the_demos_other_voices_but_not_what_validation_co
     assert listed(renamed) == {("demo_009", 9, "john", "unseen")} and len(renamed.references["john"]) == 3
 
 
+@pytest.mark.slow
 def test_names_that_mislead_are_noticed(trained, tmp_path):
     data = shutil.copytree(trained.data, tmp_path / "data")
     (data / "john").rename(data / "johnny")

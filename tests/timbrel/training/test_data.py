@@ -54,6 +54,7 @@ def test_corpora_are_drawn_by_weight_and_evaluated_together(train, small_corpus,
     assert not any("no real speech" in warning for warning in metrics_in(tmp_path / "out")["warnings"])
 
 
+@pytest.mark.slow
 def test_pooled_corpora_with_balanced_speakers_by_frames_and_in_order_resume_exactly(train, small_corpus, few, caplog):
     same = [f"data=[{small_corpus}, {few}]", "balance_speakers=true", "first_epoch=long_to_short", "verbosity=debug"]
     same += ["batch_frames=900", "crop_frames=null", "epochs=3"]

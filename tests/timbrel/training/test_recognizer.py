@@ -44,6 +44,7 @@ def test_a_run_logs_its_three_sources_its_errors_and_its_hypotheses(run):
     assert tags["images"] == ["preview_1/posteriorgram"] and tags["tensors"] == ["preview_1/reading/text_summary"]
 
 
+@pytest.mark.slow
 def test_a_run_resumed_after_its_proposal_was_replaced_gives_the_same_weights(train, partly_transcribed, tmp_path):
     def until(epochs, name):
         moved = f"decoder_params.prior.text={shutil.copy(DEMO_CORPUS / 'transcripts.tsv', tmp_path / f'{epochs}.txt')}"

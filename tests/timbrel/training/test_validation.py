@@ -37,6 +37,7 @@ def test_model_metrics_reach_tensorboard_and_change_no_weight(train, finished_ru
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_best_by_another_metric_is_moved_aside_and_a_late_loss_waits_for_its_phase(train):
     folder = train("vits", "epochs=1") / "ckpt"
     train("vits", "best_by=adversarial")

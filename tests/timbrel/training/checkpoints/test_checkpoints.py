@@ -36,6 +36,7 @@ def flip_a_weight(path):
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"damaged"), flip_a_weight])
+@pytest.mark.slow
 def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finished_runs, caplog, damage):
     run = train("fastspeech2", "max_steps=4")
     (run / "ckpt" / "best.pth").unlink()
@@ -47,6 +48,7 @@ def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finish
     assert "already reached epochs=2" in caplog.text
 
 
+@pytest.mark.slow
 def test_resuming_takes_todays_learning_rate_and_batch_size(train, caplog):
     train("fastspeech2", "max_steps=4")
     run = train("fastspeech2", "optimizer.lr=1e-5", "batch_size=2", "scheduler.type=constant")
@@ -65,6 +67,7 @@ def test_another_model_is_refused_with_the_difference(train, finished_runs, weig
         train("fastspeech2", override, f"load_only_params={weights_only}", pretrained_model=source)
 
 
+@pytest.mark.slow
 def test_the_newest_by_number_are_kept_and_only_the_runs_own_are_removed(train, finished_runs):
     run = train("fastspeech2", "epochs=9", "keep_checkpoints=3", "batch_size=16", "valid_freq=100")
     folder = run / "ckpt"
@@ -88,6 +91,7 @@ def test_saves_come_every_save_freq_epochs_and_at_the_end(train):
     assert names_in(run / "ckpt") == ["best.pth", "epoch_2.pth", "epoch_4.pth", "epoch_5.pth"]
 
 
+@pytest.mark.slow
 def test_going_back_moves_later_checkpoints_aside_whole(train):
     folder = train("fastspeech2", "epochs=3") / "ckpt"
     later = {name: (folder / name).read_bytes() for name in ("epoch_2.pth", "epoch_3.pth", "best.pth")}
@@ -97,6 +101,7 @@ def test_going_back_moves_later_checkpoints_aside_whole(train):
     assert names_in(folder) == ["best.pth", "epoch_1.pth", "epoch_2.pth", "superseded_1", "superseded_2"]
 
 
+@pytest.mark.slow
 def test_a_command_that_has_gone_back_once_goes_on_from_then(train, caplog):
     folder = train("fastspeech2", "epochs=2") / "ckpt"
     back = {"pretrained_model": folder / "epoch_1.pth"}
@@ -106,6 +111,7 @@ def test_a_command_that_has_gone_back_once_goes_on_from_then(train, caplog):
     assert "step_5.pth at step 5" in caplog.text and not (folder / "superseded_2").exists()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_a_superseded_history_costs_todays_history_nothing(train):
     folder = train("fastspeech2", "epochs=3") / "ckpt"
     train("fastspeech2", "epochs=1", "load_only_params=true", pretrained_model=folder / "epoch_3.pth")
@@ -122,6 +128,7 @@ def test_a_diverged_run_stops_and_keeps_its_good_checkpoints(train):
     assert load(folder / "best.pth")["iters"] == 6
 
 
+@pytest.mark.slow
 def test_a_best_score_from_other_validation_items_does_not_stand(train):
     folder = train("fastspeech2") / "ckpt"
     torch.save({**load(folder / "best.pth"), "score": 0.0}, folder / "best.pth")
@@ -145,6 +152,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_afresh_unasked(t
             train("fastspeech2", "load_only_params=true", pretrained_model=base)
 
 
+@pytest.mark.slow
 def test_reset_moves_the_old_run_aside_whole_but_not_for_a_mistaken_command(train, tmp_path):
     run = train("fastspeech2")
     (run / "notes.txt").write_text("mine")
@@ -173,6 +181,7 @@ def test_a_requeued_job_resets_once_even_if_its_first_try_never_came_so_far(trai
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.slow
 def test_a_checkpoint_of_every_format_converts_as_it_did_and_resumes(version, small_corpus, tmp_path):
     path = FIXTURES / f"checkpoint_v{version}.pth"
     assert load(path)["format_version"] == version
@@ -194,6 +203,7 @@ def test_two_live_runs_cannot_share_a_folder(train, tmp_path):
         train("vits")
 
 
+@pytest.mark.slow
 def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(train, finished_runs, tmp_path):
     source = finished_runs["vits"] / "ckpt" / "best.pth"
     (tmp_path / "cut").write_bytes(source.read_bytes()[:-100])

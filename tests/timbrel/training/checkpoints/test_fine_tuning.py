@@ -62,6 +62,7 @@ def test_an_inherited_speaker_without_recordings_is_no_target_in_evaluation(tune
     assert not any("no real speech" in warning for warning in metrics_in(tmp_path / "out")["warnings"])
 
 
+@pytest.mark.slow
 def test_skipped_weights_start_afresh_and_may_differ_in_shape(tune, base, caplog):
     with pytest.raises(TimbrelError, match=r"channels: 8 -> 12\n.*add to skip_weights: network.postnet"):
         tune("decoder_params.postnet.channels=12")
@@ -73,6 +74,7 @@ def test_skipped_weights_start_afresh_and_may_differ_in_shape(tune, base, caplog
     assert f"Skipped {len(new) - len(kept) + 2}: network.conditioning.prosody, network.postnet." in caplog.text
 
 
+@pytest.mark.slow
 def test_another_encoder_needs_the_layer_that_reads_it_skipped(tune, caplog):
     with pytest.raises(TimbrelError, match="coefficients: 20 -> 10"):
         tune("content.coefficients=10")
@@ -111,6 +113,7 @@ def test_frozen_weights_stay_to_the_bit_until_a_resumed_run_thaws_them(train, mo
         ('{"skip_weights": ["*.postnet"], "load_only_params": false}', "Add load_only_params=true"),
     ],
 )
+@pytest.mark.slow
 def test_a_pattern_that_cannot_be_meant_is_refused(tune, override, message):
     with pytest.raises(TimbrelError, match=message):
         tune(override)

@@ -38,12 +38,14 @@ def test_resume_needs_only_the_folder_even_if_the_config_is_gone(train, small_co
 
 
 @pytest.mark.parametrize("fine_tunes", [False, True])
+@pytest.mark.slow
 def test_a_checkpoint_without_data_brings_its_own(train, small_corpus, fine_tunes):
     start = train("fastspeech2", "epochs=1") / "ckpt/epoch_1.pth"
     run = train("fastspeech2", f"load_only_params={fine_tunes}", data=None, exp_name="next", pretrained_model=start)
     assert load(run / "ckpt/epoch_2.pth")["config"]["data"] == str(small_corpus)
 
 
+@pytest.mark.slow
 def test_a_lost_override_is_warned_of_with_the_words_that_restore_it(train, caplog):
     train("fastspeech2", "optimizer.lr=1e-3", "epochs=1")
     train("fastspeech2", "optimizer.lr=2e-3", "epochs=2")
@@ -68,6 +70,7 @@ def test_the_printed_command_parses_whatever_the_names_begin_with(small_corpus, 
     assert main(shlex.split(command)[3:]) == 0 and (tmp_path / "-l/-m/-v2/ckpt/step_1.pth").is_file()
 
 
+@pytest.mark.slow
 def test_retrieval_frames_follow_the_data(train, tmp_path):
     data = copy_demo(tmp_path / "data", ["john"], range(1, 4))
 
@@ -84,6 +87,7 @@ def test_retrieval_frames_follow_the_data(train, tmp_path):
 
 
 @pytest.mark.parametrize(("then", "now", "speakers"), [("auto", "false", ["me"]), ("false", "auto", ["day1", "day2"])])
+@pytest.mark.slow
 def test_a_run_keeps_its_speakers_whatever_single_speaker_has_become(train, tmp_path, then, now, speakers):
     copy_demo(tmp_path / "me", ["john"], [1, 2], transcripts=False).joinpath("john").rename(tmp_path / "me/day1")
     copy_demo(tmp_path / "me", ["john"], [3, 4], transcripts=False).joinpath("john").rename(tmp_path / "me/day2")
@@ -124,6 +128,7 @@ def test_one_long_recording_has_slices_held_out_for_good(train, tmp_path, caplog
     )
 
 
+@pytest.mark.slow
 def test_a_recording_too_short_to_slice_is_not_scored_against_itself(train, tmp_path):
     run = train("fastspeech2", "max_steps=1", data=long_recording(tmp_path / "me.wav", 4))
     protocol = build_protocol(Candidate.load("voice", run, Changes()), Selection(None, None, None, None, 2))
@@ -131,6 +136,7 @@ def test_a_recording_too_short_to_slice_is_not_scored_against_itself(train, tmp_
     assert reference.span[1] <= real.span[0]
 
 
+@pytest.mark.slow
 def test_a_run_of_the_earlier_voice_recipe_goes_on_by_the_same_command(small_corpus, dump_dir, tmp_path, caplog):
     def settings_after(config, steps, *more, **options):
         overrides = [f"dump_dir={dump_dir}", f"max_steps={steps}", "content.type=cepstral", "valid_previews=0", *more]

@@ -89,6 +89,7 @@ def test_overrides_reach_nested_keys_and_single_phases():
         ("epochs=[1", "not valid YAML"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_named_with_its_fix(override, message):
     with pytest.raises(TimbrelError, match=message):
         load_config("vits", [override])

@@ -32,6 +32,7 @@ def spelt(value):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.slow
 def test_every_number_can_be_written_with_an_exponent_and_no_dot(tmp_path, name):
     expected = load_config(name).settings.model_dump(mode="json")
     text = "".join(f"{key}: {spelt(value)}\r\n" for key, value in expected.items())

@@ -45,6 +45,7 @@ def test_each_optimiser_follows_its_formula(optimizer, second_update):
 
 
 @pytest.mark.parametrize("optimizer", ["{type: sgd}", "{type: rmsprop, momentum: 0.5}"])
+@pytest.mark.slow
 def test_other_optimisers_resume_exactly_and_hand_over_to_adam(train, caplog, optimizer):
     same = [f"optimizer={optimizer}", "scheduler={type: cosine_restarts, period_steps: 2}"]
     train(TRIAL, *same, "max_steps=4")
@@ -52,6 +53,7 @@ def test_other_optimisers_resume_exactly_and_hand_over_to_adam(train, caplog, op
     assert (train(TRIAL, "epochs=3") / "ckpt/epoch_3.pth").exists() and "adam, which starts afresh" in caplog.text
 
 
+@pytest.mark.slow
 def test_early_stopping_ends_the_run_with_a_checkpoint_and_stays_ended(train, caplog):
     for _ in range(2):
         run = train(TRIAL, *NEVER_BETTER, "early_stopping=3")
@@ -69,6 +71,7 @@ def test_a_run_ends_when_its_rate_is_zero_for_good(train, caplog):
 
 
 @pytest.mark.parametrize("stop", ["at a validation", "between two", "before its validation"])
+@pytest.mark.slow
 def test_the_plateau_schedule_cuts_the_rate_and_resumes_exactly(train, stop):
     same = [*NEVER_BETTER, "scheduler={type: plateau, patience: 2, anneal_rate: 0.5}", "show_freq=1", "epochs=4"]
     if stop == "before its validation":
@@ -83,6 +86,7 @@ def test_the_plateau_schedule_cuts_the_rate_and_resumes_exactly(train, stop):
     assert steps == sorted(set(steps))
 
 
+@pytest.mark.slow
 def test_the_average_is_the_mean_of_the_last_checkpoints_and_converts(train, tmp_path, caplog):
     train(TRIAL, "epochs=4")
     folder = train(TRIAL, "epochs=4", "average_checkpoints=3") / "ckpt"
@@ -97,6 +101,7 @@ def test_the_average_is_the_mean_of_the_last_checkpoints_and_converts(train, tmp
     assert f"Resumed from {folder / 'epoch_4.pth'}" in caplog.text
 
 
+@pytest.mark.slow
 def test_deterministic_mode_refuses_what_cannot_be_repeated_and_ends_with_the_run(train, finished_runs):
     train(TRIAL, fault("unrepeatable"), exp_name="lax")
     with pytest.raises(TimbrelError, match=r"uses put_.*deterministic=false"):
@@ -106,6 +111,7 @@ def test_deterministic_mode_refuses_what_cannot_be_repeated_and_ends_with_the_ru
     assert_same_state(*(load(run / "ckpt/epoch_2.pth") for run in runs))
 
 
+@pytest.mark.slow
 def test_verbosity_changes_the_terminal_and_never_thins_the_log(train, capsys):
     run = train(TRIAL, "verbosity=quiet", fault("nan_loss", from_step=6))
     assert re.fullmatch(r"warning: Too little speech.*\nwarning: Skipped step 6.*\n", capsys.readouterr().out)

@@ -88,6 +88,7 @@ def test_a_step_that_is_not_finite_changes_no_weight_and_spoils_no_later_one():
     assert not runner.step([batch], TrainingProgress(1, 1)).skipped
 
 
+@pytest.mark.slow
 def test_float16_scales_the_loss_backs_off_and_reports_the_true_gradient():
     settings, _, exact = runner_for("fastspeech2")
     _, _, scaled = runner_for("fastspeech2", hardware=Hardware("cpu", 1, torch.float16))
