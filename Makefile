@@ -3,10 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-quick lint
+.PHONY: demo studio test test-quick lint
 
 demo: $(VENV)/.installed
 	$(BIN)/timbrel demo $(ARGS)
+
+studio: $(VENV)/.installed
+	$(BIN)/timbrel studio $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import conversion, encoders, epochs, large_corpus, loading, preparation, quality, steps
+from benchmarks import conversion, encoders, epochs, large_corpus, live, loading, preparation, quality, steps
 from benchmarks.job import DECODERS, Job
 from dataset.recordings import DEMO_CORPUS
 from util.devices import choose_device, describe_device
@@ -27,7 +27,11 @@ STAGES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--stages", nargs="+", choices=[*STAGES, "quality"], default=list(STAGES), help="default: all but quality"
+        "--stages",
+        nargs="+",
+        choices=[*STAGES, "quality", "live"],
+        default=list(STAGES),
+        help="default: all but those two",
     )
     parser.add_argument("--decoders", nargs="+", choices=DECODERS, default=DECODERS, help="default: all")
     parser.add_argument("--data", type=Path, default=DEMO_CORPUS, help="default: the demo corpus")
@@ -36,6 +40,7 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=500_000, help="of the large corpus (500000)")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every config; put them first")
     quality.add_arguments(parser)
+    live.add_arguments(parser)
     given = parser.parse_args()
     try:
         with tempfile.TemporaryDirectory(prefix="timbrel-benchmarks-") as folder:
@@ -46,6 +51,8 @@ def main() -> None:
             for stage in given.stages:
                 if stage == "quality":
                     quality.run(given, device)
+                elif stage == "live":
+                    live.run(given)
                 else:
                     STAGES[stage](job)
     except TimbrelError as error:

@@ -13,6 +13,7 @@ import torch
 from scipy.signal import fftconvolve
 
 import timbrel
+from benchmarks.live import streamed
 from benchmarks.table import heading, row
 from dataset.corpora import find_sources
 from dataset.layouts.folders import audio_files
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--rooms", type=Path, help="impulse responses to put the readers in")
     group.add_argument("--languages", type=Path, help="a subfolder for each, named by its code: de, zh")
     group.add_argument("--singing", type=Path, help="unaccompanied")
+    group.add_argument("--stream", action="store_true", help="convert each clip with a new live stream")
     group.add_argument("--count", type=int, default=24, help="the most clips in each row (24)")
     group.add_argument("--asr", default="openai/whisper-small", help="(openai/whisper-small)")
 
@@ -64,6 +66,8 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
     )
 
     def convert(audio: Audio, pitch: str | float = "target") -> Audio:
+        if given.stream:
+            return streamed(converter, audio, given.speaker, pitch)
         converted = converter.convert(
             (audio.samples, audio.rate), pitch=pitch, mode="speech" if pitch == "target" else "song", **naming
         )

@@ -67,6 +67,7 @@ keep_checkpoints: 10  # besides best.pth
 average_checkpoints: null  # the run ends by writing average.pth, the mean of this many last checkpoints
 
 # Fine-tuning. A pattern names weights: network.decoder, "*.postnet.*"
+base: null            # a pretrained base to start from, without -p: a shipped one's name, a file or a hub name
 load_only_params: false  # true: -p takes the weights and nothing else
 skip_weights: []      # patterns of weights that are then not loaded
 freeze: []            # patterns of weights that are not trained

@@ -68,7 +68,7 @@ class Trainer(nn.Module, ABC):
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
     tallied: ClassVar[tuple[str, ...]] = ()  # metrics that `losses` may give to `Step.tally`, and that train nothing
-    output: ClassVar[Literal["mel", "wave", "text"]]
+    output: ClassVar[Literal["mel", "wave", "text", "content"]]
     converts: ClassVar[bool] = True  # False where `synthesize` reads `Batch.mel`, as in a vocoder
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
 
@@ -78,6 +78,9 @@ class Trainer(nn.Module, ABC):
     @classmethod
     def check(cls, settings: Any, spectrum: Spectrum) -> None:
         """Raise TimbrelError if the settings cannot work with `spectrum`. Called before any data is read."""
+
+    def initialise(self) -> None:
+        """Called when a run starts from no checkpoint or base: the place to load pretrained parts."""
 
     def phases(self) -> Mapping[str, Phase]:
         """Named as in `loss_weights`. By default one phase trains everything."""
@@ -100,7 +103,7 @@ class Trainer(nn.Module, ABC):
     def synthesize(self, batch: Batch) -> Tensor:
         """Log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone.
 
-        For "text", CTC's log probabilities (B, U, symbols).
+        For "text", CTC's log probabilities (B, U, symbols). For "content", frames (B, U, D).
         """
 
     def synthesize_freely(self, batch: Batch) -> Tensor:

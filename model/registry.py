@@ -13,6 +13,7 @@ from decoder.source_filter.trainer import SourceFilterTrainer
 from decoder.taco_ar.trainer import TacoARTrainer
 from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
+from model.causal.trainer import CausalEncoderTrainer
 from model.recognizer.trainer import RecognizerTrainer
 from model.vocoder.trainable.trainer import VocoderTrainer
 from util.errors import TimbrelError, name_choices
@@ -80,5 +81,5 @@ _DECODERS: list[type[Trainer]] = [
 ]
 
 TRAINERS: Registry[Trainer] = Registry(
-    "trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer, RecognizerTrainer]
+    "trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer, RecognizerTrainer, CausalEncoderTrainer]
 )

@@ -10,13 +10,12 @@ from decoder.base import Trainer
 from decoder.source_filter.settings import SourceFilterSettings
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
-from model.content.recognizer import RecognizerContentSettings
+from model.content.stored import OwnEncoderSettings, StoredEncoder, find_copy
 from model.files.tensors import TensorFile
 from model.prosody import ProsodySettings
 from model.prosody.swift import SwiftF0Settings
 from model.recognizer.priors import CausalModelSettings
 from model.recognizer.settings import RecognizerSettings
-from model.recognizer.stored import StoredEncoder, find_copy
 from model.registry import TRAINERS
 from model.speaker import SpeakerSettings
 from model.speaker.table import TableSettings
@@ -64,18 +63,18 @@ class ModelSettings(Settings):
         )
 
     def own_encoder(self) -> StoredEncoder | None:
-        """The content encoder, if it is a recogniser's."""
-        return self.content.open() if isinstance(self.content, RecognizerContentSettings) else None
+        """The content encoder, if Timbrel has trained it."""
+        return self.content.open() if isinstance(self.content, OwnEncoderSettings) else None
 
     def with_encoder_in(self, file: TensorFile | None) -> Self:
         """Reading such an encoder from this copy of it."""
-        if not isinstance(self.content, RecognizerContentSettings):
+        if not isinstance(self.content, OwnEncoderSettings):
             return self
         return self.model_copy(update={"content": self.content.kept_in(file)})
 
     def with_encoder_near(self, checkpoint: Path) -> Self:
         """Reading it from the copy that goes with a decoder's checkpoint, if that is there."""
-        revision = self.content.revision if isinstance(self.content, RecognizerContentSettings) else None
+        revision = self.content.revision if isinstance(self.content, OwnEncoderSettings) else None
         return self.with_encoder_in(find_copy(checkpoint, revision)) if revision else self
 
     def with_vocoders_spectrum(self) -> Self:

@@ -42,6 +42,8 @@ class StoredVoice:
                 f"{path} is a recogniser, and no voice. Read speech with `timbrel transcribe`, or train a decoder on "
                 "it with content.type=recognizer and content.name."
             )
+        if settings.trainer_class.output == "content":
+            raise TimbrelError(f"{path} is an encoder, and no voice. Train one on it: -c live content.name={path}")
         if not settings.trainer_class.converts:
             raise TimbrelError(f"{path} is a vocoder, and no voice. Give a decoder's run, and this with --vocoder.")
         return cls(

@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from model.content.easyvc import EasyVCContentSettings
+from model.content.stored import PART as ENCODER
+from model.content.stored import Architecture as EncoderArchitecture
 from model.files.checkpoints import find_checkpoint
-from model.files.tensors import SUFFIX, TensorFormat, is_tensor_file
-from model.recognizer.stored import PART as ENCODER
-from model.recognizer.stored import EncoderArchitecture
+from model.files.tensors import SUFFIX, TensorFormat, format_of, is_tensor_file
 from model.settings import ModelSettings
 from model.speaker.table import TableSettings
 from model.stored import StoredVoice
@@ -29,7 +29,7 @@ class _Record(Settings):
     settings: ModelSettings
     statistics: Statistics
     vocoder: Architecture | None  # where there is one, it takes the place of `settings.vocoder`
-    encoder: EncoderArchitecture | None = None  # of a recogniser, whose weights are then in the file
+    encoder: EncoderArchitecture | None = None  # of Timbrel's own, whose weights are then in the file
     steps: NonNegativeInt
     minutes: NonNegativeFloat
     versions: dict[str, str]
@@ -38,6 +38,11 @@ class _Record(Settings):
 def open_voice(place: Path) -> StoredVoice:
     """From a run's folder, a checkpoint or an exported file."""
     return _read(place) if is_tensor_file(place) else StoredVoice.of_checkpoint(find_checkpoint(place))
+
+
+def is_voice_file(path: Path) -> bool:
+    """By its header alone. One that is damaged counts, so that it can be reported."""
+    return format_of(path) in (_FORMAT.name, None)
 
 
 def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bool = True) -> None:
@@ -78,15 +83,8 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bo
         "minutes": stored.minutes,
         "versions": stored.versions,
     }
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _FORMAT.write(
-            path, record, {f"{part}.{name}": one for part in parts for name, one in parts[part].items()}, replace
-        )
-    except OSError as error:
-        if isinstance(error, FileExistsError) and path.is_file():
-            raise TimbrelError(f"{path} exists. Choose another -o, or add --overwrite.") from error
-        raise TimbrelError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another -o.") from error
+    tensors = {f"{part}.{name}": one for part in parts for name, one in parts[part].items()}
+    _FORMAT.export(path, record, tensors, replace)
 
 
 def _read(path: Path) -> StoredVoice:

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 
@@ -8,10 +9,11 @@ import torch
 from hypothesis import settings
 
 import timbrel
-from tests.helpers import CONFIGS, ROOT, copy_demo
+from tests.helpers import CONFIGS, ROOT, copy_demo, demo_audio
 from tests.processes import Running
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.settings import EvaluationModelSettings
+from util.audio.writer import write_audio
 from util.process import isolation
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -89,6 +91,20 @@ def finished_runs(train_into, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def encoder_run(train_into, tmp_path_factory):
+    """A tiny causal encoder. Shared too."""
+    return train_into(tmp_path_factory.mktemp("runs"), "causal_encoder")
+
+
+@pytest.fixture(scope="session")
+def live_run(small_corpus, dump_dir, tmp_path_factory):
+    """The shipped live recipe, with its encoder and base, after a few steps on two voices. Shared too."""
+    overrides = [f"dump_dir={dump_dir}", "single_speaker=false", "max_steps=12", "batch_size=4", "ngpu=0"]
+    overrides += ["perturbation.copies=0", "valid_previews=0", "scheduler.warmup_steps=4"]
+    return timbrel.train("live", data=small_corpus, log_dir=tmp_path_factory.mktemp("runs"), overrides=overrides)
+
+
+@pytest.fixture(scope="session")
 def vocoder_run(train_into, tmp_path_factory):
     """Shared too."""
     return train_into(tmp_path_factory.mktemp("runs"), "vocoder", "valid_previews=1", "best_by=naturalness")
@@ -116,3 +132,19 @@ def script(small_corpus, dump_dir):
         *(ROOT / "train.py", "-c", CONFIGS / f"{model}.yaml", "--data", small_corpus, f"dump_dir={dump_dir}"),
         *words,
     ]
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Its microphone plays a sentence, again and again."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    write_audio(said := tmp_path_factory.mktemp("microphone") / "said.wav", demo_audio("cori", 1))
+    faking = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=[*faking, f"--use-file-for-fake-audio-capture={said}"]
+        )

@@ -88,6 +88,18 @@ def write_bytes(path: Path, data: bytes | memoryview, durable: bool = True, repl
         file.write(data)
 
 
+@contextmanager
+def exporting(path: Path) -> Iterator[None]:
+    """For a block that writes the file which -o names."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        if isinstance(error, FileExistsError) and path.is_file():
+            raise TimbrelError(f"{path} exists. Choose another -o, or add --overwrite.") from error
+        raise TimbrelError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another -o.") from error
+
+
 def user_path(given: str | os.PathLike[str]) -> Path:
     """With `~` expanded. Path.expanduser would raise on a file such as ~take1.wav, which names no user."""
     return Path(os.path.expanduser(given))

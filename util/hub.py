@@ -80,6 +80,14 @@ def model_file(name: str, revision: str | None, role: Role) -> Path:
     return path
 
 
+def local_file(name: str, filename: str, revision: str | None) -> Path | None:
+    """A model's file, if it is at hand without a download."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = user_path(name) / filename if is_folder(name) else try_to_load_from_cache(name, filename, revision=revision)
+    return Path(found) if isinstance(found, str | Path) and Path(found).is_file() else None
+
+
 def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Role) -> Path:
     """The first of `filenames` that can be had, in a folder named after the hub's commit."""
     from huggingface_hub import hf_hub_download

@@ -40,7 +40,7 @@ ROLES = {
 }
 _BOUND = "(start|begin|onset|offset|end|stop)"
 _OTHER_UNIT = "(time|t|ms|msecs?|milli[a-z]*|samples?|frames?|min[a-z]*|idx|index|pos[a-z]*|timestamp|seg|segment)"
-_OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(duration|dur)(in)?{_OTHER_UNIT}|length")
+OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(duration|dur)(in)?{_OTHER_UNIT}|length")
 _TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
 _SENTENCE = re.compile(r"(?![\x21-\x7e]*$).{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
 _LANGUAGES = {"en", "zh", "ja", "jp", "ko", "yue", "de", "fr", "es", "it", "nl", "pt", "ru"}
@@ -113,7 +113,7 @@ def _settle_times(table: Table) -> None:
     for column, heading in enumerate(table.header):
         plain = plain_heading(heading)
         is_length = plain.startswith(("dur", "length"))
-        if column not in columns.values() and _OTHER_TIME.fullmatch(plain) and ("start" in columns or not is_length):
+        if column not in columns.values() and OTHER_TIME.fullmatch(plain) and ("start" in columns or not is_length):
             raise TimbrelError(
                 f"{table.path}: the column '{heading}' seems to bound a segment, but its unit is not known. "
                 "Give the bounds in seconds as start and end, or remove the column."
@@ -219,17 +219,17 @@ def _speaker_among(columns: Mapping[int, Sequence[str]], folders: Sequence[set[s
 
 def read_span(start: str, end: str, place: str, duration: str = "") -> Span:
     """Without an end, or with Kaldi's -1, it lasts as long as its file."""
-    first = _seconds(start, place) if start else 0.0
+    first = seconds_in(start, place) if start else 0.0
     if re.fullmatch(r"(-1([.,]0*)?)?", end or duration):
         last = math.inf
     else:
-        last = _seconds(end, place) if end else round(first + _seconds(duration, place), 9)
+        last = seconds_in(end, place) if end else round(first + seconds_in(duration, place), 9)
     if first >= last:
         raise TimbrelError(f"{place}: it starts at {start or 0} and ends at {end or start}. The end must come later.")
     return None if (first, last) == (0, math.inf) else (first, last)
 
 
-def _seconds(cell: str, place: str) -> float:
+def seconds_in(cell: str, place: str) -> float:
     try:
         if _TIME.fullmatch(cell):
             parts = reversed(cell.replace(",", ".").split(":"))

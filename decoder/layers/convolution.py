@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 from decoder.layers.masking import masked
 
+_LIVE_FRAMES = 16
+
 
 def _odd(size: int) -> int:
     if size % 2 == 0:
@@ -52,3 +54,14 @@ def convolve(conv: nn.Module, frames: Tensor) -> Tensor:
     shape = (1, conv.stride[0]), (0, int(conv.padding[0])), (1, conv.dilation[0])
     geometry = Geometry(*shape, conv.transposed, groups=conv.groups)
     return convolve_image(image, weight, conv.bias, geometry).permute(0, 2, 3, 1).squeeze(1)
+
+
+def convolve_block(conv: nn.Conv1d, frames: Tensor) -> Tensor:
+    """`convolve` for a dense or depthwise kernel without padding. On a live block, a kernel's set-up would dominate."""
+    if frames.size(1) > _LIVE_FRAMES:
+        return convolve(conv, frames)
+    taps = frames.unfold(1, conv.kernel_size[0], conv.stride[0])
+    if conv.groups == 1:
+        return nn.functional.linear(taps.flatten(2), conv.weight.flatten(1), conv.bias)
+    summed = (taps * conv.weight[:, 0]).sum(dim=3)
+    return summed if conv.bias is None else summed + conv.bias

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from decoder.base import Setup
 from decoder.conditioning import align
-from decoder.layers.convolution import convolve
+from decoder.layers.convolution import convolve, convolve_block
 from decoder.layers.masking import hold_last, masked
 from decoder.layers.norm import SpeakerNorm
 from decoder.source_filter.settings import SourceFilterSettings
@@ -33,7 +33,7 @@ class _Block(nn.Module):
     def forward(self, frames: Tensor, history: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, width) to the same, with the last frames of the input (B, kernel - 1 or 0, width)."""
         seen = torch.cat([history.to(frames.dtype), frames], dim=1)
-        normed = self.norm(convolve(self.depthwise, seen), speaker)
+        normed = self.norm((convolve_block if history.size(1) else convolve)(self.depthwise, seen), speaker)
         return frames + self.contract(nn.functional.gelu(self.expand(normed))), seen[:, frames.size(1) :]
 
 
@@ -48,6 +48,7 @@ class SourceFilter(nn.Module):
     def __init__(self, settings: SourceFilterSettings, setup: Setup) -> None:
         super().__init__()
         self.settings, spectrum, self._inputs = settings, setup.spectrum, setup.prosody_inputs
+        self.speaker_dim = setup.speaker_dim
         # In frames: the synthesizer's one, and as many as the convolutions and the sharpening reach.
         self.look_ahead = 1 + (0 if settings.causal else settings.layers * (settings.kernel // 2) + 1)
         points = spectrum.n_mels // _BANDS_TO_A_POINT + 1
@@ -61,6 +62,17 @@ class SourceFilter(nn.Module):
         places = torch.linspace(0, points - 1, spectrum.n_mels).numpy()
         self.register_buffer("to_bands", band_weights(places, points), persistent=False)
         self.register_buffer("mean_envelope", setup.mel_mean - spectrum.mel_of_noise().log())
+
+    @torch.no_grad()
+    def adapt(self, mean_envelope: Tensor, was_causal: bool) -> None:
+        """Fit a base's weights to other recordings, and to this network's own causality."""
+        self.mean_envelope.copy_(mean_envelope)
+        reach = self.settings.kernel // 2
+        for block in self.blocks if was_causal != self.settings.causal else ():
+            taps = block.get_parameter("depthwise.weight")
+            # The tap of the present moves, and those that fall off the kernel are added to its edge.
+            places = (torch.arange(taps.size(2)) + (-reach if was_causal else reach)).clamp(0, 2 * reach)
+            taps.copy_(torch.zeros_like(taps).index_add(2, places, taps))
 
     def initial_state(self, items: int) -> list[Tensor]:
         settings = self.settings

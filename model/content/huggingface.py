@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import PositiveInt
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from model.content import whisper
@@ -18,7 +20,7 @@ from util.audio.features import FrameClock
 from util.config.settings import Settings
 from util.devices import cpu_has_bf16
 from util.errors import TimbrelError
-from util.hub import Role, is_folder, pinned_place, read_model_config
+from util.hub import Role, is_folder, local_file, pinned_place, read_model_config
 from util.log import log
 from util.pretrained import load_network
 
@@ -183,7 +185,8 @@ class _UnpaddedWhisperEncoder(_WhisperEncoder):
         super().__init__(settings, config, device)
         gains = device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
         self._in_bfloat16 = gains and not settings.float32
-        self.identity |= {"float32": True} if settings.float32 else {}
+        self._heads = config["encoder_attention_heads"]
+        self.identity |= {"version": 2, **({"float32": True} if settings.float32 else {})}
 
     def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
         return list(map(self._layers, waves))
@@ -193,7 +196,15 @@ class _UnpaddedWhisperEncoder(_WhisperEncoder):
 
     @cached_property
     def _layers(self) -> whisper.UnpaddedLayers:
-        return whisper.UnpaddedLayers(self._load(decoder_layers=0).encoder.to(self._device), self._in_bfloat16)
+        settings, most = self._settings, self._window_frames + 2 * self._context_frames + 1
+        if (path := local_file(settings.name, "model.safetensors", settings.revision)) is not None:
+            with suppress(SafetensorError, KeyError):  # then transformers says what is wrong with it
+                weights = whisper.read_encoder(path, settings.layer)
+                return whisper.UnpaddedLayers(
+                    weights, settings.layer, self._heads, self._in_bfloat16, most, self._device
+                )
+        weights = self._load(decoder_layers=0).encoder.state_dict()
+        return whisper.UnpaddedLayers(weights, settings.layer, self._heads, self._in_bfloat16, most, self._device)
 
 
 EncoderClass = type[HuggingFaceEncoder]

@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from util.errors import TimbrelError
-from util.files import write_bytes
+from util.files import exporting, write_bytes
 
 SUFFIX = ".safetensors"
 _RECORD, _DIGEST = "timbrel", "timbrel_sha256"
@@ -47,6 +47,11 @@ class TensorFormat:
         digest = {_DIGEST: _digest(apart, apart.__getitem__)} if self.has_digest else {}
         write_bytes(path, save(apart, {_RECORD: text, **digest}), replace=replace)
 
+    def export(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor], replace: bool) -> None:
+        """`write`, to a place that the user has named."""
+        with exporting(path):
+            self.write(path, record, tensors, replace)
+
     def read(self, path: Path) -> TensorFile:
         try:
             with safe_open(path, "pt") as file:
@@ -74,6 +79,15 @@ def _digest(names: Iterable[str], tensor_of: Callable[[str], Tensor]) -> str:
         if tensor.numel():
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def format_of(path: Path) -> str | None:
+    """The name in its record: empty in another program's file, and None in one that cannot be read."""
+    try:
+        with safe_open(path, "pt") as file:
+            return str(json.loads((file.metadata() or {}).get(_RECORD, "{}")).get("format", ""))
+    except (OSError, SafetensorError, ValueError, RecursionError, AttributeError):
+        return None
 
 
 def is_tensor_file(path: Path) -> bool:

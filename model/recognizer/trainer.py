@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor, nn
 
 from decoder.base import Setup, Step, Trainer
@@ -40,7 +39,7 @@ def local_prior(log_probs: np.ndarray, settings: MatchingSettings, alphabet: Alp
     # An empty hypothesis is what any language model likes best, and would teach the student to write nothing.
     if not (plausible := [one for one in found if least <= len(one) <= most and alphabet.hypothesis(one)]):
         return []
-    weights = softmax(prior.scores([alphabet.spell(one) for one in plausible]))
+    weights = torch.tensor(prior.scores([alphabet.spell(one) for one in plausible]), dtype=torch.float64).softmax(dim=0)
     return [Target(*pair) for pair in zip(plausible, weights.tolist(), strict=True)]
 
 

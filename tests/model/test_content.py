@@ -164,6 +164,9 @@ def test_whisper_at_a_clips_own_length_is_the_same_network(tmp_path):
     mel = WhisperFeatureExtractor()(wave, sampling_rate=16000, return_tensors="pt").input_features[..., :50]
     with torch.no_grad():
         hidden = network.encoder(mel, output_hidden_states=True).hidden_states[2][0]
-        expected = hidden - network.encoder.embed_positions.weight
+        of_positions = network.encoder.embed_positions.weight[None]
+        for layer in network.encoder.layers[:2]:
+            of_positions = layer(of_positions, None)
+        expected = hidden - of_positions[0]
     found = huggingface.WhisperSettings(name=str(tmp_path), layer=2).build(CPU)(Audio(wave, 16000))
     np.testing.assert_allclose(found, expected, atol=2e-3)

@@ -17,7 +17,9 @@ from timbrel.cli import (
     evaluate,
     export,
     inference,
+    live,
     prepare,
+    studio,
     train,
     transcribe,
 )
@@ -27,9 +29,11 @@ from util.errors import Interrupted, TimbrelError
 
 _COMMANDS = {
     "demo": demo,
+    "studio": studio,
     "train": train,
     "prepare": prepare,
     "convert": convert,
+    "live": live,
     "export": export,
     "transcribe": transcribe,
     "evaluate": evaluate,

@@ -3,30 +3,33 @@
 import argparse
 import os
 import sys
-from collections.abc import Collection, Sequence
 
-from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
+from timbrel.cli.options import (
+    add_retrieval,
+    add_sampling,
+    add_speakers,
+    add_vocoder,
+    add_voice,
+    read_sampling,
+    read_speakers,
+)
 from util.errors import TimbrelError
 from util.process.workers import NO_KERNEL_CACHE
-from util.text import nfc
+
+_PASSED_ON = (
+    *("reference", "pitch", "mode", "retrieval", "rate", "format", "overwrite", "skip_existing", "bits", "seed"),
+    *("track", "start", "end", "segments", "background", "formant", "scale", "snap", "f0", "loudness", "accompaniment"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_voice(parser, also=", or knn, which needs only --reference")
-    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="audio files, folders or globs")
-    parser.add_argument(
-        "--speaker",
-        metavar="NAME[=WEIGHT]",
-        action="append",
-        help="the target; needless if the voice has only one speaker. Repeat it for a blend",
-    )
+    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="audio or video files, folders or globs")
+    add_speakers(parser)
     parser.add_argument("--reference", metavar="AUDIO", nargs="+", action="extend", help="recordings of the target")
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="a file for one source, else a folder")
-    parser.add_argument("--format", metavar="EXT", help="of the files in a folder: wav (default), flac, mp3, m4a, ...")
+    parser.add_argument("--format", metavar="EXT", help="of the files in a folder: wav (default), flac, mp3, mp4, ...")
     parser.add_argument("--rate", metavar="HZ", type=int, help="of the output (default: the model's)")
-    parser.add_argument(
-        "--pitch", default="target", help="target: into their range (default); keep; or semitones, such as -5"
-    )
     parser.add_argument(
         "--mode", choices=["speech", "song"], default="speech", help="song keeps the melody, and moves it by octaves"
     )
@@ -35,7 +38,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sampling(parser)
     parser.add_argument("--seed", type=int, default=0, help="of the decoder's noise; another gives another take")
     parser.add_argument("--overwrite", action="store_true", help="replace output files that exist")
+    parser.add_argument("--skip-existing", action="store_true", help="keep them, to go on with an interrupted batch")
+    parser.add_argument("--bits", type=int, choices=[16, 24, 32], help="of WAV, FLAC or AIFF (16); 32 is floats")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+    parts = parser.add_argument_group("what is converted", "The rest stays as it was.")
+    parts.add_argument("--track", metavar="N", type=int, help="among a file's sound tracks, from 1 (its default one)")
+    parts.add_argument("--start", metavar="TIME", help="seconds, or as in 1:15.5")
+    parts.add_argument("--end", metavar="TIME")
+    parts.add_argument("--segments", metavar="FILE", help="Audacity labels, RTTM, SRT, or a CSV of start, end, speaker")
+    parts.add_argument(
+        "--map", metavar="LABEL=VOICE", action="append", default=[], help="a speaker or another voice; repeat it"
+    )
+    parts.add_argument(
+        "--background", choices=["silence", "keep"], default="silence", help="what becomes of sound that is no voice"
+    )
+    sound = parser.add_argument_group("how it sounds")
+    sound.add_argument("--formant", metavar="SEMITONES", type=float, default=0.0, help="up sounds smaller, down larger")
+    sound.add_argument("--scale", help="snap the pitch to a key ('F# minor'), to notes (C,D,E,G,A), or chromatic")
+    sound.add_argument("--snap", metavar="STRENGTH", type=float, help="0 to 1: how far it goes to the note (1)")
+    sound.add_argument("--f0", metavar="FILE", help="the pitch to give it: rows of seconds and Hz")
+    sound.add_argument(
+        "--loudness",
+        choices=["source", "voice"],
+        default="source",
+        help="follow the source's, or leave the voice's own",
+    )
+    sound.add_argument("--accompaniment", metavar="FILE", help="a backing track to mix under it")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -48,28 +77,14 @@ def run(arguments: argparse.Namespace) -> None:
     converter.convert(
         arguments.sources,
         arguments.output,
-        speaker=arguments.speaker and _weights(arguments.speaker, converter.speakers),
-        pitch=arguments.pitch,
-        mode=arguments.mode,
-        **{key: getattr(arguments, key) for key in ("reference", "retrieval", "rate", "format", "overwrite", "seed")},
+        speaker=read_speakers(arguments, converter.speakers),
+        map=dict(map(_label_and_voice, arguments.map)),
+        **{key: getattr(arguments, key) for key in _PASSED_ON},
     )
 
 
-def _weights(words: Sequence[str], speakers: Collection[str]) -> dict[str, float]:
-    weights = {}
-    for word in words:
-        name, _, weight = word.rpartition("=")
-        if nfc(word) in speakers or not name:
-            weights[word] = 1.0
-        elif (number := _number(weight)) is not None:
-            weights[name] = number
-        else:
-            raise TimbrelError(f"Cannot read --speaker {word}. For a blend, write: --speaker anna=3 --speaker ben=1")
-    return weights
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
+def _label_and_voice(word: str) -> tuple[str, str]:
+    label, _, voice = word.partition("=")
+    if not voice:
+        raise TimbrelError(f"Cannot read --map {word}. Write: --map SPEAKER_00=anna")
+    return label, voice

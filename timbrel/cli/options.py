@@ -2,11 +2,13 @@
 
 import argparse
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from util.errors import TimbrelError
 from util.files import absolute_path
+from util.text import nfc
 
 if TYPE_CHECKING:
     from timbrel.evaluation.run import Request
@@ -63,6 +65,39 @@ def add_voice(parser: argparse.ArgumentParser, also: str = "") -> None:
     parser.add_argument(
         "voice", metavar="VOICE", help=f"a run's folder (its best checkpoint), a checkpoint, an exported file{also}"
     )
+
+
+def add_speakers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--speaker",
+        metavar="NAME[=WEIGHT]",
+        action="append",
+        default=[],
+        help="the target; needless if the voice has only one speaker. Repeat it for a blend",
+    )
+    parser.add_argument(
+        "--pitch", default="target", help="target: into their range (default); keep; semitones, such as -5; or target+2"
+    )
+
+
+def read_speakers(arguments: argparse.Namespace, speakers: Collection[str]) -> dict[str, float] | None:
+    weights = {}
+    for word in arguments.speaker:
+        name, _, weight = word.rpartition("=")
+        if nfc(word) in speakers or not name:
+            weights[word] = 1.0
+        elif (number := _number(weight)) is not None:
+            weights[name] = number
+        else:
+            raise TimbrelError(f"Cannot read --speaker {word}. For a blend, write: --speaker anna=3 --speaker ben=1")
+    return weights or None
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
 
 
 def add_vocoder(parser: argparse.ArgumentParser) -> None:

@@ -2,30 +2,36 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from numbers import Integral, Real
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
 from model.voice_file import open_voice
-from timbrel.conversion.analysis.sources import fingerprint
-from timbrel.conversion.files import Sources, convert_files, expand, plan_outputs
+from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
+from timbrel.conversion.controls import Pitch, Scale, checked_formant
+from timbrel.conversion.files import Found, Sources, convert_files, expand, plan_outputs
+from timbrel.conversion.job import Job
+from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.knn import NAME as KNN
 from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import checked_ratio
 from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.conversion.timing.casting import cast_segments
+from timbrel.conversion.timing.files import F0Curve
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.devices import choose_device
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_choices
 from util.files import user_path
 from util.log import log
+from util.text import nfc
 
-_MOST_SEMITONES = 48
 _FULL_BAND = 0.7  # of the output's; lossy codecs and resamplers cut about there
+
+Place = str | os.PathLike[str]
 
 
 class Converter:
@@ -44,6 +50,7 @@ class Converter:
         vocoder: str | os.PathLike[str] | None = None,
     ) -> None:
         where, vocoder = choose_device(device), None if vocoder is None else os.fspath(vocoder)
+        self._device = device
         self._model: TrainedModel | NearestModel
         if voice == KNN:
             if sampling:
@@ -73,41 +80,136 @@ class Converter:
         format: str | None = None,
         overwrite: bool = False,
         seed: int = 0,
+        start: float | str | None = None,
+        end: float | str | None = None,
+        segments: Place | None = None,
+        map: Mapping[str, "Place | Converter"] | None = None,
+        track: int | None = None,
+        background: Literal["silence", "keep"] = "silence",
+        accompaniment: AudioLike | None = None,
+        formant: float = 0.0,
+        scale: str | None = None,
+        snap: float | None = None,
+        f0: Place | None = None,
+        loudness: Literal["source", "voice"] = "source",
+        bits: int | None = None,
+        skip_existing: bool = False,
+        progress: Callable[[float], object] | None = None,
     ) -> tuple[np.ndarray, int] | None:
         """Write `source` in the target's voice to `output`, or without one return (float32 samples, rate).
 
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
-        `pitch` is "target" for the target's range, "keep", or a number of semitones.
+        `pitch` is "target" for the target's range, "keep", a number of semitones, or both, as in "target+2".
         In the `mode` "song", "target" moves it by whole octaves, so that the melody stays.
         `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
+        `progress` is called with the share that is done, from 0 to 1. To cancel, raise any exception in it: that
+        reaches the caller, finished files stay, and the unfinished one is removed.
+        The other arguments are the flags of `timbrel convert`, which docs/conversion.md explains.
         """
         sources, references = expand(source), None if reference is None else expand(reference)
-        semitones, rate, retrieval = _semitones(pitch), _checked_rate(rate), checked_ratio(retrieval)
-        if mode not in ("speech", "song"):
-            raise TimbrelError(f"mode is speech or song, and not {mode!r}.")
+        wanted, retrieval, report = Pitch.parse(pitch), checked_ratio(retrieval), progress or (lambda share: None)
+        _check_choices(
+            mode=(mode, "speech", "song"),
+            background=(background, "silence", "keep"),
+            loudness=(loudness, "source", "voice"),
+        )
         if output is None and len(sources) > 1:
             raise TimbrelError(f"{len(sources)} sources need an output folder.")
-        outputs = (
-            {} if output is None else plan_outputs(sources, os.fspath(output), format, overwrite, references or ())
-        )
-        model = self._model
-        if references is None:
-            synthesizer = model.as_speakers(speaker, retrieval)
-        elif speaker is None:
-            synthesizer = self._imitating([one.audio for one in references], retrieval)
-        else:
+        if overwrite and skip_existing:
+            raise TimbrelError("--overwrite replaces what exists, and --skip-existing keeps it. Leave one out.")
+        if references is not None and speaker is not None:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
-        rate = rate or (model.rate if model.rate != model.extractor.spectrum.sample_rate else None)
-        self._tell_limits(0 if mode == "song" else semitones, rate)
-        extractor = model.extractor.for_singing() if mode == "song" else model.extractor
-        pipeline = Pipeline(extractor, synthesizer, semitones, rate, operator.index(seed), mode == "song")
-        if output is not None:
-            convert_files(pipeline, outputs, overwrite)
-            return None
-        audio = pipeline.to_audio(model.extractor.open_any(sources[0].audio))
-        return audio.samples, audio.rate
+        if track is not None and not (isinstance(track, Integral) and track >= 1):
+            raise TimbrelError(f"track counts a file's sound tracks from 1, and cannot be {track!r}.")
+        of_one = {"--segments": segments, "--f0": f0, "--accompaniment": accompaniment}
+        if len(sources) > 1 and (flag := next((name for name, one in of_one.items() if one is not None), None)):
+            raise TimbrelError(f"{flag} goes with one recording, but there are {len(sources)}. Convert them apart.")
+        backing = [] if accompaniment is None else expand(accompaniment)
+        if len(backing) > 1:
+            raise TimbrelError(f"--accompaniment is one recording, but {accompaniment} has {len(backing)}.")
+        others = [*(references or ()), *backing]
+        outputs = (
+            {}
+            if output is None
+            else plan_outputs(sources, os.fspath(output), format, overwrite or skip_existing, others)
+        )
+
+        is_named = speaker is not None or references is not None
+        turns, targets = cast_segments(segments, start, end, map or {}, self.speakers, is_named)
+        options: dict[str, Any] = {
+            "pitch": wanted,
+            "seed": operator.index(seed),
+            "is_song": mode == "song",
+            "scale": Scale.parse(scale, snap),
+            "formant": checked_formant(formant),
+            "follows_loudness": loudness == "source",
+            "keeps_background": background == "keep",
+        }
+        curve, rate = None if f0 is None else F0Curve.read(user_path(f0)), _checked_rate(rate)
+        pipelines = {
+            one: self._pipeline(one, speaker, references, retrieval, options) for one in dict.fromkeys(targets.values())
+        }
+        model = self._model
+        gives_pitch = wanted != Pitch() or mode == "song" or options["scale"] or curve
+        self._tell_limits(bool(gives_pitch), rate or model.rate, is_mixed=turns is not None or background == "keep")
+        job = Job(
+            {label: pipelines[target] for label, target in targets.items()},
+            model.rate,
+            turns,
+            curve,
+            next((Source.of_any(one.audio) for one in backing), None),
+            track,
+            rate,
+            bits,
+        )
+        report(0.0)
+        if output is None:
+            result = job.to_array(sources[0].audio, report)
+        else:
+            result = None
+            convert_files(job, outputs, overwrite, skip_existing, report)
+        report(1.0)
+        return result
+
+    def stream(
+        self, rate: int = 48000, *, speaker: str | Mapping[str, float] | None = None, pitch: str | float = "target"
+    ) -> Stream:
+        """For one talker's live audio at `rate`. The voice must be one of configs/live.yaml."""
+        if not isinstance(self._model, TrainedModel):
+            raise TimbrelError(f"{KNN} cannot run live. Train a voice that can, with configs/live.yaml.")
+        return Stream(self._model, rate, speaker, pitch)
+
+    def _pipeline(
+        self,
+        target: "Place | Converter | None",
+        speaker: str | Mapping[str, float] | None,
+        references: Sequence[Found] | None,
+        retrieval: float | None,
+        options: Mapping[str, Any],
+    ) -> Pipeline:
+        """To a `target` of `map`, or without one to the `speaker` or the `references`."""
+        model = self._model
+        if target is None and references is not None:
+            synthesizer = self._imitating([one.audio for one in references], retrieval)
+        elif target is None or (isinstance(target, str) and nfc(target) in self.speakers):
+            synthesizer = model.as_speakers(speaker if target is None else target, retrieval)
+        elif isinstance(target, Converter) or user_path(target).exists():
+            other = target if isinstance(target, Converter) else Converter(target, device=self._device)
+            if len(other.speakers) != 1:
+                raise TimbrelError(
+                    f"A further voice in --map must have one speaker, but {target} has {len(other.speakers)}."
+                )
+            model, synthesizer = other._model, other._model.as_speakers(None, retrieval)
+        else:
+            raise TimbrelError(
+                f"--map: '{target}' is no speaker of this voice, and no other voice's file or run. "
+                + name_choices(os.fspath(target), self.speakers)
+            )
+        return Pipeline(
+            model.extractor.for_singing() if options["is_song"] else model.extractor, synthesizer, **options
+        )
 
     def _imitating(self, references: Sequence[Any], retrieval: float | None) -> Synthesizer:
         self._model.check_takes_references()
@@ -116,28 +218,22 @@ class Converter:
             self._last = key, self._model.as_references(References(references, self._model.extractor), retrieval)
         return self._last[1]
 
-    def _tell_limits(self, semitones: float | None, rate: int | None) -> None:
+    def _tell_limits(self, gives_pitch: bool, rate: int, is_mixed: bool) -> None:
         own = self._model.extractor.spectrum.sample_rate
-        if semitones is not None and not self._model.follows_pitch:
+        if gives_pitch and not self._model.follows_pitch:
             log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
         is_chosen = rate == self._model.rate != own  # as the least that holds it all
-        if (rate or own) > own or (self._model.top_hz < _FULL_BAND * (rate or own) / 2 and not is_chosen):
+        if not is_mixed and (rate > own or (self._model.top_hz < _FULL_BAND * rate / 2 and not is_chosen)):
             log.warning(
-                f"The output is only upsampled to {rate or own} Hz: this voice has nothing above "
+                f"The output is only upsampled to {rate} Hz: this voice has nothing above "
                 f"{self._model.top_hz / 1000:.0f} kHz. For more, train `voice` on recordings that have more."
             )
 
 
-def _semitones(pitch: object) -> float | None:
-    if isinstance(pitch, str) and pitch in ("target", "keep"):
-        return None if pitch == "target" else 0.0
-    with suppress(ValueError):
-        pitch = float(pitch) if isinstance(pitch, str) else pitch
-    if not isinstance(pitch, Real) or not abs(float(pitch)) <= _MOST_SEMITONES:
-        raise TimbrelError(
-            f"pitch is target, keep, or up to {_MOST_SEMITONES} semitones such as -5, and not {pitch!r}."
-        )
-    return float(pitch)
+def _check_choices(**given: tuple[object, str, str]) -> None:
+    for name, (value, first, second) in given.items():
+        if value not in (first, second):
+            raise TimbrelError(f"{name} is {first} or {second}, and not {value!r}.")
 
 
 def _checked_rate(rate: object) -> int | None:

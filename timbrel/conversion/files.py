@@ -3,19 +3,23 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dataset.layouts.folders import audio_files
 from timbrel.conversion.analysis.sources import AudioLike, is_samples
-from timbrel.conversion.pipeline import NotFiniteError, Pipeline
+from timbrel.conversion.job import Job, Progress
+from timbrel.conversion.pipeline import NotFiniteError
 from util.audio.decoding import UnreadableAudioError
 from util.audio.reader import AUDIO_SUFFIXES, is_audio_file
-from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format, output_rate
+from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format
 from util.errors import TimbrelError
 from util.files import clear_partial_files, file_identity, output_path, user_path
 from util.log import log
+
+_MOST_LISTED = 50
 
 Sources = AudioLike | Sequence[AudioLike]
 
@@ -64,7 +68,7 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def plan_outputs(
-    sources: Sequence[Found], output: str, extension: str | None, overwrite: bool, references: Sequence[Found]
+    sources: Sequence[Found], output: str, extension: str | None, may_exist: bool, others: Sequence[Found]
 ) -> dict[Path, Found]:
     """Each output file with its source. Every clash is refused here, before any work is done."""
     if not output:
@@ -82,7 +86,7 @@ def plan_outputs(
     if not to_folder and extension and place.suffix.lower() != suffix:
         raise TimbrelError(f"The name {place} decides its format. End it with {suffix}, or leave out --format.")
     sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place))]
-    inputs = {file_identity(one.audio) for one in (*sources, *references) if isinstance(one.audio, Path)}
+    inputs = {file_identity(one.audio) for one in (*sources, *others) if isinstance(one.audio, Path)}
     outputs: dict[Path, Found] = {}
     for source in sources:
         if to_folder and source.name is None:
@@ -95,31 +99,60 @@ def plan_outputs(
             )
         if file_identity(target) in inputs:
             raise TimbrelError(f"{target} is one of the sources or references. Choose another output.")
-        if target.exists() and not overwrite:
-            raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite (overwrite=True).")
+        if target.exists() and not may_exist:
+            advice = ", or go on with a batch by --skip-existing" if to_folder else ""
+            raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite (overwrite=True){advice}.")
         outputs[target] = source
     if not outputs:
         raise TimbrelError(f"All the sources are in the output folder {place}. Choose another.")
     return outputs
 
 
-def convert_files(pipeline: Pipeline, outputs: Mapping[Path, Found], overwrite: bool) -> None:
-    output_rate(next(iter(outputs)), pipeline.extractor.spectrum.sample_rate, pipeline.rate)
-    for folder in {target.parent for target in outputs}:
-        clear_partial_files(folder)
-    failures = 0
-    for number, (target, source) in enumerate(outputs.items(), 1):
+def convert_files(
+    job: Job, outputs: Mapping[Path, Found], overwrite: bool, skip_existing: bool, progress: Progress
+) -> None:
+    """A file takes its name only once it is whole, so one that exists needs no second look."""
+    skipped = [target for target in outputs if skip_existing and target.exists()]
+    wanted = {target: source.audio for target, source in outputs.items() if not (skip_existing and target.exists())}
+    written, failed = list[Path](), dict[Path, TimbrelError]()
+
+    @contextmanager
+    def going_on(target: Path) -> Iterator[None]:
         try:
-            pipeline.to_file(pipeline.extractor.open_any(source.audio), target, overwrite)
+            yield
         except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
             if len(outputs) == 1:
                 raise
             log.warning(str(error))
-            failures += 1
-        else:
-            log.info(f"Wrote {target}" + (f" ({number} of {len(outputs)})" if len(outputs) > 1 else ""))
-    if failures:
-        raise TimbrelError(f"{failures} of {len(outputs)} sources could not be converted, for the reasons above.")
+            failed[target] = error
+
+    for target, source in wanted.items():
+        with going_on(target):
+            job.check(source, target)
+    for folder in {target.parent for target in outputs}:
+        clear_partial_files(folder)
+    try:
+        for done, (target, source) in enumerate(wanted.items()):
+            if target not in failed:
+                with going_on(target):
+                    job.to_file(source, target, overwrite, lambda share: progress((done + share) / len(wanted)))  # noqa: B023
+                    written.append(target)
+                    log.info(f"Wrote {target}" + (f" ({done + 1} of {len(wanted)})" if len(outputs) > 1 else ""))
+    finally:
+        if len(outputs) > 1 or skipped:
+            _tell_outcome(written, skipped, [Path(str(wanted[target])) for target in failed], len(outputs))
+    if failed:
+        raise TimbrelError(f"{len(failed)} of {len(outputs)} sources could not be converted, for the reasons above.")
+
+
+def _tell_outcome(written: Sequence[Path], skipped: Sequence[Path], failed: Sequence[Path], total: int) -> None:
+    """Every failure is named, since those are what the user has to act on."""
+    for title, paths in {"Written": written, "Skipped, as they exist": skipped, "Failed": failed}.items():
+        named = paths if paths is failed else paths[:_MOST_LISTED]
+        more = [f"and {len(paths) - len(named)} more"] if len(paths) > len(named) else []
+        log.info("\n  ".join([f"{title}: {len(paths)}", *map(str, named), *more]))
+    if left := total - len(written) - len(skipped) - len(failed):
+        log.info(f"Not begun or not finished: {left}. The same command with --skip-existing goes on.")
 
 
 def _is_earlier_result(source: Found, output: Path) -> bool:

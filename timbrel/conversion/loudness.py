@@ -43,6 +43,12 @@ def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spect
     return (wave * np.interp(np.arange(len(wave)), centres, np.sqrt(gain))).astype(np.float32)
 
 
+def gated(wave: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
+    """`wave` at the decoder's own loudness, and silent away from the source's `voice` (T,)."""
+    gain = smoothed(widened(voice, MARGIN_SECONDS, spectrum.clock.period), _FADE_SECONDS, spectrum.clock.period)
+    return (wave * np.interp(np.linspace(0, len(gain) - 1, len(wave)), np.arange(len(gain)), gain)).astype(np.float32)
+
+
 def _for_quiet_phrases(
     own: np.ndarray, power: np.ndarray, voice: np.ndarray, speech: float, period: float
 ) -> np.ndarray:

@@ -1,15 +1,16 @@
 """From a source to its conversion, a chunk at a time, with any Synthesizer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from timbrel.conversion.analysis.chunks import cross_faded, end_to_end
+from timbrel.conversion.analysis.chunks import ChunkBounds, cross_faded, end_to_end
 from timbrel.conversion.analysis.features import FeatureExtractor, Input
 from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
-from timbrel.conversion.loudness import match_loudness
+from timbrel.conversion.controls import Pitch, Scale, with_formants_moved
+from timbrel.conversion.loudness import gated, match_loudness
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.features import PITCH, FrameClock
 from util.audio.pitch import PitchRange, move_between, move_by_octaves
@@ -22,6 +23,7 @@ from util.seeds import derive_seed
 _PITCH_LIMITS = (30.0, 2100.0)  # Hz; a little wider than any tracker's range
 _REACH, _MUCH_BEYOND = 0.5, 0.15  # in ln Hz from a voice's median, about nine semitones; and a share of the frames
 _LONG_SILENCED_SECONDS = 0.5
+_ANALYSIS_SHARE = 0.25  # of a conversion's time
 
 
 class NotFiniteError(TimbrelError):
@@ -54,40 +56,73 @@ class Synthesizer:
 class Pipeline:
     extractor: FeatureExtractor
     synthesizer: Synthesizer
-    semitones: float | None = None  # from the source's own pitch; None moves it into the synthesizer's range
-    rate: int | None = None
+    pitch: Pitch = field(default_factory=Pitch)
     seed: int = 0
-    is_song: bool = False  # then only whole octaves move it into that range
+    is_song: bool = False  # then only whole octaves move it into the synthesizer's range
+    scale: Scale | None = None
+    curve: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # from Hz and their times to the wanted Hz
+    formant: float = 0.0  # semitones
+    follows_loudness: bool = True
+    keeps_background: bool = False
+    advance: Callable[[float], None] = lambda seconds: None  # told of the work done, in seconds of the source
 
-    def to_audio(self, given: Input) -> Audio:
-        rate = self.rate or self.extractor.spectrum.sample_rate
-        return Audio(np.concatenate([*self._blocks(given, rate, PEAK_LIMIT)]), rate)
+    def to_audio(self, given: Input, rate: int | None = None) -> Audio:
+        rate = rate or self.extractor.spectrum.sample_rate
+        return Audio(np.concatenate([*self.blocks(self.analysed(given), rate, PEAK_LIMIT)]), rate)
 
-    def to_file(self, given: Input, path: Path, replace: bool = True) -> None:
-        rate = output_rate(path, self.extractor.spectrum.sample_rate, self.rate)
-        blocks = self._blocks(given, rate, output_format(path).peak)
-        write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT, replace)
+    def to_file(self, given: Input, path: Path) -> None:
+        rate = output_rate(path, self.extractor.spectrum.sample_rate)
+        blocks = self.blocks(self.analysed(given), rate, output_format(path).peak)
+        write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT)
 
-    def _blocks(self, given: Input, rate: int, peak: float) -> Iterator[np.ndarray]:
-        spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length
-        analysis = SourceAnalysis(given, self.extractor, overlapping=not is_free)
+    def analysed(self, given: Input) -> SourceAnalysis:
+        # A song is taken for a lone vocal, unless the user has said that there is more.
+        analysis = SourceAnalysis(
+            given,
+            self.extractor,
+            overlapping=not self.synthesizer.decides_length,
+            takes_any_note=self.is_song and not self.keeps_background,
+            advance=lambda seconds: self.advance(_ANALYSIS_SHARE * seconds),
+        )
         if not analysis.has_voice:
-            log.warning(f"Found no voice in {given.source.path}, so its conversion is silent.")
+            outcome = "nothing is converted" if self.keeps_background else "its conversion is silent"
+            advice = " If it is sung, add --mode song." if analysis.background_seconds and not self.is_song else ""
+            log.warning(f"Found no voice in {given.source.path}, so {outcome}.{advice}")
         else:
             self._tell_limits(analysis)
-        waves = ((chunk.bounds, self._converted(chunk, analysis)) for chunk in analysis.chunks("Converting"))
-        blocks = resampled((end_to_end if is_free else cross_faded)(waves, spectrum), spectrum.sample_rate, rate)
-        return limited(blocks if is_free else with_length(blocks, given.source.length_at(rate)), rate, peak)
+        return analysis
 
-    def _moved(self, pitch: np.ndarray, analysis: SourceAnalysis) -> np.ndarray:
-        if self.semitones is not None:
-            return pitch * 2 ** (self.semitones / 12)
-        move = move_by_octaves if self.is_song else move_between
-        return move(pitch, analysis.pitch_range, self.synthesizer.pitch_range)
+    def blocks(self, analysis: SourceAnalysis, rate: int, peak: float) -> Iterator[np.ndarray]:
+        spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length
+
+        def waves() -> Iterator[tuple[ChunkBounds, np.ndarray]]:
+            for chunk in analysis.chunks("Converting"):
+                wave, bounds = self._converted(chunk, analysis), chunk.bounds
+                self.advance((1 - _ANALYSIS_SHARE) * (bounds.end - bounds.start) * spectrum.clock.period)
+                yield bounds, wave
+
+        blocks = resampled((end_to_end if is_free else cross_faded)(waves(), spectrum), spectrum.sample_rate, rate)
+        return limited(blocks if is_free else with_length(blocks, analysis.source.length_at(rate)), rate, peak)
+
+    def _moved(self, hz: np.ndarray, analysis: SourceAnalysis) -> np.ndarray:
+        if self.pitch.to_target:
+            move = move_by_octaves if self.is_song else move_between
+            hz = move(hz, analysis.pitch_range, self.synthesizer.pitch_range)
+        return hz * 2 ** (self.pitch.semitones / 12)
 
     def _tell_limits(self, analysis: SourceAnalysis) -> None:
         path, own = analysis.source.path, self.synthesizer.pitch_range
-        if (seconds := analysis.silenced_seconds) >= _LONG_SILENCED_SECONDS:
+        if analysis.has_music:
+            log.warning(
+                f"{path} seems to have music under the voice, which will be lost there and may roughen it. Separate "
+                "the two first, as with Demucs, and give the music with --accompaniment."
+            )
+        if (seconds := analysis.background_seconds) and not self.keeps_background:
+            log.warning(
+                f"{seconds:.1f} seconds of {path} sound like music or a machine, so they are silent. "
+                "--background keep passes them through" + ("." if self.is_song else ", and --mode song converts them.")
+            )
+        if (seconds := analysis.silenced_seconds) >= _LONG_SILENCED_SECONDS and not self.keeps_background:
             advice = "" if self.is_song else " If that is a high note, add --mode song."
             log.warning(f"Found no voice in {seconds:.1f} loud seconds of {path}, so they are silent.{advice}")
         if self.synthesizer.has_learnt_pitch and own is not None and len(hz := analysis.voiced_hz):
@@ -103,9 +138,14 @@ class Pipeline:
         spectrum, prosody = self.extractor.spectrum, chunk.prosody
         if not chunk.voice.any():
             return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
-        prosody[:, PITCH] = self._moved(prosody[:, PITCH], analysis).clip(*_PITCH_LIMITS)
+        hz = self._moved(prosody[:, PITCH], analysis)
+        if self.curve is not None:
+            hz = self.curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
+        if self.scale is not None:
+            hz = self.scale.snapped(hz, spectrum.clock.period)
+        prosody[:, PITCH] = hz.clip(*_PITCH_LIMITS)
         seed = derive_seed("convert", self.seed, chunk.bounds.first)
-        is_sung = self.is_song or (self.semitones is not None and self.semitones % 12 == 0)  # the key is kept
+        is_sung = self.is_song or (not self.pitch.to_target and self.pitch.semitones % 12 == 0)  # the key is kept
         wave = self.synthesizer.synthesize(
             FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, is_sung)
         )
@@ -114,4 +154,8 @@ class Pipeline:
                 f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "
                 "sampling temperature or guidance; if the run diverged, use an earlier checkpoint."
             )
+        if self.formant:
+            wave = with_formants_moved(wave, spectrum.sample_rate, prosody[:, PITCH], self.formant)
+        if not self.follows_loudness:
+            return gated(wave, chunk.voice, spectrum)
         return match_loudness(wave, chunk.power, chunk.voice, spectrum)

@@ -9,6 +9,7 @@ import torch
 from dataset.sampler import BucketSampler
 from dataset.split_record import SplitRecord
 from model import build_model
+from model.base import Base
 from model.checkpoint import Checkpoint
 from timbrel.training.checkpoints.finetune import load_weights, warn_of_frozen_newcomers
 from timbrel.training.checkpoints.resume import circumstances
@@ -38,6 +39,10 @@ class RunState:
         if start is not None:
             checkpoint = Checkpoint.load(start.path)
             load_weights(trainer, checkpoint.model, start, settings)
+        elif settings.base is None:
+            trainer.initialise()
+        else:
+            Base.named(settings.base).load_into(trainer)
         trainer.to(device)
         if settings.distributed.sync_batch_norm and ranks.size > 1:
             log.info(f"Synchronised {synchronise_batch_norm(trainer, device)} batch norm layer(s).")
@@ -47,8 +52,8 @@ class RunState:
         self._facts = {**self._descent(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
 
         if start is None or checkpoint is None:
-            log.info("Starting from fresh weights.")
-            if settings.freeze or settings.skip_weights:
+            log.info(f"Starting from the base {settings.base}." if settings.base else "Starting from fresh weights.")
+            if (settings.freeze and not settings.base) or settings.skip_weights:
                 log.warning("freeze and skip_weights are for fine-tuning, but no -p gives weights to start from.")
         elif start.resumes:
             self.progress = start.progress.with_epoch_length(sampler.steps_in(start.progress.epochs))

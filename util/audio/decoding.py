@@ -51,13 +51,14 @@ class _SeekError(Exception):
 
 
 class Track:
-    """The default sound track, at the rate and channel count with which it begins.
+    """The default sound track, or that of this `number` from 1 on, at the rate and channel count with which it begins.
 
     The attributes are known once `blocks` has given its first block.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, number: int | None = None) -> None:
+        self.path, self._number = path, number
+        self.index = 0  # among all of the file's streams
         self.rate = self.channels = 0
         self.stated_seconds: float | None = None  # as the header has it
         self.can_seek = False
@@ -65,7 +66,7 @@ class Track:
         self._silenced: dict[float, float] = {}  # the start and length in seconds of each part that is lost
         self._lost_from: float | None = None
         self._has_failed = False
-        self._origin = 0.0  # the timestamp of sample 0, in seconds
+        self.origin = 0.0  # the timestamp of sample 0, in seconds
         self._start = 0  # the sample with which the current pass began
 
     def notices(self, span: tuple[float, float] = (0, math.inf)) -> dict[str, str]:
@@ -84,7 +85,7 @@ class Track:
         """Float32 blocks (N, channels) with the index of their first sample, from sample `wanted` or before it."""
         try:
             with (
-                open_container(self._path) as container,
+                open_container(self.path) as container,
                 closing(self._frames(container, self._choose(container), wanted)) as frames,
             ):
                 start = None
@@ -95,25 +96,34 @@ class Track:
         except _SeekError:  # FFmpeg's search fails near the end of some FLAC files
             yield from self.blocks(wanted * 9 // 10 - self.rate)
         except (av.FFmpegError, ValueError, OSError) as error:
-            raise UnreadableAudioError(self._path, _DAMAGED) from error
+            raise UnreadableAudioError(self.path, _DAMAGED) from error
 
     def _choose(self, container: InputContainer) -> av.AudioStream:
         if not (tracks := [one for one in container.streams.audio if one.codec_context is not None]):
-            raise UnreadableAudioError(self._path, "it has no sound track")
+            raise UnreadableAudioError(self.path, "it has no sound track")
         track = next((one for one in tracks if Disposition.default in one.disposition), tracks[0])
-        if (count := len(container.streams.audio)) > 1:
+        count = len(container.streams.audio)
+        if self._number is not None:
+            if not 1 <= self._number <= count or (track := container.streams.audio[self._number - 1]) not in tracks:
+                raise UnreadableAudioError(
+                    self.path, f"it has {count} sound track(s), and none to read as track {self._number}"
+                )
+        elif count > 1:
             why = "the default" if Disposition.default in track.disposition else "as none is the default"
             self._choice = f"track {container.streams.audio.index(track) + 1} of {count} is used, {why}"
+        self.index = track.index
         self.stated_seconds = container.duration and container.duration / av.time_base
-        self.can_seek = _demuxer(container) in _EXACT_DEMUXERS and track.codec_context.name.startswith(("pcm", "flac"))
+        self.can_seek = demuxer_of(container) in _EXACT_DEMUXERS and track.codec_context.name.startswith(
+            ("pcm", "flac")
+        )
         return track
 
     def _frames(self, container: InputContainer, track: av.AudioStream, wanted: int) -> Generator[Part, None, None]:
         """Frames, with silence wherever some are damaged or their timestamps leave a gap."""
         seeks = wanted > 0 and self.can_seek and self._seek(container, track, wanted / self.rate)
-        is_timed, picture_start = _demuxer(container) in _TIMED_DEMUXERS, _picture_start(container)
-        longest_gap = _LONGEST_BROADCAST_GAP if _demuxer(container) in ("mpegts", "mpeg") else math.inf
-        self._start, origin, position, silence = 0, self._origin if seeks else None, 0.0, 0.0
+        is_timed, picture = demuxer_of(container) in _TIMED_DEMUXERS, picture_start(container)
+        longest_gap = _LONGEST_BROADCAST_GAP if demuxer_of(container) in ("mpegts", "mpeg") else math.inf
+        self._start, origin, position, silence = 0, self.origin if seeks else None, 0.0, 0.0
         for part in self._decoded(container, track):
             if isinstance(part, float):
                 self._note_silence(position, part)
@@ -121,7 +131,7 @@ class Track:
             elif part.time is None or not (is_timed or seeks):
                 gap = 0.0
             elif origin is None:  # in a video, the sound may start after the picture
-                origin = self._origin = min(part.time - position, math.inf if picture_start is None else picture_start)
+                origin = self.origin = min(part.time - position, math.inf if picture is None else picture)
                 gap = part.time - origin - position
             elif seeks and not position:
                 position, gap = part.time - origin, 0.0
@@ -130,7 +140,7 @@ class Track:
                 self._note_silence(position, gap)
             elif abs(gap) <= _JITTER_SECONDS:
                 gap = 0.0
-            elif picture_start is not None and -_LONGEST_OVERLAP < gap < 0:
+            elif picture is not None and -_LONGEST_OVERLAP < gap < 0:
                 if -gap > _seconds(part) / 2:
                     continue  # sound that runs slow would fall behind the picture
                 gap = 0.0
@@ -138,7 +148,7 @@ class Track:
                 origin, gap = part.time - position, 0.0
             if (silence := silence + gap) > _MOST_SILENCE_SECONDS:
                 raise UnreadableAudioError(
-                    self._path, "its timestamps leave over an hour without sound; export it again"
+                    self.path, "its timestamps leave over an hour without sound; export it again"
                 )
             if gap:
                 yield gap
@@ -147,7 +157,7 @@ class Track:
                 yield part
                 position += _seconds(part)
         stated = track.duration and track.time_base and float(track.duration * track.time_base)
-        is_short = _demuxer(container) in _DEMUXERS_WITH_A_LENGTH and position < (stated or 0) - _SLACK_SECONDS
+        is_short = demuxer_of(container) in _DEMUXERS_WITH_A_LENGTH and position < (stated or 0) - _SLACK_SECONDS
         if position and (is_short or self._has_failed):
             self._lost_from = position
 
@@ -168,7 +178,7 @@ class Track:
                 yield from [sum(run), *frames] if run else frames
                 good, run, is_tag = good + 1, [], False
         if bad > max(_MOST_BAD_SHARE * (good + bad), _FEW_PACKETS) or (bad and not good):
-            raise UnreadableAudioError(self._path, _DAMAGED)
+            raise UnreadableAudioError(self.path, _DAMAGED)
         if len(run) > 1:  # a single one is what is left of a packet where the recording was stopped
             yield sum(run)
 
@@ -186,28 +196,28 @@ class Track:
                     return
                 except av.FFmpegError:
                     yield _end_of(track)
-                    if _demuxer(container) != "ogg" or (reached := self._find(_OGG_LINK, reached + 1)) < 0:
+                    if demuxer_of(container) != "ogg" or (reached := self._find(_OGG_LINK, reached + 1)) < 0:
                         self._has_failed = True
                         return
                 link.close()
-                container = link.enter_context(open_container(self._path, reached))
+                container = link.enter_context(open_container(self.path, reached))
                 track = self._choose(container)
 
     def _seek(self, container: InputContainer, track: av.AudioStream, seconds: float) -> bool:
         """False if it has not moved. The timestamps of FLAC files that have been joined start again in each."""
-        if _demuxer(container) == "flac" and self._find(_FLAC_START, 1) > 0:
+        if demuxer_of(container) == "flac" and self._find(_FLAC_START, 1) > 0:
             return False
         assert track.time_base is not None
         seconds = min(seconds, (self.stated_seconds or 0) - _SLACK_SECONDS)
         if seconds > 0:
             try:
-                container.seek(int((self._origin + seconds) / track.time_base), stream=track)
+                container.seek(int((self.origin + seconds) / track.time_base), stream=track)
             except av.FFmpegError as error:
                 raise _SeekError from error
         return seconds > 0
 
     def _find(self, marker: bytes, start: int) -> int:
-        with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             return contents.find(marker, start)
 
     def _note_silence(self, start: float, seconds: float) -> None:
@@ -242,11 +252,11 @@ def open_container(path: Path, skipped_bytes: int = 0) -> InputContainer:
     return av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="replace")
 
 
-def _demuxer(container: InputContainer) -> str:
+def demuxer_of(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 
-def _picture_start(container: InputContainer) -> float | None:
+def picture_start(container: InputContainer) -> float | None:
     """In seconds. None without a moving picture: cover art is a video stream too."""
     for stream in container.streams.video:
         if Disposition.attached_pic not in stream.disposition and stream.time_base:

@@ -7,7 +7,7 @@ import numpy as np
 
 _QUARTILES_PER_DEVIATION = 1.349
 # One sentence shows a speaker's spread poorly, so the F0 contour is stretched or flattened only so far.
-_MAX_STRETCH = 1.5
+MAX_STRETCH = 1.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def move_between(pitch: np.ndarray, source: PitchRange | None, target: PitchRang
     """The same for a part of a recording whose whole range is `source`."""
     if source is None or target is None:
         return pitch
-    stretch = np.clip(target.spread / max(source.spread, 1e-6), 1 / _MAX_STRETCH, _MAX_STRETCH)
+    stretch = np.clip(target.spread / max(source.spread, 1e-6), 1 / MAX_STRETCH, MAX_STRETCH)
     return np.exp(target.centre + stretch * (np.log(pitch) - source.centre)).astype(np.float32)
 
 

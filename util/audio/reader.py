@@ -54,11 +54,11 @@ def open_audio_file(path: Path) -> Iterator[BufferedReader]:
 class AudioReader:
     """Stretches of one file. Asked for in their order, they cost one pass in all."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, track: int | None = None) -> None:
         with open_audio_file(path) as file:
             if not file.peek(1):
                 raise UnreadableAudioError(path, "the file is empty", "empty")
-        self.path, self.track = path, Track(path)
+        self.path, self.track = path, Track(path, track)
         self._blocks = self.track.blocks()
         if (first := next(self._blocks, None)) is None:
             raise UnreadableAudioError(path, "it holds no samples", "empty")

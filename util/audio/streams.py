@@ -1,4 +1,4 @@
-"""Steps on mono audio that comes as blocks (N,) of any sizes. Each holds back only what it must."""
+"""Steps on audio that comes as blocks of any sizes, mono unless said otherwise. Each holds back only what it must."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,17 +6,46 @@ import numpy as np
 import soxr
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
+_MOST_SILENCE = 65536
 _LIMITER_SECONDS = 0.01  # on both sides of a peak: a pitch period, so that the gain does not ripple within one
 
 
-def resampled(blocks: Iterable[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
+class BlockReader:
+    """Takes any number of samples at a time from blocks (N, ...), with silence past their end."""
+
+    def __init__(self, blocks: Iterable[np.ndarray]) -> None:
+        self._rest, self._held = iter(blocks), np.zeros(0, np.float32)
+
+    def blocks(self, count: int) -> Iterator[np.ndarray]:
+        while count > 0:
+            if not len(self._held):
+                silence = np.zeros((min(count, _MOST_SILENCE), *self._held.shape[1:]), np.float32)
+                self._held = next(self._rest, silence)
+                continue
+            taken, self._held = self._held[:count], self._held[count:]
+            count -= len(taken)
+            yield taken
+
+    def take(self, count: int) -> np.ndarray:
+        """`count` is at least 1."""
+        return np.concatenate([*self.blocks(count)])
+
+    def skip(self, count: int) -> None:
+        for _ in self.blocks(count):
+            pass
+
+
+def resampled(
+    blocks: Iterable[np.ndarray], rate: int, new_rate: int, channels: int | None = None
+) -> Iterator[np.ndarray]:
+    """With `channels`, the blocks are (N, channels)."""
     if rate == new_rate:
         yield from blocks
         return
-    stream = soxr.ResampleStream(rate, new_rate, 1)
+    stream = soxr.ResampleStream(rate, new_rate, channels or 1)
     for block in blocks:
         yield stream.resample_chunk(np.ascontiguousarray(block, np.float32))
-    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
+    yield stream.resample_chunk(np.zeros((0, channels) if channels else 0, np.float32), last=True)
 
 
 def with_length(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
@@ -28,11 +57,11 @@ def with_length(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarra
 
 
 def limited(blocks: Iterable[np.ndarray], rate: int, peak: float) -> Iterator[np.ndarray]:
-    """Turned down smoothly around whatever exceeds `peak`, and untouched elsewhere."""
+    """Turned down smoothly around whatever exceeds `peak`, and untouched elsewhere. Channels go together."""
     reach = round(_LIMITER_SECONDS * rate)
     held, done = np.zeros(0, np.float32), 0  # the first `done` of `held` have been given already
     for block in blocks:
-        held = np.concatenate([held, block])
+        held = np.concatenate([held, block]) if len(held) else block
         if (ready := len(held) - 2 * reach) > done:
             yield _limit(held, reach, peak)[done:ready]
             done = min(ready, 2 * reach)
@@ -41,11 +70,11 @@ def limited(blocks: Iterable[np.ndarray], rate: int, peak: float) -> Iterator[np
 
 
 def _limit(wave: np.ndarray, reach: int, peak: float) -> np.ndarray:
-    size = np.abs(wave)
+    size = np.abs(wave).max(axis=tuple(range(1, wave.ndim)))
     if size.max(initial=0) <= peak:
         return wave
     allowed = minimum_filter1d(peak / np.maximum(size, peak, dtype=np.float64), 2 * reach + 1)
-    return (wave * uniform_filter1d(allowed, 2 * reach + 1)).astype(np.float32)
+    return (wave.T * uniform_filter1d(allowed, 2 * reach + 1)).T.astype(np.float32)
 
 
 def stretches(blocks: Iterable[np.ndarray], spans: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:

@@ -1,8 +1,8 @@
 """Encoding audio a block at a time, in the format that the file's name says."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,8 +10,9 @@ import av
 import numpy as np
 import soundfile
 
+from util.audio.containers import Sound, write_container
 from util.audio.core import PEAK_LIMIT, Audio
-from util.audio.decoding import open_container
+from util.audio.decoding import Track, open_container
 from util.errors import TimbrelError
 from util.files import atomic_write
 
@@ -19,9 +20,11 @@ SYNTHETIC_COMMENT = "Synthetic speech, made by voice conversion with Timbrel."
 LOWEST_RATE, HIGHEST_RATE = 8000, 192000
 _BLOCK = 16384  # samples; libsndfile's Vorbis encoder keeps a whole block on the stack
 _LOSSY_PEAK = 0.84  # -1.5 dBFS, since a lossy codec moves the peaks
-_MOST_RIFF_SAMPLES = 2**31 - 2**12  # WAV and AIFF count their bytes in 32 bits
+_MOST_RIFF_BYTES = 2**32 - 2**13  # WAV and AIFF count them in 32 bits
 _MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
-_AAC_BITS_PER_SAMPLE, _MOST_AAC_BIT_RATE = 4, 128_000
+_AAC_RATES = (*_MPEG_RATES, 64000, 88200, 96000)
+DEPTHS = {16: "PCM_16", 24: "PCM_24", 32: "FLOAT"}
+_KEPT_TAGS = ("title", "artist", "album", "date")
 
 
 class UnwritableAudioError(TimbrelError):
@@ -30,32 +33,44 @@ class UnwritableAudioError(TimbrelError):
 
 @dataclass(frozen=True)
 class OutputFormat:
-    container: str  # by libsndfile's name, but for MP4, which FFmpeg writes
+    container: str  # by libsndfile's name, or by FFmpeg's, which is in lower case
     codec: str = "PCM_16"
     rates: tuple[int, ...] = ()  # empty for any
+    most_channels: int = 8
+    holds_video: bool = False
 
     @property
     def peak(self) -> float:
         """The most that a sample should reach."""
-        return PEAK_LIMIT if self.codec == "PCM_16" else _LOSSY_PEAK
+        return PEAK_LIMIT if self.codec in (*DEPTHS.values(), "flac") else _LOSSY_PEAK
 
 
 OUTPUT_FORMATS = {
     ".wav": OutputFormat("WAV"),
     ".flac": OutputFormat("FLAC"),
-    ".mp3": OutputFormat("MP3", "MPEG_LAYER_III", _MPEG_RATES),
+    ".mp3": OutputFormat("MP3", "MPEG_LAYER_III", _MPEG_RATES, 2),
     ".ogg": OutputFormat("OGG", "VORBIS"),
     ".opus": OutputFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
-    ".m4a": OutputFormat("MP4", "aac", (*_MPEG_RATES, 64000, 88200, 96000)),
+    ".m4a": OutputFormat("ipod", "aac", _AAC_RATES),
     ".aiff": OutputFormat("AIFF"),
     ".aif": OutputFormat("AIFF"),
+    ".mp4": OutputFormat("mp4", "aac", _AAC_RATES, holds_video=True),
+    ".mov": OutputFormat("mov", "aac", _AAC_RATES, holds_video=True),
+    ".mkv": OutputFormat("matroska", "flac", _AAC_RATES, holds_video=True),
+    ".webm": OutputFormat("webm", "libopus", (48000,), holds_video=True),
 }
 
 
-def output_format(path: Path) -> OutputFormat:
+def output_format(path: Path, bits: int | None = None) -> OutputFormat:
     if (found := OUTPUT_FORMATS.get(path.suffix.lower())) is None:
         raise TimbrelError(f"Cannot tell what to write to {path}. End its name with {', '.join(OUTPUT_FORMATS)}.")
-    return found
+    if bits is None:
+        return found
+    if bits not in DEPTHS or found.codec != "PCM_16" or (bits == 32 and found.container != "WAV"):
+        raise TimbrelError(
+            f"{path.suffix} has no {bits!r} bits. WAV takes 16, 24 or 32 (floats), and FLAC and AIFF 16 or 24."
+        )
+    return replace(found, codec=DEPTHS[bits])
 
 
 def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
@@ -72,19 +87,40 @@ def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
 
 
 def write_blocks(
-    path: Path, blocks: Iterable[np.ndarray], rate: int, length: int, comment: str | None = None, replace: bool = True
+    path: Path,
+    blocks: Iterable[np.ndarray],
+    rate: int,
+    length: int,
+    comment: str | None = None,
+    replace: bool = True,
+    channels: int = 1,
+    bits: int | None = None,
+    like: Track | None = None,
 ) -> None:
-    """Mono `blocks` (N,) of about `length` samples in all. Whatever fails, `path` is whole or as it was."""
-    form = output_format(path)
-    if form.container == "AIFF" and length > _MOST_RIFF_SAMPLES:
+    """`blocks` (N,) or (N, channels) of about `length` samples in all. Whatever fails, `path` is whole or as it was.
+
+    It takes the place of the track that it is `like`: tags are kept, and in a video's format all other streams.
+    """
+    form = output_format(path, bits)
+    is_large = length * channels * (bits or 16) // 8 > _MOST_RIFF_BYTES
+    if form.container == "AIFF" and is_large:
         raise TimbrelError(f"{path} would exceed the 4 GB that AIFF can hold. End its name with .flac or .wav.")
-    if form.container == "WAV" and length > _MOST_RIFF_SAMPLES:
-        form = OutputFormat("RF64")
+    if form.container == "WAV" and is_large:
+        form = OutputFormat("RF64", form.codec)
+    if channels > form.most_channels:
+        raise UnwritableAudioError(
+            f"{path} cannot hold {channels} channels. Mix the source down, or choose another format."
+        )
+    tags = {**(_tags_of(like) if like else {}), **({"comment": comment} if comment else {})}
+    small = _small(blocks, channels)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, replace=replace) as file:
-            encode = _with_ffmpeg if form.container == "MP4" else _with_libsndfile
-            encode(file, _small(blocks), form, rate, comment)
+            if form.container.islower():
+                sound = Sound(small, form.codec, rate, channels)
+                write_container(file, form.container, sound, tags, like if form.holds_video else None)
+            else:
+                _with_libsndfile(file, small, form, rate, channels, tags)
     except FileExistsError as error:
         if not path.is_file():  # a file stands where its folder should
             raise UnwritableAudioError(
@@ -93,7 +129,7 @@ def write_blocks(
         raise UnwritableAudioError(
             f"{path} exists: another command has written it meanwhile. Choose another output, or add --overwrite."
         ) from error
-    except (OSError, soundfile.SoundFileError) as error:
+    except (OSError, soundfile.SoundFileError, av.FFmpegError) as error:
         reason = getattr(error, "strerror", None) or getattr(error, "error_string", str(error)).rstrip(".")
         raise UnwritableAudioError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from error
 
@@ -106,20 +142,27 @@ def is_tagged_synthetic(path: Path) -> bool:
         return False
 
 
-def _small(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def _tags_of(track: Track) -> dict[str, str]:
+    with open_container(track.path) as container:
+        # Ogg keeps them with the stream.
+        found = {**(container.streams[0].metadata if len(container.streams) == 1 else {}), **container.metadata}
+    return {key.lower(): value for key, value in found.items() if key.lower() in _KEPT_TAGS and value}
+
+
+def _small(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.ndarray]:
     for block in blocks:
         for start in range(0, len(block), _BLOCK):
-            yield np.ascontiguousarray(block[start : start + _BLOCK], np.float32)
+            yield np.ascontiguousarray(block[start : start + _BLOCK], np.float32).reshape(-1, channels)
 
 
 def _with_libsndfile(
-    file: BinaryIO, blocks: Iterable[np.ndarray], form: OutputFormat, rate: int, comment: str | None
+    file: BinaryIO, blocks: Iterable[np.ndarray], form: OutputFormat, rate: int, channels: int, tags: Mapping[str, str]
 ) -> None:
     # By name: with a file object libsndfile calls back into Python, where a full disk or a Ctrl-C would be lost.
     name = file.name if os.name == "nt" else os.fsencode(file.name)
-    with soundfile.SoundFile(name, "w", rate, 1, form.codec, format=form.container) as sound:
-        if comment:
-            sound.comment = comment
+    with soundfile.SoundFile(name, "w", rate, channels, form.codec, format=form.container) as sound:
+        for key, value in tags.items():
+            setattr(sound, key, value)
         for block in blocks:
             sound.write(block)
     # Nor does it report a failure of its last writes, so see that there is still room.
@@ -127,23 +170,6 @@ def _with_libsndfile(
     file.write(bytes(_BLOCK))
     file.flush()
     file.truncate(end)
-
-
-def _with_ffmpeg(
-    file: BinaryIO, blocks: Iterable[np.ndarray], form: OutputFormat, rate: int, comment: str | None
-) -> None:
-    # The edit list, which hides the encoder's padding, counts in the movie's time scale.
-    with av.open(file, "w", format="ipod", options={"movie_timescale": str(rate)}) as container:
-        if comment:
-            container.metadata["comment"] = comment
-        stream = container.add_stream("aac", rate=rate, layout="mono")
-        stream.bit_rate, written = min(_AAC_BITS_PER_SAMPLE * rate, _MOST_AAC_BIT_RATE), 0
-        for block in blocks:
-            frame = av.AudioFrame.from_ndarray(block[None], format="fltp", layout="mono")
-            frame.sample_rate, frame.pts = rate, written
-            container.mux(stream.encode(frame))
-            written += len(block)
-        container.mux(stream.encode(None))
 
 
 def write_audio(path: Path, audio: Audio) -> None:

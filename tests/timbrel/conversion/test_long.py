@@ -12,6 +12,7 @@ from tests.helpers import demo_audio, tiny_settings, tone
 from timbrel.conversion.analysis.chunks import cross_faded, cut_into_chunks, end_to_end
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
+from timbrel.conversion.controls import Pitch
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from util.audio.core import Audio
 from util.audio.pitch import PitchRange
@@ -28,9 +29,10 @@ def hum():
         pitch = torch.from_numpy(features.prosody[None, :, 0])
         return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
 
-    def convert(samples, rate, out_rate=None, semitones=None):
-        pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(200), 0.5)), semitones, out_rate)
-        return pipeline.to_audio(extractor.open_any((samples, rate))).samples
+    def convert(samples, rate, out_rate=None, semitones=None, is_song=False):
+        pitch = Pitch.parse("target" if semitones is None else semitones)
+        pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(200), 0.5)), pitch, is_song=is_song)
+        return pipeline.to_audio(extractor.open_any((samples, rate)), out_rate).samples
 
     return convert
 
@@ -53,7 +55,7 @@ def test_chunks_that_differ_pass_into_each_other():
 
 @pytest.mark.parametrize("hz", [98, 123.5])  # G2 and B2, beside mains hum
 def test_a_note_held_across_seams_does_not_dip(hum, hz):
-    wave = hum(tone(hz, 33).samples, 16000, semitones=0.3)
+    wave = hum(tone(hz, 33).samples, 16000, semitones=0.3, is_song=True)
     levels = np.lib.stride_tricks.sliding_window_view(wave[8000:-8000], 160)[::40].std(axis=1)
     assert levels.min() > 0.8 * levels.max() > 0
 

@@ -1,8 +1,6 @@
 import csv
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.helpers import metrics_in
 from tests.timbrel.evaluation.conftest import MARKUP, SPEAKER
@@ -19,15 +17,6 @@ WIDTHS = """images => Promise.all(images.map(image => {
     image.loading = "eager";
     return image.decode().then(() => image.naturalWidth);
 }))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -9,7 +9,11 @@ import timbrel
 from tests.helpers import CONFIGS, TINY_MODELS
 
 SHIPPED = CONFIGS.parents[1] / "configs"
-MODELS = [model for model in [*TINY_MODELS, "vocoder", "recognizer"] if (SHIPPED / f"{model}.yaml").is_file()]
+MODELS = [
+    model
+    for model in [*TINY_MODELS, "vocoder", "recognizer", "causal_encoder"]
+    if (SHIPPED / f"{model}.yaml").is_file()
+]
 _WITH_A_WORKER = ("vits", "recognizer")  # between them they load every kind of feature; a worker takes seconds to start
 
 

@@ -42,7 +42,7 @@ class DumpExtractor(FeatureExtractor):
         rows = [row for row in rows if span in (None, row.recording.span)]
         if len({row.recording.span for row in rows}) == 1:
             return DumpedInput(Source.of_file(path, rows[0].recording.span), rows[0])
-        return self._computable(Source.of_file(path, span), bool(rows))  # a missing or damaged file is called that
+        return self.computable(Source.of_file(path, span), bool(rows))  # a missing or damaged file is called that
 
     def content(self, given: Input, audio: Audio, start: float) -> tuple[np.ndarray, FrameClock]:
         if isinstance(given, DumpedInput) and (path := given.row.find(self._folders["content"])):
@@ -69,7 +69,7 @@ class DumpExtractor(FeatureExtractor):
         assert isinstance(settings.content, EasyVCContentSettings)
         return settings.content.build(device) if settings.content.is_computable else None
 
-    def _computable(self, source: Source, is_dumped_in_parts: bool = False) -> Input:
+    def computable(self, source: Source, is_dumped_in_parts: bool = False) -> Input:
         if self.encoder is not None:
             return Input(source)
         problem = (

@@ -49,12 +49,16 @@ class FeatureExtractor:
         return other
 
     def open(self, path: Path, span: Span = None) -> Input:
-        return self._computable(Source.of_file(path, span))
+        return self.computable(Source.of_file(path, span))
 
-    def open_any(self, given: AudioLike) -> Input:
-        if isinstance(given, str | os.PathLike):
+    def open_any(self, given: AudioLike, track: int | None = None) -> Input:
+        if isinstance(given, str | os.PathLike) and track is None:
             return self.open(user_path(given))
-        return self._computable(Source.of_samples(given))
+        if isinstance(given, str | os.PathLike):
+            return self.computable(Source.of_file(user_path(given), track=track))
+        if track is not None:
+            raise TimbrelError("An array has no tracks. Leave out track.")
+        return self.computable(Source.of_samples(given))
 
     def content(self, given: Input, audio: Audio, start: float) -> tuple[np.ndarray, FrameClock]:
         """Frames (U, D) for `audio`, which begins `start` seconds into the input, as their clock does."""
@@ -72,5 +76,5 @@ class FeatureExtractor:
     def _build_encoder(self, settings: ModelSettings, device: torch.device) -> ContentEncoder | None:
         return settings.content.build(device)
 
-    def _computable(self, source: Source) -> Input:
+    def computable(self, source: Source) -> Input:
         return Input(source)

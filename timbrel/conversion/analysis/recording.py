@@ -1,24 +1,27 @@
 """A first pass over a recording: its chunks, its F0 contour and its voice activity. It keeps a few numbers a frame."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from timbrel.conversion.analysis.background import held_tones, speech_chances, without_background
 from timbrel.conversion.analysis.chunks import ChunkBounds, cut_into_chunks
 from timbrel.conversion.analysis.features import FeatureExtractor, Input
 from timbrel.conversion.analysis.sources import Source
-from util.audio.core import SPEECH_LEVEL, Audio
+from util.audio.core import RATE, SPEECH_LEVEL, Audio, to_16k
 from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
 from util.audio.pitch import PitchRange
 from util.audio.spectrum import Spectrum
-from util.audio.vad import MARGIN_SECONDS, above_noise_floor, find_voice, frame_power, speech_power, widened
+from util.audio.vad import MARGIN_SECONDS, above_noise_floor, find_voice, frame_power, smoothed, speech_power, widened
 from util.log import with_progress
 
 _QUIETEST_CHUNK = 0.01  # of the speech's power: levelling would make a lone breath as loud as a word
 _CHUNKS_FOR_A_BAR = 4
+_FADE_SECONDS = 0.03
+_MUSIC, _SECONDS_TO_TELL = 5e-4, 2.0  # the first is a share of the speech's power
 _LOUD = 0.5  # as a share of power
 
 
@@ -38,7 +41,15 @@ class AnalysedChunk:
 
 
 class SourceAnalysis:
-    def __init__(self, given: Input, extractor: FeatureExtractor, overlapping: bool = True) -> None:
+    def __init__(
+        self,
+        given: Input,
+        extractor: FeatureExtractor,
+        overlapping: bool = True,
+        takes_any_note: bool = False,
+        advance: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
+        """With `takes_any_note`, an instrument counts as a voice. `advance` is told the seconds of each chunk."""
         self._given, self._extractor = given, extractor
         self.source, spectrum = given.source, extractor.spectrum
         self._period = spectrum.clock.period
@@ -46,14 +57,22 @@ class SourceAnalysis:
         self._bounds = cut_into_chunks(self.source.power_at(spectrum.clock.times(0, frames)), spectrum, overlapping)
         self._prosody, self._power = np.empty((frames, 3), np.float32), np.empty(frames, np.float32)
         self._prosodies = []  # of each chunk, since their energies count from the chunk's own level
-        rising = np.empty(frames, bool)
+        rising, (chances, tones) = np.empty(frames, bool), np.empty((2, frames), np.float32)
         for bounds, audio in self._read("Finding the pitch"):
             wave, own = audio.at_rate(spectrum.sample_rate), slice(bounds.start, bounds.end)
             self._prosodies.append(extractor.prosody(given, audio, bounds))
             self._prosody[own] = self._prosodies[-1][bounds.core]
             self._power[own] = frame_power(wave, spectrum, bounds.frames)[bounds.core]
             rising[own] = above_noise_floor(wave, spectrum, bounds.frames)[bounds.core]
-        self._voice = find_voice(self._power, rising, self._prosody, self._period)
+            chances[own] = speech_chances(to_16k(audio), spectrum.clock.times(0, bounds.frames))[bounds.core]
+            tones[own] = held_tones(audio.at_rate(RATE), self._prosodies[-1], self._period)[bounds.core]
+            advance((bounds.end - bounds.start) * self._period)
+        self._sound = self._voice = find_voice(self._power, rising, self._prosody, self._period)
+        if not takes_any_note:
+            self._voice = without_background(self._sound, self._power, chances, self._prosody, self._period)
+        self.has_music = self._voice.sum() * self._period > _SECONDS_TO_TELL and bool(
+            np.median(tones[self._voice]) > _MUSIC * speech_power(self._power, self._voice, self._period)
+        )
 
     @property
     def has_voice(self) -> bool:
@@ -71,7 +90,25 @@ class SourceAnalysis:
     def silenced_seconds(self) -> float:
         """Of sound that is about as loud as the loudest, and yet counts as no voice."""
         is_loud = self._power > _LOUD * np.percentile(self._power, 95)
-        return float((is_loud & ~widened(self._voice, MARGIN_SECONDS, self._period)).sum() * self._period)
+        return float((is_loud & ~widened(self._sound, MARGIN_SECONDS, self._period)).sum() * self._period)
+
+    @property
+    def background_seconds(self) -> float:
+        """Of sound that has been taken for music or a machine."""
+        return float((self._sound & ~self._voice).sum() * self._period)
+
+    def presence(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From times in seconds to 1 near a voice, 0 away from it, and a fade between."""
+        near = smoothed(widened(self._voice, MARGIN_SECONDS, self._period), _FADE_SECONDS, self._period)
+        near = near.round(6).astype(np.float32)  # so that away from a voice, it is exactly 0
+
+        def at(times: np.ndarray) -> np.ndarray:
+            places = self._extractor.spectrum.clock.positions(times).clip(0, len(near) - 1)
+            first = int(places.min(initial=len(near) - 1))
+            some = near[first : int(places.max(initial=0)) + 2]
+            return np.interp(places - first, np.arange(len(some)), some) if len(some) else places
+
+        return at
 
     def chunks(self, doing: str) -> Iterator[AnalysedChunk]:
         """The second pass."""

@@ -4,18 +4,19 @@ import math
 import operator
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from util.audio.core import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, resampled_length
-from util.audio.decoding import UnreadableAudioError
+from util.audio.decoding import Track, UnreadableAudioError
 from util.audio.reader import AudioReader, Span, sample_range
-from util.audio.streams import stretches
+from util.audio.streams import BlockReader, stretches
 from util.audio.vad import find_segments, has_sound
 from util.errors import TimbrelError
 from util.log import log
@@ -37,36 +38,42 @@ class Source:
     length: int  # samples
     power: np.ndarray  # (W,) mean squares of windows of `window` samples
     channel: int | None
-    blocks: Callable[[], Iterator[np.ndarray]]  # each (N, channels)
+    blocks: Callable[[], Generator[np.ndarray, None, None]]  # each (N, channels)
+    channels: int
+    track: Track | None = None  # of a file
 
     @classmethod
-    def of_file(cls, path: Path, span: Span = None) -> "Source":
+    def of_file(cls, path: Path, span: Span = None, track: int | None = None) -> "Source":
         notices: dict[str, str] = {}
 
-        def blocks() -> Iterator[np.ndarray]:
-            with closing(AudioReader(path)) as reader:
+        def blocks() -> Generator[np.ndarray, None, None]:
+            with closing(AudioReader(path, track)) as reader:
                 yield from reader.blocks(*sample_range(span, reader.rate))
                 notices.update(reader.track.notices(span or (0, math.inf)))
 
-        with closing(AudioReader(path)) as reader:
+        with closing(AudioReader(path, track)) as reader:
             rate = reader.rate
-        source = cls._measured(path, rate, blocks)
+        source = replace(cls._measured(path, rate, blocks), track=reader.track)
         for notice in notices.values():
             log.warning(f"{path}: {notice}.")
         return source
 
     @classmethod
+    def of_any(cls, given: AudioLike) -> "Source":
+        return cls.of_file(Path(given)) if isinstance(given, str | os.PathLike) else cls.of_samples(given)
+
+    @classmethod
     def of_samples(cls, given: Samples) -> "Source":
         channels, rate, scale = _checked(given)
 
-        def blocks() -> Iterator[np.ndarray]:
+        def blocks() -> Generator[np.ndarray, None, None]:
             for start in range(0, len(channels), _BLOCK):
                 yield channels[start : start + _BLOCK].astype(np.float32) * np.float32(scale)
 
         return cls._measured(_ARRAY, rate, blocks)
 
     @classmethod
-    def _measured(cls, path: Path, rate: int, blocks: Callable[[], Iterator[np.ndarray]]) -> "Source":
+    def _measured(cls, path: Path, rate: int, blocks: Callable[[], Generator[np.ndarray, None, None]]) -> "Source":
         if rate < _LOWEST_RATE:
             raise UnreadableAudioError(path, f"its rate of {rate} Hz is too low to hold speech")
         window, length, powers, left = _window(rate), 0, [], None
@@ -83,7 +90,9 @@ class Source:
             powers.append(_powers(left, len(left)))
         power = np.concatenate(powers)
         channel = choose_channel(power[:, :-1].mean(axis=0), power[:, -1].mean())
-        return cls(path, rate, length, power[:, -1 if channel is None else channel].copy(), channel, blocks)
+        return cls(
+            path, rate, length, power[:, -1 if channel is None else channel].copy(), channel, blocks, power.shape[1] - 1
+        )
 
     @property
     def seconds(self) -> float:
@@ -99,6 +108,19 @@ class Source:
         """As preparation would cut it: without long pauses, and none long."""
         window, segments = _window(self.rate), find_segments(self.power) if has_sound(self.power).any() else []
         return self.read([(start * window, min(end * window, self.length)) for start, end in segments])
+
+    def joined(self, spans: Sequence[tuple[int, int]], gap: int) -> "Source":
+        """These stretches of samples, in order and apart, each followed by `gap` samples of silence."""
+
+        def blocks() -> Generator[np.ndarray, None, None]:
+            with closing(self.blocks()) as own:
+                reader = BlockReader(own)
+                for (_, done), (start, end) in pairwise([(0, 0), *spans]):
+                    reader.skip(start - done)
+                    yield from (mix_down(block, self.channel)[:, None] for block in reader.blocks(end - start))
+                    yield np.zeros((gap, 1), np.float32)
+
+        return self._measured(self.path, self.rate, blocks)
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
         """Stretches, in samples and in the order of their starts, for the cost of one pass."""

@@ -14,6 +14,7 @@ from dataset.batching import Example, collate
 from dataset.extractors import MelExtractor, extract
 from decoder.source_filter.trainer import SourceFilterTrainer
 from model.content.easyvc import EasyVCContentSettings
+from model.live import LiveVoice
 from model.settings import ModelSettings
 from model.speaker.base import SpeakerEncoder
 from model.stored import StoredVoice
@@ -72,8 +73,7 @@ class TrainedModel:
     def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Synthesizer:
         """Without a `retrieval`, the voice's own applies."""
         shares = self._shares(speakers)
-        ranges = self.voice.statistics.pitch_ranges
-        pitch = PitchRange.blend([(ranges[index], share) for index, share in shares.items()])
+        pitch = self._pitch_range(shares)
         vector = self.voice.blended(shares) if len(shares) > 1 else None
         synthesizer = partial(self.synthesizer, next(iter(shares)), vector, pitch)
         if not (ratio := self.voice.settings.retrieval if retrieval is None else retrieval):
@@ -87,6 +87,20 @@ class TrainedModel:
             return synthesizer()
         retrieve = Retrieval([(content, share) for content, _, share in kept], ratio, self._scale)
         return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
+
+    @cached_property
+    def live_voice(self) -> LiveVoice:
+        return LiveVoice.of(self.voice).halved()
+
+    def live_target(self, speakers: Speakers | None) -> tuple[Tensor, PitchRange | None]:
+        """The embedding (1, dim) and the pitch range."""
+        shares = self._shares(speakers)
+        return torch.tensor(
+            self.voice.blended(shares)[None], dtype=torch.float32, device=self._device
+        ), self._pitch_range(shares)
+
+    def _pitch_range(self, shares: Mapping[int, float]) -> PitchRange | None:
+        return PitchRange.blend([(self.voice.statistics.pitch_ranges[index], share) for index, share in shares.items()])
 
     def check_takes_references(self) -> None:
         if not self.voice.settings.speaker.takes_references:

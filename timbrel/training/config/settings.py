@@ -97,6 +97,7 @@ class RunSettings(ModelSettings):
     keep_checkpoints: PositiveInt = 10
     average_checkpoints: Annotated[int, Field(ge=2)] | None = None
 
+    base: Annotated[str, Field(min_length=1)] | None = None
     load_only_params: bool = False
     skip_weights: _Patterns = ()
     freeze: _Patterns = ()

@@ -1,4 +1,4 @@
-"""What differs between training a decoder, a vocoder and a recogniser. A run looks its task up once."""
+"""What differs between training a decoder, a vocoder and an encoder. A run looks its task up once."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -12,7 +12,7 @@ ModelMetric = Literal["wer", "cer", "similarity", "naturalness"]
 
 @dataclass(frozen=True)
 class Task:
-    name: Literal["conversion", "resynthesis", "recognition"]
+    name: Literal["conversion", "resynthesis", "recognition", "distillation"]
     inputs: tuple[str, ...]  # the features that synthesis reads
     input_keys: tuple[str, ...] = ()  # settings that weights mean nothing without, besides `trainer` and `spectrum`
     resumable_params: tuple[str, ...] = ()  # keys of `decoder_params` that may change on resuming, besides `sampling`
@@ -34,9 +34,20 @@ RECOGNITION = Task(
     model_metrics=(),
     learns_voices=False,
 )
+DISTILLATION = Task(
+    "distillation",
+    ("wave",),
+    ("content",),
+    ("look_ahead",),
+    synthesis_metrics=(),
+    model_metrics=(),
+    learns_voices=False,
+)
 
 
 def task_of(trainer: type[Trainer]) -> Task:
     if trainer.output == "text":
         return RECOGNITION
+    if trainer.output == "content":
+        return DISTILLATION
     return CONVERSION if trainer.converts else RESYNTHESIS

@@ -7,8 +7,11 @@ import torch
 
 from dataset.split_record import Resumed
 from dataset.statistics import content_statistics, content_units
+from model.base import Base
+from model.content.causal import CausalContentSettings
 from model.content.huggingface import WhisperSettings
-from model.recognizer.stored import StoredEncoder
+from model.content.stored import StoredEncoder
+from model.files.bases import lasting_name, shipped_bases
 from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
 from timbrel.training.config.loading import Config
 from timbrel.training.data.easyvc import with_speakers_at_hand
@@ -22,7 +25,7 @@ from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.setup.transcripts import check_sources, check_transcripts, choose_alphabet
 from timbrel.training.setup.versions import current_versions
 from timbrel.training.validation.metrics import load_evaluation_models
-from util.errors import name_few
+from util.errors import TimbrelError, name_few
 from util.log import log
 
 
@@ -35,6 +38,7 @@ class CheckedRun:
     hardware: Hardware
     recordings: Recordings
     encoder: StoredEncoder | None  # held, since its file may move or change before the run has its copy
+    base: Base | None
 
     @classmethod
     def checked(cls, config: Config, start: ResumePoint | None, hardware: Hardware) -> "CheckedRun":
@@ -68,7 +72,11 @@ class CheckedRun:
         check_sources(settings, recordings, start)
         if settings.compile:
             check_compiler(hardware.current_device())
-        return cls(replace(config, settings=settings), start, hardware, recordings, settings.own_encoder())
+        base = None if start is not None else _fitting_base(replace(config, settings=settings))
+        # What the run records is what it began from.
+        began = start.config["base"] if start is not None else base and lasting_name(base.name)
+        config = replace(config, settings=settings.model_copy(update={"base": began}))
+        return cls(config, start, hardware, recordings, settings.own_encoder(), base)
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
         settings, start, resumed = self.config.settings, self.start, None
@@ -90,7 +98,7 @@ class CheckedRun:
             statistics = start.statistics
         else:
             statistics = measure(corpus).model_copy(update={"alphabet": choose_alphabet(settings, corpus, start)})
-            if isinstance(settings.content, WhisperSettings):
+            if isinstance(settings.content, WhisperSettings | CausalContentSettings):
                 mean, deviation = (tuple(one.tolist()) for one in content_statistics(corpus))
                 if start is not None and not start.changes(settings, ["content"]):  # which the weights know
                     mean, deviation = start.statistics.content_mean, start.statistics.content_deviation
@@ -101,6 +109,8 @@ class CheckedRun:
                 else:
                     units = content_units(corpus, settings.content_units)
                 statistics = statistics.model_copy(update={"units": units})
+            if self.base is not None:
+                statistics = statistics.model_copy(update=self.base.known_statistics())
             if start is not None and settings.keep_speakers and settings.task.learns_voices:
                 if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
                     log.info("The checkpoint's speakers are not kept, since they have no embeddings by this encoder.")
@@ -114,3 +124,19 @@ class CheckedRun:
         check_transcripts(settings, corpus, statistics.alphabet, start)
         config, versions = replace(self.config, settings=settings), current_versions(settings.trainer)
         return Plan(config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared)
+
+
+def _fitting_base(config: Config) -> Base | None:
+    """A recipe does without its shipped base where the model has been changed. One that was asked for must fit."""
+    if (name := config.settings.base) is None:
+        return None
+    if not (misfits := (base := Base.named(name)).misfits(config.settings)):
+        return base
+    if name not in shipped_bases() or config.sets("base"):
+        raise TimbrelError(
+            f"The base {name} does not fit this config (base -> config):\n"
+            + "".join(f"  {misfit}\n" for misfit in misfits)
+            + "Use the settings that it was trained with, or start from fresh weights with base=null."
+        )
+    log.warning(f"Leaving out the base {name}, which was trained with other settings: {'; '.join(misfits)}.")
+    return None

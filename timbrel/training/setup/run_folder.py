@@ -14,9 +14,9 @@ from typing import Any
 import yaml
 
 from model.checkpoint import Checkpoint
+from model.content.stored import FILE_NAMES as ENCODER_FILES
 from model.files import frames
 from model.files.checkpoints import FOLDER_NAME, find_checkpoint
-from model.recognizer.stored import FILE_NAMES as ENCODER_FILES
 from timbrel.training.config.loading import RESUME_FLAG, Config, config_of, flag
 from util import metrics_log
 from util.config.parsing import Budget, parse_yaml
@@ -54,11 +54,19 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / metrics_log.FILE_NAME
 
+    @property
+    def resolved_config(self) -> Path:
+        return self.path / _RESOLVED
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder and keep other runs out of it."""
         busy = f"Another run is using {self.path}. Stop it, or choose another name with -e."
-        with folder_lock(self.path / ".lock", busy, "Choose another place with -l."):
+        with folder_lock(self.lock, busy, "Choose another place with -l."):
             self.checkpoints.mkdir(exist_ok=True)
             yield
 
@@ -85,7 +93,7 @@ class RunFolder:
                 else "Give a run's folder, such as exp/vits/exp1."
             )
             raise TimbrelError(f"{self.path} holds no checkpoint to resume. {advice}")
-        resolved, given = self.path / _RESOLVED, self.path / _GIVEN
+        resolved, given = self.resolved_config, self.path / _GIVEN
         if resolved.is_file():
             written: dict[str, Any] = read_config(resolved, lambda name, folder: folder / name)
         else:
@@ -122,7 +130,7 @@ class RunFolder:
     def record_start(self, config: Config, versions: Mapping[str, str], steps: int, hardware: str) -> None:
         write_bytes(self.path / _GIVEN, config.given)
         resolved = yaml.safe_dump(config.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-        write_bytes(self.path / _RESOLVED, resolved.encode())
+        write_bytes(self.resolved_config, resolved.encode())
         began = datetime.now().astimezone().isoformat(timespec="seconds")
         start = {"time": began, "step": steps, "arguments": config.arguments, "hardware": hardware, **versions}
         with (self.path / _VERSIONS).open("a", encoding="utf-8") as file:

@@ -15,7 +15,7 @@ from dataset.recordings import printable
 from model.recognizer.alphabet import Alphabet
 from model.recognizer.search import greedy
 from model.voice import Voice
-from timbrel.training.config.task import RECOGNITION, Task
+from timbrel.training.config.task import DISTILLATION, RECOGNITION, Task
 from timbrel.training.validation.items import retarget, speakers_in_turn, validation_conversions
 from util.batch import Batch
 from util.log import log
@@ -28,6 +28,8 @@ Preview = Callable[[SummaryWriter, str, Voice, int], None]
 
 def choose_previews(task: Task, corpus: Corpus, items: Sequence[Item], count: int) -> list[Preview]:
     chosen = speakers_in_turn(items)
+    if task is DISTILLATION:
+        return []
     if task is RECOGNITION:
         chosen.sort(key=lambda item: not item.recording.text)
         return [partial(_write_hypothesis, corpus, item) for item in chosen[:count]]

@@ -1,0 +1,8 @@
+# One voice that converts live on one CPU core: `timbrel live RUN`. It needs no model download.
+extends: voice
+config_version: 1
+
+base: base_decoder
+# Each frame of look_ahead adds 20 ms to a delay of 54 ms. docs/results.md has what it buys.
+content: {type: causal, name: causal_encoder, look_ahead: 2}
+decoder_params: {causal: true}

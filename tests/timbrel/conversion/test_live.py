@@ -1,0 +1,238 @@
+"""Live conversion: the stream, its command, and its ONNX graph."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import timbrel
+from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
+from timbrel.cli import main
+from timbrel.conversion.live.devices import Relay
+from timbrel.conversion.live.stream import _Resampler
+from timbrel.evaluation.metrics.f0 import track_pitch
+from util.audio.core import Audio
+from util.errors import TimbrelError
+
+SPEECH = demo_audio("cori", 1).at_level(0.05)
+ENVIRONMENT = {**os.environ, **CHILD_ENVIRONMENT, "HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
+
+
+@pytest.fixture(scope="module")
+def voice_file(live_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("voice") / "v.safetensors"
+    assert main(["export", str(live_run), "-o", str(path)]) == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def converter(voice_file):
+    return timbrel.Converter(voice_file, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def converted(converter):
+    return converter.stream(16000, speaker="john").process(SPEECH.at_rate(16000))
+
+
+def power(wave, window):
+    return np.convolve(np.square(wave), np.hanning(window), "same")
+
+
+def median_f0(wave, rate):
+    return np.nanmedian(track_pitch(Audio(wave, rate), 1000))
+
+
+@settings(max_examples=5)
+@given(st.lists(st.integers(0, 12000), max_size=30))
+def test_any_way_of_cutting_gives_the_same_samples(converter, converted, cuts):
+    stream, blocks = converter.stream(16000, speaker="john"), np.split(SPEECH.at_rate(16000)[:12000], sorted(cuts))
+    results = list(map(stream.process, blocks))
+    assert [(len(one), one.dtype) for one in results] == [(len(one), np.float32) for one in blocks]
+    assert np.array_equal(np.concatenate(results), converted[:12000]) and converted[:12000].any()
+
+
+@pytest.mark.parametrize("rate", [16000, 44100, 48000])
+def test_the_delay_is_what_it_says_and_under_100_ms(converter, rate):
+    stream, wave = converter.stream(rate, speaker="ljspeech"), SPEECH.at_rate(rate)
+    before, after = (np.sqrt(power(soxr.resample(one, rate, 8000), 160)) for one in (wave, stream.process(wave)))
+    delay = max(range(1600), key=lambda late: before[:-1600] @ after[late:][: len(before) - 1600]) / 8000
+    assert stream.latency <= 0.1 and delay == pytest.approx(stream.latency, abs=0.008)
+
+
+@pytest.mark.parametrize(("rate", "new_rate"), [(48000, 16000), (44100, 16000), (8000, 16000), (48000, 44100)])
+def test_resampling_keeps_a_tone_and_its_stated_delay(rate, new_rate):
+    resample, wave = _Resampler(rate, new_rate), np.sin(2 * np.pi * 2000 * np.arange(rate // 5) / rate)
+    found = np.concatenate([resample(block) for block in wave.reshape(10, -1)])
+    expected = np.sin(2 * np.pi * 2000 * (np.arange(len(found)) / new_rate - resample.seconds))
+    np.testing.assert_allclose(found[200:], expected[200:], atol=2e-3)
+
+
+@pytest.mark.parametrize("gain", [0.1, 3])
+def test_it_is_as_loud_as_the_talker(converter, gain):
+    found = converter.stream(16000, speaker="john").process(gain * SPEECH.at_rate(16000))
+    assert 0.7 < Audio(found, 16000).level() / (0.05 * gain) < 1.4
+
+
+@pytest.mark.slow
+def test_it_learns_the_talkers_range_or_keeps_their_pitch(converter, converted):
+    own, target = (median_f0(one.at_rate(16000), 16000) for one in (SPEECH, demo_audio("john", 1)))
+    assert own > 1.4 * target and median_f0(converted, 16000) == pytest.approx(target, rel=0.15)
+    shifted = converter.stream(16000, speaker="john", pitch=-3).process(SPEECH.at_rate(16000))
+    assert median_f0(shifted, 16000) == pytest.approx(own * 2 ** (-3 / 12), rel=0.05)
+
+
+def test_a_change_of_speaker_and_pitch_takes_effect_without_a_click(converter, converted):
+    wave, stream = SPEECH.at_rate(16000), converter.stream(16000, speaker="john")
+    loudest = int(power(converted, 800).argmax()) // 320 * 320
+    before = stream.process(wave[:loudest])
+    with pytest.raises(TimbrelError, match="no speaker 'anna'"):
+        stream.speaker = "anna"
+    stream.speaker, stream.pitch = "ljspeech", "target+2"
+    changed = np.concatenate([before, stream.process(wave[loudest:])])
+    assert np.abs(changed - converted)[loudest + 3200 :].max() > 0.02
+    assert np.abs(changed - converted)[: loudest + 20].max() < 0.01  # it sets in gradually
+    steps = [np.abs(np.diff(one[loudest - 320 : loudest + 960])).max() for one in (changed, converted)]
+    assert steps[0] < 2 * steps[1]
+
+
+def noises():
+    random, seconds = np.random.default_rng(0), 4
+    hiss, keys = random.normal(0, 0.003, 16000 * seconds), np.zeros(16000 * seconds)
+    for start in random.integers(0, len(keys) - 800, 25):
+        keys[start : start + 800] += random.normal(0, 0.2, 800) * np.exp(-np.arange(800) / 90)
+    time = np.arange(len(hiss)) / 16000
+    whine = sum(0.02 / k**2 * np.sin(2 * np.pi * k * 310 * time) for k in (1, 2, 3))
+    return {"digital silence": 0 * hiss, "room tone": hiss, "a fan": hiss + whine, "a keyboard": hiss + keys}
+
+
+@pytest.mark.parametrize("name", noises())
+def test_what_is_no_speech_gives_silence(converter, name):
+    stream = converter.stream(16000, speaker="john")
+    assert stream.process(SPEECH.at_rate(16000)).any()
+    assert not stream.process(noises()[name])[16000:].any()
+
+
+def test_a_block_of_nan_counts_as_silence(converter):
+    wave, results = SPEECH.at_rate(16000)[:16000].copy(), []
+    for filling in (np.nan, np.inf, 0):
+        wave[4000:4400] = filling
+        results.append(converter.stream(16000, speaker="john").process(wave))
+    assert results[2][8000:].any() and all(np.array_equal(one, results[2]) for one in results)
+    assert np.abs(converter.stream(16000, speaker="john").process(1e30 * tone(200, 0.5).samples)).max() < 1
+
+
+def test_what_cannot_stream_is_refused_with_the_fix(converter, finished_runs):
+    for voice in (finished_runs["vits"], "knn"):
+        with pytest.raises(TimbrelError, match=r"configs/live\.yaml"):
+            timbrel.Converter(voice).stream()
+    with pytest.raises(TimbrelError, match="multiple of 50 Hz"):
+        converter.stream(11025, speaker="john")
+    for block in (np.zeros(480, np.int16), np.zeros((480, 2))):
+        with pytest.raises(TimbrelError, match="mono floats"):
+            converter.stream(speaker="john").process(block)
+
+
+@given(st.lists(st.integers(0, 3), min_size=10, max_size=60))
+def test_a_slow_converter_drops_blocks_and_never_delays_them(work):
+    relay, said, waiting, played = Relay(), np.zeros((4, 2)), 0, []
+    for number, conversions in enumerate([*work, *[100] * 8], 1):
+        relay.exchange(np.full((4, 1), number), said, 4, None, None)
+        played.append(said[0, 0])
+        done, waiting = min(waiting + 1, conversions), max(0, waiting + 1 - conversions)
+        for _ in range(done):
+            relay.convert_next(lambda block: block, 1)
+    assert all(one in (0, number - 3) for number, one in enumerate(played, 1)) and played[-1]
+    assert relay.dropouts == played[3:].count(0)
+
+
+def pcm(wave):
+    return np.rint(wave * 32768).astype("<i2").tobytes()
+
+
+def piped(*words, data):
+    done = subprocess.run([sys.executable, *map(str, words)], input=data, env=ENVIRONMENT, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return np.frombuffer(done.stdout, "<i2") / 32768
+
+
+@pytest.mark.slow
+def test_pipes_carry_nothing_but_the_samples_and_need_no_download(voice_file, converter):
+    data = pcm(SPEECH.at_rate(16000))
+    found = piped("-m", "timbrel", "live", voice_file, "--stdio", "--rate", 16000, "--speaker", "john", data=data)
+    expected = converter.stream(16000, speaker="john").process(np.frombuffer(data, "<i2") / 32768)
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_the_onnx_example_gives_the_streams_audio(voice_file, converter, tmp_path):
+    graph = tmp_path / "v.onnx"
+    assert main(["export", str(voice_file), "--onnx", "-o", str(graph)]) == 0
+    assert str(ROOT).encode() not in graph.read_bytes()
+    data = pcm(SPEECH.at_rate(16000)[: 320 * 100])
+    found = soxr.resample(piped(ROOT / "examples/live_onnx.py", graph, data=data), 48000, 16000)
+    expected = converter.stream(16000, speaker="john").process(np.frombuffer(data, "<i2") / 32768)[319 + 16 :]
+    assert np.corrcoef(found[: len(expected)], expected)[0, 1] > 0.99
+
+
+@pytest.fixture
+def pulse(tmp_path_factory):
+    """A sound server of its own, with a null sink for each end."""
+    if not shutil.which("pulseaudio"):
+        pytest.skip("needs pulseaudio")
+    home = tmp_path_factory.mktemp("pa")
+    (home / ".asoundrc").write_text(
+        "pcm.microphone {type pulse device mouth.monitor}\npcm.loudspeaker {type pulse device ear}\n"
+    )
+    environment = {**ENVIRONMENT, "HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PULSE_SERVER": f"unix:{home}/s"}
+    modules = [f"native-protocol-unix socket={home}/s auth-anonymous=1"]
+    modules += [f"null-sink sink_name={name} rate=48000 channels=1 norewinds=1" for name in ("mouth", "ear")]
+    words = [
+        "pulseaudio",
+        "-n",
+        "--exit-idle-time=-1",
+        "--use-pid-file=no",
+        *(f"--load=module-{one}" for one in modules),
+    ]
+    with subprocess.Popen(words, env=environment, stderr=subprocess.DEVNULL) as server:
+        while server.poll() is None and not (home / "s").exists():
+            time.sleep(0.05)
+        yield server, environment
+        server.kill()
+
+
+@pytest.mark.slow
+def test_speech_goes_from_a_real_device_to_another_until_they_are_unplugged(voice_file, pulse, tmp_path):
+    server, environment = pulse
+    command = [sys.executable, "-m", "timbrel", "live", voice_file, "--speaker", "john"]
+    options = {"env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    raw = ["--raw", "--format=s16le", "--rate=16000", "--channels=1"]
+    with subprocess.Popen([*command, "--input", "microphone", "--output", "loudspeaker"], **options) as live:
+        try:
+            status = next((line for line in live.stdout if "dropouts" in line), None) or live.stderr.read()
+            assert re.search(r"in .* dB  out .* dB  delay +\d+ ms  load +\d+%", status)
+            with (tmp_path / "heard").open("wb") as heard:
+                ear = subprocess.Popen(["parec", "-d", "ear.monitor", *raw], env=environment, stdout=heard)
+                subprocess.run(["pacat", "-d", "mouth", *raw], env=environment, input=2 * pcm(SPEECH.at_rate(16000)))
+                ear.send_signal(signal.SIGINT)
+                ear.wait()
+            server.kill()
+            _, errors = live.communicate(timeout=60)
+        finally:
+            live.kill()
+    assert Audio(np.fromfile(tmp_path / "heard", "<i2") / np.float32(32768), 16000).level() > 0.01
+    assert live.returncode == 2 and "unplugged" in errors and "Traceback" not in errors
+
+
+def test_a_device_that_is_not_there_is_named(voice_file, capsys):
+    assert main(["live", str(voice_file), "--speaker", "john", "--input", "no such microphone"]) == 2
+    assert re.search("--list-devices|PortAudio", capsys.readouterr().err)

@@ -1,0 +1,178 @@
+"""The studio's HTTP API, as another program calls it, and its guards."""
+
+import io
+import json
+import resource
+import socket
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+import soundfile
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+import timbrel
+from tests.helpers import demo_audio, demo_path, names_in
+from tests.processes import wait_until
+from tests.timbrel.web.conftest import TINY
+from timbrel.web.runs import trend
+from timbrel.web.wording import in_words
+
+pytestmark = pytest.mark.slow
+VOICE = "exp/live/two"
+
+
+@pytest.fixture(scope="module")
+def api(studio, live_run):
+    studio.add(live_run, VOICE)
+    for number in (1, 2):
+        assert studio.api.put(
+            f"recordings/cori/{number}.opus", content=demo_path("cori", number).read_bytes()
+        ).is_success
+    return studio.api
+
+
+def talk(studio, **options):
+    return connect(f"ws://127.0.0.1:{studio.port}/api/v1/live{options.pop('query', '')}", proxy=None, **options)
+
+
+def test_every_route_needs_the_token(studio, api):
+    routes = [(method, path) for path, methods in api.get("openapi.json").json()["paths"].items() for method in methods]
+    assert len(routes) > 15
+    with httpx.Client(trust_env=False, params={"token": studio.token[:-1]}) as stranger:
+        for method, path in [*routes, ("get", "/"), ("get", "/main.js"), ("get", "/api/v1/openapi.json")]:
+            assert stranger.request(method, studio.origin + path).status_code == 401
+    with pytest.raises(InvalidStatus):
+        talk(studio)
+
+
+def test_another_host_or_origin_is_refused_even_with_the_token(studio, api):
+    for headers in (
+        {"Host": "rebound.test"},
+        {"Origin": "http://other.test"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ):
+        assert api.get("voices", headers=headers).status_code == 403
+    assert api.get("voices", headers={"Host": f"localhost:{studio.port}"}).is_success
+    with pytest.raises(InvalidStatus):
+        talk(studio, query=f"?token={studio.token}", origin="http://other.test")
+    listening = [
+        one for one in psutil.Process(studio._servers[-1].process.pid).net_connections() if one.status == "LISTEN"
+    ]
+    assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
+
+
+def test_no_path_leaves_the_folder(studio, api):
+    outside = studio.folder.parent / "outside"
+    outside.mkdir()
+    (outside / "secret.safetensors").write_text("secret")
+    (studio.folder / "link").symlink_to(outside)
+    (studio.folder / "recordings" / "link").symlink_to(outside)
+    for place in ("..%2Foutside", "%2E%2E/outside", "link", str(outside).replace("/", "%2F")):
+        for method, route in [
+            ("GET", "exports"),
+            ("DELETE", "voices"),
+            ("DELETE", "recordings/cori"),
+            ("GET", "jobs/x"),
+        ]:
+            assert api.request(method, f"{route}/{place}/secret.safetensors").is_client_error
+        assert api.put(f"recordings/{place}/new.wav", content=b"x").is_client_error
+    assert api.get("exports/.studio/token").is_client_error
+    assert api.patch(f"voices/{VOICE}", json={"name": "../../../outside/x"}).is_client_error
+    order = {"kind": "train", "recordings": "cori", "name": "a", "consent": True}
+    for override in (f"dump_dir={outside}", "dump_dir=../outside", "data=[link]", '{"sources": "~"}', "-l=../outside"):
+        assert api.post("jobs", json={**order, "overrides": [override]}).status_code == 400
+    assert names_in(outside) == ["secret.safetensors"] and api.get("jobs").json() == []
+
+
+def test_a_bad_order_is_refused_in_words(api):
+    order = {"kind": "train", "recordings": "cori", "name": "a", "consent": True}
+    for change, words in [
+        ({"consent": False}, "Confirm"),
+        ({"config": "vitz"}, "Did you mean 'vits'"),
+        ({"minutes": -1}, "Minutes"),
+        ({"overrides": ["batch_sise=2"]}, "batch_size"),
+        ({"name": "two", "config": "live"}, "already"),
+        ({"recordings": "nobody"}, "not there"),
+    ]:
+        assert words in api.post("jobs", json={**order, **change}).json()["error"]
+
+
+def test_an_upload_past_the_limit_or_the_disk_is_refused_and_leaves_nothing(studio, api):
+    with socket.create_connection(("127.0.0.1", studio.port)) as raw:
+        head = f"PUT /api/v1/recordings/cori/big.wav?token={studio.token} HTTP/1.1\r\nHost: localhost\r\n"
+        raw.sendall(f"{head}Content-Length: 8000000001\r\n\r\n".encode())
+        assert b" 413 " in raw.recv(4096)
+    server = psutil.Process(studio._servers[-1].process.pid)
+    before = server.rlimit(resource.RLIMIT_FSIZE)
+    server.rlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+    reply = api.put("recordings/cori/big.wav", content=bytes(50_000))
+    server.rlimit(resource.RLIMIT_FSIZE, before)
+    assert reply.status_code == 507 and "disk is full" in reply.json()["error"]
+    assert api.put("recordings/cori/1.opus", content=b"other").status_code == 409
+    assert names_in(studio.folder / "recordings" / "cori") == ["1.opus", "2.opus"]
+
+
+def test_a_pickle_is_no_voice_and_never_runs(studio, api, tmp_path):
+    pickle = f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode()
+    for name in ("a.pth", "a.safetensors"):
+        assert name in api.put(f"voices/{name}", content=pickle).json()["error"]
+    assert not names_in(tmp_path) and [one["id"] for one in api.get("voices").json()] == [VOICE]
+
+
+def test_jobs_take_turns_and_a_killed_one_frees_the_queue(studio, api):
+    order = {"kind": "train", "recordings": "cori", "name": "first", "consent": True, "overrides": TINY}
+    training = api.post("jobs", json=order).json()["id"]
+    assert api.post("jobs", json=order).status_code == 409
+    upload = api.post("uploads/a b.opus", content=demo_path("cori", 3).read_bytes()).json()["id"]
+    order = {"kind": "convert", "voice": VOICE, "speaker": "john", "uploads": [upload], "pitch": -2}
+    cancelled, wanted = (api.post("jobs", json=order).json()["id"] for _ in range(2))
+    wait_until(lambda: api.get(f"jobs/{training}").json()["state"] == "running")
+    api.post(f"jobs/{cancelled}/stop")
+    assert studio.finished(cancelled)["state"] == "stopped" and api.get(f"jobs/{wanted}").json()["state"] == "queued"
+    assert api.delete(f"voices/{VOICE}").status_code == 409
+
+    next(one for one in studio._servers[-1].family() if training in " ".join(one.cmdline())).kill()
+    assert "cut off" in studio.finished(training)["error"]
+    assert studio.finished(wanted)["results"] == [{"source": "a b.opus", "file": "a b.wav"}]
+    found, rate = soundfile.read(io.BytesIO(api.get(f"jobs/{wanted}/results/a b.wav").content))
+    expected = timbrel.Converter(studio.folder / VOICE).convert(demo_path("cori", 3), speaker="john", pitch=-2)
+    assert rate == expected[1] and np.abs(found - expected[0]).max() < 2e-3
+    assert api.get(f"jobs/{wanted}/request.json").status_code == 404
+
+
+def test_the_websocket_is_the_stream(studio, api):
+    wave, replies = demo_audio("cori", 1).at_rate(16000)[:16000], []
+    expected = timbrel.Converter(studio.folder / VOICE).stream(16000, speaker="john")
+    with talk(studio, query=f"?token={studio.token}") as socket_:
+        socket_.send(wave[:10].tobytes())
+        assert "error" in json.loads(socket_.recv())
+        socket_.send(json.dumps({"voice": VOICE, "speaker": "john", "rate": 16000}))
+        assert json.loads(socket_.recv()) == {"latency": expected.latency}
+        for block in np.array_split(wave, 7):
+            socket_.send(block.tobytes())
+            replies.append(np.frombuffer(socket_.recv(), "<f4"))
+            socket_.send(json.dumps({"voice": VOICE, "speaker": "ljspeech", "rate": 16000, "pitch": "high"}))
+            assert "error" in json.loads(socket_.recv())
+    np.testing.assert_allclose(np.concatenate(replies), expected.process(wave), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("errors", "word"),
+    [
+        ([3, 2], "unknown"),
+        ([3, 2, 1.5], "improving"),
+        ([3, 2, 2, 2, 2.01, 1.99], "levelled"),
+        ([3, 2, 2.3], "worsening"),
+    ],
+)
+def test_the_trend_follows_the_last_validations(errors, word):
+    assert trend(errors) == word
+
+
+def test_messages_lose_their_flags_and_keep_their_cause(tmp_path):
+    message = f"{tmp_path}/.studio/uploads/1f/a-b.wav exists. Choose another -o, or add --overwrite. Or wait."
+    assert in_words(message, tmp_path) == "a-b.wav exists. Or wait."

@@ -1,0 +1,66 @@
+"""Convert a microphone to a loudspeaker as you speak."""
+
+import argparse
+import gc
+import os
+import sys
+from contextlib import redirect_stdout
+from io import BufferedIOBase
+from typing import BinaryIO, cast
+
+from timbrel.cli.options import add_speakers, read_speakers
+from util.errors import TimbrelError
+from util.log import activity, log
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("voice", metavar="VOICE", nargs="?", help="a run of configs/live.yaml, or its exported file")
+    parser.add_argument("--list-devices", action="store_true", help="print the sound devices, and stop")
+    parser.add_argument("--input", metavar="DEVICE", help="the microphone: its number, or a part of its name")
+    parser.add_argument("--output", metavar="DEVICE", help="the loudspeaker, or a virtual cable")
+    parser.add_argument("--stdio", action="store_true", help="read and write mono 16-bit little-endian PCM instead")
+    parser.add_argument("--rate", metavar="HZ", type=int, default=48000, help="of both ends (48000)")
+    add_speakers(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.stdio and (arguments.input or arguments.output):
+        raise TimbrelError("--stdio uses no sound device. Leave out --input and --output.")
+    if not arguments.voice and not arguments.list_devices:
+        raise TimbrelError("Name a voice, such as: timbrel live exp/live/default")
+    pcm = sys.stdout.buffer if arguments.stdio else None
+    with redirect_stdout(sys.stderr if pcm else sys.stdout):  # no message may land among the samples
+        _run(arguments, pcm)
+
+
+def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
+    import numpy as np
+    import torch
+
+    from timbrel.conversion.converter import Converter
+    from timbrel.conversion.live.devices import DeviceLostError, run_devices, run_pipes, sounddevice
+
+    if arguments.list_devices:
+        print(sounddevice().query_devices() or "There is no sound device.")
+        return
+    torch.set_num_threads(1)  # a step is too small to share out
+    converter = Converter(arguments.voice, device="cpu")
+    speaker = read_speakers(arguments, converter.speakers)
+    warming, stream = (converter.stream(arguments.rate, speaker=speaker, pitch=arguments.pitch) for _ in range(2))
+    warming.process(np.zeros(arguments.rate // 10, np.float32))
+    gc.freeze()  # a full collection would go through all of torch's objects, and take several blocks' time
+    with activity(None):
+        if pcm is not None:
+            try:
+                run_pipes(stream, cast(BufferedIOBase, sys.stdin.buffer), pcm)
+            except BrokenPipeError:  # the reader has had enough
+                os.dup2(os.open(os.devnull, os.O_WRONLY), pcm.fileno())
+            return
+        log.info("Speak now. Wear headphones, or it will hear itself. Ctrl-C stops.")
+        ending = "\x1b[K\r" if sys.stdout.isatty() else "\n"
+        try:
+            run_devices(stream, arguments.input, arguments.output, lambda status: print(status, end=ending, flush=True))
+            print()
+        except DeviceLostError as error:
+            print(f"\nerror: {error}", file=sys.stderr, flush=True)
+            os._exit(2)

@@ -1,0 +1,139 @@
+"""A stream between a microphone and a loudspeaker, or between two pipes."""
+
+import math
+import queue
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from timbrel.conversion.live.stream import Stream
+from util.errors import TimbrelError
+
+_BLOCK_SECONDS = 0.01
+_SPARE_BLOCKS = 3  # of output, in which the conversion of a step must fit
+_STATUS_SECONDS, _DEAD_SECONDS = 0.5, 3.0
+_PCM_SCALE = 32768
+
+
+class DeviceLostError(TimbrelError):
+    """The process must then end at once: PortAudio would wait for ever to close the device, also at exit."""
+
+
+@dataclass(frozen=True)
+class Status:
+    heard: float  # peak levels in dBFS
+    said: float
+    delay: float  # seconds from the microphone to the loudspeaker, as far as the drivers tell
+    load: float  # the share of the time that converting takes
+    dropouts: int  # blocks so far
+
+    def __str__(self) -> str:
+        behind = "  Too slow, so audio is dropped: close other programs." if self.load > 0.95 else ""
+        return (
+            f"in {self.heard:4.0f} dB  out {self.said:4.0f} dB  delay {1000 * self.delay:3.0f} ms  "
+            f"load {self.load:4.0%}  dropouts {self.dropouts}{behind}"
+        )
+
+
+def sounddevice() -> Any:
+    try:
+        import sounddevice
+    except OSError as error:  # its wheels bring PortAudio along on Windows and macOS only
+        raise TimbrelError(
+            "Live audio needs PortAudio. On Debian, run: sudo apt install libportaudio2. --stdio does without."
+        ) from error
+    return sounddevice
+
+
+class Relay:
+    """Between the sound card's callback and the converting thread. Every block leaves a fixed time after it came.
+
+    One that is not ready by then is dropped, so the delay cannot grow.
+    """
+
+    def __init__(self) -> None:
+        self._heard: queue.SimpleQueue[tuple[int, np.ndarray]] = queue.SimpleQueue()
+        self._said: deque[tuple[int, np.ndarray]] = deque()
+        self._count = self.dropouts = 0
+
+    def exchange(self, heard: np.ndarray, said: np.ndarray, _frames: int, _time: object, trouble: object) -> None:
+        """PortAudio's callback, with blocks (N, channels)."""
+        self._heard.put((self._count, heard.mean(axis=1)))
+        due = self._count - _SPARE_BLOCKS
+        while self._said and self._said[0][0] < due:
+            self._said.popleft()
+        is_ready = bool(self._said) and self._said[0][0] == due
+        said[:] = self._said.popleft()[1][:, None] if is_ready else 0
+        self.dropouts += due >= 0 and (bool(trouble) or not is_ready)
+        self._count += 1
+
+    def convert_next(self, process: Callable[[np.ndarray], np.ndarray], timeout: float) -> None:
+        """Raises queue.Empty if no block comes."""
+        number, block = self._heard.get(timeout=timeout)
+        if number > self._count - _SPARE_BLOCKS:  # else it is too late already
+            self._said.append((number, process(block)))
+
+
+def run_devices(
+    stream: Stream, microphone: str | None, loudspeaker: str | None, show: Callable[[Status], None]
+) -> None:
+    """Until it is interrupted. A device is a number of `--list-devices`, or a part of its name."""
+    portaudio, relay = sounddevice(), Relay()
+    devices = _device(portaudio, microphone, "input"), _device(portaudio, loudspeaker, "output")
+    names = " and ".join(dict.fromkeys(f"'{device['name']}'" for device in devices))
+    busy, peaks = 0.0, np.zeros(2)
+
+    def process(block: np.ndarray) -> np.ndarray:
+        nonlocal busy, peaks
+        began, converted = time.perf_counter(), stream.process(block)
+        busy += time.perf_counter() - began
+        peaks = np.fmax(peaks, [np.abs(block).max(), np.abs(converted).max()])
+        return converted
+
+    try:
+        channels = 1, min(2, devices[1]["max_output_channels"])
+        indices, block = [device["index"] for device in devices], round(_BLOCK_SECONDS * stream.rate)
+        card = portaudio.Stream(stream.rate, block, indices, channels, "float32", "low", callback=relay.exchange)
+        card.start()
+    except portaudio.PortAudioError as error:
+        raise TimbrelError(
+            f"Cannot use {names} at {stream.rate} Hz: {error.args[0]}. Try --rate 44100, or others of --list-devices."
+        ) from error
+    delay, shown = stream.latency + _SPARE_BLOCKS * _BLOCK_SECONDS + sum(card.latency), time.perf_counter()
+    try:
+        while True:
+            relay.convert_next(process, _DEAD_SECONDS)
+            if (passed := time.perf_counter() - shown) >= _STATUS_SECONDS:
+                heard, said = (20 * math.log10(max(peak, 1e-5)) for peak in peaks)
+                show(Status(heard, said, delay, busy / passed, relay.dropouts))
+                busy, peaks, shown = 0.0, np.zeros(2), shown + passed
+    except queue.Empty:
+        raise DeviceLostError(
+            f"No more sound comes through {names}. If it was unplugged, plug it in and start again."
+        ) from None
+    except KeyboardInterrupt:
+        card.close()
+
+
+def _device(portaudio: Any, given: str | None, kind: str) -> dict[str, Any]:
+    try:
+        return dict(portaudio.query_devices(int(given) if given and given.isdecimal() else given, kind))
+    except (ValueError, portaudio.PortAudioError) as error:
+        problem = f"There is no default {kind} device." if given is None else f"Cannot use --{kind} {given}: {error}."
+        raise TimbrelError(f"{problem} Choose a number from: timbrel live --list-devices") from error
+
+
+def run_pipes(stream: Stream, source: BufferedIOBase, sink: BinaryIO) -> None:
+    """Mono 16-bit little-endian PCM, as many samples out as in, each as soon as it can be."""
+    odd = b""
+    while data := source.read1():
+        data = odd + data
+        samples, odd = np.frombuffer(data, "<i2", len(data) // 2), data[len(data) // 2 * 2 :]
+        converted = stream.process(samples / np.float32(_PCM_SCALE))
+        sink.write(np.rint(converted * _PCM_SCALE).astype("<i2").tobytes())
+        sink.flush()

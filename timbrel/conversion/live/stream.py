@@ -1,0 +1,110 @@
+"""Converting audio as it arrives."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from model.live import STEP_SECONDS, LiveVoice, controls_for
+from timbrel.conversion.controls import Pitch
+from timbrel.conversion.models.trained import TrainedModel
+from util.audio.core import PEAK_LIMIT, RATE
+from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
+from util.errors import TimbrelError
+
+_STEPS_A_SECOND = round(1 / STEP_SECONDS)
+_FILTER_PERIODS, _PASSED, _KAISER = 16, 0.92, 7.0  # of the lower rate, on each side; a share of its band
+_LOUDEST = 1e3
+
+
+class Stream:
+    """What `Converter.stream` returns. `speaker` and `pitch` may be set between blocks.
+
+    The same input gives the same samples, however it is cut into blocks. `latency` is how far they lag, in seconds.
+    """
+
+    def __init__(
+        self, model: TrainedModel, rate: int, speaker: str | Mapping[str, float] | None, pitch: str | float
+    ) -> None:
+        if not isinstance(rate, Integral) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
+            raise TimbrelError(
+                f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
+                f"such as 48000 or 44100, and not {rate!r}."
+            )
+        self._model, self.rate = model, int(rate)
+        self._voice: LiveVoice = model.live_voice
+        self._state, self._noise = self._voice.initial_state(), np.random.default_rng(0)
+        self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._voice.rate, self.rate)
+        self._step = self.rate // _STEPS_A_SECOND
+        self._heard, self._said = np.zeros(0, np.float32), np.zeros(self._step - 1, np.float32)
+        self.latency = (
+            self._voice.lag_seconds + len(self._said) / self.rate + self._inward.seconds + self._outward.seconds
+        )
+        self._set(speaker, pitch)
+
+    @property
+    def speaker(self) -> str | Mapping[str, float] | None:
+        return self._speaker
+
+    @speaker.setter
+    def speaker(self, speaker: str | Mapping[str, float] | None) -> None:
+        self._set(speaker, self._pitch)
+
+    @property
+    def pitch(self) -> str | float:
+        return self._pitch
+
+    @pitch.setter
+    def pitch(self, pitch: str | float) -> None:
+        self._set(self._speaker, pitch)
+
+    def process(self, block: ArrayLike) -> np.ndarray:
+        """Mono floats (N,) of any length, with full scale at 1, to as many float32 samples."""
+        samples = np.asarray(block)
+        if samples.dtype.kind != "f" or samples.shape not in ((samples.size,), (samples.size, 1)):
+            raise TimbrelError(
+                f"A block is mono floats, shaped (N,), and not {samples.dtype} shaped {samples.shape}. "
+                "Mix channels down, and divide 16-bit integers by 32768."
+            )
+        finite = np.nan_to_num(samples.ravel(), posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
+        heard = np.concatenate([self._heard, finite], dtype=np.float32)
+        steps, self._heard = np.split(heard, [len(heard) // self._step * self._step])
+        said = np.concatenate([self._said, *map(self._converted, steps.reshape(-1, self._step))])
+        self._said = said[samples.size :].copy()
+        return said[: samples.size].reshape(samples.shape)
+
+    def _set(self, speaker: str | Mapping[str, float] | None, pitch: str | float) -> None:
+        (embedding, target), wanted = self._model.live_target(speaker), Pitch.parse(pitch)
+        # One assignment, since another thread may be converting.
+        self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target).to(embedding.device)
+        self._speaker, self._pitch = speaker, pitch
+
+    @torch.inference_mode()
+    def _converted(self, samples: np.ndarray) -> np.ndarray:
+        speaker, controls = self._target
+        wave = torch.from_numpy(self._inward(samples))[None].to(speaker.device)
+        noise = torch.from_numpy(self._noise.standard_normal((1, 2, self._voice.hop), np.float32)).to(speaker.device)
+        output, self._state = self._voice(wave, speaker, controls, noise, self._state)
+        return self._outward(output[0].cpu().numpy()).clip(-PEAK_LIMIT, PEAK_LIMIT)
+
+
+class _Resampler:
+    """A step at a time, with a short and constant delay of `seconds`. soxr's is longer, and varies."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        reach = 0 if rate == new_rate else math.ceil(_FILTER_PERIODS * max(1, rate / new_rate))
+        self.seconds, self._history = reach / rate, np.zeros(2 * reach, np.float32)
+        centres = reach + np.arange(new_rate // _STEPS_A_SECOND) * rate / new_rate
+        self._taps = centres.astype(int)[:, None] + np.arange(-reach, reach + 1)
+        offsets = self._taps - centres[:, None]
+        window = np.i0(_KAISER * np.sqrt(np.maximum(0, 1 - np.square(offsets / (reach + 1)))))
+        weights = np.sinc(_PASSED * min(1, new_rate / rate) * offsets) * window
+        self._weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        seen = np.concatenate([self._history, samples])
+        self._history = seen[len(samples) :]
+        return np.einsum("ij,ij->i", seen[self._taps], self._weights)

@@ -1,0 +1,86 @@
+"""Deciding which stretches of a recording are converted, and to whom."""
+
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
+from typing import TypeVar
+
+from timbrel.conversion.timing.files import Segment, read_segments, time_of
+from util.errors import TimbrelError, name_choices, name_few
+from util.files import user_path
+from util.log import log
+from util.text import nfc
+
+T = TypeVar("T")
+_MOST_LABELS = 16  # with more, they are captions and no speakers
+
+
+def cast_segments(
+    path: str | os.PathLike[str] | None,
+    start: object,
+    end: object,
+    mapped: Mapping[str, T],
+    speakers: Collection[str],
+    has_default: bool,
+) -> tuple[list[Segment] | None, dict[str, T | str | None]]:
+    """The turns to convert (None for everything), and each label's target (None for the default one).
+
+    A label that names no target goes to the default if the user `has_default`, or if no label names one.
+    """
+    first, last = 0.0 if start is None else time_of(start, "start"), math.inf if end is None else time_of(end, "end")
+    if last <= first:
+        raise TimbrelError(f"--end, at {last:g} s, must come after --start, at {first:g} s.")
+    if path is None:
+        if mapped:
+            raise TimbrelError("--map gives voices to the labels of --segments. Add that file.")
+        return None if start is None and end is None else [Segment(first, last, "")], {"": None}
+
+    segments, spelt = read_segments(user_path(path)), dict[str, str]()
+    known = {_plain(name): name for name in speakers}
+    # Two speakers' names may differ in case alone.
+    labels = [
+        one.label if one.label in speakers else spelt.setdefault(_plain(one.label), one.label) for one in segments
+    ]
+    targets: dict[str, T | str | None] = {
+        label: label if label in speakers else known[_plain(label)] for label in labels if _plain(label) in known
+    }
+    for name, target in mapped.items():
+        if not (named := [label for label in set(labels) if _plain(label) == _plain(name)]):
+            raise TimbrelError(f"--map: {path} has no label '{name}'. {name_choices(name, set(labels))}")
+        targets |= dict.fromkeys(named, target)
+    others = set(labels).difference(targets)
+    if has_default or not targets:
+        if len(others) > _MOST_LABELS:
+            labels, others = ["" if label in others else label for label in labels], {""}
+        targets |= dict.fromkeys(sorted(others))
+    elif others:
+        log.warning(
+            f"Leaving {name_few([repr(one) for one in others])} unconverted. --map LABEL=VOICE gives a label a voice."
+        )
+    within = (
+        Segment(max(one.start, first), min(one.end, last), label) for one, label in zip(segments, labels, strict=True)
+    )
+    if not (turns := _in_turn(one for one in within if one.label in targets and one.end > one.start)):
+        raise TimbrelError(f"No segment of {path} that has a voice lies between --start and --end.")
+    return turns, {label: targets[label] for label in dict.fromkeys(turn.label for turn in turns)}
+
+
+def _plain(name: str) -> str:
+    return nfc(name).strip().casefold()
+
+
+def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
+    """In order and apart. Where two overlap, the one that began later speaks; neighbours of one label are joined."""
+    waiting = sorted(segments, key=lambda one: (-one.start, one.end))
+    times = sorted({time for one in waiting for time in one[:2]})
+    begun, turns = list[Segment](), list[Segment]()
+    for start, end in pairwise(times):
+        while waiting and waiting[-1].start <= start:
+            begun.append(waiting.pop())
+        while begun and begun[-1].end <= start:
+            begun.pop()
+        if begun:
+            goes_on = turns and turns[-1].end == start and turns[-1].label == begun[-1].label
+            turns.append(Segment(turns.pop().start if goes_on else start, end, begun[-1].label))
+    return turns

@@ -1,0 +1,134 @@
+"""The runs and voice files under the studio's folder."""
+
+import os
+import threading
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from dataset.recordings import DEMO_CORPUS
+from model.files.checkpoints import FOLDER_NAME, find_checkpoint
+from model.files.tensors import SUFFIX
+from model.live import obstacle_to_live
+from model.voice_file import export_voice, is_voice_file, open_voice
+from timbrel.conversion.converter import Converter
+from timbrel.web.jobs import Job
+from timbrel.web.runs import is_training, is_voice_run
+from timbrel.web.wording import in_words
+from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
+from util.errors import TimbrelError
+from util.seeds import derive_seed
+
+_SAMPLE = DEMO_CORPUS / "john" / "demo_001.opus"
+_NO_VOICES = ("dump", "recordings", "node_modules")  # folders that may hold millions of files
+_one_at_a_time = threading.Lock()  # loading a model sets torch's and the logger's global state
+
+
+def _places(root: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(root):
+        if FOLDER_NAME in folders and Path(folder) != root:
+            folders.clear()
+            yield from filter(is_voice_run, [Path(folder)])
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NO_VOICES)
+        paths = (Path(folder, name) for name in sorted(files) if name.endswith(SUFFIX) and not name.startswith("."))
+        yield from (path for path in paths if path.resolve().is_relative_to(root) and is_voice_file(path))
+
+
+def _stamped(place: Path) -> tuple[Path, int]:
+    """Its weights' file, and what changes with it."""
+    path = find_checkpoint(place)
+    return path, path.stat().st_mtime_ns
+
+
+@lru_cache(maxsize=512)
+def _facts(path: Path, _stamp: int) -> dict[str, Any]:
+    stored = open_voice(path)
+    settings = stored.settings
+    return {
+        "speakers": stored.statistics.speakers,
+        "rate": settings.spectrum.sample_rate,
+        "minutes": stored.minutes,
+        "decoder": settings.trainer.removesuffix("Trainer"),
+        "live": obstacle_to_live(settings) is None,
+    }
+
+
+class Library:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def find(self, voice: str) -> Path:
+        place = self._workspace.existing(voice)
+        if not (is_voice_run(place) if place.is_dir() else place.suffix == SUFFIX):
+            raise NotFoundError(f"{voice} is no voice.")
+        return place
+
+    def listing(self) -> list[dict[str, Any]]:
+        busy = self._busy()
+        return [self.describe(place, busy) for place in _places(self._workspace.root)]
+
+    def describe(self, place: Path, busy: dict[str, Job] | None = None) -> dict[str, Any]:
+        voice, is_run = self._workspace.id_of(place), place.is_dir()
+        job = (self._busy() if busy is None else busy).get(voice)
+        found = {"id": voice, "name": place.name if is_run else place.stem, "kind": "run" if is_run else "file"}
+        state = {"training": job is not None or (is_run and is_training(place)), "job": job and job.folder.name}
+        if is_run and not any((place / FOLDER_NAME).glob("*.pth")):
+            return {**found, **state, "ready": False}
+        try:
+            return {**found, **state, **_facts(*_stamped(place)), "ready": True}
+        except (TimbrelError, OSError) as error:
+            return {**found, **state, "ready": False, "error": in_words(str(error), self._workspace.root)}
+
+    def rename(self, voice: str, name: str) -> Path:
+        place = self._idle(voice)
+        target = place.with_name(checked_name(name) + ("" if place.is_dir() else SUFFIX))
+        if target.exists() and not target.samefile(place):
+            raise ConflictError(f"There is a voice named {name} beside it already. Choose another name.")
+        return place.rename(target)
+
+    def discard(self, voice: str) -> str:
+        return self._workspace.discard(self._idle(voice))
+
+    def exported(self, voice: str) -> Path:
+        if (place := self.find(voice)).is_file():
+            return place
+        with _one_at_a_time:
+            if not (path := self._cached(place, SUFFIX)).exists():
+                export_voice(open_voice(place), path, with_frames=True)
+        return path
+
+    def sample(self, voice: str, speaker: str | None) -> Path:
+        """One of the demo's sentences in this voice."""
+        with _one_at_a_time:
+            if not (path := self._cached(place := self.find(voice), f"-{derive_seed(speaker or ''):x}.wav")).exists():
+                converter = Converter(place, device="cpu")
+                converter.convert(_SAMPLE, path, speaker=speaker or converter.speakers[0])
+        return path
+
+    def converter(self, voice: str) -> Converter:
+        with _one_at_a_time:
+            return Converter(self.find(voice), device="cpu")
+
+    def _cached(self, place: Path, ending: str) -> Path:
+        """What was made of the voice's earlier weights goes."""
+        folder, own = self._workspace.own / "cache", f"{derive_seed(str(place)):x}"
+        stem = f"{own}-{derive_seed(*map(str, _stamped(place))):x}"
+        for stale in (path for path in folder.glob(f"{own}-*") if not path.name.startswith(stem)):
+            stale.unlink()
+        return folder / f"{stem}{ending}"
+
+    def _busy(self) -> dict[str, Job]:
+        """The job that trains each run, or waits to."""
+        return {
+            job.request["run"]: job for job in Job.all_in(self._workspace) if "run" in job.request and job.is_active
+        }
+
+    def _idle(self, voice: str) -> Path:
+        place = self.find(voice)
+        waiting = (job.request for job in Job.all_in(self._workspace) if job.is_active)
+        is_needed = any(voice in (one.get("run"), one.get("voice"), *one.get("voices", ())) for one in waiting)
+        if is_needed or (place.is_dir() and is_training(place)):
+            raise ConflictError("This voice is in use. Wait for that to end, or stop it first.")
+        return place

@@ -1,0 +1,47 @@
+// Calls to /api/v1.
+
+export const url = (...parts) => `/api/v1/${parts.join("/").split("/").map(encodeURIComponent).join("/")}`;
+
+export class Offline extends Error {}
+
+export async function call(method, address, json) {
+  const body = json && { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } };
+  const reply = await fetch(address, { method, ...body }).catch(() => null);
+  document.querySelector("#offline").hidden = Boolean(reply);
+  if (!reply) throw new Offline("The studio's server does not answer. Start it again.");
+  const answer = await reply.json().catch(() => null);
+  if (!reply.ok) throw new Error(answer?.error ?? "The studio has failed. Its terminal says why.");
+  return answer;
+}
+
+export const get = (...parts) => call("GET", url(...parts));
+export const startJob = (order) => call("POST", url("jobs"), order);
+export const isActive = (job) => ["queued", "running"].includes(job.state);
+
+// fetch does not tell how far an upload is.
+export function upload(method, address, file, onProgress = () => {}) {
+  return new Promise((resolve, reject) => {
+    if (file.size > 8e9) throw new Error(`${file.name} is larger than the limit of 8 GB. Cut it into parts.`);
+    const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
+    request.open(method, address);
+    request.upload.onprogress = (event) => onProgress(event.loaded / (event.total || 1));
+    request.onerror = () => reject(new Error(`${file.name} could not be sent. Is the studio running, and is there room?`));
+    request.onload = () => (request.status < 300 ? resolve(request.response) : reject(new Error(request.response?.error)));
+    request.send(file);
+  });
+}
+
+// Runs `step` now and again, until the view is left. It rides out a restart of the server.
+export function poll(signal, step, onError) {
+  let timer;
+  let turn = Promise.resolve();
+  const once = async () => {
+    clearTimeout(timer);
+    if (signal.aborted) return;
+    await step().catch((error) => error instanceof Offline || signal.aborted || onError(error));
+    timer = setTimeout(again, 1000);
+  };
+  const again = () => (turn = turn.then(once));
+  again();
+  return again;
+}

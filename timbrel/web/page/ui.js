@@ -1,0 +1,106 @@
+// Building blocks. Whatever is no element becomes a text node, so a name is never read as markup.
+
+export function h(tag, attributes = {}, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const isDrawn = ["svg", "line", "polyline", "circle", "text"].includes(name);
+  const element = document.createElementNS(`http://www.w3.org/${isDrawn ? "2000/svg" : "1999/xhtml"}`, name);
+  element.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), reporting(value));
+    else if (value !== false && value != null) element.setAttribute(key, value === true ? "" : value);
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(2).filter((child) => child || child === 0));
+  return element;
+}
+
+// Redraws only on a change, which would otherwise interrupt a player or take the focus.
+export function redraw(element, data, draw) {
+  const key = JSON.stringify(data);
+  if (element.drawnFor !== key) fill(element, draw());
+  element.drawnFor = key;
+}
+
+// The same for each entry of a list by its id.
+export function redrawEach(parent, entries, draw, whenEmpty = () => null) {
+  if (!entries.length) return redraw(parent, null, whenEmpty);
+  parent.drawnFor = undefined;
+  const old = new Map([...parent.children].map((child) => [child.entryId, child]));
+  const cards = entries.map((entry) => old.get(entry.id) ?? Object.assign(h("article.card"), { entryId: entry.id }));
+  cards.forEach((card, index) => redraw(card, entries[index], () => draw(entries[index], card)));
+  [...parent.children].filter((child) => !cards.includes(child)).forEach((child) => child.remove());
+  cards.forEach((card, index) => parent.children[index] === card || parent.insertBefore(card, parent.children[index]));
+}
+
+export function say(text, { isError = false, action } = {}) {
+  const messages = document.querySelector("#messages");
+  if ([...messages.children].some((one) => one.firstChild.textContent === text)) return;
+  const close = () => message.remove();
+  const message = h(`div.row${isError ? ".error" : ""}`, { role: isError && "alert" }, h("span", {}, text),
+    action && button(action.label, async () => { await action.run(); close(); }),
+    h("button.quiet", { onclick: close }, "Close"));
+  messages.append(message);
+  [...messages.children].slice(0, -3).forEach((one) => one.remove());
+}
+
+export const complain = (error) => say(error.message, { isError: true });
+export const reporting = (work) => async (...given) => {
+  try { await work(...given); } catch (error) { complain(error); }
+};
+
+export function button(label, work, kind = "") {
+  let isBusy = false; // and not disabled, which would drop the keyboard's focus
+  return h(`button${kind}`, { type: "button", onclick: async () => {
+    if (isBusy) return;
+    isBusy = true;
+    try { await work(); } finally { isBusy = false; }
+  } }, label);
+}
+
+export const field = (label, control) => {
+  control.setAttribute("aria-label", label);
+  return h("label.field", {}, h("span", {}, label), control);
+};
+export const check = (control, label, hint) => h("label.check", {}, control, h("span", {}, label, hint && h("small", {}, hint)));
+export const options = (pairs) => pairs.map(([value, label]) => h("option", { value }, label ?? value));
+export const select = (pairs) => h("select", {}, options(pairs));
+
+export function slider(label, attributes, describe) {
+  const input = h("input", { type: "range", "aria-label": label, ...attributes });
+  const output = h("output");
+  const show = () => input.setAttribute("aria-valuetext", (output.value = describe(Number(input.value))));
+  input.addEventListener("input", show);
+  show();
+  return [input, h("label.field", {}, h("span", {}, `${label} `, output), input)];
+}
+
+export const semitones = (number) => (number ? `${number > 0 ? "+" : "−"}${Math.abs(number)} semitones` : "unchanged");
+export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const duration = (seconds) => (seconds < 59.5 ? `${Math.round(seconds)} s` : `${(seconds / 60).toFixed(seconds < 600 ? 1 : 0)} min`);
+export const notes = (lines) => lines?.length > 0 && h("ul.warn", {}, lines.map((line) => h("li", {}, line)));
+
+// A voice, one of its speakers, and a pitch.
+export function targetControls(voices, wanted) {
+  const voice = select(voices.map((one) => [one.id, voices.filter((other) => other.name === one.name).length > 1 ? one.id : one.name]));
+  const speaker = select([]);
+  const speakerField = field("Speaker", speaker);
+  const range = select([["target", "The voice's range"], ["keep", "As I speak or sing it"]]);
+  const [shift, shiftField] = slider("Pitch shift", { min: -12, max: 12, value: 0 }, semitones);
+  if (voices.some((one) => one.id === wanted)) voice.value = wanted;
+  const showSpeakers = () => {
+    const { speakers } = voices.find((one) => one.id === voice.value);
+    fill(speaker, options(speakers.map((name) => [name])));
+    speakerField.hidden = speakers.length < 2;
+  };
+  voice.addEventListener("change", showSpeakers);
+  showSpeakers();
+  return {
+    fields: [field("Voice", voice), speakerField, field("Pitch", range), shiftField],
+    read: () => ({ voice: voice.value, speaker: speaker.value, pitch: `${range.value}${shift.value < 0 ? "" : "+"}${shift.value}` }),
+  };
+}
+
+export const needsVoice = (text) => h("section.card.empty", {}, h("p", {}, text), h("a.button.primary", { href: "#new" }, "Make a voice"));

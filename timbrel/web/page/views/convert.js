@@ -1,0 +1,91 @@
+import { get, startJob, upload, url } from "../api.js";
+import { nameOf, watchJobs } from "../jobs.js";
+import { dropZone, recorder } from "../sources.js";
+import { button, check, count, field, fill, h, needsVoice, select, semitones, slider, targetControls } from "../ui.js";
+
+export default async function convert(view, wanted, signal) {
+  const voices = (await get("voices")).filter((voice) => voice.ready);
+  const list = h("div.stack");
+  const title = (job) => `${job.sources.length > 1 ? count(job.sources.length, "file") : job.sources[0]} as ${nameOf(job.voice)}`;
+  const refresh = watchJobs(list, "convert", signal, title, outcome);
+  fill(view, h("h1", {}, "Convert"), voices.length ? form(voices, wanted, signal, refresh) : needsVoice("Converting needs a voice."), list);
+}
+
+function form(voices, wanted, signal, refresh) {
+  const target = targetControls(voices, wanted);
+  const mode = select([["speech", "Speech"], ["song", "Song"]]);
+  const [closeness, closenessField] = slider("Closer to", { min: 0, max: 1, step: 0.1, value: 0 },
+    (value) => (value < 0.3 ? "the words" : value > 0.7 ? "the voice" : "both"));
+  const [formant, formantField] = slider("Formant shift", { min: -6, max: 6, step: 0.5, value: 0 }, semitones);
+  const [keep, scale] = [h("input", { type: "checkbox" }), h("input", { type: "text", placeholder: "None, or such as F# minor" })];
+  const format = select(["wav", "flac", "mp3", "m4a", "opus"].map((one) => [one, one.toUpperCase()]));
+  const [chosen, sending] = [h("div.row", { "aria-live": "polite" }), h("progress", { hidden: true, "aria-label": "Upload" })];
+  let [files, isCloseChosen] = [[], false];
+  closeness.addEventListener("input", () => { isCloseChosen = true; });
+  const choose = (now) => {
+    files = now;
+    fill(chosen, files.length > 0 && [h("span", {}, files.length > 3 ? count(files.length, "file") : files.map((one) => one.name).join(", ")),
+      button("Clear", () => choose([]), ".quiet")]);
+  };
+
+  async function start() {
+    if (!files.length) throw new Error("Add a recording first.");
+    const uploads = [];
+    sending.hidden = false;
+    try {
+      for (const file of files) {
+        uploads.push((await upload("POST", url("uploads", file.name), file, (share) => { sending.value = (uploads.length + share) / files.length; })).id);
+      }
+    } finally {
+      sending.hidden = true;
+    }
+    await startJob({ kind: "convert", uploads, ...target.read(), mode: mode.value, retrieval: isCloseChosen ? Number(closeness.value) : null,
+      background: keep.checked ? "keep" : "silence", formant: Number(formant.value), scale: scale.value.trim() || null, format: format.value });
+    await refresh();
+  }
+
+  const [record, meter] = recorder(signal, (file) => choose([...files, file]));
+  return h("section.card", {},
+    dropZone("Drop audio or video here. Up to 8 GB a file.", (found) => choose([...files, ...found.map((one) => one.file)]), record), meter, chosen,
+    h("div.columns", {}, target.fields, field("It is", mode), closenessField),
+    h("details", {}, h("summary", {}, "More"), h("div.stack", {},
+      h("div.columns", {}, formantField, field("Snap to a scale", scale), field("Audio format", format)),
+      check(keep, "Keep music and background", "Whatever is no voice passes through unchanged."))),
+    sending, h("div.row", {}, button("Convert", start, ".primary")));
+}
+
+function outcome(job) {
+  const results = job.results ?? [];
+  const pairs = results.map((result, number) => (result.error
+    ? results.length > 1 && h("p.error", {}, result.error)
+    : h("div.stack", {}, results.length > 1 && h("strong", {}, result.source), sideBySide(job, result, number))));
+  const isZipped = job.state === "done" && results.filter((one) => one.file).length > 1;
+  return [isZipped && h("div.row", {}, h("a.button.primary", { href: url("jobs", job.id, "results.zip") }, "Download all as a ZIP")), pairs];
+}
+
+// One player for both, so that a switch keeps the position.
+function sideBySide(job, result, number) {
+  const address = (side, ending) => url("jobs", job.id, `previews/${number}_${side}.${ending}`);
+  const sides = ["source", "result"];
+  const cursors = sides.map(() => h("i"));
+  const player = h("audio", { controls: true, preload: "none", src: address("result", "flac"), "aria-label": result.file,
+    ontimeupdate: () => cursors.forEach((cursor) => { cursor.style.left = `${(100 * player.currentTime) / player.duration}%`; }) });
+  const hear = (side, share) => {
+    const [time, wasPlaying] = [player.currentTime, !player.paused];
+    switches.forEach((one, index) => { one.ariaPressed = sides[index] === side; });
+    player.onloadedmetadata = () => {
+      player.onloadedmetadata = null;
+      player.currentTime = share === undefined ? time : share * player.duration;
+      if (wasPlaying || share !== undefined) player.play().catch(() => {}); // another click has come first
+    };
+    Object.assign(player, { preload: "auto", src: address(side, "flac") });
+  };
+  const switches = sides.map((side) => h("button", { "aria-pressed": String(side === "result"), onclick: () => hear(side) }, `Hear the ${side}`));
+  return [
+    h("div.columns", {}, sides.map((side, index) => h("figure.spectrogram", {}, h("figcaption", {}, side === "source" ? "Source" : "Result"),
+      h("img", { src: address(side, "png"), loading: "lazy", alt: `Spectrogram of the ${side}`, onclick: (event) => hear(side, event.offsetX / event.target.clientWidth) }),
+      cursors[index]))),
+    player,
+    h("div.row.apart", {}, h("div.row", {}, switches), h("a.button", { href: url("jobs", job.id, "results", result.file) }, "Download")),
+  ];
+}

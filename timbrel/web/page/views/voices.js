@@ -1,0 +1,62 @@
+import { call, get, isActive, poll, startJob, upload, url } from "../api.js";
+import { button, complain, count, duration, field, fill, h, redrawEach, say } from "../ui.js";
+
+const link = (view, id) => `#${view}/${encodeURIComponent(id)}`;
+
+export default function voices(view, _, signal) {
+  const list = h("div.cards");
+  const picker = h("input", { type: "file", accept: ".safetensors", hidden: true, "aria-label": "Voice file", onchange: async () => {
+    const [file] = picker.files;
+    picker.value = "";
+    say(`Imported ${(await upload("PUT", url("voices", file.name), file)).name}.`);
+    refresh();
+  } });
+  fill(view, h("div.row.apart", {}, h("h1", {}, "Voices"),
+    h("div.row", {}, picker, button("Import", () => picker.click()), h("a.button.primary", { href: "#new" }, "New voice"))), list);
+
+  const refresh = poll(signal, async () => {
+    const [found, jobs] = await Promise.all([get("voices"), get("jobs")]);
+    const waiting = jobs.filter((job) => job.run && isActive(job) && !found.some((voice) => voice.id === job.run));
+    const all = [...waiting.map((job) => ({ id: job.run, name: job.run.split("/").pop(), kind: "run", training: true })), ...found];
+    list.className = all.length ? "cards" : "stack";
+    redrawEach(list, all, card, empty);
+  }, complain);
+
+  function card(voice, element) {
+    const rename = () => {
+      const name = h("input", { type: "text", value: voice.name, required: true });
+      const back = () => fill(element, card(voice, element));
+      fill(element, h("form.stack", { onsubmit: async (event) => {
+        event.preventDefault();
+        await call("PATCH", url("voices", voice.id), { name: name.value });
+        back();
+        refresh();
+      } }, field("New name", name), h("div.row", {}, h("button.primary", {}, "Save"), button("Cancel", back))));
+      name.select();
+    };
+    const remove = async () => {
+      const { undo } = await call("DELETE", url("voices", voice.id));
+      say(`Deleted ${voice.name}.`, { action: { label: "Undo", run: () => call("POST", url("undo", undo)).then(refresh) } });
+      await refresh();
+    };
+    const facts = voice.ready && [voice.speakers.length > 4 ? count(voice.speakers.length, "speaker") : voice.speakers.join(", "),
+      `${voice.rate / 1000} kHz`, `trained ${duration(60 * voice.minutes)}`, voice.decoder];
+    return [
+      h("div.row", {}, h("h2", {}, voice.name), voice.training && h("span.badge", {}, "Training"), voice.live && h("span.badge", {}, "Live")),
+      h("p.soft", {}, facts ? facts.join(" · ") : voice.error ? "" : "Nothing to hear yet.", h("br"), voice.id),
+      voice.error && h("p.error", {}, voice.error),
+      voice.ready && h("audio", { controls: true, preload: "none", src: url("samples", voice.id), "aria-label": `A sample of ${voice.name}`,
+        onerror: () => call("GET", url("samples", voice.id)) }),
+      h("div.row", {},
+        voice.ready && h("a.button", { href: link("convert", voice.id) }, "Convert"),
+        voice.kind === "run" && h("a.button", { href: link("training", voice.id) }, "Training"),
+        voice.ready && h("a.button.quiet", { href: url("exports", voice.id), download: true }, "Export"),
+        !voice.training && [button("Rename", rename, ".quiet"), button("Delete", remove, ".quiet")]),
+    ];
+  }
+}
+
+const empty = () => h("section.card.empty", {}, h("h2", {}, "No voices yet"),
+  h("p.soft", {}, "Make one from ten minutes of someone's speech, or try the demo: three voices in about five minutes."),
+  h("div.row", {}, h("a.button.primary", { href: "#new" }, "Make a voice"),
+    button("Train the demo", async () => { location.hash = link("training", (await startJob({ kind: "demo" })).run); })));

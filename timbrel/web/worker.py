@@ -1,0 +1,90 @@
+"""A job's process: python -m timbrel.web.worker FOLDER. It imports the workflows only once its turn has come."""
+
+import _thread
+import errno
+import logging
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from timbrel.web.jobs import Job
+from timbrel.web.wording import in_words
+from timbrel.web.workspace import Workspace
+from util.errors import TimbrelError
+from util.log import log, log_to_terminal
+
+_POLL_SECONDS = 0.3
+_MOST_NOTES = 30
+
+
+class Status(logging.Handler):
+    """What the page shows of a job. Warnings become its notes."""
+
+    def __init__(self, job: Job, workspace: Workspace) -> None:
+        super().__init__(logging.WARNING)
+        self._job, self._root = job, workspace.root
+        self.fields: dict[str, Any] = {"state": "queued", "notes": []}
+
+    def set(self, **fields: Any) -> None:
+        self.fields |= fields
+        with suppress(OSError):  # the work itself will tell of a full disk
+            self._job.tell(self.fields)
+
+    def fail(self, message: str) -> None:
+        self.set(state="failed", error=in_words(message, self._root))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and len(self.fields["notes"]) < _MOST_NOTES:
+            self.set(notes=[*self.fields["notes"], in_words(record.getMessage(), self._root)])
+
+
+def main(folder: Path) -> None:
+    job, workspace = Job(folder), Workspace(folder.parents[2])
+    status = Status(job, workspace)
+    # Room for the last status, should the work fill the disk.
+    (reserve := folder / "reserve").write_bytes(bytes(65536))
+    with FileLock(job.lock):
+        try:
+            try:
+                status.set()
+                threading.Thread(target=_interrupt_when_asked, args=[job], daemon=True).start()
+                for earlier in (one for one in Job.all_in(workspace) if one.folder.name < folder.name):
+                    with suppress(FileNotFoundError):  # it has been deleted
+                        while earlier.is_active:
+                            time.sleep(_POLL_SECONDS)
+                status.set(state="running")
+                from timbrel.web.tasks import TASKS
+
+                with log_to_terminal():
+                    log.addHandler(status)
+                    TASKS[job.request["kind"]](job, workspace, status.set)
+            finally:
+                reserve.unlink()
+            status.set(state="done")
+        except KeyboardInterrupt:
+            status.set(state="stopped")
+        except TimbrelError as error:
+            status.fail(str(error))
+        except Exception as error:
+            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            status.fail("The disk is full. Make room, and try again." if is_full else f"Timbrel has failed: {error!r}")
+            traceback.print_exc()
+
+
+def _interrupt_when_asked(job: Job) -> None:
+    """By a file, since Windows cannot send Ctrl-C to one process. A run saves itself first."""
+    while not job.stop_file.exists():
+        time.sleep(_POLL_SECONDS)
+    _thread.interrupt_main()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a server started in the background ignores
+    main(Path(sys.argv[1]))

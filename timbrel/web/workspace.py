@@ -1,0 +1,94 @@
+"""The studio's folder: the places in it, names that cannot leave it, and its trash."""
+
+import json
+import os
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from util.errors import TimbrelError
+from util.files import write_bytes
+from util.text import nfc
+
+_NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
+_LONGEST_NAME = 200  # bytes
+
+
+class NotFoundError(TimbrelError):
+    pass
+
+
+class ConflictError(TimbrelError):
+    pass
+
+
+def checked_name(name: str) -> str:
+    """Of one file or folder."""
+    if not name.strip() or name.startswith(".") or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
+        raise TimbrelError(f"{name[:60]!r} cannot be a name. Use a short one without slashes, and no dot in front.")
+    return nfc(name.strip())
+
+
+def new_id() -> str:
+    """They sort by age."""
+    return f"{time.time_ns():016x}{secrets.token_hex(2)}"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path  # resolved
+
+    @property
+    def own(self) -> Path:
+        return self.root / ".studio"
+
+    @property
+    def recordings(self) -> Path:
+        return self.root / "recordings"
+
+    def place(self, relative: str, within: Path | None = None) -> Path:
+        """What a user's path names, whether or not it exists. Neither `..` nor a link leads out."""
+        parts = relative.split("/")
+        for part in parts:
+            checked_name(part)
+        path = (within or self.root).joinpath(*parts)
+        if not path.resolve().is_relative_to(self.root):
+            raise TimbrelError(f"{relative} leads out of the studio's folder. Copy it in.")
+        return path
+
+    def existing(self, relative: str, within: Path | None = None) -> Path:
+        if not (path := self.place(relative, within)).exists():
+            raise NotFoundError(f"{relative} is not there any more. Reload the page.")
+        return path
+
+    def id_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def token(self) -> str:
+        """It outlasts the server, so that an open page finds it again after a restart."""
+        self.own.mkdir(0o700, exist_ok=True)
+        if not (path := self.own / "token").is_file() or len(path.read_bytes()) < 32:
+            path.unlink(missing_ok=True)
+            path.touch(0o600)
+            path.write_text(secrets.token_urlsafe(32), "ascii")
+        return path.read_text("ascii").strip()
+
+    def discard(self, path: Path) -> str:
+        """Returns the id with which `restore` undoes it."""
+        (folder := self.own / "trash" / new_id()).mkdir(parents=True)
+        write_bytes(folder / ".from.json", json.dumps(self.id_of(path)).encode())
+        path.rename(folder / path.name)
+        return folder.name
+
+    def restore(self, key: str) -> str:
+        folder = self.existing(key, self.own / "trash")
+        path = self.place(json.loads((folder / ".from.json").read_bytes()))
+        if path.exists():
+            raise ConflictError(f"There is a new {path.name} in its place. Rename that first.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (folder / path.name).rename(path)
+        (folder / ".from.json").unlink()
+        folder.rmdir()
+        return self.id_of(path)

@@ -1,0 +1,121 @@
+"""Writing sound with FFmpeg: alone, or in the place of one track of a video, whose other streams are copied."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import BinaryIO, cast
+
+import av
+import numpy as np
+from av.container import InputContainer, OutputContainer
+from av.stream import Stream
+
+from util.audio.decoding import Track, demuxer_of, open_container
+
+_BITS_PER_SAMPLE, _MOST_BIT_RATE = 4, 128_000  # of each channel
+_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
+_OUTDATED_TAGS = ("DURATION", "BPS", "NUMBER_OF", "_STATISTICS", "ENCODER")
+
+
+@dataclass(frozen=True)
+class Sound:
+    blocks: Iterator[np.ndarray]  # (N, channels) as float32
+    codec: str
+    rate: int
+    channels: int
+
+
+def uncopiable(track: Track, muxer: str) -> list[str]:
+    """The other streams of the track's file that this format cannot hold, in words."""
+    found = []
+    with open_container(track.path) as source:
+        for stream in _others(source, track, muxer):
+            try:
+                with av.open(io.BytesIO(), "w", format=muxer) as trial:
+                    trial.add_stream("libopus" if muxer == "webm" else "aac", rate=48000)
+                    _copy_of(stream, trial)
+                    trial.start_encoding()
+            except (av.FFmpegError, ValueError):
+                found.append(
+                    f"{stream.codec_context.codec.canonical_name if stream.codec_context else 'unknown'} {stream.type}"
+                )
+    return found
+
+
+def write_container(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], like: Track | None) -> None:
+    # MP4's edit list, which hides the encoder's padding, counts in the movie's time scale.
+    options = {"movie_timescale": str(sound.rate)} if muxer in ("ipod", "mp4", "mov") else {}
+    with (
+        open_container(like.path) if like else nullcontext() as source,
+        av.open(file, "w", muxer, options=options) as output,
+    ):
+        if source is None or like is None:
+            output.metadata.update(tags)
+            for packet in _encoded(sound, _new_track(sound, output), 0.0):
+                output.mux(packet)
+        else:
+            own = {key: value for key, value in source.metadata.items() if key.lower() not in tags}
+            output.metadata.update({**own, **tags})
+            _replace_track(source, like, output, sound)
+
+
+def _replace_track(source: InputContainer, track: Track, output: OutputContainer, sound: Sound) -> None:
+    others, copies = _others(source, track, output.format.name), dict[int, Stream]()
+    for stream in sorted([*others, source.streams[track.index]], key=lambda one: one.index):
+        copy = copies[stream.index] = _copy_of(stream, output) if stream in others else _new_track(sound, output)
+        copy.disposition = stream.disposition
+        is_kept = (stream in others or not key.upper().startswith(_OUTDATED_TAGS) for key in stream.metadata)
+        copy.metadata.update(tag for tag, keeps in zip(stream.metadata.items(), is_kept, strict=True) if keeps)
+    output.set_chapters(source.chapters())
+    # A broadcast's clock may start anywhere.
+    zero = (source.start_time or 0) / av.time_base if demuxer_of(source) in ("mpegts", "mpeg") else 0.0
+    new = _encoded(sound, cast(av.AudioStream, copies[track.index]), track.origin - zero)
+    waiting = next(new, None)
+    timed = [one for one in others if one.type != "attachment"]
+    for packet in source.demux(timed) if timed else ():
+        if not packet.size:
+            continue
+        if zero:
+            late = round(zero / packet.time_base)
+            packet.pts, packet.dts = (None if one is None else one - late for one in (packet.pts, packet.dts))
+        while waiting is not None and _seconds(waiting) <= _seconds(packet):  # in turn, or the muxer would hold it all
+            output.mux(waiting)
+            waiting = next(new, None)
+        packet.stream = copies[packet.stream.index]
+        output.mux(packet)
+    while waiting is not None:
+        output.mux(waiting)
+        waiting = next(new, None)
+
+
+def _others(source: InputContainer, track: Track, muxer: str) -> list[Stream]:
+    """Data streams are a camera's own, or MP4's form of the chapters. Attachments are the fonts of subtitles."""
+    kinds = ("video", "audio", "subtitle", *(["attachment"] if muxer == "matroska" else []))
+    return [stream for stream in source.streams if stream.type in kinds and stream.index != track.index]
+
+
+def _copy_of(stream: Stream, output: OutputContainer) -> Stream:
+    # Opaque, or PyAV would look for an encoder of the same name as the decoder.
+    return cast(Stream, output.add_stream_from_template(stream, opaque=True))
+
+
+def _new_track(sound: Sound, output: OutputContainer) -> av.AudioStream:
+    stream = cast(av.AudioStream, output.add_stream(sound.codec, rate=sound.rate, layout=_LAYOUTS[sound.channels - 1]))
+    stream.bit_rate = sound.channels * min(_BITS_PER_SAMPLE * sound.rate, _MOST_BIT_RATE)
+    return stream
+
+
+def _encoded(sound: Sound, stream: av.AudioStream, start: float) -> Iterator[av.Packet]:
+    position = round(start * sound.rate)
+    for block in sound.blocks:
+        frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), format="flt", layout=stream.layout.name)
+        frame.sample_rate, frame.time_base, frame.pts = sound.rate, Fraction(1, sound.rate), position
+        yield from stream.encode(frame)
+        position += len(block)
+    yield from stream.encode(None)
+
+
+def _seconds(packet: av.Packet) -> float:
+    return float((packet.dts if packet.dts is not None else packet.pts or 0) * packet.time_base)
