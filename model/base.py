@@ -24,6 +24,7 @@ from model.voice import Statistics
 from util.config.settings import Settings, parse_settings
 from util.config.tree import differences
 from util.errors import TimbrelError, name_few
+from util.log import log
 
 _LARGEST_HALF = 6e4
 _INPUTS = {"trainer", "spectrum", "content_units", "prosody_inputs", "prosody_bins"}
@@ -99,6 +100,8 @@ def export_base(place: Path, path: Path, replace: bool = True) -> Checkpoint:
         if statistics.speaker_vectors
         else []
     )
+    if len(statistics.speakers) == 1 and settings.trainer_class.converts:
+        log.warning(f"This run has one speaker, so its base still sounds like {statistics.speakers[0]}.")
     nameless = {"speakers": [""], "pitch_ranges": [None], "inherited": [], "speaker_vectors": vectors}
     tensors = {f"model.{name}": _halved(weight) for name, weight in weights.items()}
     if (encoder := settings.own_encoder()) is not None:

@@ -37,7 +37,7 @@ class _Record(Settings):
 
 def open_voice(place: Path) -> StoredVoice:
     """From a run's folder, a checkpoint or an exported file."""
-    return _read(place) if is_tensor_file(place) else StoredVoice.of_checkpoint(find_checkpoint(place))
+    return read_voice_file(place) if is_tensor_file(place) else StoredVoice.of_checkpoint(find_checkpoint(place))
 
 
 def is_voice_file(path: Path) -> bool:
@@ -87,7 +87,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bo
     _FORMAT.export(path, record, tensors, replace)
 
 
-def _read(path: Path) -> StoredVoice:
+def read_voice_file(path: Path) -> StoredVoice:
     file = _FORMAT.read(path)
     try:
         record = parse_settings(_Record, file.record)

@@ -14,7 +14,12 @@ def test_a_wheel_trains_on_its_demo_corpus_and_converts_from_another_folder(tmp_
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert sum(name.endswith(".opus") for name in wheel.namelist()) == len(list(ROOT.glob("dataset/demo/*/*.opus")))
-        assert sum("/report/web/" in name for name in wheel.namelist()) == len(list(ROOT.glob("timbrel/**/web/*"))) > 0
+        assert (
+            sum("/report/web/" in name for name in wheel.namelist())
+            == len(list(ROOT.glob("timbrel/**/report/web/*")))
+            > 0
+        )
+        assert {"timbrel/web/page/views/live.js", "model/bases/causal_encoder.safetensors"} < set(wheel.namelist())
     demo = tmp_path / "site" / "dataset" / "demo"
     for path in demo.glob("*/*.opus"):  # a few sentences are enough here
         if path.stem > "demo_004":

@@ -1,6 +1,6 @@
 """Content from a causal encoder, as a live voice hears it."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from model.causal.network import CENTRE, CausalEncoder
 from model.causal.settings import LookAhead
 from model.content.stored import CausalArchitecture, OwnEncoderSettings, StoredEncoder
 from model.content.whisper import STRIDE
-from model.files.bases import FORMAT, is_local, lasting_name, open_base
+from model.files.bases import FORMAT, BaseName, is_local, open_base
 from model.files.tensors import format_of, is_tensor_file
 from util.audio.core import RATE, Audio
 from util.audio.features import FrameClock
@@ -21,11 +21,8 @@ _BLOCK_FRAMES = 200  # since attention costs the square of a block's length
 
 class CausalContentSettings(OwnEncoderSettings):
     type: Literal["causal"] = "causal"
-    name: str = "causal_encoder"  # a base (shipped, a file or on the hub), or a run of configs/causal_encoder.yaml
+    name: BaseName = "causal_encoder"  # or a run of configs/causal_encoder.yaml
     look_ahead: LookAhead = 2
-
-    def pinned(self) -> Self:
-        return super().pinned().model_copy(update={"name": lasting_name(self.name)})
 
     def teacher(self) -> dict[str, Any] | None:
         architecture = self.open().architecture

@@ -1,6 +1,9 @@
 """Finding and opening a pretrained base: a shipped one, a file, or one on the model hub."""
 
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from model.files.tensors import SUFFIX, TensorFile, TensorFormat
 from util.errors import TimbrelError, name_choices
@@ -20,9 +23,10 @@ def is_local(name: str) -> bool:
     return name not in shipped_bases() and user_path(name).exists()
 
 
-def lasting_name(name: str) -> str:
-    """One that means the same from any folder."""
-    return absolute_path(name) if is_local(name) else name
+# A shipped one's, a hub name, or a path that means the same from any folder.
+BaseName = Annotated[
+    str, Field(min_length=1), AfterValidator(lambda name: absolute_path(name) if is_local(name) else name)
+]
 
 
 def open_base(name: str) -> TensorFile:

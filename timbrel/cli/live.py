@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from io import BufferedIOBase
 from typing import BinaryIO, cast
 
-from timbrel.cli.options import add_speakers, read_speakers
+from timbrel.cli.options import add_speakers, positive_number, read_speakers
 from util.errors import TimbrelError
 from util.log import activity, log
 
@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="DEVICE", help="the loudspeaker, or a virtual cable")
     parser.add_argument("--stdio", action="store_true", help="read and write mono 16-bit little-endian PCM instead")
     parser.add_argument("--rate", metavar="HZ", type=int, default=48000, help="of both ends (48000)")
+    parser.add_argument(
+        "--buffer", metavar="MS", type=positive_number, default=30, help="more delay for fewer dropouts (30)"
+    )
     add_speakers(parser)
 
 
@@ -59,7 +62,13 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
         log.info("Speak now. Wear headphones, or it will hear itself. Ctrl-C stops.")
         ending = "\x1b[K\r" if sys.stdout.isatty() else "\n"
         try:
-            run_devices(stream, arguments.input, arguments.output, lambda status: print(status, end=ending, flush=True))
+            run_devices(
+                stream,
+                arguments.input,
+                arguments.output,
+                arguments.buffer / 1000,
+                lambda status: print(status, end=ending, flush=True),
+            )
             print()
         except DeviceLostError as error:
             print(f"\nerror: {error}", file=sys.stderr, flush=True)

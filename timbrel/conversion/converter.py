@@ -12,7 +12,7 @@ from model.voice_file import open_voice
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
 from timbrel.conversion.controls import Pitch, Scale, checked_formant
 from timbrel.conversion.files import Found, Sources, convert_files, expand, plan_outputs
-from timbrel.conversion.job import Job
+from timbrel.conversion.job import Job, Progress
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.knn import NAME as KNN
 from timbrel.conversion.models.knn import NearestModel
@@ -109,7 +109,7 @@ class Converter:
         The other arguments are the flags of `timbrel convert`, which docs/conversion.md explains.
         """
         sources, references = expand(source), None if reference is None else expand(reference)
-        wanted, retrieval, report = Pitch.parse(pitch), checked_ratio(retrieval), progress or (lambda share: None)
+        wanted, retrieval, report = Pitch.parse(pitch), checked_ratio(retrieval), _shielded(progress)
         _check_choices(
             mode=(mode, "speech", "song"),
             background=(background, "silence", "keep"),
@@ -164,13 +164,13 @@ class Converter:
             rate,
             bits,
         )
-        report(0.0)
-        if output is None:
-            result = job.to_array(sources[0].audio, report)
-        else:
-            result = None
+        try:
+            report(0.0)
+            result = job.to_array(sources[0].audio, report) if output is None else None
             convert_files(job, outputs, overwrite, skip_existing, report)
-        report(1.0)
+            report(1.0)
+        except _Cancelled as cancelled:
+            raise cancelled.args[0] from None
         return result
 
     def stream(
@@ -228,6 +228,21 @@ class Converter:
                 f"The output is only upsampled to {rate} Hz: this voice has nothing above "
                 f"{self._model.top_hz / 1000:.0f} kHz. For more, train `voice` on recordings that have more."
             )
+
+
+class _Cancelled(BaseException):
+    """Carries the callback's exception past the handlers that would take it for one file's failure."""
+
+
+def _shielded(progress: Progress | None) -> Progress:
+    def report(share: float) -> None:
+        try:
+            if progress is not None:
+                progress(share)
+        except Exception as error:
+            raise _Cancelled(error) from error
+
+    return report
 
 
 def _check_choices(**given: tuple[object, str, str]) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,7 +86,8 @@ def plan_outputs(
     to_folder = not names_file and (is_many or place.is_dir() or output.endswith(("/", "\\")))
     if not to_folder and extension and place.suffix.lower() != suffix:
         raise TimbrelError(f"The name {place} decides its format. End it with {suffix}, or leave out --format.")
-    sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place))]
+    stems = Counter(source.name.with_suffix("") for source in sources if source.name)
+    sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place, stems))]
     inputs = {file_identity(one.audio) for one in (*sources, *others) if isinstance(one.audio, Path)}
     outputs: dict[Path, Found] = {}
     for source in sources:
@@ -155,8 +157,13 @@ def _tell_outcome(written: Sequence[Path], skipped: Sequence[Path], failed: Sequ
         log.info(f"Not begun or not finished: {left}. The same command with --skip-existing goes on.")
 
 
-def _is_earlier_result(source: Found, output: Path) -> bool:
+def _is_earlier_result(source: Found, output: Path, stems: Mapping[Path, int]) -> bool:
     if source.folder is None or not isinstance(source.audio, Path):
         return False
     folder, output = source.folder.resolve(), output.resolve()
-    return folder in output.parents and output in source.audio.resolve().parents and is_tagged_synthetic(source.audio)
+    is_beside_its_source = folder == output and source.name is not None and stems[source.name.with_suffix("")] > 1
+    return (
+        (is_beside_its_source or folder in output.parents)
+        and output in source.audio.resolve().parents
+        and is_tagged_synthetic(source.audio)
+    )

@@ -22,7 +22,7 @@ from util.errors import TimbrelError
 from util.log import log
 
 _GAP_SECONDS = 0.3  # of silence between the joined stretches of a label
-_SLACK_SECONDS = 1.0
+_SLACK_SECONDS, _MOST_OVERHANG = 1.0, 10
 
 Progress = Callable[[float], object]  # told the share that is done
 
@@ -97,6 +97,11 @@ class Job:
 
     def _output(self, given: Input, rate_near: Callable[[int], int], peak: float, progress: Progress) -> _Output:
         source, backing = given.source, self.backing
+        if self.curve is not None and self.curve.seconds[-1] > _MOST_OVERHANG * source.seconds:
+            raise TimbrelError(
+                f"The F0 curve runs to {self.curve.seconds[-1]:g} s, and {source.path} only to {source.seconds:.2f} s. "
+                "Give its times in seconds, and not in frames or milliseconds."
+            )
         rate = rate_near(max(source.rate if self._is_overlay else self.own_rate, backing.rate if backing else 0))
         if self._is_overlay:
             blocks, channels = self._overlaid(source, rate, peak, progress), source.channels
@@ -157,12 +162,13 @@ class Job:
             start, end = (round(min(time, source.seconds) * source.rate) for time in turn[:2])
             if end > start:
                 spans.setdefault(turn.label, []).append((start, end))
-        if not spans:
+        late = sum(turn.start > source.seconds + _SLACK_SECONDS for turn in self.turns)
+        if not spans or 2 * late >= len(self.turns):
             raise UnwritableAudioError(
-                f"{source.path} ends at {source.seconds:.2f} s, before anything that is to be converted. "
+                f"{source.path} ends at {source.seconds:.2f} s, before most of what is to be converted. "
                 "Give times in seconds, or as 1:15.5."
             )
-        if late := sum(turn.start > source.seconds + _SLACK_SECONDS for turn in self.turns):
+        if late:
             log.warning(f"{late} segment(s) begin after the end of {source.path}. Are they of another recording?")
         return spans
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, RedirectResponse
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _HEADERS = {
@@ -25,9 +25,11 @@ class Guard:
         self._app, self._token, self._names = app, token, {name.lower() for name in names}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        added = dict(_HEADERS)
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                for name, value in _HEADERS.items():
+                for name, value in added.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
@@ -39,8 +41,7 @@ class Guard:
         if refusal:
             reply = JSONResponse({"error": refusal[1]}, refusal[0])
         elif scope["path"] == "/" and self._is_token(connection.query_params.get("token")):
-            reply = RedirectResponse("/", 303)  # which takes the token out of the address bar
-            reply.set_cookie(cookie, self._token, httponly=True, samesite="strict")
+            added["Set-Cookie"] = f"{cookie}={self._token}; HttpOnly; SameSite=Strict; Path=/"
         return await reply(scope, receive, send_with_headers)
 
     def _refusal(self, connection: HTTPConnection, cookie: str) -> tuple[int, str] | None:

@@ -1,11 +1,13 @@
 """The job queue. Each job is a folder, and a process of its own that outlives the server and waits for its turn."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,13 +19,15 @@ from timbrel.web.workspace import Workspace, new_id
 from util.files import write_bytes
 
 _FORMAT_VERSION = 1
-_SECONDS_TO_START = 30
+_SECONDS_TO_START, _UPLOAD_SECONDS = 30, 86400
+_CUT_OFF = "It was cut off, as when the computer is switched off or runs out of memory."
+_probing = threading.Lock()  # or two threads would take each other for the holder
 ENDS = ("done", "failed", "stopped")
 
 
 def is_locked(path: Path) -> bool:
     try:
-        with FileLock(path, blocking=False):
+        with _probing, FileLock(path, blocking=False):
             return False
     except Timeout:
         return True
@@ -37,6 +41,8 @@ class Job:
     def start(cls, workspace: Workspace, request: Mapping[str, Any]) -> "Job":
         job = cls(workspace.own / "jobs" / new_id())
         job.folder.mkdir(parents=True)
+        job.reserve.write_bytes(bytes(65536))
+        job.log.touch()
         write_bytes(job.folder / "request.json", json.dumps({"format_version": _FORMAT_VERSION, **request}).encode())
         # Apart from the server's terminal, whose Ctrl-C would reach it.
         apart: dict[str, Any] = {"start_new_session": True}
@@ -56,6 +62,22 @@ class Job:
         """The oldest first."""
         return [cls(path.parent) for path in sorted((workspace.own / "jobs").glob("*/request.json"))]
 
+    @classmethod
+    def sweep_uploads(cls, workspace: Workspace, done_with: Collection[str] = ()) -> None:
+        """Those that are `done_with` or a day old, unless a job waits for them."""
+        needed = {
+            one.partition("/")[0]
+            for job in cls.all_in(workspace)
+            if job.is_active
+            for one in job.request.get("uploads", ())
+        }
+        own = {one.partition("/")[0] for one in done_with}
+        for folder in (workspace.own / "uploads").glob("*"):
+            if folder.name not in needed and (
+                folder.name in own or time.time() - folder.stat().st_mtime > _UPLOAD_SECONDS
+            ):
+                shutil.rmtree(folder, ignore_errors=True)
+
     @property
     def lock(self) -> Path:
         """Its process holds this while it lives."""
@@ -64,6 +86,11 @@ class Job:
     @property
     def log(self) -> Path:
         return self.folder / "output.log"
+
+    @property
+    def reserve(self) -> Path:
+        """Room for its last status, should the work fill the disk."""
+        return self.folder / "reserve"
 
     @property
     def stop_file(self) -> Path:
@@ -75,18 +102,21 @@ class Job:
 
     def status(self) -> dict[str, Any]:
         """Its `state` is queued, running, or one of ENDS."""
-        path = self.folder / "status.json"
-        if not path.is_file() and time.time() - (self.folder / "request.json").stat().st_mtime < _SECONDS_TO_START:
+        if (status := self._told()) is None and time.time() - self.log.stat().st_mtime < _SECONDS_TO_START:
             return {"state": "queued"}
-        status = json.loads(path.read_bytes()) if path.is_file() else {"state": "queued"}
-        if status["state"] in ENDS or is_locked(self.lock):
-            return dict(status)
-        status = json.loads(path.read_bytes()) if path.is_file() else status  # it may have ended meanwhile
-        lost = {
-            "state": "failed",
-            "error": "It was cut off, as when the computer is switched off or runs out of memory.",
-        }
-        return dict(status if status["state"] in ENDS else status | lost)
+        if (status and status["state"] in ENDS) or is_locked(self.lock):
+            return status or {"state": "queued"}
+        if (status := self._told() or {}).get("state") not in ENDS:  # it may have ended meanwhile
+            status |= {"state": "failed", "error": _CUT_OFF}
+            with suppress(OSError):
+                self.tell(status)
+        return status
+
+    def _told(self) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads((self.folder / "status.json").read_bytes()))
+        except (FileNotFoundError, ValueError):  # a power cut may leave it empty
+            return None
 
     @property
     def is_active(self) -> bool:

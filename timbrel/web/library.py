@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dataset.recordings import DEMO_CORPUS
+from dataset.recordings import DEMO_CORPUS, printable
 from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
@@ -27,13 +27,22 @@ _one_at_a_time = threading.Lock()  # loading a model sets torch's and the logger
 
 def _places(root: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(root):
-        if FOLDER_NAME in folders and Path(folder) != root:
+        if FOLDER_NAME in folders and "train.log" in files and Path(folder) != root:
             folders.clear()
             yield from filter(is_voice_run, [Path(folder)])
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NO_VOICES)
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and (name not in _NO_VOICES or Path(folder, name, FOLDER_NAME).is_dir())
+        )
         paths = (Path(folder, name) for name in sorted(files) if name.endswith(SUFFIX) and not name.startswith("."))
         yield from (path for path in paths if path.resolve().is_relative_to(root) and is_voice_file(path))
+
+
+def _is_addressable(place: Path) -> bool:
+    """A name that is no Unicode cannot go into JSON or an address."""
+    return printable(str(place)) == str(place)
 
 
 def _stamped(place: Path) -> tuple[Path, int]:
@@ -51,6 +60,7 @@ def _facts(path: Path, _stamp: int) -> dict[str, Any]:
         "rate": settings.spectrum.sample_rate,
         "minutes": stored.minutes,
         "decoder": settings.trainer.removesuffix("Trainer"),
+        "retrieval": settings.retrieval,
         "live": obstacle_to_live(settings) is None,
     }
 
@@ -67,7 +77,7 @@ class Library:
 
     def listing(self) -> list[dict[str, Any]]:
         busy = self._busy()
-        return [self.describe(place, busy) for place in _places(self._workspace.root)]
+        return [self.describe(place, busy) for place in _places(self._workspace.root) if _is_addressable(place)]
 
     def describe(self, place: Path, busy: dict[str, Job] | None = None) -> dict[str, Any]:
         voice, is_run = self._workspace.id_of(place), place.is_dir()

@@ -1,6 +1,9 @@
 """The WebSocket onto `Converter.stream`. docs/studio.md describes its messages."""
 
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -29,8 +32,12 @@ class _Talk:
         self._library = library
         self._current: tuple[_Target, Stream] | None = None
 
-    def aim(self, text: str) -> float:
-        """Returns the latency. A refused change leaves everything as it was."""
+    @property
+    def has_voice(self) -> bool:
+        return self._current is not None
+
+    def aim(self, text: str) -> dict[str, float]:
+        """A refused change leaves everything as it was."""
         try:
             target = _Target.model_validate_json(text)
         except ValidationError as error:
@@ -44,7 +51,7 @@ class _Talk:
                 target.rate, speaker=target.speaker, pitch=target.pitch
             )
         self._current = target, stream
-        return stream.latency
+        return {"latency": stream.latency}
 
     def convert(self, data: bytes) -> bytes:
         if self._current is None or len(data) % 4:
@@ -56,13 +63,21 @@ class _Talk:
 async def live(socket: WebSocket) -> None:
     workspace = socket.app.state.workspace
     talk = _Talk(Library(workspace))
+    aiming: asyncio.Task[None] | None = None
+
+    async def answer(work: Callable[[Any], Any], given: Any, after: asyncio.Task[None] | None = None) -> None:
+        if after is not None:
+            await after
+        try:
+            result = await run_in_threadpool(work, given)
+        except TimbrelError as error:
+            result = {"error": in_words(str(error), workspace.root)}
+        with suppress(WebSocketDisconnect, RuntimeError):  # the other end has gone
+            await (socket.send_bytes(result) if isinstance(result, bytes) else socket.send_json(result))
+
     await socket.accept()
-    with suppress(WebSocketDisconnect):
-        while (message := await socket.receive())["type"] == "websocket.receive":
-            try:
-                if message.get("bytes") is not None:
-                    await socket.send_bytes(await run_in_threadpool(talk.convert, message["bytes"]))
-                else:
-                    await socket.send_json({"latency": await run_in_threadpool(talk.aim, message["text"])})
-            except TimbrelError as error:
-                await socket.send_json({"error": in_words(str(error), workspace.root)})
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        if message.get("bytes") is not None:
+            await answer(talk.convert, message["bytes"], None if talk.has_voice else aiming)
+        else:  # the old voice goes on while a new one loads
+            aiming = asyncio.create_task(answer(talk.aim, message["text"], aiming))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from dataset.cache.folders import cache_root
-from dataset.layouts import find_recordings
+from dataset.corpora import list_corpora
 from dataset.layouts.folders import audio_files
 from dataset.prepare.checks import check_recordings
+from dataset.recordings import printable
 from timbrel.conversion.analysis.sources import Source
 from timbrel.web.workspace import Workspace
 from util.audio.core import active_power
@@ -27,7 +28,7 @@ _one_at_a_time = threading.Lock()
 
 def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
     with _one_at_a_time:
-        found = find_recordings(folder) if any(audio_files(folder)) else []
+        found = list_corpora([folder], True).recordings if any(audio_files(folder)) else []
         verdicts = check_recordings(found, cache_root(workspace.root / "dump"))
     used = [one for one in verdicts if one.segments()]
     minutes = sum(segment.seconds for one in used for segment in one.segments()) / 60
@@ -43,7 +44,7 @@ def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
         advice.insert(0, f"{need}: aim for {_ENOUGH_MINUTES} minutes.")
     files = [
         {
-            "file": one.recording.path.relative_to(folder).as_posix(),
+            "file": printable(one.recording.path.relative_to(folder).as_posix()),
             "verdict": one.word,
             "seconds": sum(segment.seconds for segment in one.segments()),
             "remarks": [one.rejection.reason]

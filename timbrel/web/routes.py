@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 
 from dataset.recordings import DEMO_CORPUS
 from model.files.tensors import SUFFIX
-from model.voice_file import open_voice
+from model.voice_file import read_voice_file
 from timbrel.web import runs
 from timbrel.web.jobs import Job
 from timbrel.web.library import Library
@@ -24,7 +24,7 @@ from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name, new_id
 from util.audio.reader import AUDIO_SUFFIXES
 from util.errors import TimbrelError
-from util.files import atomic_write
+from util.files import atomic_write, clear_partial_files
 
 MOST_UPLOAD_BYTES = 8_000_000_000
 _SERVED = re.compile(r"(results|previews|report)/.+|results\.zip")
@@ -56,11 +56,9 @@ async def import_voice(name: str, request: Request, folder: Folder) -> Json:
 
     def check(partial: Path) -> None:
         try:
-            open_voice(partial.rename(named := partial.with_suffix(SUFFIX))).voice()
+            read_voice_file(partial).voice()
         except TimbrelError as error:
-            raise TimbrelError(str(error).replace(str(named), name)) from error
-        finally:
-            named.rename(partial)
+            raise TimbrelError(str(error).replace(str(partial), name).replace(partial.name, name)) from error
 
     await _receive(request, path := folder.place(f"voices/{checked_name(name[: -len(SUFFIX)])}{SUFFIX}"), check)
     return await run_in_threadpool(Library(folder).describe, path)
@@ -76,7 +74,17 @@ def delete_voice(voice: str, folder: Folder) -> Json:
     return {"undo": Library(folder).discard(voice)}
 
 
-@api.post("/undo/{key}")
+@api.get("/trash")
+def list_trash(folder: Folder) -> list[Json]:
+    return folder.trash()
+
+
+@api.delete("/trash", status_code=204)
+def empty_trash(folder: Folder) -> None:
+    shutil.rmtree(folder.own / "trash", ignore_errors=True)
+
+
+@api.post("/trash/{key}")
 def undo(key: str, folder: Folder) -> Json:
     return {"id": folder.restore(key)}
 
@@ -167,8 +175,7 @@ def delete_job(job: str, folder: Folder) -> None:
     """With its results. A run that it trained stays."""
     if (found := _job(job, folder)).is_active:
         raise ConflictError("Stop it first.")
-    for upload in found.request.get("uploads", ()):
-        shutil.rmtree(folder.place(upload, folder.own / "uploads").parent, ignore_errors=True)
+    Job.sweep_uploads(folder, found.request.get("uploads", ()))
     shutil.rmtree(found.folder)
 
 
@@ -208,14 +215,15 @@ async def _receive(request: Request, path: Path, check: Callable[[Path], None] =
         raise taken
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        clear_partial_files(path.parent)
         if stated > shutil.disk_usage(path.parent).free:
             raise OSError(errno.ENOSPC, "No space left")
-        with atomic_write(path, durable=False, replace=False) as file:
+        with atomic_write(path, replace=False) as file:
             async for chunk in request.stream():
                 if file.tell() + len(chunk) > MOST_UPLOAD_BYTES:
                     raise too_large
                 await run_in_threadpool(file.write, chunk)
-            file.close()
+            file.flush()
             await run_in_threadpool(check, Path(file.name))
     except (FileExistsError, NotADirectoryError) as error:
         raise taken from error

@@ -40,7 +40,11 @@ def _settings_in(path: Path, _stamp: int) -> Mapping[str, Any]:
 
 
 def is_voice_run(place: Path) -> bool:
-    return (place / FOLDER_NAME).is_dir() and _settings(place).get("trainer") not in _NO_VOICES
+    return (
+        (place / FOLDER_NAME).is_dir()
+        and RunFolder(place).log.is_file()
+        and _settings(place).get("trainer") not in _NO_VOICES
+    )
 
 
 def is_training(run: Path) -> bool:
@@ -78,7 +82,8 @@ def progress_of(run: Path) -> dict[str, Any]:
         "curves": {"training": curve(records, "train/loss"), "validation": curve(validations, "valid/loss")},
         "trend": trend([-one if metric in HIGHER_IS_BETTER else one for one in scores]),
         "previews": sorted({step for step, name in _previews(run) if name == "spectrograms"}),
-        "last_line": _last_line(RunFolder(run).log),
+        "last_line": (lines := _last_lines(RunFolder(run).log))[-1],
+        "finished": any(line.startswith("Finished at step") for line in lines),
     }
 
 
@@ -116,13 +121,16 @@ def _records(run: Path) -> list[dict[str, Any]]:
     return records
 
 
-def _last_line(log: Path) -> str:
+def _last_lines(log: Path) -> list[str]:
+    """Of its latest start."""
     if not log.is_file():
-        return ""
+        return [""]
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 2000))
+        file.seek(max(0, log.stat().st_size - 4000))
         lines = [line for line in file.read().decode(errors="replace").splitlines() if " INFO " in line]
-    return lines[-1].partition(" INFO ")[2] if lines else ""
+    lines = [line.partition(" INFO ")[2] for line in lines]
+    began = max((number for number, line in enumerate(lines) if line.startswith("Run folder")), default=0)
+    return lines[began:] or [""]
 
 
 def _previews(run: Path) -> dict[tuple[int, str], tuple[Path, int, int]]:

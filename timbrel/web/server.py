@@ -22,6 +22,7 @@ from starlette.requests import ClientDisconnect
 
 from timbrel.version import __version__
 from timbrel.web.guard import Guard
+from timbrel.web.jobs import Job
 from timbrel.web.live import socket_api
 from timbrel.web.routes import api
 from timbrel.web.wording import in_words
@@ -88,6 +89,7 @@ def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:
         )
     shown = socket.gethostname() if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else bound
     address = f"http://{shown}:{listener.getsockname()[1]}/?token={token}"
+    Job.sweep_uploads(workspace)
     os.chdir(workspace.root)  # which relative paths in overrides start from
     torch.set_num_threads(1)  # the cores are for the jobs
     app = create_app(workspace, names)

@@ -1,6 +1,5 @@
 """What each kind of job does, by the workflows that the commands call."""
 
-import shutil
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -51,8 +50,6 @@ def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
         except TimbrelError as error:
             results.append({"source": source.name, "error": in_words(str(error), workspace.root)})
         tell(results=results)
-    for upload in request["uploads"]:
-        shutil.rmtree(workspace.place(upload, workspace.own / "uploads").parent, ignore_errors=True)
     if not (files := [one["file"] for one in results if "file" in one]):
         raise TimbrelError(results[0]["error"] if count == 1 else "None of the files could be converted.")
     if len(files) > 1:

@@ -8,19 +8,20 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from timbrel.web.jobs import Job
+from timbrel.web.jobs import Job, is_locked
 from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
 from util.errors import TimbrelError
 from util.log import log, log_to_terminal
 
-_POLL_SECONDS = 0.3
+_POLL_SECONDS, _SILENT_SECONDS = 0.3, 60
 _MOST_NOTES = 30
 
 
@@ -48,8 +49,6 @@ class Status(logging.Handler):
 def main(folder: Path) -> None:
     job, workspace = Job(folder), Workspace(folder.parents[2])
     status = Status(job, workspace)
-    # Room for the last status, should the work fill the disk.
-    (reserve := folder / "reserve").write_bytes(bytes(65536))
     with FileLock(job.lock):
         try:
             try:
@@ -59,6 +58,8 @@ def main(folder: Path) -> None:
                     with suppress(FileNotFoundError):  # it has been deleted
                         while earlier.is_active:
                             time.sleep(_POLL_SECONDS)
+                while any(is_locked(lock) for lock in _locks_of_live_runs(workspace)):
+                    time.sleep(_POLL_SECONDS)
                 status.set(state="running")
                 from timbrel.web.tasks import TASKS
 
@@ -66,8 +67,9 @@ def main(folder: Path) -> None:
                     log.addHandler(status)
                     TASKS[job.request["kind"]](job, workspace, status.set)
             finally:
-                reserve.unlink()
+                job.reserve.unlink()
             status.set(state="done")
+            Job.sweep_uploads(workspace, job.request.get("uploads", ()))
         except KeyboardInterrupt:
             status.set(state="stopped")
         except TimbrelError as error:
@@ -78,11 +80,21 @@ def main(folder: Path) -> None:
             traceback.print_exc()
 
 
+def _locks_of_live_runs(workspace: Workspace) -> Iterator[Path]:
+    """Of those that a terminal has started in the usual place. A live run writes to its log every few seconds."""
+    for path in workspace.root.glob("exp/*/*/train.log"):
+        if time.time() - path.stat().st_mtime < _SILENT_SECONDS:
+            yield path.with_name(".lock")
+
+
 def _interrupt_when_asked(job: Job) -> None:
     """By a file, since Windows cannot send Ctrl-C to one process. A run saves itself first."""
     while not job.stop_file.exists():
         time.sleep(_POLL_SECONDS)
-    _thread.interrupt_main()
+    if sys.platform == "win32":
+        _thread.interrupt_main()
+    else:  # which also ends a wait
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class ConflictError(TimbrelError):
 
 def checked_name(name: str) -> str:
     """Of one file or folder."""
-    if not name.strip() or name.startswith(".") or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
+    if not name.strip() or name.strip().startswith(".") or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
         raise TimbrelError(f"{name[:60]!r} cannot be a name. Use a short one without slashes, and no dot in front.")
     return nfc(name.strip())
 
@@ -81,6 +81,11 @@ class Workspace:
         write_bytes(folder / ".from.json", json.dumps(self.id_of(path)).encode())
         path.rename(folder / path.name)
         return folder.name
+
+    def trash(self) -> list[dict[str, str]]:
+        """The newest first."""
+        notes = sorted((self.own / "trash").glob("*/.from.json"), reverse=True)
+        return [{"undo": note.parent.name, "id": json.loads(note.read_bytes())} for note in notes]
 
     def restore(self, key: str) -> str:
         folder = self.existing(key, self.own / "trash")

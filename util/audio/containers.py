@@ -10,11 +10,13 @@ from typing import BinaryIO, cast
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
-from av.stream import Stream
+from av.stream import Disposition, Stream
 
-from util.audio.decoding import Track, demuxer_of, open_container
+from util.audio.decoding import Track, UnreadableAudioError, demuxer_of, open_container
+from util.log import log
 
 _BITS_PER_SAMPLE, _MOST_BIT_RATE = 4, 128_000  # of each channel
+_MOST_OVERLAP_SECONDS = 0.5
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _OUTDATED_TAGS = ("DURATION", "BPS", "NUMBER_OF", "_STATISTICS", "ENCODER")
 
@@ -68,11 +70,14 @@ def _replace_track(source: InputContainer, track: Track, output: OutputContainer
         copy.disposition = stream.disposition
         is_kept = (stream in others or not key.upper().startswith(_OUTDATED_TAGS) for key in stream.metadata)
         copy.metadata.update(tag for tag, keeps in zip(stream.metadata.items(), is_kept, strict=True) if keeps)
+    for stream in (one for one in source.streams if _is_dropped(one, output.format.name)):
+        part = "a sound track of an unknown kind" if stream.type == "audio" else "the cover art"
+        log.warning(f"Leaving out {part} of {track.path}.")
     output.set_chapters(source.chapters())
     # A broadcast's clock may start anywhere.
     zero = (source.start_time or 0) / av.time_base if demuxer_of(source) in ("mpegts", "mpeg") else 0.0
     new = _encoded(sound, cast(av.AudioStream, copies[track.index]), track.origin - zero)
-    waiting = next(new, None)
+    waiting, last = next(new, None), dict[int, int]()
     timed = [one for one in others if one.type != "attachment"]
     for packet in source.demux(timed) if timed else ():
         if not packet.size:
@@ -80,6 +85,16 @@ def _replace_track(source: InputContainer, track: Track, output: OutputContainer
         if zero:
             late = round(zero / packet.time_base)
             packet.pts, packet.dts = (None if one is None else one - late for one in (packet.pts, packet.dts))
+        if packet.dts is not None and packet.stream.type == "video":
+            # A screen recorder may repeat a timestamp, which MP4 refuses.
+            if (early := last.get(packet.stream.index, packet.dts - 1) + 1 - packet.dts) > 0:
+                if early * packet.time_base > _MOST_OVERLAP_SECONDS:
+                    raise UnreadableAudioError(
+                        track.path, "its clock starts again midway, as in files that were joined; export it anew"
+                    )
+                packet.dts += early
+                packet.pts = max(packet.pts or 0, packet.dts)
+            last[packet.stream.index] = packet.dts
         while waiting is not None and _seconds(waiting) <= _seconds(packet):  # in turn, or the muxer would hold it all
             output.mux(waiting)
             waiting = next(new, None)
@@ -93,12 +108,23 @@ def _replace_track(source: InputContainer, track: Track, output: OutputContainer
 def _others(source: InputContainer, track: Track, muxer: str) -> list[Stream]:
     """Data streams are a camera's own, or MP4's form of the chapters. Attachments are the fonts of subtitles."""
     kinds = ("video", "audio", "subtitle", *(["attachment"] if muxer == "matroska" else []))
-    return [stream for stream in source.streams if stream.type in kinds and stream.index != track.index]
+    others = [stream for stream in source.streams if stream.type in kinds and stream.index != track.index]
+    return [stream for stream in others if not _is_dropped(stream, muxer)]
+
+
+def _is_dropped(stream: Stream, muxer: str) -> bool:
+    """Sound that FFmpeg does not know, as is an iPhone's spatial track, and cover art outside MP4."""
+    is_cover = Disposition.attached_pic in stream.disposition
+    return (stream.type == "audio" and stream.codec_context is None) or (is_cover and muxer != "mp4")
 
 
 def _copy_of(stream: Stream, output: OutputContainer) -> Stream:
     # Opaque, or PyAV would look for an encoder of the same name as the decoder.
-    return cast(Stream, output.add_stream_from_template(stream, opaque=True))
+    copy = cast(Stream, output.add_stream_from_template(stream, opaque=True))
+    if stream.type == "video" and stream.codec_context.name == "hevc" and output.format.name in ("mp4", "mov"):
+        is_tagged = demuxer_of(cast(InputContainer, stream.container)) == "mov"
+        copy.codec_context.codec_tag = stream.codec_context.codec_tag if is_tagged else "hvc1"  # Apple plays no hev1
+    return copy
 
 
 def _new_track(sound: Sound, output: OutputContainer) -> av.AudioStream:

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, groupby
@@ -31,6 +32,7 @@ _OGG_LINK, _FLAC_START = b"OggS\0\2", b"fLaC\0\0\0\x22"
 _SLACK_SECONDS = 0.5
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")  # which stand between the frames of MP3 files that have been joined
 _JITTER_SECONDS = 0.03  # of timestamps, which many muxers round or take from a clock
+_JITTER_BESIDE_A_PICTURE = 0.015  # less than one lost packet
 _LONGEST_OVERLAP, _LONGEST_BROADCAST_GAP = 1.0, 10.0  # seconds; past these, the clock has been reset
 _MOST_SILENCE_SECONDS = 3600  # or a small file could stand for years
 _MOST_BAD_SHARE, _FEW_PACKETS, _MANY_PACKETS = 0.25, 3, 1000
@@ -62,6 +64,7 @@ class Track:
         self.rate = self.channels = 0
         self.stated_seconds: float | None = None  # as the header has it
         self.can_seek = False
+        self.centre: int | None = None  # the channel of the dialogue, in surround sound
         self._choice = ""
         self._silenced: dict[float, float] = {}  # the start and length in seconds of each part that is lost
         self._lost_from: float | None = None
@@ -122,6 +125,7 @@ class Track:
         """Frames, with silence wherever some are damaged or their timestamps leave a gap."""
         seeks = wanted > 0 and self.can_seek and self._seek(container, track, wanted / self.rate)
         is_timed, picture = demuxer_of(container) in _TIMED_DEMUXERS, picture_start(container)
+        jitter = _JITTER_SECONDS if picture is None else _JITTER_BESIDE_A_PICTURE
         longest_gap = _LONGEST_BROADCAST_GAP if demuxer_of(container) in ("mpegts", "mpeg") else math.inf
         self._start, origin, position, silence = 0, self.origin if seeks else None, 0.0, 0.0
         for part in self._decoded(container, track):
@@ -136,9 +140,9 @@ class Track:
             elif seeks and not position:
                 position, gap = part.time - origin, 0.0
                 self._start = round(position * part.sample_rate)
-            elif _JITTER_SECONDS < (gap := part.time - origin - position) < longest_gap:
+            elif jitter < (gap := part.time - origin - position) < longest_gap:
                 self._note_silence(position, gap)
-            elif abs(gap) <= _JITTER_SECONDS:
+            elif abs(gap) <= jitter:
                 gap = 0.0
             elif picture is not None and -_LONGEST_OVERLAP < gap < 0:
                 if -gap > _seconds(part) / 2:
@@ -229,8 +233,9 @@ class Track:
             if form is None:
                 owed = sum(cast(Iterator[float], run))
                 continue
-            rate, channels, _ = form
+            rate, channels, layout = form
             if not self.rate:
+                self.centre = 2 if re.search(r" [5-7]\.[01]", layout) else None
                 self.rate, self.channels = rate, channels
             yield from self._silence(owed)
             owed, blocks = 0.0, _as_floats(cast(Iterator[av.AudioFrame], run), channels)

@@ -49,8 +49,8 @@ OUTPUT_FORMATS = {
     ".wav": OutputFormat("WAV"),
     ".flac": OutputFormat("FLAC"),
     ".mp3": OutputFormat("MP3", "MPEG_LAYER_III", _MPEG_RATES, 2),
-    ".ogg": OutputFormat("OGG", "VORBIS"),
-    ".opus": OutputFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
+    ".ogg": OutputFormat("OGG", "VORBIS", most_channels=2),
+    ".opus": OutputFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), 2),
     ".m4a": OutputFormat("ipod", "aac", _AAC_RATES),
     ".aiff": OutputFormat("AIFF"),
     ".aif": OutputFormat("AIFF"),
@@ -116,6 +116,8 @@ def write_blocks(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, replace=replace) as file:
+            if form.container == "MP3" and not all(map(str.isascii, tags.values())):  # which libsndfile would garble
+                form = OutputFormat("mp3", "libmp3lame")
             if form.container.islower():
                 sound = Sound(small, form.codec, rate, channels)
                 write_container(file, form.container, sound, tags, like if form.holds_video else None)
@@ -130,6 +132,10 @@ def write_blocks(
             f"{path} exists: another command has written it meanwhile. Choose another output, or add --overwrite."
         ) from error
     except (OSError, soundfile.SoundFileError, av.FFmpegError) as error:
+        if isinstance(error, av.FFmpegError) and not isinstance(error, OSError):
+            raise UnwritableAudioError(
+                f"Cannot write {path}: FFmpeg refuses a stream ({error.strerror}). Try .mkv."
+            ) from error
         reason = getattr(error, "strerror", None) or getattr(error, "error_string", str(error)).rstrip(".")
         raise UnwritableAudioError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from error
 

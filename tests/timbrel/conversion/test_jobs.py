@@ -103,6 +103,16 @@ def test_a_stretch_stays_in_time_and_joins_without_a_step(converter, rate):
     assert difference[: start + 10].max() < 1e-3 and difference[end - 10 :].max() < 1e-3 < difference[start:end].mean()
 
 
+def test_in_surround_sound_only_the_dialogue_changes(converter, tmp_path):
+    speech = said("cori")
+    channels = np.tile(3 * music(len(speech) / RATE)[:, None], 6)
+    channels[:, 2] = speech
+    soundfile.write(tmp_path / "film.flac", channels, RATE)
+    found, _ = converter.convert(tmp_path / "film.flac", speaker="john", start=0)
+    assert (np.abs(found - channels).max(axis=0) > 1e-4).tolist() == [False, False, True, False, False, False]
+    assert found[:, 2].std() == pytest.approx(speech.std(), rel=0.2)
+
+
 def test_times_that_select_nothing_are_refused(converter):
     for options, message in [
         ({"start": 3, "end": 2}, "must come after"),
@@ -184,7 +194,7 @@ def test_a_cancelled_batch_goes_on_and_lists_its_outcome(converter, run, tmp_pat
 
     def cancel(share):
         shares.append(share)
-        if share > 0.35:
+        if share > 0.45:
             raise InterruptedError("enough")
 
     with pytest.raises(InterruptedError, match="enough"):
@@ -216,7 +226,7 @@ def test_a_cancelled_batch_goes_on_and_lists_its_outcome(converter, run, tmp_pat
 
 
 def test_the_pitch_controls_reach_the_decoder(converter, asked, tmp_path):
-    curve = write_lines(tmp_path / "f0.csv", "0,300", "1.5,300", "1.51,400", "99,400")
+    curve = write_lines(tmp_path / "f0.csv", "0,300", "1.5,300", "1.51,400", "9,400")
     for options in [{}, {"pitch": "target+3"}, {"scale": "A"}, {"f0": curve}, {"f0": curve, "start": 1.6}]:
         converter.convert((said("cori"), RATE), speaker="john", **options)
     plain, raised, snapped, drawn, late = (hz for _, hz in asked)

@@ -144,7 +144,7 @@ def test_what_cannot_stream_is_refused_with_the_fix(converter, finished_runs):
 
 @given(st.lists(st.integers(0, 3), min_size=10, max_size=60))
 def test_a_slow_converter_drops_blocks_and_never_delays_them(work):
-    relay, said, waiting, played = Relay(), np.zeros((4, 2)), 0, []
+    relay, said, waiting, played = Relay(3), np.zeros((4, 2)), 0, []
     for number, conversions in enumerate([*work, *[100] * 8], 1):
         relay.exchange(np.full((4, 1), number), said, 4, None, None)
         played.append(said[0, 0])

@@ -22,6 +22,10 @@ FORMS = {
     "spreadsheet": 'Episode 1;;\n;;\nSpeaker;End (s);START\n"Anna";3;1,5\n;;\nBen;1:10,25;1:04\n',
     "quoted commas": 'start,end,speaker\n"1,5",3,Anna\n64,"70,25",Ben\n',
     "durations": "sep=,\nonset, duration, label\n1.5, 1.5, Anna\n64, 6.25, Ben\n",
+    "names in subtitles": "00:00:01,500 --> 00:00:03,000\nAnna (host) :\n[laughs] Here's the thing: no\n\n"
+    "00:01:04,000 --> 00:01:10,250\n[MUSIC]\nBen\uff1ahi\n",
+    "numpy": "# start,duration,speaker\n1.5,1.5,Anna\n64,6.25,Ben\n",
+    "reaper": "#,Name,Start,End,Length\nR1,Anna,0:01.500,0:03.000,0:01.500\nR2,Ben,1:04.000,1:10.250,0:06.250\n",
     "no header": "1.5,3,Anna\n\n64,70.25,Ben",
     "name first": "Anna|1.5|3\nBen|64|70.25\n",
     "spaces": "# mine\n1.5  3 Anna\n1:04 1:10.25   Ben\n",
@@ -58,6 +62,8 @@ def test_every_form_gives_the_same_segments(saved, form, how):
         ("start,speaker,score\n1,a,2\n", "start and end"),
         ("a,b,c\n1,2,x\n", "start and end"),
         ("1,5,3,25,Anna\n", "more columns"),
+        ("0,1.5,3.0\n", "more columns"),
+        ("00:01.0 --> 00:02.0\n- Anna: Hi\n- Ben: Ho\n", "both Anna and Ben"),
         ("1\n00:00:01,000 --> later\nHi\n", "line 2"),
         ("SPEAKER a 1 0 1 <NA> <NA> x\nSPEAKER b 1 0 1 <NA> <NA> x\n", "several recordings"),
     ],
@@ -82,6 +88,11 @@ def test_where_segments_overlap_the_later_one_speaks(given):
         assert [one.label for one in turns if one.start < time < one.end] == expected
 
 
+def test_short_gaps_are_bridged_and_a_kept_speaker_is_kept_within_anothers_turn(saved):
+    turns, _ = cast_segments(saved("0,3.999,a\n4.08,30,a\n10,20,b\n31,32,a\n"), None, None, {"a": "x"}, [], False)
+    assert turns == [(0, 10, "a"), (20, 30, "a"), (31, 32, "a")]
+
+
 def test_a_label_goes_to_its_speaker_its_mapping_the_default_or_nowhere(saved, caplog):
     path = saved("0,1,ANNA\n1,2,host\n2,3,guest\n3,4,anna\n")
 
@@ -100,6 +111,9 @@ def test_a_label_goes_to_its_speaker_its_mapping_the_default_or_nowhere(saved, c
     "text",
     [
         "1,200\n2,800\n2.5,0\n3,0\n",
+        "1 200 0.9\n2 800 0.8\n",
+        'File type = "ooTextFile"\nObject class = "PitchTier"\n\nxmin = 0\nxmax = 5\npoints: size = 2\n'
+        "points [1]:\n number = 1\n value = 200\npoints [2]:\n number = 2\n value = 800\n",
         "Time_s   F0_Hz\n1.0  200\n2.0  800\n2.5  --undefined--\n3.0  --undefined--\n",
         "frequency;time;confidence\n200,0;1;0,9\n800;2;1\n;2,5;0\n-300;3;0\n",
     ],

@@ -43,7 +43,7 @@ def make_video(path, late=0.0, tracks=(SOUND,)):
     kind = path.suffix[1:]
     plain = path.with_stem("plain") if kind in SUBTITLES else path
     with av.open(plain, "w") as output:
-        output.metadata.update(title="A day out", artist="Caf\u00e9 crew")
+        output.metadata.update(title="A day \u51fa", artist="Caf\u00e9 crew")
         picture = output.add_stream(CODECS[kind][0], rate=25, width=32, height=32)
         sounds = [output.add_stream(CODECS[kind][1], rate=RATE, layout="mono") for _ in tracks]
         for number in range(125):
@@ -116,7 +116,7 @@ def test_the_sound_is_replaced_in_sync_and_all_else_is_kept(converter, tmp_path,
     tags = {key.lower(): value for key, value in probed(output)["format"]["tags"].items()}
     assert tags["comment"] == SYNTHETIC_COMMENT
     if kind in SUBTITLES:
-        assert (tags["title"], tags["artist"]) == ("A day out", "Caf\u00e9 crew")
+        assert (tags["title"], tags["artist"]) == ("A day \u51fa", "Caf\u00e9 crew")
         assert packets(output, "v") == packets(source, "v")
         assert b"Hello" in (text := ffmpeg("-copyts", "-i", output, "-f", "srt", "-"))
         assert text == ffmpeg("-copyts", "-i", source, "-f", "srt", "-")
@@ -157,5 +157,5 @@ def test_a_stream_that_the_format_cannot_hold_is_refused_before_any_work(convert
 def test_audio_keeps_the_title_too(converter, tmp_path, name):
     converter.convert(make_video(tmp_path / "in.mkv"), tmp_path / name, speaker="john")
     found = probed(tmp_path / name)
-    assert {key.lower(): value for key, value in found["format"]["tags"].items()}["title"] == "A day out"
+    assert {key.lower(): value for key, value in found["format"]["tags"].items()}["title"] == "A day \u51fa"
     assert [one["codec_type"] for one in found["streams"]] == ["audio"]

@@ -19,7 +19,7 @@ MARKUP = "<img src=x onerror=alert(1)> & é"
 UNLABELLED = """() => [...document.querySelectorAll("input, select, textarea, button, audio, meter, progress, img")]
     .filter(one => !(one.ariaLabel || one.labels?.length || one.textContent || one.hasAttribute("alt")))
     .map(one => one.outerHTML)"""
-expect.set_options(timeout=180_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture
@@ -173,7 +173,7 @@ def test_a_voice_is_heard_exported_imported_renamed_deleted_and_brought_back(pag
     expect(card).to_contain_text("john, ljspeech · 48 kHz · trained")
     assert plays(card.get_by_label("A sample")) > 1
     with page.expect_download() as download:
-        card.get_by_role("link", name="Export").click()
+        press(card, "Export")
     download.value.save_as(file := tmp_path / download.value.suggested_filename)
     page.get_by_label("Voice file").set_input_files(file)
     card = page.get_by_role("article").filter(has_text="voices/")
@@ -204,8 +204,8 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()
     look(page, "converting")
     page.reload()
-    with page.expect_download(timeout=180_000) as download:
-        page.get_by_role("link", name="Download all").click(timeout=180_000)
+    with page.expect_download(timeout=120_000) as download:
+        page.get_by_role("link", name="Download all").click(timeout=120_000)
     with zipfile.ZipFile(download.value.path()) as archive:
         assert len(archive.namelist()) == 2
         seconds = soundfile.info(archive.open("demo_001.wav")).duration

@@ -98,6 +98,11 @@ class Source:
     def seconds(self) -> float:
         return self.length / self.rate
 
+    @property
+    def centre(self) -> int | None:
+        """In surround sound, the channel of the dialogue."""
+        return self.track.centre if self.track else None
+
     def length_at(self, rate: int) -> int:
         return resampled_length(self.length, self.rate, rate)
 
@@ -117,7 +122,10 @@ class Source:
                 reader = BlockReader(own)
                 for (_, done), (start, end) in pairwise([(0, 0), *spans]):
                     reader.skip(start - done)
-                    yield from (mix_down(block, self.channel)[:, None] for block in reader.blocks(end - start))
+                    yield from (
+                        mix_down(block, self.channel if self.centre is None else self.centre)[:, None]
+                        for block in reader.blocks(end - start)
+                    )
                     yield np.zeros((gap, 1), np.float32)
 
         return self._measured(self.path, self.rate, blocks)

@@ -15,7 +15,6 @@ from timbrel.conversion.live.stream import Stream
 from util.errors import TimbrelError
 
 _BLOCK_SECONDS = 0.01
-_SPARE_BLOCKS = 3  # of output, in which the conversion of a step must fit
 _STATUS_SECONDS, _DEAD_SECONDS = 0.5, 3.0
 _PCM_SCALE = 32768
 
@@ -31,9 +30,11 @@ class Status:
     delay: float  # seconds from the microphone to the loudspeaker, as far as the drivers tell
     load: float  # the share of the time that converting takes
     dropouts: int  # blocks so far
+    is_dropping: bool
 
     def __str__(self) -> str:
-        behind = "  Too slow, so audio is dropped: close other programs." if self.load > 0.95 else ""
+        advice = "close other programs" if self.load > 0.8 else "raise --buffer"
+        behind = f"  Dropping audio: {advice}." if self.is_dropping else ""
         return (
             f"in {self.heard:4.0f} dB  out {self.said:4.0f} dB  delay {1000 * self.delay:3.0f} ms  "
             f"load {self.load:4.0%}  dropouts {self.dropouts}{behind}"
@@ -56,7 +57,9 @@ class Relay:
     One that is not ready by then is dropped, so the delay cannot grow.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spare: int) -> None:
+        """`spare` is that time in blocks. It must hold a step's conversion, and a burst of callbacks."""
+        self.spare = spare
         self._heard: queue.SimpleQueue[tuple[int, np.ndarray]] = queue.SimpleQueue()
         self._said: deque[tuple[int, np.ndarray]] = deque()
         self._count = self.dropouts = 0
@@ -64,7 +67,7 @@ class Relay:
     def exchange(self, heard: np.ndarray, said: np.ndarray, _frames: int, _time: object, trouble: object) -> None:
         """PortAudio's callback, with blocks (N, channels)."""
         self._heard.put((self._count, heard.mean(axis=1)))
-        due = self._count - _SPARE_BLOCKS
+        due = self._count - self.spare
         while self._said and self._said[0][0] < due:
             self._said.popleft()
         is_ready = bool(self._said) and self._said[0][0] == due
@@ -75,18 +78,18 @@ class Relay:
     def convert_next(self, process: Callable[[np.ndarray], np.ndarray], timeout: float) -> None:
         """Raises queue.Empty if no block comes."""
         number, block = self._heard.get(timeout=timeout)
-        if number > self._count - _SPARE_BLOCKS:  # else it is too late already
+        if number >= self._count - self.spare:  # else it is too late already
             self._said.append((number, process(block)))
 
 
 def run_devices(
-    stream: Stream, microphone: str | None, loudspeaker: str | None, show: Callable[[Status], None]
+    stream: Stream, microphone: str | None, loudspeaker: str | None, buffer: float, show: Callable[[Status], None]
 ) -> None:
-    """Until it is interrupted. A device is a number of `--list-devices`, or a part of its name."""
-    portaudio, relay = sounddevice(), Relay()
+    """Until it is interrupted. A device is a number of `--list-devices` or a part of its name, and `buffer` seconds."""
+    portaudio, relay = sounddevice(), Relay(max(1, round(buffer / _BLOCK_SECONDS)))
     devices = _device(portaudio, microphone, "input"), _device(portaudio, loudspeaker, "output")
     names = " and ".join(dict.fromkeys(f"'{device['name']}'" for device in devices))
-    busy, peaks = 0.0, np.zeros(2)
+    busy, peaks, dropped = 0.0, np.zeros(2), 0
 
     def process(block: np.ndarray) -> np.ndarray:
         nonlocal busy, peaks
@@ -104,13 +107,14 @@ def run_devices(
         raise TimbrelError(
             f"Cannot use {names} at {stream.rate} Hz: {error.args[0]}. Try --rate 44100, or others of --list-devices."
         ) from error
-    delay, shown = stream.latency + _SPARE_BLOCKS * _BLOCK_SECONDS + sum(card.latency), time.perf_counter()
+    delay, shown = stream.latency + relay.spare * _BLOCK_SECONDS + sum(card.latency), time.perf_counter()
     try:
         while True:
             relay.convert_next(process, _DEAD_SECONDS)
             if (passed := time.perf_counter() - shown) >= _STATUS_SECONDS:
                 heard, said = (20 * math.log10(max(peak, 1e-5)) for peak in peaks)
-                show(Status(heard, said, delay, busy / passed, relay.dropouts))
+                show(Status(heard, said, delay, busy / passed, relay.dropouts, relay.dropouts > dropped))
+                dropped = relay.dropouts
                 busy, peaks, shown = 0.0, np.zeros(2), shown + passed
     except queue.Empty:
         raise DeviceLostError(

@@ -13,6 +13,7 @@ from util.log import log
 from util.text import nfc
 
 T = TypeVar("T")
+_SHORT_GAP_SECONDS = 0.3  # between subtitles or a diariser's turns, where the real voice would be heard
 _MOST_LABELS = 16  # with more, they are captions and no speakers
 
 
@@ -36,7 +37,7 @@ def cast_segments(
             raise TimbrelError("--map gives voices to the labels of --segments. Add that file.")
         return None if start is None and end is None else [Segment(first, last, "")], {"": None}
 
-    segments, spelt = read_segments(user_path(path)), dict[str, str]()
+    segments, spelt = read_segments(user_path(path), [*speakers, *mapped]), dict[str, str]()
     known = {_plain(name): name for name in speakers}
     # Two speakers' names may differ in case alone.
     labels = [
@@ -61,7 +62,8 @@ def cast_segments(
     within = (
         Segment(max(one.start, first), min(one.end, last), label) for one, label in zip(segments, labels, strict=True)
     )
-    if not (turns := _in_turn(one for one in within if one.label in targets and one.end > one.start)):
+    in_turn = _in_turn(one for one in within if one.end > one.start)
+    if not (turns := [turn for turn in _bridged(in_turn) if turn.label in targets]):
         raise TimbrelError(f"No segment of {path} that has a voice lies between --start and --end.")
     return turns, {label: targets[label] for label in dict.fromkeys(turn.label for turn in turns)}
 
@@ -71,7 +73,7 @@ def _plain(name: str) -> str:
 
 
 def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
-    """In order and apart. Where two overlap, the one that began later speaks; neighbours of one label are joined."""
+    """In order and apart. Where two overlap, the one that began later speaks."""
     waiting = sorted(segments, key=lambda one: (-one.start, one.end))
     times = sorted({time for one in waiting for time in one[:2]})
     begun, turns = list[Segment](), list[Segment]()
@@ -81,6 +83,14 @@ def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
         while begun and begun[-1].end <= start:
             begun.pop()
         if begun:
-            goes_on = turns and turns[-1].end == start and turns[-1].label == begun[-1].label
-            turns.append(Segment(turns.pop().start if goes_on else start, end, begun[-1].label))
+            turns.append(Segment(start, end, begun[-1].label))
     return turns
+
+
+def _bridged(turns: Iterable[Segment]) -> list[Segment]:
+    """Neighbours of one label as one."""
+    joined: list[Segment] = []
+    for turn in turns:
+        goes_on = joined and joined[-1].label == turn.label and turn.start - joined[-1].end < _SHORT_GAP_SECONDS
+        joined.append(turn._replace(start=joined.pop().start) if goes_on else turn)
+    return joined

@@ -3,8 +3,9 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +14,30 @@ import numpy as np
 from dataset.layouts.columns import OTHER_TIME, ROLES, seconds_in
 from dataset.layouts.tables import cell_at, plain_heading
 from util.errors import TimbrelError
+from util.log import log
 from util.text import nfc, read_text
 
 _MOST_BYTES = 100_000_000
 _NUMBER = re.compile(r"[-+]?[\d.,:]*\d[\d.,:]*([eE][-+]?\d+)?")
 _CUE = re.compile(r"\s*(\S+)\s*-->\s*(\S+)")
-_CUE_SPEAKER = re.compile(r"<v(?:\.\S+)? ([^>]+)>|\[([^\]]+)\]:?\s*\S|([^\W\d][\w.'-]*(?: [\w.'-]+){0,2}):\s")
+_VOICE_TAG = re.compile(r"<v(?:\.\S+)? ([^>]+)>")
+_PREFIX = re.compile(r"\[([^\]]{1,40})\]|([^\W\d][^:\uff1a(\[]{0,40}?)\s*(?:\([^)]*\))?\s*(?::(?:\s|$)|\uff1a)")
+_SOUNDS = ("music", "applause", "laughter", "laughs", "sighs", "silence", "inaudible", "blank_audio", "noise", "note")
 _BOUNDS = {role: (*ROLES[role].usual, *ROLES[role].others) for role in ("start", "end", "duration")}
-_SEGMENT_HEADINGS = {**_BOUNDS, "speaker": (*ROLES["speaker"].usual, *ROLES["speaker"].others, "label", "name", "who")}
+_SEGMENT_HEADINGS = {
+    **_BOUNDS,
+    "speaker": (
+        *ROLES["speaker"].usual,
+        *ROLES["speaker"].others,
+        "label",
+        "name",
+        "who",
+        "character",
+        "host",
+        "actor",
+        "role",
+    ),
+}
 _CURVE_HEADINGS = {
     "time": ("time", "t", "time_s", "time_sec", "time_seconds", "seconds", "sec", "timestamp"),
     "f0": ("f0", "f0_hz", "hz", "pitch", "pitch_hz", "freq", "frequency", "frequency_hz"),
@@ -28,7 +45,7 @@ _CURVE_HEADINGS = {
 _UNVOICED = ("", "nan", "--undefined--", "na", "none")
 _F0_LIMITS = (30.0, 2100.0)
 _LONGEST_STEP = 0.25  # seconds between two points of a curve, past which a regular track has a gap
-_RAMP_SECONDS = 0.02
+_TRACKER_STEP = 0.06
 
 
 class Segment(NamedTuple):
@@ -41,11 +58,11 @@ def time_of(given: object, name: str) -> float:
     return seconds_in(str(given).strip(), name)
 
 
-def read_segments(path: Path) -> list[Segment]:
-    """The format is told by the contents."""
+def read_segments(path: Path, names: Collection[str] = ()) -> list[Segment]:
+    """The format is told by the contents. In subtitles, these `names` are sure to be speakers."""
     lines = _lines(path)
     if any(_CUE.match(line) for line in lines):
-        found = list(_cues(path, lines))
+        found = list(_cues(path, lines, names))
     elif any(
         line.upper().split()[:1] == ["SPEAKER"] and len(line.split()) >= 8 and _NUMBER.fullmatch(line.split()[3])
         for line in lines
@@ -64,16 +81,31 @@ def read_segments(path: Path) -> list[Segment]:
     return segments
 
 
-def _cues(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, Segment]]:
-    label = ""  # subtitles name a speaker only where it changes
+def _cues(path: Path, lines: Sequence[str], names: Collection[str]) -> Iterator[tuple[str, Segment]]:
+    label, known = "", {nfc(name).casefold() for name in names}  # subtitles name a speaker only where it changes
     for number, line in enumerate(lines, 1):
         if "-->" in line and not line.startswith("NOTE"):
             place = f"{path}, line {number}"
             if (cue := _CUE.match(line)) is None:
                 raise TimbrelError(f"{place}: write a cue's times as 00:00:01,000 --> 00:00:02,500.")
-            text = re.sub(r"</?(?!v)\w[^>]*>|\{\\.*?\}", "", cell_at(lines, number)).lstrip(" ->")
-            label = next(filter(None, named.groups())) if (named := _CUE_SPEAKER.match(text)) else label
+            named = [
+                name for text in takewhile(str.strip, lines[number : number + 5]) if (name := _speaker_of(text, known))
+            ]
+            if len(set(named)) > 1:
+                raise TimbrelError(f"{place}: both {named[0]} and {named[-1]} speak in this cue. Divide it in two.")
+            label = named[0] if named else label
             yield place, Segment(seconds_in(cue[1], place), seconds_in(cue[2], place), label)
+
+
+def _speaker_of(text: str, known: Collection[str]) -> str | None:
+    """A name is capitalised throughout, unlike "[laughs]" and "Here's the thing:"."""
+    if tagged := _VOICE_TAG.search(text):
+        return tagged[1]
+    if (prefix := _PREFIX.match(re.sub(r"<[^>]*>|\{\\.*?\}", "", text).lstrip(" ->"))) is None:
+        return None
+    name = nfc(prefix[1] or prefix[2]).strip()
+    is_name = len(words := name.split()) <= 4 and not any(word[0].islower() for word in words)
+    return name if name.casefold() in known or (is_name and name.casefold() not in _SOUNDS) else None
 
 
 def _rttm(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, Segment]]:
@@ -95,14 +127,20 @@ def _table(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, Segment]]:
     columns, rows = _rows(path, ["" if line.startswith("\\") else line for line in lines], _SEGMENT_HEADINGS, 3)
     if rows and not columns:
         first = rows[0][1]
-        if any(first[3:]) and sum(bool(_NUMBER.fullmatch(one)) for one in first) > 2:
+        if sum(bool(_NUMBER.fullmatch(one)) for one in first) > 2 and (any(first[3:]) or not first[2].isdecimal()):
             raise TimbrelError(
-                f"{rows[0][0]}: it has more columns than start, end and speaker. Add a header to name them."
+                f"{rows[0][0]}: it has more columns of numbers than start and end. Add a header to name them."
             )
         is_named_first = not _NUMBER.fullmatch(first[0])
         columns = {"speaker": 0, "start": 1, "end": 2} if is_named_first else {"start": 0, "end": 1, "speaker": 2}
     if rows and not ("start" in columns and columns.keys() & {"end", "duration"}):
         raise TimbrelError(f"{path}: its header needs the columns start and end, in seconds, and may have speaker.")
+    if rows and "speaker" not in columns:
+        spare = [
+            n for n, one in enumerate(rows[0][1]) if n not in columns.values() and one and not _NUMBER.fullmatch(one)
+        ]
+        if spare:
+            log.warning(f"{path} has no column named speaker, so all of its rows count as one person.")
     for place, cells in rows:
         cell = {role: cell_at(cells, column) for role, column in columns.items()}
         start = seconds_in(cell["start"], place)
@@ -117,7 +155,13 @@ class F0Curve:
 
     @classmethod
     def read(cls, path: Path) -> "F0Curve":
-        columns, rows = _rows(path, _lines(path), _CURVE_HEADINGS, 2)
+        lines = _lines(path)
+        if any('"PitchTier"' in line for line in lines[:2]):  # Praat's, in any of its three text forms
+            numbers = [
+                word for line in lines[2:] for word in line.split() if _NUMBER.fullmatch(word) and ":" not in word
+            ][3:]
+            lines = [f"{time}\t{hz}" for time, hz in zip(numbers[::2], numbers[1::2], strict=False)]
+        columns, rows = _rows(path, lines, _CURVE_HEADINGS, 2)
         if len(rows) < 2 or len(columns) == 1:
             raise TimbrelError(f"{path} is no F0 curve. It needs two or more rows, each of a time in seconds and Hz.")
         points: list[tuple[float, float]] = []
@@ -126,13 +170,16 @@ class F0Curve:
             if points and time <= points[-1][0]:
                 raise TimbrelError(f"{place}: the times must rise, but {time:g} s follows {points[-1][0]:g} s.")
             points.append((time, _log_hz(text, place)))
-        return cls(*np.array(points).T)
+        seconds, log_hz = np.array(points).T
+        if len(hz := np.exp(log_hz[~np.isnan(log_hz)])) and hz.max() < 100:
+            log.warning(f"Every F0 in {path} is below 100 Hz. If these are MIDI notes, convert them to Hz.")
+        return cls(seconds, log_hz)
 
     def applied(self, hz: np.ndarray, times: np.ndarray) -> np.ndarray:
         """A contour (T,) at `times`, replaced wherever the curve has a pitch."""
         wanted = np.interp(times, self.seconds, self.log_hz, math.nan, math.nan)
         steps = np.diff(self.seconds)
-        if np.median(steps) < _RAMP_SECONDS:  # a tracker's, which may leave out its unvoiced frames
+        if np.median(steps) < _TRACKER_STEP:  # a tracker's, which may leave out its unvoiced frames
             wanted[steps[(np.searchsorted(self.seconds, times) - 1).clip(0, len(steps) - 1)] > _LONGEST_STEP] = math.nan
         return np.where(np.isnan(wanted), hz, np.exp(wanted))
 
@@ -162,14 +209,21 @@ def _rows(
 
     def split(line: str, separator: str) -> list[str]:
         if separator == " ":
-            return line.split(None, least_cells - 1)
+            return line.split(None, 2 if least_cells > 2 else -1)
         quoting = csv.QUOTE_NONE if separator == "\t" and line.count('"') % 2 else csv.QUOTE_MINIMAL
         return [
             cell.strip()
             for cell in next(csv.reader([line[:10_000]], delimiter=separator, quoting=quoting, skipinitialspace=True))
         ]
 
-    kept = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;|"') and not line.lstrip().startswith("#")]
+    # NumPy writes its header as a comment.
+    lines = [
+        line.lstrip("# ") if re.match(r"# *(start|time)\w*[\s,;]+(end|dur|f0|freq|hz)", line, re.I) else line
+        for line in lines
+    ]
+    kept = [
+        (n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;|"') and not re.match(r"\s*#(?![,;\t])", line)
+    ]
     starts = (
         (index, separator)
         for index, (_, line) in enumerate(kept)
@@ -183,18 +237,17 @@ def _rows(
     columns: dict[str, int] = {}
     for number, line in kept[:first]:
         plain = list(map(plain_heading, split(line, separator)))
-        if other := next(
-            filter(
-                OTHER_TIME.fullmatch, set(plain).difference(*(map(plain_heading, one) for one in headings.values()))
-            ),
-            None,
-        ):
-            raise TimbrelError(f"{path}, line {number}: the column '{other}' is not in seconds. Give times in seconds.")
         places = {
             role: [plain.index(name) for name in map(plain_heading, names) if name in plain]
             for role, names in headings.items()
         }
         found = {role: some[0] for role, some in places.items() if some}
+        if (
+            len(found.keys() - {"speaker"}) < 2
+            and (other := next(filter(OTHER_TIME.fullmatch, plain), None))
+            and other != "timestamp"
+        ):
+            raise TimbrelError(f"{path}, line {number}: the column '{other}' is not in seconds. Give times in seconds.")
         if not found and any(map(_NUMBER.fullmatch, split(line, separator)[:1])):
             raise TimbrelError(f"{path}, line {number}: it begins like a row, but lacks a number. Mend or remove it.")
         columns = found if len(plain) > 1 and len(found) >= len(columns) else columns

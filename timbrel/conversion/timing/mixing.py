@@ -10,7 +10,6 @@ from util.audio.streams import BlockReader, resampled
 
 _BLOCK = 65536
 _FADE_SECONDS = 0.015  # inside each end of a stretch, so that nothing outside it changes
-_CENTRE = 2  # among more than two channels
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def overlaid(
         BlockReader(resampled(source.blocks(), source.rate, rate, source.channels)),
         source.length_at(rate),
     )
-    spread = np.ones(source.channels) if source.channels <= _CENTRE else np.eye(source.channels)[_CENTRE]
+    own = slice(None) if source.centre is None else slice(source.centre, source.centre + 1)
     fade, last = _FADE_SECONDS * rate, {stretch.label: stretch for stretch in stretches}
     parts, taken, done = dict[str, Part](), dict[str, int](), 0
     for number, stretch in enumerate(stretches):
@@ -59,7 +58,9 @@ def overlaid(
             present = 1.0 if part.presence is None else part.presence((stretch.offset + places) / rate)
             left = 1 - present * (rise if is_open_before else 1) * (fall if is_open_after else 1) * np.ones(len(places))
             voice = part.samples.take(len(places)) * present * rise * fall
-            yield (original.take(len(places)) * left[:, None] + voice[:, None] * spread).astype(np.float32)
+            block = original.take(len(places))
+            block[:, own] = block[:, own] * left[:, None] + voice[:, None]
+            yield block
         done, taken[stretch.label] = stretch.end, stretch.offset + count
         if stretch is last[stretch.label]:
             del parts[stretch.label]

@@ -193,7 +193,9 @@ def choose_start(
 def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> ResumePoint:
     """Only once for the same command, whose second try would but repeat the steps of the first."""
     path = str(given.path.resolve())
-    changes = newest.changes(newest.with_same_encoder(settings), RunSettings.model_fields.keys() - LIMIT_KEYS)
+    changes = newest.changes(
+        newest.with_same_encoder(settings), RunSettings.model_fields.keys() - {*LIMIT_KEYS, "base"}
+    )
     if newest.went_back_to != path or changes:
         return replace(given, went_back_to=path)
     log.info(f"This run has already gone on from {given.path} with these settings, so it takes its newest checkpoint.")

@@ -20,6 +20,7 @@ from dataset.corpora import Data, SingleSpeaker
 from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
+from model.files.bases import BaseName
 from model.registry import TRAINERS
 from model.settings import ModelSettings
 from timbrel.easyvc.settings import EasyVCSettings
@@ -97,7 +98,7 @@ class RunSettings(ModelSettings):
     keep_checkpoints: PositiveInt = 10
     average_checkpoints: Annotated[int, Field(ge=2)] | None = None
 
-    base: Annotated[str, Field(min_length=1)] | None = None
+    base: BaseName | None = None
     load_only_params: bool = False
     skip_weights: _Patterns = ()
     freeze: _Patterns = ()

@@ -11,7 +11,7 @@ from model.base import Base
 from model.content.causal import CausalContentSettings
 from model.content.huggingface import WhisperSettings
 from model.content.stored import StoredEncoder
-from model.files.bases import lasting_name, shipped_bases
+from model.files.bases import shipped_bases
 from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
 from timbrel.training.config.loading import Config
 from timbrel.training.data.easyvc import with_speakers_at_hand
@@ -62,6 +62,9 @@ class CheckedRun:
             settings = start.with_same_encoder(settings)
         settings = settings.pinned()
         if start is not None:
+            if settings.base is not None and config.sets("base") and not start.resumes:
+                log.warning(f"Ignoring base: the weights come from {start.path}.")
+            settings = settings.model_copy(update={"base": start.config["base"]})
             start.check_settings(settings)
             start.check_speakers({recording.speaker for recording in recordings.data.recordings})
             if start.resumes:
@@ -73,9 +76,7 @@ class CheckedRun:
         if settings.compile:
             check_compiler(hardware.current_device())
         base = None if start is not None else _fitting_base(replace(config, settings=settings))
-        # What the run records is what it began from.
-        began = start.config["base"] if start is not None else base and lasting_name(base.name)
-        config = replace(config, settings=settings.model_copy(update={"base": began}))
+        config = replace(config, settings=settings if start or base else settings.model_copy(update={"base": None}))
         return cls(config, start, hardware, recordings, settings.own_encoder(), base)
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:

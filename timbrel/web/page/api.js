@@ -4,9 +4,9 @@ export const url = (...parts) => `/api/v1/${parts.join("/").split("/").map(encod
 
 export class Offline extends Error {}
 
-export async function call(method, address, json) {
+export async function call(method, address, json, headers) {
   const body = json && { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } };
-  const reply = await fetch(address, { method, ...body }).catch(() => null);
+  const reply = await fetch(address, { method, headers, ...body }).catch(() => null);
   document.querySelector("#offline").hidden = Boolean(reply);
   if (!reply) throw new Offline("The studio's server does not answer. Start it again.");
   const answer = await reply.json().catch(() => null);
@@ -17,6 +17,12 @@ export async function call(method, address, json) {
 export const get = (...parts) => call("GET", url(...parts));
 export const startJob = (order) => call("POST", url("jobs"), order);
 export const isActive = (job) => ["queued", "running"].includes(job.state);
+
+// Its first byte is asked for first, since a link could not show why it fails.
+export async function download(address) {
+  await call("GET", address, undefined, { Range: "bytes=0-0" });
+  Object.assign(document.createElement("a"), { href: address, download: "" }).click();
+}
 
 // fetch does not tell how far an upload is.
 export function upload(method, address, file, onProgress = () => {}) {

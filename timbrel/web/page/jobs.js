@@ -9,7 +9,7 @@ const STATES = { queued: "Waiting for its turn", running: "Working", done: "Done
 export function watchJobs(list, kind, signal, title, outcome) {
   const card = (job) => [
     h("div.row.apart", {}, h("h2", {}, title(job)), h("div.row", {},
-      h("span.soft", {}, `${STATES[job.state]} · ${new Date(1000 * job.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`),
+      h("span.soft", {}, `${job.stopping && isActive(job) ? "Stopping" : STATES[job.state]} · ${new Date(1000 * job.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`),
       isActive(job) ? button("Cancel", () => call("POST", url("jobs", job.id, "stop")).then(refresh))
         : button("Delete", () => confirm("Delete these results for good?") && call("DELETE", url("jobs", job.id)).then(refresh), ".quiet"))),
     isActive(job) && h("progress", { "aria-label": "Progress" }),

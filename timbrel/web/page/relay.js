@@ -18,7 +18,7 @@ registerProcessor("relay", class extends AudioWorkletProcessor {
       const lateness = this.position - (number + 1) * BLOCK - this.wait;
       if (lateness <= 0) this.said.set(number, samples);
       // A machine that is only a little too slow gets more time, within a bound.
-      else if (lateness < 2 * BLOCK) this.wait = Math.min(this.wait + BLOCK / 2, LONGEST_WAIT);
+      else if (this.wait + lateness <= LONGEST_WAIT) this.wait = Math.min(this.wait + BLOCK / 2, LONGEST_WAIT);
       this.hasBegun = true;
     };
   }

@@ -13,15 +13,17 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(2).filter((child) => child || child === 0));
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
 }
 
 // Redraws only on a change, which would otherwise interrupt a player or take the focus.
 export function redraw(element, data, draw) {
   const key = JSON.stringify(data);
-  if (element.drawnFor !== key) fill(element, draw());
-  element.drawnFor = key;
+  if (element.drawnFor === key) return;
+  const hadFocus = element.contains(document.activeElement);
+  fill(element, draw()).drawnFor = key;
+  if (hadFocus) element.querySelector("button")?.focus();
 }
 
 // The same for each entry of a list by its id.
@@ -37,12 +39,13 @@ export function redrawEach(parent, entries, draw, whenEmpty = () => null) {
 
 export function say(text, { isError = false, action } = {}) {
   const messages = document.querySelector("#messages");
-  if ([...messages.children].some((one) => one.firstChild.textContent === text)) return;
+  if (!action && [...messages.children].some((one) => one.firstChild.textContent === text)) return;
   const close = () => message.remove();
   const message = h(`div.row${isError ? ".error" : ""}`, { role: isError && "alert" }, h("span", {}, text),
     action && button(action.label, async () => { await action.run(); close(); }),
     h("button.quiet", { onclick: close }, "Close"));
   messages.append(message);
+  if (action) message.querySelector("button").focus();
   [...messages.children].slice(0, -3).forEach((one) => one.remove());
 }
 
@@ -70,8 +73,8 @@ export const select = (pairs) => h("select", {}, options(pairs));
 
 export function slider(label, attributes, describe) {
   const input = h("input", { type: "range", "aria-label": label, ...attributes });
-  const output = h("output");
-  const show = () => input.setAttribute("aria-valuetext", (output.value = describe(Number(input.value))));
+  const output = h("small");
+  const show = () => input.setAttribute("aria-valuetext", (output.textContent = describe(Number(input.value))));
   input.addEventListener("input", show);
   show();
   return [input, h("label.field", {}, h("span", {}, `${label} `, output), input)];

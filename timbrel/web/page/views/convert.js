@@ -15,15 +15,22 @@ function form(voices, wanted, signal, refresh) {
   const target = targetControls(voices, wanted);
   const mode = select([["speech", "Speech"], ["song", "Song"]]);
   const [closeness, closenessField] = slider("Closer to", { min: 0, max: 1, step: 0.1, value: 0 },
-    (value) => (value < 0.3 ? "the words" : value > 0.7 ? "the voice" : "both"));
+    (value) => (value < 0.2 ? "the words" : value > 0.7 ? "the voice" : "both"));
   const [formant, formantField] = slider("Formant shift", { min: -6, max: 6, step: 0.5, value: 0 }, semitones);
   const [keep, scale] = [h("input", { type: "checkbox" }), h("input", { type: "text", placeholder: "None, or such as F# minor" })];
   const format = select(["wav", "flac", "mp3", "m4a", "opus"].map((one) => [one, one.toUpperCase()]));
   const [chosen, sending] = [h("div.row", { "aria-live": "polite" }), h("progress", { hidden: true, "aria-label": "Upload" })];
-  let [files, isCloseChosen] = [[], false];
+  let [files, isUsed, isCloseChosen] = [[], false, false];
+  const showOwnCloseness = () => {
+    closeness.value = voices.find((voice) => voice.id === target.read().voice).retrieval;
+    closeness.dispatchEvent(new Event("input"));
+    isCloseChosen = false;
+  };
   closeness.addEventListener("input", () => { isCloseChosen = true; });
+  target.fields[0].addEventListener("change", showOwnCloseness);
+  showOwnCloseness();
   const choose = (now) => {
-    files = now;
+    [files, isUsed] = [now, false];
     fill(chosen, files.length > 0 && [h("span", {}, files.length > 3 ? count(files.length, "file") : files.map((one) => one.name).join(", ")),
       button("Clear", () => choose([]), ".quiet")]);
   };
@@ -41,12 +48,13 @@ function form(voices, wanted, signal, refresh) {
     }
     await startJob({ kind: "convert", uploads, ...target.read(), mode: mode.value, retrieval: isCloseChosen ? Number(closeness.value) : null,
       background: keep.checked ? "keep" : "silence", formant: Number(formant.value), scale: scale.value.trim() || null, format: format.value });
+    isUsed = true; // they stay for another try with other settings, until new ones come
     await refresh();
   }
 
-  const [record, meter] = recorder(signal, (file) => choose([...files, file]));
+  const [record, meter] = recorder(signal, (file) => choose([...(isUsed ? [] : files), file]));
   return h("section.card", {},
-    dropZone("Drop audio or video here. Up to 8 GB a file.", (found) => choose([...files, ...found.map((one) => one.file)]), record), meter, chosen,
+    dropZone("Drop audio or video here. Up to 8 GB a file.", (found) => choose([...(isUsed ? [] : files), ...found.map((one) => one.file)]), record), meter, chosen,
     h("div.columns", {}, target.fields, field("It is", mode), closenessField),
     h("details", {}, h("summary", {}, "More"), h("div.stack", {},
       h("div.columns", {}, formantField, field("Snap to a scale", scale), field("Audio format", format)),

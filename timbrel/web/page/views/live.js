@@ -6,7 +6,8 @@ const RATE = 48000;
 const MOST_UNANSWERED = 6; // blocks; any more would come back too late
 
 export default async function live(view, wanted, signal) {
-  const voices = (await get("voices")).filter((voice) => voice.live);
+  const all = await get("voices");
+  const voices = all.filter((voice) => voice.live);
   if (!voices.length) return fill(view, h("h1", {}, "Live"), needsVoice("None of your voices runs live. Make one with “Also live” chosen."));
   const target = targetControls(voices, wanted);
   const [input, output] = [select([["", "Default"]]), select([["", "Default"]])];
@@ -37,7 +38,11 @@ export default async function live(view, wanted, signal) {
   async function start() {
     const stream = await microphone(input.value);
     const context = new AudioContext({ sampleRate: RATE, latencyHint: "interactive", ...(output.value && { sinkId: output.value }) });
-    await context.audioWorklet.addModule("relay.js");
+    await context.audioWorklet.addModule("relay.js").catch(() => {
+      stream.getTracks().forEach((one) => one.stop());
+      context.close();
+      throw new Error("The studio's server does not answer. Start it again.");
+    });
     const relay = new AudioWorkletNode(context, "relay", { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] });
     const socket = Object.assign(new WebSocket(`${location.origin.replace("http", "ws")}${url("live")}`), { binaryType: "arraybuffer" });
     const [track] = stream.getAudioTracks();
@@ -79,12 +84,14 @@ export default async function live(view, wanted, signal) {
     await listDevices(); // their names come with the permission
   }
 
-  const toggle = button("Start", () => (talk ? stop() : start()), ".primary");
-  const restart = () => { if (!talk) return null; stop(); return start(); };
+  let last = Promise.resolve();
+  const inTurn = (work) => () => (last = last.catch(() => {}).then(work));
+  const toggle = button("Start", inTurn(() => (talk ? stop() : start())), ".primary");
+  const restart = inTurn(() => { if (!talk) return null; stop(); return start(); });
   signal.addEventListener("abort", () => stop());
   navigator.mediaDevices?.addEventListener("devicechange", listDevices, { signal });
   stop();
-  fill(view, h("h1", {}, "Live"),
+  fill(view, h("h1", {}, "Live"), all.some((voice) => voice.training) && h("p.warn", {}, "A voice is training, which may cause dropouts here."),
     h("section.card", {}, h("div.columns", { onchange: () => talk?.aim() }, target.fields),
       h("div.columns", { onchange: restart }, field("Microphone", input), field("Output", output)), h("div.row", {}, toggle, state)),
     h("section.card", {}, h("div.columns", {}, field("Your level", heard), field("The voice's level", said), field("Delay", delay), field("Dropouts", dropouts))));

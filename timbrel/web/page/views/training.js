@@ -21,13 +21,14 @@ export default function training(view, id, signal) {
     const job = run.last_job;
     const isOwn = job && isActive(job);
     const resume = (more) => () => startJob({ kind: "resume", run: id, more_minutes: more }).then(refresh);
-    const isFinished = !run.training && (run.progress > 0.9 || job?.state === "done");
+    const isFinished = !run.training && run.finished;
     problem.hidden = true;
-    fill(state, h("h2", { role: "status" }, headline(run, job, isFinished)),
+    redraw(state, [run.training, run.step, run.trend, run.step || run.last_line, isFinished, job?.state, job?.stopping], () => [
+      h("h2", { role: "status" }, headline(run, job, isFinished)),
       run.training && h("progress", { value: run.step ? run.progress : null, "aria-label": "Training" }),
       !run.training && job?.state === "failed" && h("p.error", {}, job.error),
       run.step > 0 && h("p", {}, TRENDS[run.trend]),
-      h("p.soft", {}, run.step ? `Step ${run.step}, after ${duration(60 * run.minutes)}.` : run.training && run.last_line));
+      h("p.soft", {}, run.step ? `Step ${run.step}, after ${duration(60 * run.minutes)}.` : run.training && run.last_line)]);
     redraw(actions, [run.training, isOwn, run.ready, isFinished, job?.id], () => [
       run.ready && h("a.button.primary", { href: `#convert/${encodeURIComponent(id)}` }, "Use this voice"),
       isOwn && button("Stop", () => call("POST", url("jobs", job.id, "stop")).then(refresh)),
@@ -44,7 +45,7 @@ export default function training(view, id, signal) {
 function headline(run, job, isFinished) {
   if (!run.training) return job?.state === "failed" ? "Training has failed" : isFinished ? "Finished" : "Stopped";
   if (job && isActive(job) && job.stopping) return "Saving and stopping…";
-  if (job?.state === "queued") return "Waiting for its turn";
+  if (job?.state === "queued") return "Waiting for other work to end";
   return run.step && run.seconds_left != null ? `Training, about ${duration(run.seconds_left)} left` : "Preparing the recordings";
 }
 

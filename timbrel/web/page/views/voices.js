@@ -1,10 +1,10 @@
-import { call, get, isActive, poll, startJob, upload, url } from "../api.js";
-import { button, complain, count, duration, field, fill, h, redrawEach, say } from "../ui.js";
+import { call, download, get, isActive, poll, startJob, upload, url } from "../api.js";
+import { button, complain, count, duration, field, fill, h, redraw, redrawEach, say } from "../ui.js";
 
 const link = (view, id) => `#${view}/${encodeURIComponent(id)}`;
 
 export default function voices(view, _, signal) {
-  const list = h("div.cards");
+  const [list, trash] = [h("div.cards"), h("div")];
   const picker = h("input", { type: "file", accept: ".safetensors", hidden: true, "aria-label": "Voice file", onchange: async () => {
     const [file] = picker.files;
     picker.value = "";
@@ -12,20 +12,23 @@ export default function voices(view, _, signal) {
     refresh();
   } });
   fill(view, h("div.row.apart", {}, h("h1", {}, "Voices"),
-    h("div.row", {}, picker, button("Import", () => picker.click()), h("a.button.primary", { href: "#new" }, "New voice"))), list);
+    h("div.row", {}, picker, button("Import", () => picker.click()), h("a.button.primary", { href: "#new" }, "New voice"))), list, trash);
 
   const refresh = poll(signal, async () => {
-    const [found, jobs] = await Promise.all([get("voices"), get("jobs")]);
+    const [found, jobs, deleted] = await Promise.all([get("voices"), get("jobs"), get("trash")]);
     const waiting = jobs.filter((job) => job.run && isActive(job) && !found.some((voice) => voice.id === job.run));
     const all = [...waiting.map((job) => ({ id: job.run, name: job.run.split("/").pop(), kind: "run", training: true })), ...found];
     list.className = all.length ? "cards" : "stack";
     redrawEach(list, all, card, empty);
+    redraw(trash, deleted, () => deleted.length > 0 && h("details", {}, h("summary", {}, `Trash (${deleted.length})`), h("div.stack", {},
+      deleted.map(({ id, undo }) => h("div.row", {}, id, button("Restore", () => call("POST", url("trash", undo)).then(refresh), ".quiet"))),
+      h("div.row", {}, button("Empty the trash", () => confirm("Delete these for good?") && call("DELETE", url("trash")).then(refresh))))));
   }, complain);
 
   function card(voice, element) {
     const rename = () => {
       const name = h("input", { type: "text", value: voice.name, required: true });
-      const back = () => fill(element, card(voice, element));
+      const back = () => fill(element, card(voice, element)).querySelector("button").focus();
       fill(element, h("form.stack", { onsubmit: async (event) => {
         event.preventDefault();
         await call("PATCH", url("voices", voice.id), { name: name.value });
@@ -36,7 +39,7 @@ export default function voices(view, _, signal) {
     };
     const remove = async () => {
       const { undo } = await call("DELETE", url("voices", voice.id));
-      say(`Deleted ${voice.name}.`, { action: { label: "Undo", run: () => call("POST", url("undo", undo)).then(refresh) } });
+      say(`Deleted ${voice.name}.`, { action: { label: "Undo", run: () => call("POST", url("trash", undo)).then(refresh) } });
       await refresh();
     };
     const facts = voice.ready && [voice.speakers.length > 4 ? count(voice.speakers.length, "speaker") : voice.speakers.join(", "),
@@ -50,7 +53,7 @@ export default function voices(view, _, signal) {
       h("div.row", {},
         voice.ready && h("a.button", { href: link("convert", voice.id) }, "Convert"),
         voice.kind === "run" && h("a.button", { href: link("training", voice.id) }, "Training"),
-        voice.ready && h("a.button.quiet", { href: url("exports", voice.id), download: true }, "Export"),
+        voice.ready && button("Export", () => download(url("exports", voice.id)), ".quiet"),
         !voice.training && [button("Rename", rename, ".quiet"), button("Delete", remove, ".quiet")]),
     ];
   }
