@@ -2,7 +2,7 @@
 extends: voice
 config_version: 1
 
-base: base_decoder
 # Each frame of look_ahead adds 20 ms to a delay of 54 ms. docs/results.md has what it buys.
 content: {type: causal, name: causal_encoder, look_ahead: 2}
-decoder_params: {causal: true}
+retrieval: 0.0
+decoder_params: {causal: true, sampling: {postfilter: 1.6}}

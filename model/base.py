@@ -67,7 +67,7 @@ class Base:
             for one in names
             if one not in wanted or one not in self.weights or wanted[one].shape != self.weights[one].shape
         }:
-            changes = differences(*({"decoder_params": one.decoder_params} for one in (self.settings, settings)))
+            changes = differences(self.settings.decoder_params, settings.decoder_params, "decoder_params.")
             return changes or [f"the weights {name_few(odd)}"]
         return []
 

@@ -121,7 +121,7 @@ class Converter:
             raise TimbrelError("--overwrite replaces what exists, and --skip-existing keeps it. Leave one out.")
         if references is not None and speaker is not None:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
-        if track is not None and not (isinstance(track, Integral) and track >= 1):
+        if track is not None and not (isinstance(track, int | np.integer) and track >= 1):
             raise TimbrelError(f"track counts a file's sound tracks from 1, and cannot be {track!r}.")
         of_one = {"--segments": segments, "--f0": f0, "--accompaniment": accompaniment}
         if len(sources) > 1 and (flag := next((name for name, one in of_one.items() if one is not None), None)):

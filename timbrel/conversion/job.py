@@ -106,7 +106,7 @@ class Job:
         if self._is_overlay:
             blocks, channels = self._overlaid(source, rate, peak, progress), source.channels
         else:
-            curve = self.curve and self.curve.applied
+            curve = self.curve.applied if self.curve else None
             pipeline = replace(self._first, curve=curve, advance=_counting(source.seconds, progress))
             blocks, channels = pipeline.blocks(pipeline.analysed(given), rate, peak), 1
         if backing is None:
@@ -136,7 +136,7 @@ class Job:
                 assert self.curve is not None
                 return self.curve.applied(hz, times + shifts[np.searchsorted(starts, times, "right").clip(1) - 1])
 
-            pipeline = replace(self.pipelines[label], curve=self.curve and curve, advance=advance)
+            pipeline = replace(self.pipelines[label], curve=curve if self.curve else None, advance=advance)
             joined = source.joined(spans[label], gap)
             joined = replace(joined, path=Path(f"{source.path} ({label})")) if label else joined
             analysis = pipeline.analysed(pipeline.extractor.computable(joined))

@@ -105,10 +105,10 @@ def precision_lines() -> Iterator[str]:
         yield f"{label}, a run uses {hardware.describe()}."
 
 
-def default_settings() -> Tree:
-    """From the base config, since the settings' classes need torchaudio. A wheel has it inside the package."""
+def default_settings(config: str = "base") -> Tree:
+    """From a shipped config, since the settings' classes need torchaudio. A wheel has it inside the package."""
     configs = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    return read_config(configs / "base.yaml", lambda name, folder: folder / name)
+    return read_config(configs / f"{config}.yaml", lambda name, folder: folder / f"{name}.yaml")
 
 
 def hub_lines() -> Iterator[str]:
@@ -116,13 +116,18 @@ def hub_lines() -> Iterator[str]:
 
     defaults = default_settings()
     encoder, recogniser = defaults["content"]["name"], defaults["judges"]["asr"]
+    of_voice = default_settings("voice")["content"]["name"]
     if constants.HF_HUB_OFFLINE:
         yield "Not asked: offline mode is on (HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE)."
     else:
         hub = re.sub(r"//.*@", "//", constants.ENDPOINT)  # people paste this report, and a mirror may have a password
         failure = _failure_to_offer(encoder)
         yield f"{hub} {failure or f'answers, and offers {encoder}.'}"
-    for role, name in (("content encoder", encoder), ("speech recogniser", recogniser)):
+    for role, name in (
+        ("content encoder", encoder),
+        ("content encoder of `voice`", of_voice),
+        ("speech recogniser", recogniser),
+    ):
         yield f"{name} ({role}): {'cached' if _is_cached(name) else 'not cached; it is downloaded on first use'}"
     if not _is_cached(encoder):
         yield "Without the hub, train with content.type=cepstral, or set content.name to a folder that holds a model."

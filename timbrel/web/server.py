@@ -63,7 +63,7 @@ def _explained(error: Exception) -> tuple[int, str]:
         return 507, "The disk is full, so nothing was saved. Make room, and try again."
     if isinstance(error, OSError):
         return 500, f"Cannot use {error.filename or 'the folder'}: {error.strerror}."
-    return {NotFoundError: 404, ConflictError: 409}.get(type(error), 400), str(error)  # type: ignore[call-overload]
+    return 404 if isinstance(error, NotFoundError) else 409 if isinstance(error, ConflictError) else 400, str(error)
 
 
 def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:

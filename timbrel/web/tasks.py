@@ -42,8 +42,8 @@ def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
         try:
             output = job.folder / "results" / f"{name}{_suffix_for(source, request['format'])}"
             converter.convert(
-                source, output, progress=lambda share, done=done: tell(progress=(done + share) / count), **options
-            )  # type: ignore[misc]
+                source, output, progress=lambda share: tell(progress=(len(results) + share) / count), **options
+            )
             for side, path in {"source": source, "result": output}.items():
                 _write_preview(path, job.folder / "previews" / f"{done}_{side}.flac")
             results.append({"source": source.name, "file": output.name})

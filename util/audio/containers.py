@@ -120,7 +120,7 @@ def _is_dropped(stream: Stream, muxer: str) -> bool:
 
 def _copy_of(stream: Stream, output: OutputContainer) -> Stream:
     # Opaque, or PyAV would look for an encoder of the same name as the decoder.
-    copy = cast(Stream, output.add_stream_from_template(stream, opaque=True))
+    copy = output.add_stream_from_template(stream, opaque=True)
     if stream.type == "video" and stream.codec_context.name == "hevc" and output.format.name in ("mp4", "mov"):
         is_tagged = demuxer_of(cast(InputContainer, stream.container)) == "mov"
         copy.codec_context.codec_tag = stream.codec_context.codec_tag if is_tagged else "hvc1"  # Apple plays no hev1

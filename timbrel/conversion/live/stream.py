@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -29,7 +28,7 @@ class Stream:
     def __init__(
         self, model: TrainedModel, rate: int, speaker: str | Mapping[str, float] | None, pitch: str | float
     ) -> None:
-        if not isinstance(rate, Integral) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
+        if not isinstance(rate, int | np.integer) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
             raise TimbrelError(
                 f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
                 f"such as 48000 or 44100, and not {rate!r}."

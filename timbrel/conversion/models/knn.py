@@ -1,6 +1,7 @@
 """Conversion without training, after kNN-VC: each frame becomes the mean of the target's frames of nearest content.
 
 kNN-VC averages the matched features, for a vocoder that was trained on them. This averages their mel frames.
+As in LinearVC, a linear map that is fitted to the references supplies the sounds that they lack.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.content.huggingface import HuggingFaceSettings
+from model.content.huggingface import HuggingFaceSettings, WhisperSettings
 from model.settings import ModelSettings
 from model.vocoder.base import Vocoder
 from model.vocoder.neural import NeuralSettings, NeuralVocoder
@@ -23,7 +24,10 @@ from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
 from util.errors import TimbrelError
 
 NAME = "knn"
-_CONTENT = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
+_CONTENT = WhisperSettings(layer=6)
+_WAV2VEC2 = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
+_LINEAR_SHARE, _RIDGE = 0.45, 0.3  # more of the map keeps more words, and more of the source's voice
+_ENVELOPE_BANDS = 7
 _CONTEXT_SECONDS = 0.02  # frames are matched together with those so far before and after
 _PRIOR_SECONDS = 1.0
 _QUIETEST = -7.0  # ln RMS
@@ -49,10 +53,10 @@ class NearestModel:
 
     @classmethod
     def like(cls, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> Self:
-        """With a voice's encoder. If that is the default one, this is `default` but for the vocoder."""
+        """With a voice's encoder."""
         content = settings.content
-        if isinstance(content, HuggingFaceSettings) and content.name == _CONTENT.name:
-            content = content.model_copy(update={"layer": _CONTENT.layer})
+        if isinstance(content, HuggingFaceSettings) and content.name == _WAV2VEC2.name:
+            content = content.model_copy(update={"layer": _WAV2VEC2.layer})
         return cls(settings.model_copy(update={"content": content}), vocoder, device)
 
     def as_speakers(self, speakers: object, retrieval: float | None) -> Synthesizer:
@@ -72,20 +76,29 @@ class NearestFrames:
     def __init__(self, references: Sequence[FrameFeatures], mels: Sequence[np.ndarray], clock: FrameClock) -> None:
         """`mels` are the references' frames (T, n_mels) on `clock`. Only those that hold a voice are used."""
         self._clock = clock
-        self._centre = torch.cat([self._content(one)[one.voice] for one in references]).mean(dim=0)
-        keys = torch.cat([self._keys(one, self._centre)[one.voice] for one in references])
+        raw = torch.cat([self._content(one)[one.voice] for one in references])
+        self._centre, self._deviation = raw.mean(dim=0), raw.std(dim=0, correction=0).clamp_min(1e-3)
+        content = (raw - self._centre) / self._deviation
+        keys = torch.cat([self._keys(one, self._centred(one, self._centre))[one.voice] for one in references])
         frames = torch.cat([torch.tensor(mel[one.voice]) for one, mel in zip(references, mels, strict=True)])
-        self._nearest = NearestRows(keys, frames)
+        gram = content.T @ content + _RIDGE * len(content) * torch.eye(content.size(1))
+        self._map = _LINEAR_SHARE * torch.linalg.solve(gram, content.T @ _envelope(frames))
+        self._nearest = NearestRows(keys, frames - content @ self._map)
 
     def __call__(self, source: FrameFeatures) -> Tensor:
         """Log-mel (T, n_mels)."""
         # The mean of a word or a held vowel is that sound, so the references' stands in until there is more.
         own, prior = self._content(source)[source.voice], _PRIOR_SECONDS / self._clock.period
-        return self._nearest(self._keys(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior)))
+        content = self._centred(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior))
+        return self._nearest(self._keys(source, content)) + content @ self._map
 
-    def _keys(self, features: FrameFeatures, centre: Tensor) -> Tensor:
-        """(T, C). `centre` is the speaker's mean content, which holds much of their timbre and none of the words."""
-        content = nn.functional.normalize(self._content(features) - centre, dim=1)
+    def _centred(self, features: FrameFeatures, centre: Tensor) -> Tensor:
+        """(T, D). `centre` is the speaker's mean content, which holds much of their timbre and none of the words."""
+        return (self._content(features) - centre) / self._deviation
+
+    def _keys(self, features: FrameFeatures, centred: Tensor) -> Tensor:
+        """(T, C)"""
+        content = nn.functional.normalize(centred, dim=1)
         frames, reach = torch.arange(len(content)), round(_CONTEXT_SECONDS / self._clock.period)
         around = [content[(frames + step).clamp(0, len(content) - 1)] / 2 for step in (-reach, reach)]
         prosody = torch.tensor(features.prosody)
@@ -98,3 +111,10 @@ class NearestFrames:
 
     def _content(self, features: FrameFeatures) -> Tensor:
         return content_at_frames(features.content, features.clock, self._clock, len(features.prosody))
+
+
+def _envelope(log_mel: Tensor) -> Tensor:
+    """(T, n_mels) without its harmonics, which the content does not tell."""
+    window = torch.hann_window(_ENVELOPE_BANDS + 2, periodic=False)[1:-1]
+    power = nn.functional.pad((2 * log_mel).double().exp(), (_ENVELOPE_BANDS // 2,) * 2, mode="replicate")
+    return (power.unfold(1, _ENVELOPE_BANDS, 1) @ (window / window.sum()).double()).log().float() / 2

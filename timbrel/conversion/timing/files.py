@@ -210,11 +210,9 @@ def _rows(
     def split(line: str, separator: str) -> list[str]:
         if separator == " ":
             return line.split(None, 2 if least_cells > 2 else -1)
-        quoting = csv.QUOTE_NONE if separator == "\t" and line.count('"') % 2 else csv.QUOTE_MINIMAL
-        return [
-            cell.strip()
-            for cell in next(csv.reader([line[:10_000]], delimiter=separator, quoting=quoting, skipinitialspace=True))
-        ]
+        if separator == "\t" and line.count('"') % 2:  # a label may have a quotation mark of its own
+            return [cell.strip() for cell in line.split(separator)]
+        return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))]
 
     # NumPy writes its header as a comment.
     lines = [
