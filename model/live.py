@@ -1,6 +1,9 @@
 """A voice as one step of live conversion: tensors in and out, with its state passed in. ONNX exports the same step."""
 
+import copy
 import math
+import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +26,7 @@ _LOUDEST_INPUT = 4.0
 _PITCH_LIMITS = (30.0, 2100.0)
 _RESTING_HZ, _USUAL_SPREAD = 150.0, 0.17  # of ln F0, until the talker's own are known
 _RANGE_FRAMES, _PRIOR_FRAMES, _OUTLIER = 1500, 100, 0.5  # voiced frames that the range remembers; an error in ln F0
+_DECLINATION, _SENTENCE_FRAMES = 0.13, 250
 _LEVEL_STEPS = 150  # of speech that the level remembers
 _GLIDE = 0.35  # how much of a change of speaker or pitch is made in each step
 _OPENS_AT, _HOLD_STEPS, _CLOSING_STEPS = 0.0, 8, 4  # the first is a logit
@@ -84,13 +88,27 @@ class LiveVoice(nn.Module):
         assert isinstance(content, CausalContentSettings) and isinstance(trainer, SourceFilterTrainer)
         return cls(content.build(voice.device).network, content.look_ahead, trainer.network).to(voice.device).eval()
 
-    def halved(self) -> "LiveVoice":
-        """With the encoder's large weights in float16, as a base stores them."""
-        for parent in [self.encoder, *self.encoder.layers]:
+    def traced(self) -> Callable[..., tuple[Tensor, list[Tensor]]]:
+        """`forward`, with the encoder's large weights in float16, as a base stores them, and without Python's overhead.
+
+        That is a third of a step. TorchScript is deprecated, but its successors need a compiler or take half a minute.
+        """
+        own = copy.deepcopy(self).requires_grad_(False)
+        for parent in [own.encoder, *own.encoder.layers]:
             for name, child in parent.named_children():
                 if isinstance(child, nn.Linear) and child.out_features > 1:
                     setattr(parent, name, _HalfLinear(child))
-        return self
+        zeros = self.ramp.new_zeros
+        inputs = zeros(1, STRIDE), zeros(1, self.decoder.speaker_dim), zeros(4), zeros(1, _FRAMES, self.hop)
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            state = [one.clone() for one in own.initial_state()]  # a trace would take a shared tensor for one input
+            traced = torch.jit.freeze(torch.jit.trace(own, (*inputs, state), check_trace=False, strict=False))
+
+        def step(*given: Tensor | list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            with torch.jit.optimized_execution(False):  # which would stall the first steps
+                return traced(*given)
+
+        return step
 
     def initial_state(self) -> list[Tensor]:
         return [one for part in self._initial_parts() for one in part]
@@ -155,7 +173,9 @@ class LiveVoice(nn.Module):
                 count + _PRIOR_FRAMES
             )
             stretch = (spread / variance.clamp_min(1e-6).sqrt()).clamp(1 / MAX_STRETCH, MAX_STRETCH)
-            moved.append(held + shift + moves * (aim + stretch * (held - centre) - held))
+            # A sentence begins high, so the first frames overstate the talker's centre.
+            above = held - centre + _DECLINATION * torch.exp(-count / _SENTENCE_FRAMES)
+            moved.append(held + shift + moves * (aim + stretch * above - held))
         f0 = torch.stack(moved)[None].exp().clamp(*_PITCH_LIMITS)
         return f0, [frames[_FRAMES:], torch.stack([held, centre, variance, count])]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from model.live import STEP_SECONDS, LiveVoice, controls_for
+from model.live import STEP_SECONDS, controls_for
 from timbrel.conversion.controls import Pitch
 from timbrel.conversion.models.trained import TrainedModel
 from util.audio.core import PEAK_LIMIT, RATE
@@ -34,7 +34,7 @@ class Stream:
                 f"such as 48000 or 44100, and not {rate!r}."
             )
         self._model, self.rate = model, int(rate)
-        self._voice: LiveVoice = model.live_voice
+        self._voice, self._forward = model.live
         self._state, self._noise = self._voice.initial_state(), np.random.default_rng(0)
         self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._voice.rate, self.rate)
         self._step = self.rate // _STEPS_A_SECOND
@@ -86,7 +86,7 @@ class Stream:
         speaker, controls = self._target
         wave = torch.from_numpy(self._inward(samples))[None].to(speaker.device)
         noise = torch.from_numpy(self._noise.standard_normal((1, 2, self._voice.hop), np.float32)).to(speaker.device)
-        output, self._state = self._voice(wave, speaker, controls, noise, self._state)
+        output, self._state = self._forward(wave, speaker, controls, noise, self._state)
         return self._outward(output[0].cpu().numpy()).clip(-PEAK_LIMIT, PEAK_LIMIT)
 
 

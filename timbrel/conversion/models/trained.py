@@ -1,7 +1,7 @@
 """A trained voice, set to a target: one of its speakers, a blend of them, or the voice in some references."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
@@ -89,8 +89,9 @@ class TrainedModel:
         return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
 
     @cached_property
-    def live_voice(self) -> LiveVoice:
-        return LiveVoice.of(self.voice).halved()
+    def live(self) -> tuple[LiveVoice, Callable[..., tuple[Tensor, list[Tensor]]]]:
+        """With its traced step. All streams share them."""
+        return (voice := LiveVoice.of(self.voice)), voice.traced()
 
     def live_target(self, speakers: Speakers | None) -> tuple[Tensor, PitchRange | None]:
         """The embedding (1, dim) and the pitch range."""
