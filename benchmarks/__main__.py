@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import conversion, encoders, epochs, large_corpus, live, loading, preparation, quality, steps
-from benchmarks.job import DECODERS, Job
+from benchmarks.harness.job import DECODERS, Job
 from dataset.recordings import DEMO_CORPUS
 from util.devices import choose_device, describe_device
 from util.errors import TimbrelError

@@ -9,9 +9,9 @@ from typing import Any
 from unittest.mock import patch
 
 import timbrel
-from benchmarks.job import Job
-from benchmarks.plain_encoder import PlainEncoder
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.plain_encoder import PlainEncoder
+from benchmarks.harness.table import heading, row
 from model.vocoder.griffin_lim import GriffinLim
 from model.voice import Voice
 from timbrel.conversion.analysis.features import FeatureExtractor

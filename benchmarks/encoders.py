@@ -2,8 +2,8 @@
 
 import time
 
-from benchmarks.job import Job
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.table import heading, row
 from model.content import ContentSettings
 from model.content.recognizer import RecognizerContentSettings
 from util.audio.reader import read_audio

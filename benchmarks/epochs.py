@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.job import Job
-from benchmarks.rig import Rig
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.rig import Rig
+from benchmarks.harness.table import heading, row
 from dataset.sampler import BatchLimit, BucketSampler
 
 _ITEMS_A_BATCH = 8

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.job import Job
-from benchmarks.runs import training
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.runs import training
+from benchmarks.harness.table import heading, row
 from dataset.cache.folders import digest_of, entry_name, entry_path
 from dataset.corpus import Corpus, Item, Selection
 from dataset.prepare.index import ItemIndex, ListingIndex

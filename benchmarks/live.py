@@ -12,7 +12,7 @@ import soxr
 import torch
 
 import timbrel
-from benchmarks.table import heading, row
+from benchmarks.harness.table import heading, row
 from dataset.corpora import find_sources
 from timbrel.evaluation.clips import speech_up_to
 from util.audio.core import Audio

@@ -1,8 +1,8 @@
 """How soon a prepared run takes its first step, and how much of each step it then waits for data."""
 
-from benchmarks.job import Job
-from benchmarks.runs import training
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.runs import training
+from benchmarks.harness.table import heading, row
 
 _WARM_UP, _STEPS = 5, 40
 _TIME = "seconds_per_step/"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.job import Job
-from benchmarks.plain_encoder import PlainEncoder
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.plain_encoder import PlainEncoder
+from benchmarks.harness.table import heading, row
 from dataset.corpus import Corpus
 from dataset.layouts import find_recordings
 from timbrel.training.config.settings import RunSettings

@@ -13,8 +13,8 @@ import torch
 from scipy.signal import fftconvolve
 
 import timbrel
+from benchmarks.harness.table import heading, row
 from benchmarks.live import streamed
-from benchmarks.table import heading, row
 from dataset.corpora import find_sources
 from dataset.layouts.folders import audio_files
 from timbrel.evaluation.clips import read_clip, speech_up_to

@@ -9,9 +9,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.job import Job
-from benchmarks.rig import Rig
-from benchmarks.table import heading, row
+from benchmarks.harness.job import Job
+from benchmarks.harness.rig import Rig
+from benchmarks.harness.table import heading, row
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.hardware import choose_hardware
 from util.process.isolation import in_own_process, peak_resident_bytes

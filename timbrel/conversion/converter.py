@@ -21,7 +21,7 @@ from timbrel.conversion.models.retrieval import checked_ratio
 from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from timbrel.conversion.timing.casting import cast_segments
-from timbrel.conversion.timing.files import F0Curve
+from timbrel.conversion.timing.f0_curve import F0Curve
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.devices import choose_device
 from util.errors import TimbrelError, name_choices

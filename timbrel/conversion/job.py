@@ -11,8 +11,9 @@ import numpy as np
 from timbrel.conversion.analysis.features import Input
 from timbrel.conversion.analysis.sources import AudioLike, Source
 from timbrel.conversion.pipeline import Pipeline
-from timbrel.conversion.timing.files import F0Curve, Segment
+from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.mixing import Part, Stretch, accompanied, overlaid
+from timbrel.conversion.timing.segments import Segment
 from util.audio.containers import uncopiable
 from util.audio.core import PEAK_LIMIT
 from util.audio.reader import AudioReader

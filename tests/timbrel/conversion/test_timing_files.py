@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from timbrel.conversion.timing.casting import _in_turn, cast_segments
-from timbrel.conversion.timing.files import F0Curve, Segment, read_segments
+from timbrel.conversion.timing.f0_curve import F0Curve
+from timbrel.conversion.timing.segments import Segment, read_segments
 from util.errors import TimbrelError
 
 EXPECTED = [(1.5, 3, "Anna"), (64, 70.25, "Ben")]
@@ -57,6 +58,9 @@ def test_every_form_gives_the_same_segments(saved, form, how):
         ("1,2,a\n5,4,b\n", "line 2: it ends at 4 s, before"),
         ("1,2,a\n3,soon,b\n", "line 2: 'soon' is not a time"),
         ("1,soon,a\n3,4,b\n", "line 1"),
+        ("start,end,speaker\nn/a,2,a\n3,4,b\n", "line 2"),
+        ("start,end,speaker\n,,a\n3,4,b\n", "line 2"),
+        ("3,4,b\n#VALUE!,6,a\n", "line 2"),
         ("-1,2,a\n", "not a time"),
         ("start_ms,end_ms,speaker\n1500,3000,a\n", "not in seconds"),
         ("start,speaker,score\n1,a,2\n", "start and end"),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import TypeVar
 
-from timbrel.conversion.timing.files import Segment, read_segments, time_of
+from timbrel.conversion.timing.segments import Segment, read_segments, time_of
 from util.errors import TimbrelError, name_choices, name_few
 from util.files import user_path
 from util.log import log
