@@ -17,7 +17,7 @@ from timbrel.web.workspace import Workspace
 from util.audio.core import active_power
 
 _RATE = 48000  # of the recipes
-_ENOUGH_MINUTES, _LEAST_MINUTES = 10, 2
+_ENOUGH_MINUTES, _LEAST_MINUTES = 5, 2
 _NOISY_DB, _NOISE_SECONDS, _MOST_HEARD = 30, 60, 20
 _ADVICE = {
     "clipping": "Some recordings are clipped. Turn the microphone down, or step back from it.",

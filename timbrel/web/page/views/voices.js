@@ -60,6 +60,6 @@ export default function voices(view, _, signal) {
 }
 
 const empty = () => h("section.card.empty", {}, h("h2", {}, "No voices yet"),
-  h("p.soft", {}, "Make one from ten minutes of someone's speech, or try the demo: three voices in about five minutes."),
+  h("p.soft", {}, "Make one from a few minutes of someone's speech, or try the demo: three voices in about five minutes."),
   h("div.row", {}, h("a.button.primary", { href: "#new" }, "Make a voice"),
     button("Train the demo", async () => { location.hash = link("training", (await startJob({ kind: "demo" })).run); })));
