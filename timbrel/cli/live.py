@@ -10,7 +10,6 @@ from typing import BinaryIO, cast
 
 from timbrel.cli.options import add_speakers, positive_number, read_speakers
 from util.errors import TimbrelError
-from util.log import activity, log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +41,7 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
 
     from timbrel.conversion.converter import Converter
     from timbrel.conversion.live.devices import DeviceLostError, run_devices, run_pipes, sounddevice
+    from util.log import activity, log
 
     if arguments.list_devices:
         print(sounddevice().query_devices() or "There is no sound device.")
