@@ -1,8 +1,6 @@
 """A first pass over a recording: its chunks, its F0 contour and its voice activity. It keeps a few numbers a frame."""
 
-import ctypes
 import math
-import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -131,18 +129,7 @@ class SourceAnalysis:
     def _read(self, doing: str) -> Iterator[tuple[ChunkBounds, Audio]]:
         all_bounds = self._bounds
         shown = with_progress(all_bounds, doing, unit="chunk") if len(all_bounds) >= _CHUNKS_FOR_A_BAR else all_bounds
-        for chunk in zip(
-            shown, self.source.read(_spans(all_bounds, self.source, self._extractor.spectrum)), strict=True
-        ):
-            yield chunk
-            if len(all_bounds) > 1:
-                _trim_heap()
-
-
-def _trim_heap() -> None:
-    """Chunks of ever new lengths leave holes in glibc's heap, which it would keep."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+        return zip(shown, self.source.read(_spans(all_bounds, self.source, self._extractor.spectrum)), strict=True)
 
 
 def _voiced_hz(prosody: np.ndarray, voice: np.ndarray) -> np.ndarray:
