@@ -80,7 +80,7 @@ export function slider(label, attributes, describe) {
   return [input, h("label.field", {}, h("span", {}, `${label} `, output), input)];
 }
 
-export const semitones = (number) => (number ? `${number > 0 ? "+" : "−"}${Math.abs(number)} semitones` : "unchanged");
+export const semitones = (number) => (number ? `${number > 0 ? "+" : "−"}${count(Math.abs(number), "semitone")}` : "unchanged");
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const duration = (seconds) => (seconds < 59.5 ? `${Math.round(seconds)} s` : `${(seconds / 60).toFixed(seconds < 600 ? 1 : 0)} min`);
 export const notes = (lines) => lines?.length > 0 && h("ul.warn", {}, lines.map((line) => h("li", {}, line)));
