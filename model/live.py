@@ -17,13 +17,12 @@ from model.content.whisper import STRIDE
 from model.settings import ModelSettings
 from model.voice import Voice
 from util.audio.core import PEAK_LIMIT, RATE, SPEECH_LEVEL
-from util.audio.pitch import MAX_STRETCH, PitchRange
+from util.audio.pitch import F0_LIMITS, MAX_STRETCH, PitchRange
 from util.errors import TimbrelError
 
 STEP_SECONDS = STRIDE / RATE
 _FRAMES = 2  # of the decoder and the pitch tracker, in a step
 _LOUDEST_INPUT = 4.0
-_PITCH_LIMITS = (30.0, 2100.0)
 _RESTING_HZ, _USUAL_SPREAD = 150.0, 0.17  # of ln F0, until the talker's own are known
 _RANGE_FRAMES, _PRIOR_FRAMES, _OUTLIER = 1500, 100, 0.5  # voiced frames that the range remembers; an error in ln F0
 _DECLINATION, _SENTENCE_FRAMES = 0.13, 250
@@ -176,7 +175,7 @@ class LiveVoice(nn.Module):
             # A sentence begins high, so the first frames overstate the talker's centre.
             above = held - centre + _DECLINATION * torch.exp(-count / _SENTENCE_FRAMES)
             moved.append(held + shift + moves * (aim + stretch * above - held))
-        f0 = torch.stack(moved)[None].exp().clamp(*_PITCH_LIMITS)
+        f0 = torch.stack(moved)[None].exp().clamp(*F0_LIMITS)
         return f0, [frames[_FRAMES:], torch.stack([held, centre, variance, count])]
 
     def _levelled(

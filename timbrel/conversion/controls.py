@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy.ndimage import median_filter, uniform_filter1d
 
+from util.audio.vad import window_frames
 from util.errors import TimbrelError
 
 _MOST_SEMITONES, _MOST_FORMANT_SEMITONES = 48, 12
@@ -67,10 +68,10 @@ class Scale:
     def snapped(self, hz: np.ndarray, period: float) -> np.ndarray:
         """A contour (T,) of frames `period` seconds apart, with A at 440 Hz."""
         pitch = 12 * np.log2(hz / 440) + 9
-        held = median_filter(pitch, 2 * round(_NOTE_SECONDS / period) + 1, mode="nearest")
+        held = median_filter(pitch, window_frames(_NOTE_SECONDS, period), mode="nearest")
         ways = (np.array(self.notes) - held[:, None] + 6) % 12 - 6
         notes = held + np.take_along_axis(ways, np.abs(ways).argmin(axis=1)[:, None], axis=1)[:, 0]
-        glided = uniform_filter1d(notes, 2 * round(_GLIDE_SECONDS / period) + 1)
+        glided = uniform_filter1d(notes, window_frames(_GLIDE_SECONDS, period))
         return hz * 2 ** (self.strength * (glided - pitch) / 12)
 
 

@@ -116,7 +116,7 @@ def convert_files(
     """A file takes its name only once it is whole, so one that exists needs no second look."""
     skipped = [target for target in outputs if skip_existing and target.exists()]
     wanted = {target: source.audio for target, source in outputs.items() if not (skip_existing and target.exists())}
-    written, failed = list[Path](), dict[Path, TimbrelError]()
+    written, failed = list[Path](), list[Path]()
 
     @contextmanager
     def going_on(target: Path) -> Iterator[None]:
@@ -126,7 +126,7 @@ def convert_files(
             if len(outputs) == 1:
                 raise
             log.warning(str(error))
-            failed[target] = error
+            failed.append(target)
 
     for target, source in wanted.items():
         with going_on(target):

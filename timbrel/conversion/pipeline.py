@@ -13,14 +13,13 @@ from timbrel.conversion.controls import Pitch, Scale, with_formants_moved
 from timbrel.conversion.loudness import gated, match_loudness
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.features import PITCH, FrameClock
-from util.audio.pitch import PitchRange, move_between, move_by_octaves
+from util.audio.pitch import F0_LIMITS, PitchRange, move_between, move_by_octaves
 from util.audio.streams import limited, resampled, with_length
 from util.audio.writer import SYNTHETIC_COMMENT, output_format, output_rate, write_blocks
 from util.errors import TimbrelError
 from util.log import log
 from util.seeds import derive_seed
 
-_PITCH_LIMITS = (30.0, 2100.0)  # Hz; a little wider than any tracker's range
 _REACH, _MUCH_BEYOND = 0.5, 0.15  # in ln Hz from a voice's median, about nine semitones; and a share of the frames
 _LONG_SILENCED_SECONDS = 0.5
 _ANALYSIS_SHARE = 0.25  # of a conversion's time
@@ -143,7 +142,7 @@ class Pipeline:
             hz = self.curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
         if self.scale is not None:
             hz = self.scale.snapped(hz, spectrum.clock.period)
-        prosody[:, PITCH] = hz.clip(*_PITCH_LIMITS)
+        prosody[:, PITCH] = hz.clip(*F0_LIMITS)
         seed = derive_seed("convert", self.seed, chunk.bounds.first)
         is_sung = self.is_song or (not self.pitch.to_target and self.pitch.semitones % 12 == 0)  # the key is kept
         wave = self.synthesizer.synthesize(

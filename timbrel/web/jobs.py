@@ -20,17 +20,25 @@ from util.files import write_bytes
 
 _FORMAT_VERSION = 1
 _SECONDS_TO_START, _UPLOAD_SECONDS = 30, 86400
+_SILENT_SECONDS = 60  # a run that lives writes to its log far more often
 _CUT_OFF = "It was cut off, as when the computer is switched off or runs out of memory."
 _probing = threading.Lock()  # or two threads would take each other for the holder
 ENDS = ("done", "failed", "stopped")
 
 
-def is_locked(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     try:
         with _probing, FileLock(path, blocking=False):
             return False
     except Timeout:
         return True
+
+
+def is_training(run: Path) -> bool:
+    """By RunFolder's files. A job that waits must not import that, and torch with it."""
+    # Trying the lock takes it for an instant, which must not turn away a run that is just starting.
+    log = run / "train.log"
+    return log.is_file() and time.time() - log.stat().st_mtime < _SILENT_SECONDS and _is_locked(run / ".lock")
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,7 @@ class Job:
         """Its `state` is queued, running, or one of ENDS."""
         if (status := self._told()) is None and time.time() - self.log.stat().st_mtime < _SECONDS_TO_START:
             return {"state": "queued"}
-        if (status and status["state"] in ENDS) or is_locked(self.lock):
+        if (status and status["state"] in ENDS) or _is_locked(self.lock):
             return status or {"state": "queued"}
         if (status := self._told() or {}).get("state") not in ENDS:  # it may have ended meanwhile
             status |= {"state": "failed", "error": _CUT_OFF}

@@ -13,8 +13,8 @@ from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
 from model.voice_file import export_voice, is_voice_file, open_voice
 from timbrel.conversion.converter import Converter
-from timbrel.web.jobs import Job
-from timbrel.web.runs import is_training, is_voice_run
+from timbrel.web.jobs import Job, is_training
+from timbrel.web.runs import is_voice_run
 from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
 from util.errors import TimbrelError

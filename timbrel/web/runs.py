@@ -2,7 +2,6 @@
 
 import json
 import struct
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -14,13 +13,11 @@ from tensorboard.compat.proto.event_pb2 import Event
 from model.files.checkpoints import FOLDER_NAME
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.validation.metrics import HIGHER_IS_BETTER
-from timbrel.web.jobs import is_locked
 from timbrel.web.workspace import NotFoundError
 from util import metrics_log
 from util.config.tree import read_config
 from util.errors import TimbrelError
 
-_SILENT_SECONDS = 60  # a run that lives writes to its log far more often
 _NO_VOICES = ("VocoderTrainer", "RecognizerTrainer", "CausalEncoderTrainer")
 _CLEAR_GAIN, _MOST_POINTS = 0.01, 400
 _PREVIEW = "preview_1/"
@@ -45,12 +42,6 @@ def is_voice_run(place: Path) -> bool:
         and RunFolder(place).log.is_file()
         and _settings(place).get("trainer") not in _NO_VOICES
     )
-
-
-def is_training(run: Path) -> bool:
-    # Trying the lock takes it for an instant, which must not turn away a run that is just starting.
-    log = RunFolder(run).log
-    return log.is_file() and time.time() - log.stat().st_mtime < _SILENT_SECONDS and is_locked(RunFolder(run).lock)
 
 
 def minutes_of(run: Path) -> float:

@@ -8,20 +8,19 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from timbrel.web.jobs import Job, is_locked
+from timbrel.web.jobs import Job, is_training
 from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
 from util.errors import TimbrelError
 from util.log import log, log_to_terminal
 
-_POLL_SECONDS, _SILENT_SECONDS = 0.3, 60
+_POLL_SECONDS = 0.3
 _MOST_NOTES = 30
 
 
@@ -58,7 +57,7 @@ def main(folder: Path) -> None:
                     with suppress(FileNotFoundError):  # it has been deleted
                         while earlier.is_active:
                             time.sleep(_POLL_SECONDS)
-                while any(is_locked(lock) for lock in _locks_of_live_runs(workspace)):
+                while any(map(is_training, workspace.root.glob("exp/*/*"))):  # as a terminal starts them
                     time.sleep(_POLL_SECONDS)
                 status.set(state="running")
                 from timbrel.web.tasks import TASKS
@@ -78,13 +77,6 @@ def main(folder: Path) -> None:
             is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
             status.fail("The disk is full. Make room, and try again." if is_full else f"Timbrel has failed: {error!r}")
             traceback.print_exc()
-
-
-def _locks_of_live_runs(workspace: Workspace) -> Iterator[Path]:
-    """Of those that a terminal has started in the usual place. A live run writes to its log every few seconds."""
-    for path in workspace.root.glob("exp/*/*/train.log"):
-        if time.time() - path.stat().st_mtime < _SILENT_SECONDS:
-            yield path.with_name(".lock")
 
 
 def _interrupt_when_asked(job: Job) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+F0_LIMITS = (30.0, 2100.0)  # Hz; a little wider than any tracker's range
 _QUARTILES_PER_DEVIATION = 1.349
 # One sentence shows a speaker's spread poorly, so the F0 contour is stretched or flattened only so far.
 MAX_STRETCH = 1.5

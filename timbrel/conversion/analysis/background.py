@@ -8,7 +8,7 @@ from scipy.ndimage import find_objects, label, median_filter, minimum_filter1d, 
 
 from util.audio.core import RATE, active_power
 from util.audio.features import PITCH, VOICED
-from util.audio.vad import widened
+from util.audio.vad import widened, window_frames
 from util.pretrained import packaged_weights
 
 _FRAME, _CONTEXT = 512, 64  # Silero's, in samples
@@ -44,19 +44,15 @@ def without_background(
     sound: np.ndarray, power: np.ndarray, chances: np.ndarray, prosody: np.ndarray, period: float
 ) -> np.ndarray:
     """The frames of `sound` (T,), but for long stretches in which nobody speaks or sings."""
-
-    def width(seconds: float) -> int:
-        return 2 * round(seconds / period) + 1
-
     cents, later = 1200 * np.log2(prosody[:, PITCH]), round(_MOVE_SECONDS / period)
     moves = np.abs(np.roll(cents, later) - cents) * prosody[:, VOICED]
-    is_sure = minimum_filter1d(chances, width(_SURE_SECONDS), mode="nearest") > _SURE
+    is_sure = minimum_filter1d(chances, window_frames(_SURE_SECONDS, period), mode="nearest") > _SURE
     is_still, is_spoken = (prosody[:, VOICED] > 0) & (moves < _STILL_CENTS), np.zeros(len(sound), bool)
     for (run,) in find_objects(label(chances > _LIKELY)[0]):
         # The model takes the onset of a steady tone for a vowel.
         is_spoken[run] = is_sure[run].any() and is_still[run].mean() < 0.6
-    is_sung = median_filter(moves, width(_SUNG_SECONDS)) > _LEAST_CENTS
-    is_sung &= uniform_filter1d(prosody[:, VOICED], width(_SUNG_SECONDS)) > 0.9
+    is_sung = median_filter(moves, window_frames(_SUNG_SECONDS, period)) > _LEAST_CENTS
+    is_sung &= uniform_filter1d(prosody[:, VOICED], window_frames(_SUNG_SECONDS, period)) > 0.9
     is_voice = widened(is_spoken | is_sung, _MARGIN_SECONDS, period)
     kept, audible = sound.copy(), sound | (power > _AUDIBLE * active_power(power))
     # A drum or a keyboard leaves gaps, and is one stretch all the same.

@@ -9,6 +9,7 @@ import numpy as np
 from dataset.layouts.columns import seconds_in
 from dataset.layouts.tables import cell_at
 from timbrel.conversion.timing.rows import NUMBER, read_lines, read_rows
+from util.audio.pitch import F0_LIMITS
 from util.errors import TimbrelError
 from util.log import log
 
@@ -17,7 +18,6 @@ _CURVE_HEADINGS = {
     "f0": ("f0", "f0_hz", "hz", "pitch", "pitch_hz", "freq", "frequency", "frequency_hz"),
 }
 _UNVOICED = ("", "nan", "--undefined--", "na", "none")
-_F0_LIMITS = (30.0, 2100.0)
 _LONGEST_STEP = 0.25  # seconds between two points of a curve, past which a regular track has a gap
 _TRACKER_STEP = 0.06
 
@@ -65,8 +65,8 @@ def _log_hz(text: str, place: str) -> float:
         hz = 0.0 if text.lower() in _UNVOICED else float(text.replace(",", "."))
     except ValueError:
         hz = math.inf
-    if hz > 0 and not _F0_LIMITS[0] <= hz <= _F0_LIMITS[1]:
+    if hz > 0 and not F0_LIMITS[0] <= hz <= F0_LIMITS[1]:
         raise TimbrelError(
-            f"{place}: '{text}' is no F0. Write Hz from {_F0_LIMITS[0]:g} to {_F0_LIMITS[1]:g}, or 0 for none."
+            f"{place}: '{text}' is no F0. Write Hz from {F0_LIMITS[0]:g} to {F0_LIMITS[1]:g}, or 0 for none."
         )
     return math.log(hz) if hz > 0 else math.nan

@@ -58,15 +58,11 @@ class RunFolder:
     def resolved_config(self) -> Path:
         return self.path / _RESOLVED
 
-    @property
-    def lock(self) -> Path:
-        return self.path / ".lock"
-
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder and keep other runs out of it."""
         busy = f"Another run is using {self.path}. Stop it, or choose another name with -e."
-        with folder_lock(self.lock, busy, "Choose another place with -l."):
+        with folder_lock(self.path / ".lock", busy, "Choose another place with -l."):
             self.checkpoints.mkdir(exist_ok=True)
             yield
 
