@@ -19,6 +19,7 @@ from util.process.workers import NO_KERNEL_CACHE
 _PASSED_ON = (
     *("reference", "pitch", "mode", "retrieval", "rate", "format", "overwrite", "skip_existing", "bits", "seed"),
     *("track", "start", "end", "segments", "background", "formant", "scale", "snap", "f0", "loudness", "accompaniment"),
+    *("keep_metadata", "keep_tracks"),
 )
 
 
@@ -40,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace output files that exist")
     parser.add_argument("--skip-existing", action="store_true", help="keep them, to go on with an interrupted batch")
     parser.add_argument("--bits", type=int, choices=[16, 24, 32], help="of WAV, FLAC or AIFF (16); 32 is floats")
+    parser.add_argument("--keep-metadata", action="store_true", help="copy the source's tags: place, time, names, ...")
+    parser.add_argument("--keep-tracks", action="store_true", help="copy a video's other sound tracks, unconverted")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
     parts = parser.add_argument_group("what is converted", "The rest stays as it was.")

@@ -22,6 +22,7 @@ from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from timbrel.conversion.timing.casting import cast_segments
 from timbrel.conversion.timing.f0_curve import F0Curve
+from util.audio.metadata import Keep
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.devices import choose_device
 from util.errors import TimbrelError, name_choices
@@ -94,6 +95,8 @@ class Converter:
         loudness: Literal["source", "voice"] = "source",
         bits: int | None = None,
         skip_existing: bool = False,
+        keep_metadata: bool = False,
+        keep_tracks: bool = False,
         progress: Callable[[float], object] | None = None,
     ) -> tuple[np.ndarray, int] | None:
         """Write `source` in the target's voice to `output`, or without one return (float32 samples, rate).
@@ -163,6 +166,7 @@ class Converter:
             track,
             rate,
             bits,
+            Keep(keep_metadata, keep_tracks),
         )
         try:
             report(0.0)

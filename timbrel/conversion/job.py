@@ -14,11 +14,18 @@ from timbrel.conversion.pipeline import Pipeline
 from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.mixing import Part, Stretch, accompanied, overlaid
 from timbrel.conversion.timing.segments import Segment
-from util.audio.containers import uncopiable
 from util.audio.core import PEAK_LIMIT
+from util.audio.metadata import NOTHING, Keep
 from util.audio.reader import AudioReader
 from util.audio.streams import BlockReader, limited
-from util.audio.writer import SYNTHETIC_COMMENT, UnwritableAudioError, output_format, output_rate, write_blocks
+from util.audio.writer import (
+    SYNTHETIC_COMMENT,
+    UnwritableAudioError,
+    check_video,
+    output_format,
+    output_rate,
+    write_blocks,
+)
 from util.errors import TimbrelError
 from util.log import log
 
@@ -48,6 +55,7 @@ class Job:
     track: int | None = None
     rate: int | None = None
     bits: int | None = None
+    keep: Keep = NOTHING
 
     def check(self, source: AudioLike, path: Path) -> None:
         """Refuse what cannot be written, without decoding anything."""
@@ -55,11 +63,7 @@ class Job:
         output_rate(path, self.own_rate, self.rate)
         if form.holds_video and isinstance(source, Path):
             with closing(AudioReader(source, self.track)) as reader:
-                if streams := uncopiable(reader.track, form.container):
-                    raise UnwritableAudioError(
-                        f"{path.suffix} cannot hold the {' or the '.join(streams)} of {source}, and nothing but the "
-                        f"sound is encoded anew. Keep the source's own format, or choose .mkv."
-                    )
+                check_video(path, reader.track, self.keep)
         self._check_timing(form.holds_video)
 
     def to_array(self, source: AudioLike, progress: Progress) -> tuple[np.ndarray, int]:
@@ -74,7 +78,16 @@ class Job:
         made = self._output(given, lambda own: output_rate(path, own, self.rate), output_format(path).peak, progress)
         like = given.source.track
         write_blocks(
-            path, made.blocks, made.rate, made.length, SYNTHETIC_COMMENT, overwrite, made.channels, self.bits, like
+            path,
+            made.blocks,
+            made.rate,
+            made.length,
+            SYNTHETIC_COMMENT,
+            overwrite,
+            made.channels,
+            self.bits,
+            like,
+            self.keep,
         )
 
     @property

@@ -13,6 +13,7 @@ from av.container import InputContainer, OutputContainer
 from av.stream import Disposition, Stream
 
 from util.audio.decoding import Track, UnreadableAudioError, demuxer_of, open_container
+from util.audio.metadata import Keep
 from util.log import log
 
 _BITS_PER_SAMPLE, _MOST_BIT_RATE = 4, 128_000  # of each channel
@@ -29,11 +30,11 @@ class Sound:
     channels: int
 
 
-def uncopiable(track: Track, muxer: str) -> list[str]:
+def uncopiable(track: Track, muxer: str, keep: Keep) -> list[str]:
     """The other streams of the track's file that this format cannot hold, in words."""
     found = []
     with open_container(track.path) as source:
-        for stream in _others(source, track, muxer):
+        for stream in _others(source, track, muxer, keep):
             try:
                 with av.open(io.BytesIO(), "w", format=muxer) as trial:
                     trial.add_stream("libopus" if muxer == "webm" else "aac", rate=48000)
@@ -46,7 +47,9 @@ def uncopiable(track: Track, muxer: str) -> list[str]:
     return found
 
 
-def write_container(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], like: Track | None) -> None:
+def write_container(
+    file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], like: Track | None, keep: Keep
+) -> None:
     # MP4's edit list, which hides the encoder's padding, counts in the movie's time scale.
     options = {"movie_timescale": str(sound.rate)} if muxer in ("ipod", "mp4", "mov") else {}
     with (
@@ -58,13 +61,13 @@ def write_container(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str,
             for packet in _encoded(sound, _new_track(sound, output), 0.0):
                 output.mux(packet)
         else:
-            own = {key: value for key, value in source.metadata.items() if key.lower() not in tags}
+            own = {key: value for key, value in source.metadata.items() if keep.metadata and key.lower() not in tags}
             output.metadata.update({**own, **tags})
-            _replace_track(source, like, output, sound)
+            _replace_track(source, like, output, sound, keep)
 
 
-def _replace_track(source: InputContainer, track: Track, output: OutputContainer, sound: Sound) -> None:
-    others, copies = _others(source, track, output.format.name), dict[int, Stream]()
+def _replace_track(source: InputContainer, track: Track, output: OutputContainer, sound: Sound, keep: Keep) -> None:
+    others, copies = _others(source, track, output.format.name, keep), dict[int, Stream]()
     for stream in sorted([*others, source.streams[track.index]], key=lambda one: one.index):
         copy = copies[stream.index] = _copy_of(stream, output) if stream in others else _new_track(sound, output)
         copy.disposition = stream.disposition
@@ -105,9 +108,9 @@ def _replace_track(source: InputContainer, track: Track, output: OutputContainer
         waiting = next(new, None)
 
 
-def _others(source: InputContainer, track: Track, muxer: str) -> list[Stream]:
+def _others(source: InputContainer, track: Track, muxer: str, keep: Keep) -> list[Stream]:
     """Data streams are a camera's own, or MP4's form of the chapters. Attachments are the fonts of subtitles."""
-    kinds = ("video", "audio", "subtitle", *(["attachment"] if muxer == "matroska" else []))
+    kinds = ("video", "subtitle", *(["audio"] if keep.tracks else []), *(["attachment"] if muxer == "matroska" else []))
     others = [stream for stream in source.streams if stream.type in kinds and stream.index != track.index]
     return [stream for stream in others if not _is_dropped(stream, muxer)]
 

@@ -10,9 +10,10 @@ import av
 import numpy as np
 import soundfile
 
-from util.audio.containers import Sound, write_container
+from util.audio.containers import Sound, uncopiable, write_container
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.decoding import Track, open_container
+from util.audio.metadata import NOTHING, Keep
 from util.errors import TimbrelError
 from util.files import atomic_write
 
@@ -86,6 +87,15 @@ def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
     return chosen or min((rate for rate in rates if rate >= own), default=rates[-1])
 
 
+def check_video(path: Path, track: Track, keep: Keep) -> None:
+    """Refuse a video whose streams the format of `path` cannot hold."""
+    if streams := uncopiable(track, output_format(path).container, keep):
+        raise UnwritableAudioError(
+            f"{path.suffix} cannot hold the {' or the '.join(streams)} of {track.path}, and nothing but the "
+            f"sound is encoded anew. Keep the source's own format, or choose .mkv."
+        )
+
+
 def write_blocks(
     path: Path,
     blocks: Iterable[np.ndarray],
@@ -96,6 +106,7 @@ def write_blocks(
     channels: int = 1,
     bits: int | None = None,
     like: Track | None = None,
+    keep: Keep = NOTHING,
 ) -> None:
     """`blocks` (N,) or (N, channels) of about `length` samples in all. Whatever fails, `path` is whole or as it was.
 
@@ -111,7 +122,7 @@ def write_blocks(
         raise UnwritableAudioError(
             f"{path} cannot hold {channels} channels. Mix the source down, or choose another format."
         )
-    tags = {**(_tags_of(like) if like else {}), **({"comment": comment} if comment else {})}
+    tags = {**(_tags_of(like) if like and keep.metadata else {}), **({"comment": comment} if comment else {})}
     small = _small(blocks, channels)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,7 +131,7 @@ def write_blocks(
                 form = OutputFormat("mp3", "libmp3lame")
             if form.container.islower():
                 sound = Sound(small, form.codec, rate, channels)
-                write_container(file, form.container, sound, tags, like if form.holds_video else None)
+                write_container(file, form.container, sound, tags, like if form.holds_video else None, keep)
             else:
                 _with_libsndfile(file, small, form, rate, channels, tags)
     except FileExistsError as error:

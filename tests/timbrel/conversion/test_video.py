@@ -106,7 +106,7 @@ def converter(live_run):
 )
 def test_the_sound_is_replaced_in_sync_and_all_else_is_kept(converter, tmp_path, kind, to, late):
     source, output = make_video(tmp_path / f"in.{kind}", late), tmp_path / f"out.{to}"
-    converter.convert(source, output, speaker="john")
+    converter.convert(source, output, speaker="john", keep_metadata=True)
     before, after = heard(source), heard(output)
     for part in (slice(0, 20000), slice(22000, 39000)):
         assert (
@@ -129,7 +129,7 @@ def test_the_sound_is_replaced_in_sync_and_all_else_is_kept(converter, tmp_path,
 
 def test_a_track_is_picked_and_the_other_is_copied(converter, tmp_path):
     source = make_video(tmp_path / "in.mkv", tracks=(SOUND, np.roll(SOUND, RATE)))
-    converter.convert(source, tmp_path / "out.mkv", speaker="john", track=2)
+    converter.convert(source, tmp_path / "out.mkv", speaker="john", track=2, keep_tracks=True)
     assert packets(tmp_path / "out.mkv", "a:0") == packets(source, "a:0")
     before, after = heard(source, 1)[:39000], heard(tmp_path / "out.mkv", 1)[:39000]
     assert abs(lateness(after, before)) <= 0.015 and abs(np.corrcoef(after, before)[0, 1]) < 0.3
@@ -155,7 +155,7 @@ def test_a_stream_that_the_format_cannot_hold_is_refused_before_any_work(convert
 
 @pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.m4a"])
 def test_audio_keeps_the_title_too(converter, tmp_path, name):
-    converter.convert(make_video(tmp_path / "in.mkv"), tmp_path / name, speaker="john")
+    converter.convert(make_video(tmp_path / "in.mkv"), tmp_path / name, speaker="john", keep_metadata=True)
     found = probed(tmp_path / name)
     assert {key.lower(): value for key, value in found["format"]["tags"].items()}["title"] == "A day \u51fa"
     assert [one["codec_type"] for one in found["streams"]] == ["audio"]
