@@ -18,7 +18,6 @@ from util.log import log
 
 _BITS_PER_SAMPLE, _MOST_BIT_RATE = 4, 128_000  # of each channel
 _MOST_OVERLAP_SECONDS = 0.5
-_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _OUTDATED_TAGS = ("DURATION", "BPS", "NUMBER_OF", "_STATISTICS", "ENCODER")
 
 
@@ -27,7 +26,8 @@ class Sound:
     blocks: Iterator[np.ndarray]  # (N, channels) as float32
     codec: str
     rate: int
-    channels: int
+    layout: str
+    sample_format: str | None = None
 
 
 def uncopiable(track: Track, muxer: str, keep: Keep) -> list[str]:
@@ -52,6 +52,7 @@ def write_container(
 ) -> None:
     # MP4's edit list, which hides the encoder's padding, counts in the movie's time scale.
     options = {"movie_timescale": str(sound.rate)} if muxer in ("ipod", "mp4", "mov") else {}
+    options |= {"rf64": "auto"} if muxer == "wav" else {}
     with (
         open_container(like.path) if like else nullcontext() as source,
         av.open(file, "w", muxer, options=options) as output,
@@ -131,8 +132,12 @@ def _copy_of(stream: Stream, output: OutputContainer) -> Stream:
 
 
 def _new_track(sound: Sound, output: OutputContainer) -> av.AudioStream:
-    stream = cast(av.AudioStream, output.add_stream(sound.codec, rate=sound.rate, layout=_LAYOUTS[sound.channels - 1]))
-    stream.bit_rate = sound.channels * min(_BITS_PER_SAMPLE * sound.rate, _MOST_BIT_RATE)
+    stream = cast(av.AudioStream, output.add_stream(sound.codec, rate=sound.rate, layout=sound.layout))
+    stream.bit_rate = stream.channels * min(_BITS_PER_SAMPLE * sound.rate, _MOST_BIT_RATE)
+    if sound.sample_format:
+        stream.codec_context.format = av.AudioFormat(sound.sample_format)
+    if sound.codec == "libopus" and stream.channels > 2:  # or FFmpeg misplaces the channels of 5.0 and 6.1
+        stream.options = {"mapping_family": "1"}
     return stream
 
 

@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, groupby
@@ -16,6 +15,7 @@ import soxr
 from av.container import InputContainer
 from av.stream import Disposition
 
+from util.audio.channels import Speakers, speakers_of
 from util.errors import TimbrelError
 
 BLOCK = 65536  # samples
@@ -64,13 +64,18 @@ class Track:
         self.rate = self.channels = 0
         self.stated_seconds: float | None = None  # as the header has it
         self.can_seek = False
-        self.centre: int | None = None  # the channel of the dialogue, in surround sound
+        self.speakers: Speakers = ()
         self._choice = ""
         self._silenced: dict[float, float] = {}  # the start and length in seconds of each part that is lost
         self._lost_from: float | None = None
         self._has_failed = False
         self.origin = 0.0  # the timestamp of sample 0, in seconds
         self._start = 0  # the sample with which the current pass began
+
+    @property
+    def centre(self) -> int | None:
+        """The front centre among several channels, which in surround sound has the dialogue."""
+        return self.speakers.index("FC") if self.channels > 1 and "FC" in self.speakers else None
 
     def notices(self, span: tuple[float, float] = (0, math.inf)) -> dict[str, str]:
         """What the user should know about this span of seconds, by kind, once it has been read."""
@@ -233,10 +238,10 @@ class Track:
             if form is None:
                 owed = sum(cast(Iterator[float], run))
                 continue
-            rate, channels, layout = form
+            rate, layout, _ = form
+            channels = layout.nb_channels
             if not self.rate:
-                self.centre = 2 if re.search(r" [5-7]\.[01]", layout) else None
-                self.rate, self.channels = rate, channels
+                self.rate, self.channels, self.speakers = rate, channels, speakers_of(layout)
             yield from self._silence(owed)
             owed, blocks = 0.0, _as_floats(cast(Iterator[av.AudioFrame], run), channels)
             if channels != self.channels:
@@ -280,10 +285,10 @@ def _seconds(frame: av.AudioFrame) -> float:
     return frame.samples / frame.sample_rate
 
 
-def _form_of(part: Part) -> tuple[int, int, str] | None:
+def _form_of(part: Part) -> tuple[int, av.AudioLayout, str] | None:
     if isinstance(part, float):
         return None
-    return part.sample_rate, part.layout.nb_channels, f"{part.format.name} {part.layout.name}"
+    return part.sample_rate, part.layout, part.format.name
 
 
 def _as_floats(frames: Iterator[av.AudioFrame], channels: int) -> Iterator[np.ndarray]:

@@ -10,10 +10,19 @@ import av
 import numpy as np
 import soundfile
 
+from util.audio.channels import (
+    USUAL_LAYOUTS,
+    Speakers,
+    layout_of,
+    mixing_matrix,
+    nearest_layout,
+    usual_speakers,
+)
 from util.audio.containers import Sound, uncopiable, write_container
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.decoding import Track, open_container
 from util.audio.metadata import NOTHING, Keep
+from util.audio.streams import limited
 from util.errors import TimbrelError
 from util.files import atomic_write
 
@@ -24,6 +33,8 @@ _LOSSY_PEAK = 0.84  # -1.5 dBFS, since a lossy codec moves the peaks
 _MOST_RIFF_BYTES = 2**32 - 2**13  # WAV and AIFF count them in 32 bits
 _MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 _AAC_RATES = (*_MPEG_RATES, 64000, 88200, 96000)
+# Players do not agree on the channels of AAC's other layouts.
+_AAC_LAYOUTS = ("mono", "stereo", "2.1", "3.0", "3.0(back)", "4.0", "quad", "5.0", "5.1", "7.1")
 DEPTHS = {16: "PCM_16", 24: "PCM_24", 32: "FLOAT"}
 _KEPT_TAGS = ("title", "artist", "album", "date")
 
@@ -37,28 +48,30 @@ class OutputFormat:
     container: str  # by libsndfile's name, or by FFmpeg's, which is in lower case
     codec: str = "PCM_16"
     rates: tuple[int, ...] = ()  # empty for any
-    most_channels: int = 8
+    layouts: tuple[str, ...] = ()  # empty for any
     holds_video: bool = False
+    sample_format: str | None = None  # for FFmpeg's encoder, if not its first
 
     @property
     def peak(self) -> float:
         """The most that a sample should reach."""
-        return PEAK_LIMIT if self.codec in (*DEPTHS.values(), "flac") else _LOSSY_PEAK
+        return PEAK_LIMIT if self.codec in (*DEPTHS.values(), "flac", "pcm_s16le") else _LOSSY_PEAK
 
 
 OUTPUT_FORMATS = {
     ".wav": OutputFormat("WAV"),
     ".flac": OutputFormat("FLAC"),
-    ".mp3": OutputFormat("MP3", "MPEG_LAYER_III", _MPEG_RATES, 2),
-    ".ogg": OutputFormat("OGG", "VORBIS", most_channels=2),
-    ".opus": OutputFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), 2),
-    ".m4a": OutputFormat("ipod", "aac", _AAC_RATES),
+    ".mp3": OutputFormat("MP3", "MPEG_LAYER_III", _MPEG_RATES, ("mono", "stereo")),
+    ".ogg": OutputFormat("OGG", "VORBIS", layouts=USUAL_LAYOUTS),
+    ".opus": OutputFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), USUAL_LAYOUTS),
+    ".m4a": OutputFormat("ipod", "aac", _AAC_RATES, _AAC_LAYOUTS),
     ".aiff": OutputFormat("AIFF"),
     ".aif": OutputFormat("AIFF"),
-    ".mp4": OutputFormat("mp4", "aac", _AAC_RATES, holds_video=True),
-    ".mov": OutputFormat("mov", "aac", _AAC_RATES, holds_video=True),
+    ".mp4": OutputFormat("mp4", "aac", _AAC_RATES, _AAC_LAYOUTS, holds_video=True),
+    ".mov": OutputFormat("mov", "aac", _AAC_RATES, _AAC_LAYOUTS, holds_video=True),
     ".mkv": OutputFormat("matroska", "flac", _AAC_RATES, holds_video=True),
-    ".webm": OutputFormat("webm", "libopus", (48000,), holds_video=True),
+    ".webm": OutputFormat("webm", "libopus", (48000,), USUAL_LAYOUTS, holds_video=True),
+    ".avi": OutputFormat("avi", "pcm_s16le", holds_video=True),
 }
 
 
@@ -118,19 +131,23 @@ def write_blocks(
         raise TimbrelError(f"{path} would exceed the 4 GB that AIFF can hold. End its name with .flac or .wav.")
     if form.container == "WAV" and is_large:
         form = OutputFormat("RF64", form.codec)
-    if channels > form.most_channels:
-        raise UnwritableAudioError(
-            f"{path} cannot hold {channels} channels. Mix the source down, or choose another format."
-        )
+    if not (speakers := like.speakers if like and like.channels == channels else usual_speakers(channels)):
+        raise UnwritableAudioError(f"{path} cannot hold {channels} channels. Mix the source down first.")
+    form, layout = _with_layout(form, speakers)
     tags = {**(_tags_of(like) if like and keep.metadata else {}), **({"comment": comment} if comment else {})}
     small = _small(blocks, channels)
+    if channels > 2 or layout != USUAL_LAYOUTS[channels - 1]:
+        matrix = mixing_matrix(speakers, layout, form.container)
+        small, channels = (block @ matrix for block in small), matrix.shape[1]
+        if matrix.sum(axis=0).max() > 1:  # turning a whole downmix down instead would make the dialogue faint
+            small = filter(len, limited(small, rate, form.peak))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, replace=replace) as file:
             if form.container == "MP3" and not all(map(str.isascii, tags.values())):  # which libsndfile would garble
                 form = OutputFormat("mp3", "libmp3lame")
             if form.container.islower():
-                sound = Sound(small, form.codec, rate, channels)
+                sound = Sound(small, form.codec, rate, layout, form.sample_format)
                 write_container(file, form.container, sound, tags, like if form.holds_video else None, keep)
             else:
                 _with_libsndfile(file, small, form, rate, channels, tags)
@@ -164,6 +181,30 @@ def _tags_of(track: Track) -> dict[str, str]:
         # Ogg keeps them with the stream.
         found = {**(container.streams[0].metadata if len(container.streams) == 1 else {}), **container.metadata}
     return {key.lower(): value for key, value in found.items() if key.lower() in _KEPT_TAGS and value}
+
+
+def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, str]:
+    """The way to write these channels, and the layout that they get."""
+    own = layout_of(speakers)
+    if own in ("mono", "stereo"):
+        return form, own
+    if form.container == "FLAC" and len(speakers) > len(USUAL_LAYOUTS):
+        own = USUAL_LAYOUTS[-1]
+    if form.container in ("WAV", "RF64", "AIFF", "FLAC"):  # libsndfile would not record the layout
+        sample = {"PCM_16": "s16", "PCM_24": "s24", "FLOAT": "f32"}[form.codec]
+        if form.container == "FLAC":
+            return OutputFormat("flac", "flac", sample_format="s16" if sample == "s16" else "s32"), own
+        muxer, order = ("aiff", "be") if form.container == "AIFF" else ("wav", "le")
+        return OutputFormat(muxer, f"pcm_{sample}{order}"), own
+    nearest = nearest_layout(speakers, form.layouts or [own])
+    if form.container == "matroska" and len(speakers) > len(USUAL_LAYOUTS):
+        return replace(form, codec="wavpack"), own
+    if av.AudioLayout(nearest).nb_channels != len(speakers) or nearest == "stereo":
+        if form.container == "mov":
+            return replace(form, codec="pcm_s16le"), own
+        if form.container == "mp4" and own == "6.1":
+            return replace(form, codec="flac"), own
+    return form, nearest
 
 
 def _small(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.ndarray]:
