@@ -2,9 +2,10 @@
 
 import math
 import queue
+import re
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from io import BufferedIOBase
 from typing import Any, BinaryIO
@@ -17,6 +18,8 @@ from util.errors import TimbrelError
 _BLOCK_SECONDS = 0.01
 _STATUS_SECONDS, _DEAD_SECONDS = 0.5, 3.0
 _PCM_SCALE = 32768
+_CHOOSE = "Choose a number from: timbrel live --list-devices"
+Info = Mapping[str, Any]  # of a device or a host API, as sounddevice gives it
 
 
 class DeviceLostError(TimbrelError):
@@ -87,7 +90,7 @@ def run_devices(
 ) -> None:
     """Until it is interrupted. A device is a number of `--list-devices` or a part of its name, and `buffer` seconds."""
     portaudio, relay = sounddevice(), Relay(max(1, round(buffer / _BLOCK_SECONDS)))
-    devices = _device(portaudio, microphone, "input"), _device(portaudio, loudspeaker, "output")
+    devices = choose_devices(portaudio.query_devices(), portaudio.query_hostapis(), microphone, loudspeaker)
     names = " and ".join(dict.fromkeys(f"'{device['name']}'" for device in devices))
     busy, peaks, dropped = 0.0, np.zeros(2), 0
 
@@ -124,12 +127,49 @@ def run_devices(
         card.close()
 
 
-def _device(portaudio: Any, given: str | None, kind: str) -> dict[str, Any]:
-    try:
-        return dict(portaudio.query_devices(int(given) if given and given.isdecimal() else given, kind))
-    except (ValueError, portaudio.PortAudioError) as error:
-        problem = f"There is no default {kind} device." if given is None else f"Cannot use --{kind} {given}: {error}."
-        raise TimbrelError(f"{problem} Choose a number from: timbrel live --list-devices") from error
+def choose_devices(
+    devices: Sequence[Info], apis: Sequence[Info], microphone: str | None, loudspeaker: str | None
+) -> list[Info]:
+    """Return an input and an output of the same host API, which PortAudio requires of a stream.
+
+    Windows lists each device once for each API. The first API that has both is taken, unless a later one has them by
+    their whole names. An end that is not named is that API's default.
+    """
+    ends = {"input": microphone, "output": loudspeaker}
+    found = {kind: _matches(devices, apis, kind, given) for kind, given in ends.items()}
+    pairs = [[[one for one in found[kind] if one["hostapi"] == api] for kind in ends] for api in range(len(apis))]
+    if not (pairs := [pair for pair in pairs if all(pair)]):
+        first, second = (f"'{one[0]['name']}' ({apis[one[0]['hostapi']]['name']})" for one in found.values())
+        raise TimbrelError(f"The input and the output must be of one host API, unlike {first} and {second}. {_CHOOSE}")
+
+    def exact(some: list[Info], given: str | None) -> list[Info]:
+        names = ((one["name"], f"{one['name']}, {apis[one['hostapi']]['name']}") for one in some)
+        return [one for one, own in zip(some, names, strict=True) if given and given.lower() in map(str.lower, own)]
+
+    best = max(pairs, key=lambda pair: sum(map(bool, map(exact, pair, ends.values()))))
+    chosen = []
+    for some, (kind, given) in zip(best, ends.items(), strict=True):
+        if len(some := exact(some, given) or some) > 1:
+            listing = ", ".join(f"{one['index']} '{one['name']}'" for one in some)
+            raise TimbrelError(f"--{kind} {given} fits several devices: {listing}. Give one's number.")
+        chosen += some
+    return chosen
+
+
+def _matches(devices: Sequence[Info], apis: Sequence[Info], kind: str, given: str | None) -> list[Info]:
+    """As in sounddevice, a name's words must occur in that order in the names of the device and its API."""
+    able = [one for one in devices if one[f"max_{kind}_channels"] > 0]
+    if given is None:
+        found = [one for one in able if one["index"] == apis[one["hostapi"]][f"default_{kind}_device"]]
+    elif given.isdecimal():
+        found = [one for one in able if one["index"] == int(given)]
+    else:
+        words = re.compile(".*".join(map(re.escape, given.split())), re.IGNORECASE | re.DOTALL)
+        found = [one for one in able if words.search(f"{one['name']}, {apis[one['hostapi']]['name']}")]
+    if not found:
+        problem = f"There is no default {kind} device." if given is None else f"No {kind} device fits --{kind} {given}."
+        raise TimbrelError(f"{problem} {_CHOOSE}")
+    return found
 
 
 def run_pipes(stream: Stream, source: BufferedIOBase, sink: BinaryIO) -> None:
