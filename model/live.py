@@ -1,9 +1,6 @@
 """A voice as one step of live conversion: tensors in and out, with its state passed in. ONNX exports the same step."""
 
-import copy
 import math
-import warnings
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -49,17 +46,6 @@ def controls_for(semitones: float, to_target: bool, target: PitchRange | None) -
     return torch.tensor([semitones * math.log(2) / 12, to_target and target is not None, aim.centre, aim.spread])
 
 
-class _HalfLinear(nn.Module):
-    """For one frame, a product only waits for its weights. In float16 it is twice as quick or more."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self._weight, self._bias = linear.weight.detach().half(), linear.bias.detach().half()
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return nn.functional.linear(frames.half(), self._weight, self._bias).float()
-
-
 class LiveVoice(nn.Module):
     """It takes 20 ms of one talker at 16 kHz, and gives 20 ms at the voice's rate."""
 
@@ -86,28 +72,6 @@ class LiveVoice(nn.Module):
             )
         assert isinstance(content, CausalContentSettings) and isinstance(trainer, SourceFilterTrainer)
         return cls(content.build(voice.device).network, content.look_ahead, trainer.network).to(voice.device).eval()
-
-    def traced(self) -> Callable[..., tuple[Tensor, list[Tensor]]]:
-        """`forward`, with the encoder's large weights in float16, as a base stores them, and without Python's overhead.
-
-        That is a third of a step. TorchScript is deprecated, but its successors need a compiler or take half a minute.
-        """
-        own = copy.deepcopy(self).requires_grad_(False)
-        for parent in [own.encoder, *own.encoder.layers]:
-            for name, child in parent.named_children():
-                if isinstance(child, nn.Linear) and child.out_features > 1:
-                    setattr(parent, name, _HalfLinear(child))
-        zeros = self.ramp.new_zeros
-        inputs = zeros(1, STRIDE), zeros(1, self.decoder.speaker_dim), zeros(4), zeros(1, _FRAMES, self.hop)
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            state = [one.clone() for one in own.initial_state()]  # a trace would take a shared tensor for one input
-            traced = torch.jit.freeze(torch.jit.trace(own, (*inputs, state), check_trace=False, strict=False))
-
-        def step(*given: Tensor | list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            with torch.jit.optimized_execution(False):  # which would stall the first steps
-                return traced(*given)
-
-        return step
 
     def initial_state(self) -> list[Tensor]:
         return [one for part in self._initial_parts() for one in part]

@@ -11,6 +11,8 @@ from typing import BinaryIO, cast
 from timbrel.cli.options import add_speakers, positive_number, read_speakers
 from util.errors import TimbrelError
 
+_LONGEST_BUFFER = 10_000  # ms; all the sound within it is held in memory
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("voice", metavar="VOICE", nargs="?", help="a run of configs/live.yaml, or its exported file")
@@ -28,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.stdio and (arguments.input or arguments.output):
         raise TimbrelError("--stdio uses no sound device. Leave out --input and --output.")
+    if arguments.buffer > _LONGEST_BUFFER:
+        raise TimbrelError(f"--buffer is in milliseconds, and may be {_LONGEST_BUFFER} at most. Try 60.")
     if not arguments.voice and not arguments.list_devices:
         raise TimbrelError("Name a voice, such as: timbrel live exp/live/default")
     pcm = sys.stdout.buffer if arguments.stdio else None
@@ -37,7 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
     import numpy as np
-    import torch
 
     from timbrel.conversion.converter import Converter
     from timbrel.conversion.live.devices import DeviceLostError, run_devices, run_pipes, sounddevice
@@ -46,7 +49,6 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
     if arguments.list_devices:
         print(sounddevice().query_devices() or "There is no sound device.")
         return
-    torch.set_num_threads(1)  # a step is too small to share out
     converter = Converter(arguments.voice, device="cpu")
     speaker = read_speakers(arguments, converter.speakers)
     warming, stream = (converter.stream(arguments.rate, speaker=speaker, pitch=arguments.pitch) for _ in range(2))

@@ -13,6 +13,7 @@ from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
 from model.voice_file import export_voice, is_voice_file, open_voice
 from timbrel.conversion.converter import Converter
+from timbrel.conversion.live.stream import Stream
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
 from timbrel.web.wording import in_words
@@ -117,9 +118,9 @@ class Library:
                 converter.convert(_SAMPLE, path, speaker=speaker or converter.speakers[0])
         return path
 
-    def converter(self, voice: str) -> Converter:
+    def stream(self, voice: str, rate: int, speaker: str | None, pitch: str | float) -> Stream:
         with _one_at_a_time:
-            return Converter(self.find(voice), device="cpu")
+            return Converter(self.find(voice), device="cpu").stream(rate, speaker=speaker, pitch=pitch)
 
     def _cached(self, place: Path, ending: str) -> Path:
         """What was made of the voice's earlier weights goes."""

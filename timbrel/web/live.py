@@ -47,9 +47,7 @@ class _Talk:
             Pitch.parse(target.pitch)
             stream.speaker, stream.pitch = target.speaker, target.pitch
         else:
-            stream = self._library.converter(target.voice).stream(
-                target.rate, speaker=target.speaker, pitch=target.pitch
-            )
+            stream = self._library.stream(target.voice, target.rate, target.speaker, target.pitch)
         self._current = target, stream
         return {"latency": stream.latency}
 

@@ -1,5 +1,6 @@
 """Live conversion: the stream, its command, and its ONNX graph."""
 
+import logging
 import os
 import re
 import shutil
@@ -11,13 +12,19 @@ import time
 import numpy as np
 import pytest
 import soxr
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from platformdirs import user_cache_path
 
 import timbrel
+from model.live import LiveVoice, controls_for
+from model.voice_file import open_voice
 from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
 from timbrel.cli import main
-from timbrel.conversion.live.devices import Relay
+from timbrel.conversion.live import step
+from timbrel.conversion.live.devices import Relay, choose_devices
+from timbrel.conversion.live.fourier import FourierAsProducts
 from timbrel.conversion.live.stream import _Resampler
 from timbrel.evaluation.metrics.f0 import track_pitch
 from util.audio.core import Audio
@@ -25,6 +32,7 @@ from util.errors import TimbrelError
 
 SPEECH = demo_audio("cori", 1).at_level(0.05)
 ENVIRONMENT = {**os.environ, **CHILD_ENVIRONMENT, "HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
+ENVIRONMENT["XDG_CACHE_HOME"] = str(user_cache_path())  # so that a child with another HOME finds the step's graph
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +148,92 @@ def test_what_cannot_stream_is_refused_with_the_fix(converter, finished_runs):
     for block in (np.zeros(480, np.int16), np.zeros((480, 2))):
         with pytest.raises(TimbrelError, match="mono floats"):
             converter.stream(speaker="john").process(block)
+
+
+@pytest.mark.parametrize("block", [np.broadcast_to(np.float32(0), 10**9), range(10**9)], ids=["array", "sequence"])
+def test_a_huge_block_is_refused_and_the_stream_goes_on(converter, converted, block):
+    stream = converter.stream(16000, speaker="john")
+    with pytest.raises(TimbrelError, match="this one has 1,000,000,000"):
+        stream.process(block)
+    assert np.array_equal(stream.process(SPEECH.at_rate(16000)[:12000]), converted[:12000])
+
+
+def test_a_huge_buffer_is_refused(capsys):
+    assert main(["live", "anna", "--buffer", "1e9"]) == 2
+    assert "10000 at most" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("length", "n"), [(400, 400), (960, 1920), (15, 15), (7, 13)])
+def test_matrix_products_give_the_fourier_transform(length, n):
+    wave = torch.randn(2, 3, length, generator=torch.Generator().manual_seed(0))
+    turned = torch.fft.rfft(wave, n) * (1 + 2j)
+    with FourierAsProducts():
+        found = torch.fft.rfft(wave, n) * (1 + 2j), torch.fft.irfft(turned, n)
+    torch.testing.assert_close(found, (turned, torch.fft.irfft(turned, n)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_the_cached_graph_serves_another_voice_and_gives_torchs_samples(voice_file, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(step, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.delattr(torch.jit, "trace")  # Python 3.14 has no TorchScript
+    caplog.set_level(logging.INFO)
+    voice = open_voice(voice_file).voice()
+    with torch.inference_mode():
+        step.LiveStep(voice)
+    for tensor in [*voice.trainer.parameters(), voice.trainer.network.mean_envelope]:
+        tensor.data *= 0.8
+    run, module = step.LiveStep(voice), LiveVoice.of(voice)
+    (graph,) = tmp_path.iterdir()
+    assert caplog.text.count("is done once") == 1 and graph.stat().st_size < voice_file.stat().st_size / 4
+
+    target = voice.blended({0: 1.0})[None].astype(np.float32), controls_for(0, False, None).numpy()
+    state, own, random, pairs = run.initial_state, module.initial_state(), np.random.default_rng(0), []
+    for wave in SPEECH.at_rate(16000)[:16000].reshape(-1, 1, 320):
+        inputs = wave, *target, random.standard_normal((1, 2, run.hop), np.float32)
+        found, state = run(*inputs, state)
+        with torch.no_grad():
+            expected, own = module(*map(torch.from_numpy, inputs), own)
+        pairs.append((found, expected.numpy()))
+    found, expected = np.concatenate(pairs, axis=2)
+    assert np.abs(expected).max() > 0.05
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def windows_devices():
+    """Three devices in each of three host APIs. MME cuts names to 31 characters."""
+    names = ["Microphone (Realtek High Definition Audio)", "Speakers (Realtek High Definition Audio)"]
+    devices, apis = [], []
+    for number, api in enumerate(["MME", "Windows DirectSound", "Windows WASAPI"]):
+        apis.append({"name": api, "default_input_device": 3 * number, "default_output_device": 3 * number + 1})
+        for place, name in enumerate([*names, "CABLE Input (VB-Audio Virtual Cable)"]):
+            channels = {"max_input_channels": 2 * (place == 0), "max_output_channels": 2 * (place > 0)}
+            devices.append({"index": len(devices), "name": name if number else name[:31], "hostapi": number} | channels)
+    return devices, apis
+
+
+@pytest.mark.parametrize(
+    ("microphone", "loudspeaker", "expected"),
+    [
+        (None, None, [0, 1]),
+        (None, "CABLE Input", [0, 2]),
+        ("realtek", "cable input", [0, 2]),
+        (None, "CABLE Input (VB-Audio Virtual Cable)", [3, 5]),
+        (None, "CABLE Input WASAPI", [6, 8]),
+        ("6", "CABLE Input", [6, 8]),
+        (None, "8", [6, 8]),
+    ],
+)
+def test_both_devices_are_of_one_host_api(microphone, loudspeaker, expected):
+    assert [one["index"] for one in choose_devices(*windows_devices(), microphone, loudspeaker)] == expected
+
+
+@pytest.mark.parametrize(
+    ("microphone", "loudspeaker", "words"),
+    [("0", "8", "one host API.*MME.*WASAPI"), (None, "r", "several devices: 1 .*, 2 "), ("1", None, "No input device")],
+)
+def test_devices_that_do_not_make_a_pair_are_refused(microphone, loudspeaker, words):
+    with pytest.raises(TimbrelError, match=words):
+        choose_devices(*windows_devices(), microphone, loudspeaker)
 
 
 @given(st.lists(st.integers(0, 3), min_size=10, max_size=60))

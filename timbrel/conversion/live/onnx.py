@@ -4,8 +4,11 @@ import json
 import logging
 import math
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -53,15 +56,20 @@ def export_onnx(voice: Voice, path: Path, replace: bool = True) -> None:
     inputs |= {"speaker": torch.zeros(1, dtype=torch.long), "pitch": torch.zeros(2)}
     inputs |= {f"state_{number}": one for number, one in enumerate(state)}
     outputs = ["converted", *(f"next_state_{number}" for number in range(len(state)))]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it names optional packages that this graph does not need
+    graph = onnx_graph(step, list(inputs.values()), input_names=list(inputs), output_names=outputs)
+    facts = {"format_version": _FORMAT_VERSION, "rate": step.voice.rate, "lag_seconds": step.voice.lag_seconds}
+    graph.metadata_props.add(key="timbrel", value=json.dumps({**facts, "speakers": voice.statistics.speakers}))
+    with exporting(path):
+        write_bytes(path, graph.SerializeToString(), replace=replace)
+
+
+def onnx_graph(module: nn.Module, inputs: Sequence[Tensor], **options: Any) -> onnx.ModelProto:
+    """Export a module for inputs of these shapes. The `options` are those of `torch.onnx.export`."""
+    for name in ("torch.onnx", "onnx_ir"):  # they tell of packages and passes that this graph does not need
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            step, tuple(inputs.values()), input_names=list(inputs), output_names=outputs, dynamo=True, verbose=False
-        )
+        program = torch.onnx.export(module, tuple(inputs), dynamo=True, verbose=False, **options)
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the user's paths
-    facts = {"format_version": _FORMAT_VERSION, "rate": step.voice.rate, "lag_seconds": step.voice.lag_seconds}
-    program.model.metadata_props["timbrel"] = json.dumps({**facts, "speakers": voice.statistics.speakers})
-    with exporting(path):
-        write_bytes(path, program.model_proto.SerializeToString(), replace=replace)
+    return program.model_proto

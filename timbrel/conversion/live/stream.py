@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from operator import length_hint
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from model.live import STEP_SECONDS, controls_for
@@ -17,6 +17,7 @@ from util.errors import TimbrelError
 _STEPS_A_SECOND = round(1 / STEP_SECONDS)
 _FILTER_PERIODS, _PASSED, _KAISER = 16, 0.92, 7.0  # of the lower rate, on each side; a share of its band
 _LOUDEST = 1e3
+_MOST_SAMPLES = 10**8  # of a block, which is in memory several times over
 
 
 class Stream:
@@ -34,8 +35,8 @@ class Stream:
                 f"such as 48000 or 44100, and not {rate!r}."
             )
         self._model, self.rate = model, int(rate)
-        self._voice, self._forward = model.live
-        self._state, self._noise = self._voice.initial_state(), np.random.default_rng(0)
+        self._voice = model.live
+        self._state, self._noise = self._voice.initial_state, np.random.default_rng(0)
         self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._voice.rate, self.rate)
         self._step = self.rate // _STEPS_A_SECOND
         self._heard, self._said = np.zeros(0, np.float32), np.zeros(self._step - 1, np.float32)
@@ -61,7 +62,13 @@ class Stream:
         self._set(self._speaker, pitch)
 
     def process(self, block: ArrayLike) -> np.ndarray:
-        """Mono floats (N,) of any length, with full scale at 1, to as many float32 samples."""
+        """Mono floats (N,) with full scale at 1, to as many float32 samples."""
+        # Its length comes first, since making an array of a long sequence would already fill the memory.
+        if length_hint(block) > _MOST_SAMPLES:
+            raise TimbrelError(
+                f"A block may have {_MOST_SAMPLES:,} samples, and this one has {length_hint(block):,}. "
+                "Pass it in parts, which gives the same samples."
+            )
         samples = np.asarray(block)
         if samples.dtype.kind != "f" or samples.shape not in ((samples.size,), (samples.size, 1)):
             raise TimbrelError(
@@ -78,16 +85,13 @@ class Stream:
     def _set(self, speaker: str | Mapping[str, float] | None, pitch: str | float) -> None:
         (embedding, target), wanted = self._model.live_target(speaker), Pitch.parse(pitch)
         # One assignment, since another thread may be converting.
-        self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target).to(embedding.device)
+        self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target).numpy()
         self._speaker, self._pitch = speaker, pitch
 
-    @torch.inference_mode()
     def _converted(self, samples: np.ndarray) -> np.ndarray:
-        speaker, controls = self._target
-        wave = torch.from_numpy(self._inward(samples))[None].to(speaker.device)
-        noise = torch.from_numpy(self._noise.standard_normal((1, 2, self._voice.hop), np.float32)).to(speaker.device)
-        output, self._state = self._forward(wave, speaker, controls, noise, self._state)
-        return self._outward(output[0].cpu().numpy()).clip(-PEAK_LIMIT, PEAK_LIMIT)
+        noise = self._noise.standard_normal((1, 2, self._voice.hop), np.float32)
+        output, self._state = self._voice(self._inward(samples)[None], *self._target, noise, self._state)
+        return self._outward(output[0]).clip(-PEAK_LIMIT, PEAK_LIMIT)
 
 
 class _Resampler:

@@ -1,10 +1,11 @@
 """A trained voice, set to a target: one of its speakers, a blend of them, or the voice in some references."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from dataset.batching import Example, collate
 from dataset.extractors import MelExtractor, extract
 from decoder.source_filter.trainer import SourceFilterTrainer
 from model.content.easyvc import EasyVCContentSettings
-from model.live import LiveVoice
 from model.settings import ModelSettings
 from model.speaker.base import SpeakerEncoder
 from model.stored import StoredVoice
@@ -37,6 +37,9 @@ from util.audio.pitch import PitchRange
 from util.batch import Batch
 from util.errors import TimbrelError, name_few
 from util.log import log
+
+if TYPE_CHECKING:
+    from timbrel.conversion.live.step import LiveStep
 
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
 _EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
@@ -89,16 +92,16 @@ class TrainedModel:
         return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
 
     @cached_property
-    def live(self) -> tuple[LiveVoice, Callable[..., tuple[Tensor, list[Tensor]]]]:
-        """With its traced step. All streams share them."""
-        return (voice := LiveVoice.of(self.voice)), voice.traced()
+    def live(self) -> "LiveStep":
+        """The function that converts 20 ms. All streams of this voice share it."""
+        from timbrel.conversion.live.step import LiveStep  # late: converting files needs no onnx
 
-    def live_target(self, speakers: Speakers | None) -> tuple[Tensor, PitchRange | None]:
+        return LiveStep(self.voice)
+
+    def live_target(self, speakers: Speakers | None) -> tuple[np.ndarray, PitchRange | None]:
         """The embedding (1, dim) and the pitch range."""
         shares = self._shares(speakers)
-        return torch.tensor(
-            self.voice.blended(shares)[None], dtype=torch.float32, device=self._device
-        ), self._pitch_range(shares)
+        return self.voice.blended(shares)[None].astype(np.float32), self._pitch_range(shares)
 
     def _pitch_range(self, shares: Mapping[int, float]) -> PitchRange | None:
         return PitchRange.blend([(self.voice.statistics.pitch_ranges[index], share) for index, share in shares.items()])
