@@ -185,22 +185,22 @@ def _is_text(column: Sequence[str], beside: Sequence[Sequence[str]]) -> bool:
         for cells in beside
     ):
         return True
-    is_code = not most_spaces and all(map(str.isascii, cells)) and any(map(_has_sentences, beside))
+    is_code = not most_spaces and all(map(str.isascii, cells)) and any(map(has_sentences, beside))
     if (_hardly_recurs(cells) and not is_code) or (distinct == len(cells) < len(column) and most_spaces):
         return True
     is_name = (
         most_spaces < 3
         and distinct < len(cells)
-        and any(len(set(one)) > distinct and _has_sentences(one) for one in beside)
+        and any(len(set(one)) > distinct and has_sentences(one) for one in beside)
     )
-    return _has_sentences(cells) and not is_name
+    return has_sentences(cells) and not is_name
 
 
 def _hardly_recurs(cells: Sequence[str]) -> bool:
     return len(set(cells)) > max(_FEW_ROWS, 0.8 * len(cells))
 
 
-def _has_sentences(cells: Sequence[str]) -> bool:
+def has_sentences(cells: Sequence[str]) -> bool:
     return 3 * sum(bool(_SENTENCE.match(cell)) for cell in cells) >= len(cells)
 
 
@@ -232,8 +232,9 @@ def read_span(start: str, end: str, place: str, duration: str = "") -> Span:
 def seconds_in(cell: str, place: str) -> float:
     try:
         if _TIME.fullmatch(cell):
-            parts = reversed(cell.replace(",", ".").split(":"))
-            return sum(float(part) * 60**power for power, part in enumerate(parts))
+            parts = list(map(float, cell.replace(",", ".").split(":")))
+            if all(part < 60 for part in parts[1:]):
+                return sum(part * 60**power for power, part in enumerate(reversed(parts)))
     except ValueError:
         pass
     raise TimbrelError(f"{place}: '{cell}' is not a time. Write seconds, such as 75.5, or 1:15.5.")

@@ -108,7 +108,7 @@ class Table:
             for is_name in (self._is_recording, self.names_recording):
                 present = [one for one in _SEPARATORS if one in line]
                 for separator in ["\t", *present] if is_name is self._is_recording else [*present, "\t"]:
-                    cells = _cells(line, separator)
+                    cells = cells_of(line, separator)
                     named = [column for column, cell in enumerate(cells) if cell and is_name(cell)]
                     if named and (self._is_recording(cells[0]) or not line.startswith("#")):
                         self.separator, self.name_column = separator, self._likeliest_name(separator, len(cells))
@@ -117,7 +117,7 @@ class Table:
 
     def _likeliest_name(self, separator: str, width: int) -> int:
         """A word or a speaker's number may be a file's name by chance."""
-        rows = [_cells(line, separator) for line in self._head]
+        rows = [cells_of(line, separator) for line in self._head]
 
         def evidence(column: int) -> tuple[int, int]:
             names = [name for cells in rows if self.names_recording(name := cell_at(cells, column))]
@@ -126,7 +126,7 @@ class Table:
         return max(range(width), key=evidence)
 
     def _first_naming(self, column: int) -> int:
-        cells = (cell_at(_cells(line, self.separator), column) for line in self._head)
+        cells = (cell_at(cells_of(line, self.separator), column) for line in self._head)
         return next(index for index, cell in enumerate(cells) if self.names_recording(cell))
 
     def _find_header(self, needed: Sequence[str]) -> None:
@@ -134,7 +134,7 @@ class Table:
         found = []
         for index, line in enumerate(self._head if self.name_column is None else self._head[: self._first]):
             for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                headings = _cells(line, separator)
+                headings = cells_of(line, separator)
                 if {PATH, *needed} <= (places := self._places(headings)).keys():
                     found.append((places, index, separator, headings))
         if not found:
@@ -144,7 +144,7 @@ class Table:
         if (
             len(headings) == 1
             and self.name_column is not None
-            and len(_cells(self._head[self._first], self.separator)) > 1
+            and len(cells_of(self._head[self._first], self.separator)) > 1
         ):
             return  # a title after all
         self.header, self.separator, self._first = headings, "\t" if len(headings) == 1 else separator, index + 1
@@ -153,7 +153,7 @@ class Table:
             naming is not None
             and plain_heading(cell_at(headings, naming)) in known
             and not any(
-                self.names_recording(cell_at(_cells(line, separator), places[PATH][0]))
+                self.names_recording(cell_at(cells_of(line, separator), places[PATH][0]))
                 for line in self._head[index + 1 :]
             )
         ):
@@ -188,9 +188,9 @@ class Table:
 
     def _end_of_title(self, needed: Sequence[str]) -> int:
         """Lines above the first that names a recording are rows too, if they look like it."""
-        width = sum(map(bool, _cells(self._head[self._first], self.separator)))
+        width = sum(map(bool, cells_of(self._head[self._first], self.separator)))
         for index, line in enumerate(self._head[: self._first]):
-            cells = list(filter(None, _cells(line, self.separator)))
+            cells = list(filter(None, cells_of(line, self.separator)))
             if line.startswith("#") or len(cells) < width:
                 continue
             if width > 1 and len(self._places(cells)) >= max(1, width // 2):
@@ -210,21 +210,26 @@ class Table:
             not self.header and separator not in line and not self._is_recording(line.strip())
         ):  # a typed list may mix them
             separator = next(
-                (one for one in _SEPARATORS if one in line and self._is_recording(_cells(line, one)[0])), separator
+                (one for one in _SEPARATORS if one in line and self._is_recording(cells_of(line, one)[0])), separator
             )
-        if '"' in line:
-            with suppress(csv.Error):
-                reader = _reader(
-                    (f"{one}\n" for one in lines[index : index + _MOST_LINES_OF_A_ROW]), delimiter=separator
-                )
-                cells, more = next(reader), lines[index + 1 : index + reader.line_num]
-                # In a typed file, a quotation may span several rows, and must not swallow them.
-                is_named_first = not any("\n" in cell for cell in cells[: column + 1])
-                has_rows = any(self.names_recording(cell_at(one.split(separator), column).strip()) for one in more)
-                has_tabs = separator == "\t" and any("\t" in cell for cell in cells)
-                if not more or not ((is_named_first and has_rows) or has_tabs):
-                    return [cell.strip() for cell in cells], 1 + len(more)
-        return _cells(line, separator), 1
+        cells, more = quoted_row(lines, index, separator)
+        # In a typed file, a quotation may span several rows, and must not swallow them.
+        is_named_first = not any("\n" in cell for cell in cells[: column + 1])
+        has_rows = any(self.names_recording(cell_at(one.split(separator), column).strip()) for one in more)
+        if is_named_first and has_rows:
+            return cells_of(line, separator), 1
+        return [cell.strip() for cell in cells], 1 + len(more)
+
+
+def quoted_row(lines: Sequence[str], index: int, separator: str) -> tuple[list[str], Sequence[str]]:
+    """The unstripped cells of the row at `index`, and the further lines that its quoted cells run over."""
+    if '"' in lines[index]:
+        with suppress(csv.Error):
+            reader = _reader((f"{one}\n" for one in lines[index : index + _MOST_LINES_OF_A_ROW]), delimiter=separator)
+            cells, more = next(reader), lines[index + 1 : index + reader.line_num]
+            if not (more and separator == "\t" and any("\t" in cell for cell in cells)):
+                return cells, more
+    return cells_of(lines[index], separator), ()
 
 
 def cell_at(cells: Sequence[str], column: int) -> str:
@@ -235,7 +240,7 @@ def plain_heading(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).lower()
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     """Spreadsheets quote their cells; in a typed file a quotation mark is part of the text."""
     for form in (line, re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)) if '"' in line else ():
         with suppress(csv.Error):

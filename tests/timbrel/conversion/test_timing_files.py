@@ -1,8 +1,10 @@
 """Segments and F0 curves, as tools write them and as people type them."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from timbrel.conversion.timing.casting import _in_turn, cast_segments
@@ -10,6 +12,25 @@ from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.segments import Segment, read_segments
 from util.errors import TimbrelError
 
+
+def text_grid(*tiers, is_short=False):
+    """As Praat writes it. Each tier is its name and its intervals."""
+    lines = ["xmin = 0", "xmax = 80", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for number, (name, intervals) in enumerate(tiers, 1):
+        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{name}"', "xmin = 0", "xmax = 80"]
+        lines.append(f"intervals: size = {len(intervals)}")
+        for index, (start, end, text) in enumerate(intervals, 1):
+            lines += [f"intervals [{index}]:", f"xmin = {start}", f"xmax = {end}", f'text = "{text}"']
+    if is_short:
+        lines = [line.split(" = ")[-1].removeprefix("tiers? ") for line in lines if not line.endswith(":")]
+    return 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n' + "".join(f"{line}\n" for line in lines)
+
+
+def substation(*events, order="Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"):
+    return "\n".join(["[Script Info]", "Title: Episode 1", "", "[Events]", f"Format: {order}", *events])
+
+
+PITCH_TIER = 'File type = "ooTextFile"\nObject class = "PitchTier"\n\n0\n2.5\n'
 EXPECTED = [(1.5, 3, "Anna"), (64, 70.25, "Ben")]
 FORMS = {
     "audacity": "1.500000\t3.000000\tAnna\n\\\t100.0\t900.0\n5.0\t5.0\ta point\n64.000000\t70.250000\tBen\n",
@@ -32,6 +53,38 @@ FORMS = {
     "spaces": "# mine\n1.5  3 Anna\n1:04 1:10.25   Ben\n",
     "a title with numbers": "Season 2 episode 14\nstart,end,speaker\n1.5,3,Anna\n64,70.25,Ben\n",
     "numbered rows": ",start,end,speaker\n0,1.5,3,Anna\n1,64,70.25,Ben\n",
+    "ranges": "Interview 2024-05-01\n0:01.5 - 0:03 Anna\n1:04\u20131:10.25: Ben\n",
+    "a typed list": "1. Anna: 1,5 to 3\n2. Ben (64s - 70,25s)\n",
+    "arrows before names": "0:01.5 --> 0:03 Anna\n1:04 --> 1:10.25 Ben\n",
+    "typed under a header": "speaker start end\nAnna 1.5 3\nBen 64 70.25\n",
+    "markdown": "| start | end | speaker |\n|---|---|---|\n| 1.5 | 3 | Anna |\n| 64 | 70.25 | Ben |\n",
+    "a cell of two lines": 'start,end,text,speaker\n1.5,3,"Hello,\nthere",Anna\n64,70.25,Yo,Ben\n',
+    "a quotation over two rows": 'start,end,speaker,text\n1.5,3,Anna,"Hi\n64,70.25,Ben,Bye"\n',
+    "words before the speaker": "1.5,3,Hello there.,Anna\n64,70.25,Who is it?,Ben\n",
+    "names in a column of words": "start,end,text\n1.5,3,Anna: Hi\n64,70.25,Ben: Yo\n",
+    "two files joined": "start,end,speaker\n1.5,3,Anna\n\ufeffstart,end,speaker\n64,70.25,Ben\n",
+    "onset and offset": "onset,offset,duration,label\n1.5,3,1.5,Anna\n64,70.25,6.25,Ben\n",
+    "numbers beside names": "start,end,speaker_id,speaker\n1.5,3,0,Anna\n64,70.25,1,Ben\n",
+    "elan": "Anna\t\t1.5\t3.0\tHello there.\nBen\t\t64.0\t70.25\tYo.\n",
+    "pyannote's print": "[ 00:00:01.500 -->  00:00:03.000] A Anna\n[ 00:01:04.000 -->  00:01:10.250] B Ben\n",
+    "rttm of 'ep 2'": "SPEAKER ep 2 1 1.5 1.5 <NA> <NA> Anna 0.9 <NA>\nSPEAKER ep 2 1 64 6.25 <NA> <NA> Ben <NA>",
+    "whisper's milliseconds": "start\tend\ttext\n1500\t3000\t[Anna]: Hi\n64000\t70250\t[Ben]: Yo\n",
+    "whisperx": '{"segments": [{"start": 1.5, "end": 3, "speaker": "Anna"},\n'
+    '{"start": 64, "end": 70.25, "text": "Yo", "speaker": "Ben"}]}',
+    "no gaps, one dash": "1\n00:00:01,500 --> 00:00:03,000\nAnna: Hi\n2\n00:01:04,000 -> 00:01:10,250\nBen: Yo",
+    "times in the words": "00:00:01,500 --> 00:00:03,000\nAnna: From 00:00:07,000 to 00:00:09,000 --> so\n\n"
+    "00:01:04,000 --> 00:01:10,250\nBen: Yo",
+    "teams": "WEBVTT\n\nNOTE\nCarl: a remark\n\n1f/7-0\n0:0:1.5 --> 0:0:3.0\n<v Anna>Plan: Go</v>\n\n"
+    "Part: 2\n01:04.00 --> 01:10.25\n<v.loud Ben>Yo</v>\n",
+    "youtube": "0:00:01.500,0:00:03.000\n&gt;&gt; Anna: Hi\n\n0:01:04.000,0:01:10.250\n>> Ben: Yo\n",
+    "aegisub": substation(
+        "Dialogue: 0,0:00:01.50,0:00:03.00,Default,Anna,0,0,0,,Hello, Ben: you",
+        "Comment: 0,0:00:05.00,0:00:06.00,Default,Carl,0,0,0,,Cut",
+        "Dialogue: 0,0:01:04.00,0:01:10.25,Default,Ben,0,0,0,,Yo",
+    ),
+    "a tier of speakers": text_grid(("Mary", [(0, 1.5, ""), *EXPECTED])),
+    "a tier for each": text_grid(("Anna", [(0, "1e-05", ""), (1.5, 3, "Hi")]), ("Ben", [(64, 70.25, "Yo")])),
+    "a short TextGrid": text_grid(("words", [(1.5, 3, 'a ""b""')]), ("Speaker", EXPECTED), is_short=True),
 }
 
 
@@ -48,6 +101,55 @@ def saved(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_segments(saved, form, how):
     assert read_segments(saved(FORMS[form], *how)) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["srt", "teams", "csv", "rttm", "aegisub", "a tier for each", "a short TextGrid"])
+def test_a_doubled_carriage_return_changes_nothing(saved, form):
+    assert read_segments(saved(FORMS[form].replace("\n", "\r\r\n"))) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["{} {start} {end}", "{start} {end} {}", "{},{start},{end}", "SPEAKER a 1 {start} 1 <NA> <NA> {} <NA> <NA>"],
+)
+@pytest.mark.parametrize("names", [("Anna Lee", "Anna Kim"), ("Speaker 1", "Speaker 2"), ("Anna Lee", "Ben")])
+def test_a_name_may_have_a_space(saved, row, names):
+    rows = [row.format(name, start=2 * number, end=2 * number + 1) for number, name in enumerate(names)]
+    assert read_segments(saved("\n".join(rows))) == [(0, 1, names[0]), (2, 3, names[1])]
+
+
+def test_a_known_name_settles_what_is_a_speaker(saved):
+    styled = substation(*(f"Dialogue: 0,0:00:0{n}.00,0:00:0{n}.50,{name},,0,0,0,,Hi" for n, name in enumerate("AB")))
+    for text in (styled, "0,1,Hi,A\n1,2,Yo,B\n", "0\t1\tA: Hi\n1\t2\t[[B]]Yo\n"):
+        assert [one.label for one in read_segments(saved(text), ["a", "b"])] == ["A", "B"]
+    assert read_segments(saved(text_grid(("Anna", [(1, 2, "Hi")]))), ["anna"]) == [(1, 2, "Anna")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["{0},{0}.5,a\n", "SPEAKER a 1 {0} 1 <NA> <NA> a <NA> <NA>\n", "0:01 - 0:02 a\n", "0:01.0 --> 0:02.0\nA: Hi\n"],
+)
+def test_too_many_segments_are_refused(saved, row):
+    with pytest.raises(TimbrelError, match="more than 100,000 segments"):
+        read_segments(saved("".join(map(row.format, range(100_001)))))
+
+
+@pytest.mark.parametrize("read", [read_segments, F0Curve.read])
+def test_too_many_lines_are_refused(saved, read):
+    with pytest.raises(TimbrelError, match="2,000,000 lines"):
+        read(saved("1,2\n" * 2_000_001))
+
+
+@pytest.mark.parametrize("read", [read_segments, F0Curve.read])
+@settings(max_examples=200, deadline=None)
+@given(data=st.data())
+def test_a_damaged_file_gives_a_result_or_a_message(tmp_path_factory, read, data):
+    text = data.draw(st.sampled_from([*FORMS.values(), PITCH_TIER + "2\n1\n200\n2\n300\n", "time,f0\n1,200\n2,300\n"]))
+    start, path = data.draw(st.integers(0, len(text))), tmp_path_factory.getbasetemp() / "damaged.txt"
+    inserted, removed = data.draw(st.text('019 .,:;-e#"<>[]()\t\nA', max_size=3)), data.draw(st.integers(0, 99))
+    path.write_text(text[:start] + inserted + text[start + removed :], "utf-8")
+    with suppress(TimbrelError):
+        read(path)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +172,37 @@ def test_every_form_gives_the_same_segments(saved, form, how):
         ("00:01.0 --> 00:02.0\n- Anna: Hi\n- Ben: Ho\n", "both Anna and Ben"),
         ("1\n00:00:01,000 --> later\nHi\n", "line 2"),
         ("SPEAKER a 1 0 1 <NA> <NA> x\nSPEAKER b 1 0 1 <NA> <NA> x\n", "several recordings"),
+        ("file,start,end,speaker\na.wav,1,2,x\nb.wav,3,4,x\n", "line 3: the file describes several"),
+        ("SPEAKER a 1 0 1 <NA> <NA> x <NA> <NA>\nSPEAKR a 1 2 1 <NA> <NA> y <NA> <NA>\n", "line 2: write RTTM"),
+        ("SPEAKER a 1 0 1 <NA> <NA> s10 <NA> <NA>\nSPEAKER a 1 2 1 <NA> <NA> s1", "line 2: write RTTM"),
+        ("SPEAKER a 1 0 1 <NA> <NA> Speaker 1 <NA>\n", "line 1: the 1 after 'Speaker'"),
+        ("start,end,text,speaker\n1,2,Hello, you,anna\n", "line 2: it has 5 cells"),
+        ("start,end,text,speaker,notes\n1,2,Hello, you,anna,\n", "line 2: it has 6 cells"),
+        ("start end speaker text\n1 2 Anna Lee hello\n", "line 2: it has 5 cells"),
+        ("1,2,Hi,anna\n3,4,Yo,ben\n", "line 1: it is not clear which column"),
+        ("start,end,Sprecher\n1,2,a\n3,4,b\n", "line 1: no column is named speaker, and 'Sprecher'"),
+        ("start,end,cluster\n1,2,0\n3,4,1\n", "line 1: no column is named speaker"),
+        ("name,start,end,label\nx,1,2,a\ny,3,4,a\n", "line 1: both 'name' and 'label'"),
+        ("start,end,speaker\n1,2,a\n3,4,\n", "line 3: the speaker is empty"),
+        ("1,2,a\n1,2,b\n", "line 2: both a and b have these times"),
+        ("0:05 anna\n0:12 - 0:20 ben\n", "line 1: it looks like a row"),
+        ("anna 5\nben 12 20\n", "line 1: it looks like a row"),
+        ("0:05-0:10 anna, 0:12-0:20 ben\n", "line 1: it has more numbers"),
+        ("1 2 5\n2 6 9\n", "line 1: it has more columns"),
+        ("0:75,1:20,a\n", "'0:75' is not a time"),
+        ("0,1500,a\n1500,3000,b\n", "line 1: a length of 1500 may be milliseconds"),
+        ('[{"start": 1500, "end": 3000}]', "segment 1: a length of 1500 may be milliseconds"),
+        ("900;950,5;a\n1.020;1.100;b\n", "line 2: '1.020' may have a decimal mark or a thousands"),
+        ("0:01.0 --> 0:02.0\nAnna: Hi\n\n2\nBen: Yo\n", "line 5: write a cue's times"),
+        ("0:01.0 --> 0:02.0\nAnna: Hi\n\n00:00:03,000 00:00:04,000\nYo\n", "line 4: write a cue's times"),
+        ("0:0:3.60 --> 0:0:5.320\nAnna: Hi\n", "line 1: the end of '0:0:3.60'"),
+        (substation("Dialogue: 0,0:00:01.50,0:00:03"), "line 6: write it as Dialogue"),
+        (substation(order="Start, End, Name, Text").replace("Start,", "Layer, Start,"), "line 5: the fields"),
+        (text_grid(("words", [(1, 2, "hi")]), ("phones", [(1, 2, "h")])), "line 24: the tiers 'words' and 'phones'"),
+        (text_grid(("a", EXPECTED), is_short=True).removesuffix('"Ben"\n'), "line 12: it declares 2 intervals"),
+        (text_grid(("a", EXPECTED), ("b", EXPECTED)).partition("item [2]")[0], "line 7: the TextGrid is cut short"),
+        (text_grid(("a", [(-1, 2, "Anna")])), "line 16: a time is negative"),
+        ('<?xml version="1.0"?>\n<ANNOTATION_DOCUMENT/>\n', "From ELAN, export"),
     ],
 )
 def test_what_cannot_be_read_for_sure_is_refused(saved, text, message):
@@ -118,6 +251,9 @@ def test_a_label_goes_to_its_speaker_its_mapping_the_default_or_nowhere(saved, c
         "1 200 0.9\n2 800 0.8\n",
         'File type = "ooTextFile"\nObject class = "PitchTier"\n\nxmin = 0\nxmax = 5\npoints: size = 2\n'
         "points [1]:\n number = 1\n value = 200\npoints [2]:\n number = 2\n value = 800\n",
+        '"ooTextFile"\n"PitchTier"\n0 5 2\n1\t200\n2\t800\n',
+        "1,0 200,0\n2,0 800,0\n",
+        "# f0 time\n200 1\n800 2\n",
         "Time_s   F0_Hz\n1.0  200\n2.0  800\n2.5  --undefined--\n3.0  --undefined--\n",
         "frequency;time;confidence\n200,0;1;0,9\n800;2;1\n;2,5;0\n-300;3;0\n",
     ],
@@ -129,8 +265,24 @@ def test_a_curve_replaces_the_pitch_where_it_has_one(saved, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("200\n210\n", "no F0 curve"), ("1,200\n1,210\n", "must rise"), ("0,5.3\n1,5.4\n", "Write Hz")],
+    [
+        ("200\n210\n", "no F0 curve"),
+        ("1,200\n1,210\n", "must rise"),
+        ("0,5.3\n1,5.4\n", "Write Hz"),
+        (PITCH_TIER + "3\n0.25\n110\n1\n220\n", "line 6: it declares 3 points, and holds 2"),
+        (PITCH_TIER.replace("PitchTier", "IntensityTier") + "2\n0\n60\n1\n70\n", "line 2: its class is IntensityTier"),
+        ("0,50,220\n1,60,230\n", "line 1: it is not clear which number"),
+        ("time,f0\n0,50,220\n1,60,230\n", "line 2: it has 3 cells"),
+        ("time_ms,f0\n0,220\n10,230\n", "line 1: this header needs"),
+        ("time midi\n0 60\n1 62\n", "line 1: this header needs"),
+        ("0,220\n500,230\n1000,220\n", "line 3: .* may be milliseconds"),
+    ],
 )
 def test_a_bad_curve_is_refused(saved, text, message):
     with pytest.raises(TimbrelError, match=message):
         F0Curve.read(saved(text))
+
+
+def test_a_pitch_tier_of_one_point_holds_it_throughout(saved):
+    found = F0Curve.read(saved(PITCH_TIER + "1\n1\n220\n")).applied(np.full(4, 99.0), np.array([0, 1, 2.4, 3]))
+    np.testing.assert_allclose(found, [220, 220, 220, 99])

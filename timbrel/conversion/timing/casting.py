@@ -6,15 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import TypeVar
 
+from timbrel.conversion.timing.attribution import MOST_LABELS, plain_name
 from timbrel.conversion.timing.segments import Segment, read_segments, time_of
 from util.errors import TimbrelError, name_choices, name_few
 from util.files import user_path
 from util.log import log
-from util.text import nfc
 
 T = TypeVar("T")
 _SHORT_GAP_SECONDS = 0.3  # between subtitles or a diariser's turns, where the real voice would be heard
-_MOST_LABELS = 16  # with more, they are captions and no speakers
 
 
 def cast_segments(
@@ -38,27 +37,28 @@ def cast_segments(
         return None if start is None and end is None else [Segment(first, last, "")], {"": None}
 
     segments, spelt = read_segments(user_path(path), [*speakers, *mapped]), dict[str, str]()
-    known = {_plain(name): name for name in speakers}
+    known = {plain_name(name): name for name in speakers}
     # Two speakers' names may differ in case alone.
     labels = [
-        one.label if one.label in speakers else spelt.setdefault(_plain(one.label), one.label) for one in segments
+        one.label if one.label in speakers else spelt.setdefault(plain_name(one.label), one.label) for one in segments
     ]
     targets: dict[str, T | str | None] = {
-        label: label if label in speakers else known[_plain(label)] for label in labels if _plain(label) in known
+        label: label if label in speakers else known[plain_name(label)]
+        for label in labels
+        if plain_name(label) in known
     }
     for name, target in mapped.items():
-        if not (named := [label for label in set(labels) if _plain(label) == _plain(name)]):
+        if not (named := [label for label in set(labels) if plain_name(label) == plain_name(name)]):
             raise TimbrelError(f"--map: {path} has no label '{name}'. {name_choices(name, set(labels))}")
         targets |= dict.fromkeys(named, target)
     others = set(labels).difference(targets)
     if has_default or not targets:
-        if len(others) > _MOST_LABELS:
+        if len(others) > MOST_LABELS:
             labels, others = ["" if label in others else label for label in labels], {""}
         targets |= dict.fromkeys(sorted(others))
     elif others:
-        log.warning(
-            f"Leaving {name_few([repr(one) for one in others])} unconverted. --map LABEL=VOICE gives a label a voice."
-        )
+        left = name_few([repr(one) if one else "what has no label" for one in others])
+        log.warning(f"Leaving {left} unconverted. --map LABEL=VOICE gives a label a voice.")
     within = (
         Segment(max(one.start, first), min(one.end, last), label) for one, label in zip(segments, labels, strict=True)
     )
@@ -66,10 +66,6 @@ def cast_segments(
     if not (turns := [turn for turn in _bridged(in_turn) if turn.label in targets]):
         raise TimbrelError(f"No segment of {path} that has a voice lies between --start and --end.")
     return turns, {label: targets[label] for label in dict.fromkeys(turn.label for turn in turns)}
-
-
-def _plain(name: str) -> str:
-    return nfc(name).strip().casefold()
 
 
 def _in_turn(segments: Iterable[Segment]) -> list[Segment]:

@@ -1,23 +1,25 @@
 """An F0 contour that the user has drawn or edited."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from dataset.layouts.columns import seconds_in
-from dataset.layouts.tables import cell_at
-from timbrel.conversion.timing.rows import NUMBER, read_lines, read_rows
+from dataset.layouts.tables import Headings, cell_at
+from timbrel.conversion.timing.praat import praat_class, read_pitch_tier
+from timbrel.conversion.timing.rows import TimeTable, lines_of, read_timing_text
 from util.audio.pitch import F0_LIMITS
 from util.errors import TimbrelError
 from util.log import log
 
-_CURVE_HEADINGS = {
-    "time": ("time", "t", "time_s", "time_sec", "time_seconds", "seconds", "sec", "timestamp"),
-    "f0": ("f0", "f0_hz", "hz", "pitch", "pitch_hz", "freq", "frequency", "frequency_hz"),
+_ROLES = {
+    "time": Headings(("time", "time_s", "time_sec", "time_seconds", "seconds", "sec"), ("t", "times", "timestamp")),
+    "f0": Headings(("f0", "f0_hz", "hz", "pitch_hz", "frequency_hz", "freq_hz"), ("pitch", "freq", "frequency")),
 }
-_UNVOICED = ("", "nan", "--undefined--", "na", "none")
+_UNVOICED = ("", "nan", "--undefined--", "na", "none", "n/a", "#n/a", "null", "?", "-")
 _LONGEST_STEP = 0.25  # seconds between two points of a curve, past which a regular track has a gap
 _TRACKER_STEP = 0.06
 
@@ -29,22 +31,30 @@ class F0Curve:
 
     @classmethod
     def read(cls, path: Path) -> "F0Curve":
-        lines = read_lines(path)
-        if any('"PitchTier"' in line for line in lines[:2]):  # Praat's, in any of its three text forms
-            numbers = [
-                word for line in lines[2:] for word in line.split() if NUMBER.fullmatch(word) and ":" not in word
-            ][3:]
-            lines = [f"{time}\t{hz}" for time, hz in zip(numbers[::2], numbers[1::2], strict=False)]
-        columns, rows = read_rows(path, lines, _CURVE_HEADINGS, 2)
-        if len(rows) < 2 or len(columns) == 1:
+        text = read_timing_text(path)
+        lines, kind = lines_of(path, text), praat_class(text)
+        if kind == "PitchTier":
+            start, end, rows = read_pitch_tier(path, lines)
+            if len(rows) == 1:  # as in Praat, it holds throughout
+                rows = [(rows[0][0], f"{time:f}", rows[0][2]) for time in (start, end)]
+        elif kind:
+            raise TimbrelError(f"{path}, line 2: its class is {kind}. Give a PitchTier, as from Down to PitchTier.")
+        else:
+            rows = list(_table_rows(path, lines))
+        if len(rows) < 2:
             raise TimbrelError(f"{path} is no F0 curve. It needs two or more rows, each of a time in seconds and Hz.")
         points: list[tuple[float, float]] = []
-        for place, cells in rows:
-            time, text = seconds_in(cell_at(cells, columns.get("time", 0)), place), cell_at(cells, columns.get("f0", 1))
+        for place, written, hz in rows:
+            time = seconds_in(written, place)
             if points and time <= points[-1][0]:
                 raise TimbrelError(f"{place}: the times must rise, but {time:g} s follows {points[-1][0]:g} s.")
-            points.append((time, _log_hz(text, place)))
+            points.append((time, _log_hz(hz, place)))
         seconds, log_hz = np.array(points).T
+        if not kind and all(row[1].isdecimal() for row in rows) and (len(rows) >= 20 or seconds[-1] >= 1000):
+            raise TimbrelError(
+                f"{rows[-1][0]}: the times are whole numbers up to {seconds[-1]:.0f}, and may be milliseconds or "
+                "frames. Give them in seconds with a decimal mark, as 2.0."
+            )
         if np.isnan(log_hz).all():
             raise TimbrelError(f"{path} is no F0 curve: none of its rows has an F0 in Hz.")
         if np.nanmax(log_hz) < math.log(100):
@@ -58,6 +68,31 @@ class F0Curve:
         if np.median(steps) < _TRACKER_STEP:  # a tracker's, which may leave out its unvoiced frames
             wanted[steps[(np.searchsorted(self.seconds, times) - 1).clip(0, len(steps) - 1)] > _LONGEST_STEP] = math.nan
         return np.where(np.isnan(wanted), hz, np.exp(wanted))
+
+
+def _table_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+    """The place, time and F0 of each row. Without a header they are the first two columns."""
+    if table := TimeTable.with_header(path, lines, _ROLES):
+        columns, width = table.columns(_ROLES, ("time", "f0"), "time, in seconds, and f0, in Hz"), len(table.header)
+    elif table := TimeTable.without_header(path, lines, 1, "\t;|, "):
+        table.check_unnamed("time, in seconds, and f0, in Hz")
+        columns, width = {"time": 0, "f0": 1}, len(next(table.rows()).cells)
+    else:
+        return
+    for row in table.rows():
+        if table.header or len(row.cells) > max(width, 2):
+            table.check_width(row, width, may_be_short=max(columns.values()) < 2)
+        if not table.header and table.separator == "," and _may_have_decimal_commas(row.cells):
+            raise TimbrelError(
+                f"{table.place(row.line)}: it is not clear which number is the F0. Add a first line that names the "
+                "columns, such as time,f0,confidence, and write decimals with a point."
+            )
+        yield table.place(row.line), cell_at(row.cells, columns["time"]), cell_at(row.cells, columns["f0"])
+
+
+def _may_have_decimal_commas(cells: Sequence[str]) -> bool:
+    """As in 0,50,220 for 220 Hz at half a second."""
+    return len(cells) > 2 and all(map(str.isdecimal, cells)) and F0_LIMITS[0] <= float(cells[2]) <= F0_LIMITS[1]
 
 
 def _log_hz(text: str, place: str) -> float:
