@@ -89,6 +89,10 @@ def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:
         )
     shown = socket.gethostname() if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else bound
     address = f"http://{shown}:{listener.getsockname()[1]}/?token={token}"
+    try:
+        opener = workspace.redirect_file(address).as_uri()
+    except OSError as error:
+        raise TimbrelError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
     Job.sweep_uploads(workspace)
     os.chdir(workspace.root)  # which relative paths in overrides start from
     torch.set_num_threads(1)  # the cores are for the jobs
@@ -102,9 +106,10 @@ def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:
         proxy_headers=False,
         timeout_graceful_shutdown=2,
     )
-    log.info(f"Timbrel Studio, in {workspace.root}. Ctrl-C ends it; jobs go on.\n  {address}")
+    log.info(f"Timbrel Studio, in {workspace.root}. Ctrl-C ends it; jobs go on.")
+    log.info(f"Open {opener}\nor paste this into the browser: {address}")
     if opens_browser:
-        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        threading.Thread(target=webbrowser.open, args=[opener], daemon=True).start()
     gc.freeze()  # a full collection would take several live blocks' time
     with activity(None):
         uvicorn.Server(config).run([listener])

@@ -1,5 +1,6 @@
 """The studio's folder: the places in it, names that cannot leave it, and its trash."""
 
+import html
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from util.text import nfc
 
 _NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
 _LONGEST_NAME = 200  # bytes
+_TOKEN_LENGTH = 64  # earlier releases gave their shorter tokens away, so those are replaced
 
 
 class NotFoundError(TimbrelError):
@@ -34,6 +36,12 @@ def checked_name(name: str) -> str:
 def new_id() -> str:
     """They sort by age."""
     return f"{time.time_ns():016x}{secrets.token_hex(2)}"
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)
+    path.touch(0o600)
+    path.write_text(text, "utf-8")
 
 
 @dataclass(frozen=True)
@@ -69,11 +77,16 @@ class Workspace:
     def token(self) -> str:
         """It outlasts the server, so that an open page finds it again after a restart."""
         self.own.mkdir(0o700, exist_ok=True)
-        if not (path := self.own / "token").is_file() or len(path.read_bytes()) < 32:
-            path.unlink(missing_ok=True)
-            path.touch(0o600)
-            path.write_text(secrets.token_urlsafe(32), "ascii")
+        if not (path := self.own / "token").is_file() or len(path.read_bytes()) < _TOKEN_LENGTH:
+            _write_private(path, secrets.token_hex(_TOKEN_LENGTH // 2))
         return path.read_text("ascii").strip()
+
+    def redirect_file(self, address: str) -> Path:
+        """Write a page that leads to `address`. Unlike the browser's command line, other users cannot read it."""
+        link = html.escape(address)
+        page = f'<meta charset="utf-8"><meta http-equiv="refresh" content="0;url={link}"><a href="{link}">Timbrel</a>'
+        _write_private(path := self.own / "open.html", f"<!doctype html>{page}")
+        return path
 
     def discard(self, path: Path) -> str:
         """Returns the id with which `restore` undoes it."""

@@ -3,6 +3,7 @@
 import io
 import json
 import resource
+import secrets
 import socket
 
 import httpx
@@ -19,6 +20,7 @@ from tests.processes import wait_until
 from tests.timbrel.web.conftest import TINY
 from timbrel.web.runs import trend
 from timbrel.web.wording import in_words
+from timbrel.web.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 VOICE = "exp/live/two"
@@ -41,11 +43,32 @@ def talk(studio, **options):
 def test_every_route_needs_the_token(studio, api):
     routes = [(method, path) for path, methods in api.get("openapi.json").json()["paths"].items() for method in methods]
     assert len(routes) > 15
-    with httpx.Client(trust_env=False, params={"token": studio.token[:-1]}) as stranger:
-        for method, path in [*routes, ("get", "/"), ("get", "/main.js"), ("get", "/api/v1/openapi.json")]:
-            assert stranger.request(method, studio.origin + path).status_code == 401
+    for wrong in ({}, {"token": studio.token[:-1]}):
+        with httpx.Client(trust_env=False, params=wrong) as stranger:
+            for method, path in [*routes, ("get", "/api/v1/openapi.json"), ("get", "/links/x/voices")]:
+                assert stranger.request(method, studio.origin + path).status_code == 401
+            assert stranger.get(studio.origin).status_code == (401 if wrong else 200)
     with pytest.raises(InvalidStatus):
         talk(studio)
+
+
+def test_a_link_needs_both_its_path_and_its_cookie_and_only_reads(studio, api):
+    reply = api.get("voices")
+    link, cookie = studio.origin + reply.headers["timbrel-links"], {"Cookie": reply.headers["set-cookie"].split(";")[0]}
+    assert httpx.get(f"{link}voices", headers=cookie, trust_env=False).json() == reply.json()
+    for method, address, headers in [
+        ("GET", f"{link}voices", {}),
+        ("GET", f"{studio.origin}/links/{'0' * 32}/voices", cookie),
+        ("GET", f"{studio.origin}/api/v1/voices", cookie),
+        ("DELETE", f"{link}trash", cookie),
+    ]:
+        assert httpx.request(method, address, headers=headers, trust_env=False).status_code == 401
+
+
+def test_a_token_that_an_earlier_release_gave_away_is_replaced_once(tmp_path):
+    (workspace := Workspace(tmp_path)).own.mkdir()
+    (workspace.own / "token").write_text(old := secrets.token_urlsafe(32))
+    assert old != workspace.token() == workspace.token()
 
 
 def test_another_host_or_origin_is_refused_even_with_the_token(studio, api):

@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+import threading
 import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from tests.helpers import demo_path, load, names_in
+from tests.processes import wait_until
 from tests.timbrel.web.conftest import TINY
 from util.audio.reader import read_audio
 
@@ -94,6 +97,44 @@ def test_the_empty_studio_offers_the_demo(page, studio):
     press(page, "Stop")
     expect(page.get_by_role("button", name="Continue")).to_be_visible()
     shutil.rmtree(studio.folder / "exp", ignore_errors=True)
+
+
+def test_the_browser_is_opened_with_no_secret_on_its_command_line(browser, spawn, tmp_path):
+    (program := tmp_path / "browser").write_text('#!/bin/sh\necho "$@" > "$0.tmp" && mv "$0.tmp" "$0.words"\n')
+    program.chmod(0o700)
+    spawn("-m", "timbrel", "studio", tmp_path / "a b", "--port", 0, BROWSER=program)
+    wait_until((words := tmp_path / "browser.words").exists)
+    own = tmp_path / "a b" / ".studio"
+    assert (own / "token").read_text() not in words.read_text()
+    assert {path.stat().st_mode & 0o077 for path in own.iterdir()} == {0}
+    with browser.new_context() as context:
+        (page := context.new_page()).goto(words.read_text().strip())
+        expect(page.get_by_text("No voices yet")).to_be_visible()
+
+
+def test_another_port_of_the_host_gets_nothing_from_the_browser(browser, studio):
+    heard = []
+
+    class Neighbour(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers)
+            self.send_error(404)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as server, browser.new_context() as context:
+        (tab := context.new_page()).goto(f"{studio.address}#compare")
+        expect(tab.get_by_role("heading", name="Compare", level=1)).to_be_visible()  # the API has answered
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for path in ("/", "/api/v1/voices", "/links/"):
+            tab.goto(f"http://127.0.0.1:{server.server_port}{path}")
+        assert tab.evaluate("[document.cookie, localStorage.length]") == ["", 0]
+        server.shutdown()
+    assert len(heard) >= 3 and not any("Cookie" in one or "Authorization" in one for one in heard)
+
+
+def test_a_page_without_the_token_says_where_it_is(browser, studio):
+    with browser.new_context() as context:
+        (page := context.new_page()).goto(studio.origin)
+        expect(page.get_by_role("alert")).to_contain_text("Open the whole address")
 
 
 def test_a_voice_is_made_through_a_reload_and_a_restart_and_compared(page, studio, tmp_path):

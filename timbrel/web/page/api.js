@@ -1,14 +1,25 @@
 // Calls to /api/v1.
 
-export const url = (...parts) => `/api/v1/${parts.join("/").split("/").map(encodeURIComponent).join("/")}`;
+// Unlike a cookie, the page's storage belongs to this port alone.
+const given = new URLSearchParams(location.search).get("token");
+if (given) localStorage.setItem("token", given);
+history.replaceState(null, "", `/${location.hash}`);
+const bearer = () => `Bearer ${localStorage.getItem("token")}`;
+let links; // every answer names the path under which the API can be read without that header
+
+const path = (parts) => parts.join("/").split("/").map(encodeURIComponent).join("/");
+export const url = (...parts) => `/api/v1/${path(parts)}`;
+export const fileUrl = (...parts) => `${links}${path(parts)}`; // for a player, a picture or a link
+export const socketUrl = (name) => `${location.origin.replace("http", "ws")}${url(name)}?token=${localStorage.getItem("token")}`;
 
 export class Offline extends Error {}
 
 export async function call(method, address, json, headers) {
-  const body = json && { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } };
-  const reply = await fetch(address, { method, headers, ...body }).catch(() => null);
+  const all = { Authorization: bearer(), ...(json && { "Content-Type": "application/json" }), ...headers };
+  const reply = await fetch(address, { method, headers: all, body: json && JSON.stringify(json) }).catch(() => null);
   document.querySelector("#offline").hidden = Boolean(reply);
   if (!reply) throw new Offline("The studio's server does not answer. Start it again.");
+  links = reply.headers.get("Timbrel-Links") ?? links;
   const answer = await reply.json().catch(() => null);
   if (!reply.ok) throw new Error(answer?.error ?? "The studio has failed. Its terminal says why.");
   return answer;
@@ -30,6 +41,7 @@ export function upload(method, address, file, onProgress = () => {}) {
     if (file.size > 8e9) throw new Error(`${file.name} is larger than the limit of 8 GB. Cut it into parts.`);
     const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
     request.open(method, address);
+    request.setRequestHeader("Authorization", bearer());
     request.upload.onprogress = (event) => onProgress(event.loaded / (event.total || 1));
     request.onerror = () => reject(new Error(`${file.name} could not be sent. Is the studio running, and is there room?`));
     request.onload = () => (request.status < 300 ? resolve(request.response) : reject(new Error(request.response?.error)));

@@ -31,7 +31,6 @@ async function show() {
   }
 }
 
-history.replaceState(null, "", `/${location.hash}`); // the token is in a cookie now
 addEventListener("hashchange", show);
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault()); // or it opens the file
 show();

@@ -1,4 +1,4 @@
-import { get, startJob, url } from "../api.js";
+import { fileUrl, get, startJob } from "../api.js";
 import { nameOf, watchJobs } from "../jobs.js";
 import { button, check, field, fill, h, needsVoice, select } from "../ui.js";
 
@@ -10,7 +10,7 @@ export default async function compare(view, _, signal) {
   const sentences = h("input", { type: "number", min: 1, max: 1000, value: 12 });
   const list = h("div.stack");
   const refresh = watchJobs(list, "compare", signal, (job) => job.voices.map(nameOf).join(", "), (job) => job.state === "done"
-    && h("div.row", {}, h("a.button.primary", { href: url("jobs", job.id, "report/report.html"), target: "_blank" }, "Open the report")));
+    && h("div.row", {}, h("a.button.primary", { href: fileUrl("jobs", job.id, "report/report.html"), target: "_blank" }, "Open the report")));
 
   async function start() {
     const chosen = boxes.filter((box) => box.checked).map((box) => box.value);

@@ -1,4 +1,4 @@
-import { get, startJob, upload, url } from "../api.js";
+import { fileUrl, get, startJob, upload, url } from "../api.js";
 import { nameOf, watchJobs } from "../jobs.js";
 import { dropZone, recorder } from "../sources.js";
 import { button, check, count, field, fill, h, needsVoice, select, semitones, slider, targetControls } from "../ui.js";
@@ -68,12 +68,12 @@ function outcome(job) {
     ? results.length > 1 && h("p.error", {}, result.error)
     : h("div.stack", {}, results.length > 1 && h("strong", {}, result.source), sideBySide(job, result, number))));
   const isZipped = job.state === "done" && results.filter((one) => one.file).length > 1;
-  return [isZipped && h("div.row", {}, h("a.button.primary", { href: url("jobs", job.id, "results.zip") }, "Download all as a ZIP")), pairs];
+  return [isZipped && h("div.row", {}, h("a.button.primary", { href: fileUrl("jobs", job.id, "results.zip") }, "Download all as a ZIP")), pairs];
 }
 
 // One player for both, so that a switch keeps the position.
 function sideBySide(job, result, number) {
-  const address = (side, ending) => url("jobs", job.id, `previews/${number}_${side}.${ending}`);
+  const address = (side, ending) => fileUrl("jobs", job.id, `previews/${number}_${side}.${ending}`);
   const sides = ["source", "result"];
   const cursors = sides.map(() => h("i"));
   const player = h("audio", { controls: true, preload: "none", src: address("result", "flac"), "aria-label": result.file,
@@ -94,6 +94,6 @@ function sideBySide(job, result, number) {
       h("img", { src: address(side, "png"), loading: "lazy", alt: `Spectrogram of the ${side}`, onclick: (event) => hear(side, event.offsetX / event.target.clientWidth) }),
       cursors[index]))),
     player,
-    h("div.row.apart", {}, h("div.row", {}, switches), h("a.button", { href: url("jobs", job.id, "results", result.file) }, "Download")),
+    h("div.row.apart", {}, h("div.row", {}, switches), h("a.button", { href: fileUrl("jobs", job.id, "results", result.file) }, "Download")),
   ];
 }

@@ -1,4 +1,4 @@
-import { get, url } from "../api.js";
+import { get, socketUrl } from "../api.js";
 import { decibels, levelMeter, microphone } from "../sources.js";
 import { button, complain, field, fill, h, needsVoice, options, select, targetControls } from "../ui.js";
 
@@ -44,7 +44,7 @@ export default async function live(view, wanted, signal) {
       throw new Error("The studio's server does not answer. Start it again.");
     });
     const relay = new AudioWorkletNode(context, "relay", { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] });
-    const socket = Object.assign(new WebSocket(`${location.origin.replace("http", "ws")}${url("live")}`), { binaryType: "arraybuffer" });
+    const socket = Object.assign(new WebSocket(socketUrl("live")), { binaryType: "arraybuffer" });
     const [track] = stream.getAudioTracks();
     const unanswered = [];
     let latency = null;

@@ -1,4 +1,4 @@
-import { call, get, isActive, poll, startJob, url } from "../api.js";
+import { call, fileUrl, get, isActive, poll, startJob, url } from "../api.js";
 import { button, duration, fill, h, notes, redraw } from "../ui.js";
 
 const TRENDS = {
@@ -51,7 +51,7 @@ function headline(run, job, isFinished) {
 
 // One sentence at each validation. It follows the newest until the listener picks one.
 function previewer(parent, id) {
-  const address = (step, name) => `${url("previews", id)}?step=${step}&name=${name}`;
+  const address = (step, name) => `${fileUrl("previews", id)}?step=${step}&name=${name}`;
   const [steps, picture] = [h("div.row", { role: "group", "aria-label": "Validations" }), h("img", { alt: "Mel spectrograms of the real, reconstructed and converted speech" })];
   const player = h("audio", { controls: true, "aria-label": "The converted sentence", onerror: () => {
     if (player.src.endsWith("=converted")) player.src = address(shown, "reconstructed"); // a run may have nothing to convert

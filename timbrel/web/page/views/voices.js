@@ -1,4 +1,4 @@
-import { call, download, get, isActive, poll, startJob, upload, url } from "../api.js";
+import { call, download, fileUrl, get, isActive, poll, startJob, upload, url } from "../api.js";
 import { button, complain, count, duration, field, fill, h, redraw, redrawEach, say } from "../ui.js";
 
 const link = (view, id) => `#${view}/${encodeURIComponent(id)}`;
@@ -48,12 +48,12 @@ export default function voices(view, _, signal) {
       h("div.row", {}, h("h2", {}, voice.name), voice.training && h("span.badge", {}, "Training"), voice.live && h("span.badge", {}, "Live")),
       h("p.soft", {}, facts ? facts.join(" · ") : voice.error ? "" : "Nothing to hear yet.", h("br"), voice.id),
       voice.error && h("p.error", {}, voice.error),
-      voice.ready && h("audio", { controls: true, preload: "none", src: url("samples", voice.id), "aria-label": `A sample of ${voice.name}`,
+      voice.ready && h("audio", { controls: true, preload: "none", src: fileUrl("samples", voice.id), "aria-label": `A sample of ${voice.name}`,
         onerror: () => call("GET", url("samples", voice.id)) }),
       h("div.row", {},
         voice.ready && h("a.button", { href: link("convert", voice.id) }, "Convert"),
         voice.kind === "run" && h("a.button", { href: link("training", voice.id) }, "Training"),
-        voice.ready && button("Export", () => download(url("exports", voice.id)), ".quiet"),
+        voice.ready && button("Export", () => download(fileUrl("exports", voice.id)), ".quiet"),
         !voice.training && [button("Rename", rename, ".quiet"), button("Delete", remove, ".quiet")]),
     ];
   }
