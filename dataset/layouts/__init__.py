@@ -14,7 +14,7 @@ from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 
-_MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "metadata.csv", "metadata.tsv")
+_MANIFEST_NAMES = [f"{stem}.{end}" for stem in ("manifest", "metadata") for end in ("csv", "tsv", "jsonl")]
 
 
 def list_corpus(root: Path, is_one_speaker: bool = False) -> Listing:

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import multimode
 
+from dataset.layouts.json_tables import JSON_SUFFIXES, JsonTable
+from dataset.layouts.speaker_names import are_speakers, are_styles
 from dataset.layouts.tables import PATH, Headings, Table, cell_at, plain_heading
 from dataset.recordings import SPLIT_NAMES, Split
 from util.audio.reader import Span
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
+from util.log import log
 from util.text import nfc
 
 _IN_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_time_s", "_time_sec")
@@ -44,7 +47,7 @@ OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(dur
 _TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
 _SENTENCE = re.compile(r"(?![\x21-\x7e]*$).{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
 _LANGUAGES = {"en", "zh", "ja", "jp", "ko", "yue", "de", "fr", "es", "it", "nl", "pt", "ru"}
-_SEXES = {"f", "m", "female", "male"}
+UNREAD_SUFFIXES = (".parquet", ".xlsx")
 _SAMPLED_ROWS, _FEW_ROWS = 5000, 10
 
 
@@ -81,7 +84,12 @@ def has_usual_heading(table: Table, role: str) -> bool:
 
 
 def open_table(path: Path, is_recording: Callable[[str], bool]) -> Table:
-    return Table(path, ROLES, is_recording)
+    if path.suffix.lower() in UNREAD_SUFFIXES:
+        raise TimbrelError(
+            f"{path} may say who speaks, but Timbrel does not read {path.suffix} files. Save it as {path.stem}.csv "
+            "in the same folder (pandas and Hugging Face's datasets both have to_csv), or move it away."
+        )
+    return (JsonTable if path.suffix.lower() in JSON_SUFFIXES else Table)(path, ROLES, is_recording)
 
 
 def _entry(cells: Mapping[str, str], place: str) -> Entry:
@@ -151,10 +159,12 @@ def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
         is_duration = column in numbers and not all(map(str.isdecimal, filter(None, cells)))
         if values <= SPLIT_NAMES.keys():
             found["split"] = column
+        elif len(others) > 1 and are_styles(values):
+            log.info(f"Column {column + 1} of {table.path} holds speaking styles, so the speakers stay as they are.")
         elif not (is_duration or (values <= _LANGUAGES and (len(others) > 2 or len(values) == 1))):
             (texts if _is_text(cells, beside) else labels).append(column)
+    folders = [set(re.split(r"[/\\]", cell_at(cells, name))[:-1]) for cells in rows]
     if not texts and labels:
-        folders = [set(re.split(r"[/\\]", cell_at(cells, name))[:-1]) for cells in rows]
         speaker = _speaker_among({column: others[column] for column in labels}, folders)
         texts = [column for column in labels if column != speaker]
         if len(texts) > 1 or (speaker is None and not any(" " in cell for cell in others[texts[0]])):
@@ -163,10 +173,16 @@ def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
     if len(numbers) > 1 or len(labels) > 1:
         raise unclear
     for column in labels:
-        if _hardly_recurs(others[column]) or any(
-            {cell.lower() for cell in others[column]} <= words for words in (_SEXES, _LANGUAGES)
-        ):
+        cells = others[column]
+        if _hardly_recurs(cells) or {cell.lower() for cell in cells} <= _LANGUAGES:
             raise unclear
+        is_before_language = {cell.lower() for cell in others.get(column + 1, [""])} <= _LANGUAGES  # as in GPT-SoVITS
+        if not (is_before_language or _are_folders(cells, folders) or are_speakers(set(filter(None, cells)))):
+            raise TimbrelError(
+                f"{table.path} has no header, and column {column + 1} ({name_few(set(filter(None, cells)))}) may be "
+                f"speakers or something else. Add a first line such as {_header(table, width, name, column, texts)}, "
+                "with another word in place of speaker if they are not."
+            )
         found["speaker"] = column
     if texts := [column for column in texts if column not in numbers] or texts:
         found["text"] = texts[-1] if table.separator == "|" else texts[0]  # LJSpeech's last has its numbers spelt out
@@ -174,6 +190,15 @@ def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
             cells += [""] * (found["text"] + 1 - len(cells))
             cells[found["text"]] = cells[texts[0]]
     return dict(sorted(found.items(), key=lambda one: one[1]))
+
+
+def _header(table: Table, width: int, name: int, speaker: int, texts: Sequence[int]) -> str:
+    headings = {name: PATH, speaker: "speaker", **dict.fromkeys(texts[-1:], "text")}
+    return table.separator.join(headings.get(column, "other") for column in range(width))
+
+
+def _are_folders(cells: Sequence[str], folders: Sequence[set[str]]) -> bool:
+    return all(cell in names for cell, names in zip(cells, folders, strict=True))
 
 
 def _is_text(column: Sequence[str], beside: Sequence[Sequence[str]]) -> bool:
@@ -206,9 +231,7 @@ def has_sentences(cells: Sequence[str]) -> bool:
 
 def _speaker_among(columns: Mapping[int, Sequence[str]], folders: Sequence[set[str]]) -> int | None:
     """Of columns of short cells. `folders` are those in each row's path."""
-    signs: list[Callable[[Sequence[str]], bool]] = [
-        lambda cells: all(cell in names for cell, names in zip(cells, folders, strict=True))
-    ]
+    signs: list[Callable[[Sequence[str]], bool]] = [lambda cells: _are_folders(cells, folders)]
     if len(columns) > 1:
         signs += [lambda cells: not any(" " in cell for cell in cells), lambda cells: len(set(cells)) < len(cells)]
     for sign in signs:

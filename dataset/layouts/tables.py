@@ -47,7 +47,7 @@ class Table:
         self.header: list[str] = []
         self.columns: dict[str, int] = {}
         self.name_column: int | None = None  # None if the first lines name no recording
-        self.separator, self._rest = "\t", _lines(path)
+        self.separator, self._rest = "\t", table_lines(path)
         self._head = list(islice(self._rest, _MOST_TITLE_LINES))
         self._first = self._find_first_row()
         self._find_header(needed)
@@ -248,7 +248,7 @@ def cells_of(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in line.split(separator)]
 
 
-def _lines(path: Path) -> Iterator[str]:
+def table_lines(path: Path) -> Iterator[str]:
     with suppress(OSError):
         if path.stat().st_size > _MAX_BYTES:
             raise TimbrelError(f"{path} is larger than a table may be (2 GB). Divide it into several.")

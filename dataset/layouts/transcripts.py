@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dataset.layouts.columns import Entry, entries_of, has_usual_heading, open_table
+from dataset.layouts.columns import UNREAD_SUFFIXES, Entry, entries_of, has_usual_heading, open_table
 from dataset.layouts.lists import RecordingNames
 from dataset.layouts.manifest import check_time_unit, name_from
 from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable
@@ -16,11 +16,9 @@ from util.log import log
 from util.text import NotTextError, read_text
 
 _COMMON_VOICE = "validated.tsv"
-# A later one corrects an earlier.
-_TABLE_NAMES = (
-    _COMMON_VOICE,
-    *(f"{stem}.{end}" for stem in ("manifest", "metadata", "transcripts") for end in ("csv", "tsv")),
-)
+_STEMS = ("manifest", "metadata", "transcripts")  # a later one corrects an earlier
+_SUFFIXES = (".csv", ".tsv", ".jsonl")
+_LAST_RESORTS = (".json", *UNREAD_SUFFIXES)  # beside another of its name, one of these is only its origin
 _COMMON_VOICE_PARTS = ("train.tsv", "dev.tsv", "test.tsv")
 _BESIDE = (".txt", ".lab")
 
@@ -44,7 +42,8 @@ def described(recordings: Sequence[Recording], root: Path) -> list[Recording]:
                 is_dispensable = isinstance(error, NotTextError) or (
                     root in home.parents and all(one.speaker for one in inside)
                 )
-                if tables[0].stem.lower() != "metadata" or not is_dispensable:
+                is_for_speakers = tables[0].suffix.lower() in (".jsonl", ".parquet")  # as Hugging Face writes them
+                if tables[0].stem.lower() != "metadata" or not is_dispensable or is_for_speakers:
                     raise
                 log.warning(f"Ignoring a table. {error}")
                 continue
@@ -82,10 +81,16 @@ def _folders_around(recordings: Sequence[Recording], root: Path) -> dict[Path, l
 def _tables_in(folder: Path) -> list[list[Path]]:
     """The parts of a Common Voice download are one table."""
     try:
-        files = {name.lower(): folder / name for name in os.listdir(folder) if name[-4:].lower() in (".csv", ".tsv")}
+        names = [name for name in os.listdir(folder) if name.lower().endswith((*_SUFFIXES, *_LAST_RESORTS))]
     except OSError:
         return []
-    tables = [[files[name]] for name in _TABLE_NAMES if name in files]
+    files = {name.lower(): folder / name for name in names}
+    tables = [[files[_COMMON_VOICE]]] if _COMMON_VOICE in files else []
+    for stem in _STEMS:
+        usual, others = (
+            [[files[stem + end]] for end in ends if stem + end in files] for ends in (_SUFFIXES, _LAST_RESORTS)
+        )
+        tables += usual or others[:1]
     parts = [files[name] for name in _COMMON_VOICE_PARTS if name in files]
     return [*tables, parts] if parts and _COMMON_VOICE not in files and (folder / "clips").is_dir() else tables
 

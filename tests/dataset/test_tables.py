@@ -1,5 +1,6 @@
 """Tables as other tools write them: each is read right, or refused."""
 
+import json
 import unicodedata
 
 import numpy as np
@@ -181,12 +182,100 @@ def test_a_column_of_few_values_is_the_speaker_even_with_a_gap(tmp_path, order, 
 
 
 def test_a_guessed_column_never_mixes_named_folders(tmp_path, caplog):
-    rows = [(name, number, mood) for name in ("anna", "ben") for number, mood in enumerate(["glad", "sad"])]
+    rows = [(name, number, mood) for name in ("anna", "ben") for number, mood in enumerate("78")]
     touch(tmp_path, *(f"{name}/{number}.wav" for name, number, _ in rows))
     write_lines(
         tmp_path / "transcripts.tsv", *(f"{name}/{number}\tHello there.\t{mood}" for name, number, mood in rows)
     )
     assert [speaker for _, speaker, _ in found_in(tmp_path)] == ["anna", "anna", "ben", "ben"] and "stay" in caplog.text
+
+
+def one_persons_table(folder, row, values):
+    touch(folder, *(f"wavs/{number}a.wav" for number in range(6)))
+    rows = (row.format(f"{n}a.wav", values[n % len(values)], f"This is sentence {n}.") for n in range(6))
+    return write_lines(folder / "metadata.csv", *rows)
+
+
+@pytest.mark.parametrize("given", ["metadata.csv", "."])
+@pytest.mark.parametrize("row", ["{0}|{1}|{2}", "{0}\t{2}\t{1}", "{0}|{1}|EN|{2}"])
+@pytest.mark.parametrize("emotions", [("neutral", "Angry", "wistful"), ("ang", "hap"), ("happy_1", "very sad")])
+def test_emotions_are_no_speakers(tmp_path, given, row, emotions):
+    one_persons_table(tmp_path, row, emotions)
+    assert found_in(tmp_path / given) == [(f"{n}a", tmp_path.name, f"This is sentence {n}.") for n in range(6)]
+
+
+def test_a_speaker_is_found_beside_an_emotion(tmp_path):
+    path = one_persons_table(tmp_path, "{0}|{1}|{2}", ["sad|p225", "sad|p226", "happy|p225"])
+    assert [speaker for _, speaker, _ in found_in(path)] == ["p225", "p226", "p225"] * 2
+
+
+@pytest.mark.parametrize("given", ["metadata.csv", "."])
+@pytest.mark.parametrize(
+    "values",
+    [("wütend", "froh"), ("开心", "生气"), ("mic1", "mic2"), ("Studio", "Kitchen"), ("day_01", "day_02"), "fm"],
+)
+def test_a_column_that_may_not_be_speakers_needs_the_header_that_the_message_gives(tmp_path, given, values):
+    path = one_persons_table(tmp_path, "{0}|{2}|{1}", values)
+    with pytest.raises(TimbrelError, match=r"column 3 .* such as path\|text\|speaker,"):
+        list_corpus(tmp_path / given)
+    rows = path.read_text("utf-8").splitlines()
+    for heading, expected in (("speaker", set(values)), ("mood", {tmp_path.name})):
+        write_lines(path, f"path|text|{heading}", *rows)
+        assert {speaker for _, speaker, _ in found_in(tmp_path / given)} == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "given"),
+    [
+        ("metadata.jsonl", "."),
+        ("metadata.jsonl", "metadata.jsonl"),
+        ("train/metadata.jsonl", "."),
+        ("metadata.json", "."),
+    ],
+)
+def test_the_keys_of_json_are_headings(tmp_path, table, given):
+    touch((tmp_path / table).parent, *(f"wavs/{name}.wav" for name, _, _ in RIGHT))
+    rows = [{"file_name": f"wavs/{name}.wav", "speaker_id": one, "transcription": text} for name, one, text in RIGHT]
+    rows[1] = {"tags": ["a", "b"], "note": None, **dict(reversed(rows[1].items()))}
+    write_lines(tmp_path / table, *([json.dumps(rows, indent=1)] if table.endswith("n") else map(json.dumps, rows)))
+    assert found_in(tmp_path / given) == RIGHT
+
+
+def test_json_lines_may_number_their_speakers_and_bound_a_segment(tmp_path):
+    row = '{"audio": {"path": "talk.flac"}, "offset": 4, "duration": 2.5, "speaker": 0}'
+    (one,) = list_corpus(write_lines(tmp_path / "list.jsonl", row)).recordings
+    assert (one.path.name, one.span, one.speaker) == ("talk.flac", (4, 6.5), "0")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"file_name": "2.wav", "speaker": "be', "line 3: this is not valid JSON"),
+        ('["2.wav", "ben"]', "line 3: it is no JSON object"),
+        ('{"file_name": "2.wav"}', "line 3: the speaker is empty"),
+    ],
+)
+def test_a_bad_json_line_is_refused(tmp_path, line, cause):
+    touch(tmp_path, "1.wav", "2.wav")
+    write_lines(tmp_path / "metadata.jsonl", '{"file_name": "1.wav", "speaker": "anna"}', "", line)
+    with pytest.raises(TimbrelError, match=cause):
+        list_corpus(tmp_path)
+
+
+def test_json_about_something_else_is_no_table(tmp_path):
+    touch(tmp_path, "1.wav")
+    write_lines(tmp_path / "metadata.json", json.dumps({"name": "My voice", "version": 2}, indent=1))
+    assert found_in(tmp_path) == [("1", tmp_path.name, None)]
+
+
+@pytest.mark.parametrize("folder", [".", "train", "data"])
+def test_a_parquet_table_is_refused_until_it_is_saved_as_csv(tmp_path, folder):
+    touch(tmp_path / folder, "1.wav", "2.wav")
+    (tmp_path / folder / "metadata.parquet").write_bytes(b"PAR1\0")
+    with pytest.raises(TimbrelError, match=r"Save it as metadata\.csv"):
+        list_corpus(tmp_path)
+    write_lines(tmp_path / folder / "metadata.csv", "file_name,speaker", "1.wav,anna", "2.wav,ben")
+    assert [speaker for _, speaker, _ in found_in(tmp_path)] == ["anna", "ben"]
 
 
 def test_short_texts_in_two_spellings_are_no_speakers(tmp_path):
