@@ -1,24 +1,33 @@
-"""Writing sound with FFmpeg: alone, or in the place of one track of a video, whose other streams are copied."""
+"""Writing sound with FFmpeg: alone, or in the place of one track of a video."""
 
-import io
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+import heapq
+import math
+import mimetypes
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
+from pathlib import Path
 from typing import BinaryIO, cast
 
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
-from av.stream import Disposition, Stream
+from av.stream import AttachmentStream, Disposition, Stream
+from av.subtitles.stream import SubtitleStream
 
-from util.audio.decoding import Track, UnreadableAudioError, demuxer_of, open_container
-from util.audio.metadata import Keep
+from util.audio.decoding import Track, demuxer_of, open_container, packets_of
+from util.audio.metadata import Keep, chapters, stream_tags
+from util.audio.remux import matroska, subtitles
+from util.audio.remux.edit_lists import edit_list, played
+from util.audio.remux.pictures import MP4_OPTIONS, has_mp4_boxes, picture_packets, shifted
+from util.audio.remux.selection import Selection, add_copy, select
 from util.log import log
 
 _BITS_PER_SAMPLE, _MOST_BIT_RATE = 4, 128_000  # of each channel
-_MOST_OVERLAP_SECONDS = 0.5
-_OUTDATED_TAGS = ("DURATION", "BPS", "NUMBER_OF", "_STATISTICS", "ENCODER")
+
+_Reader = Callable[[bool], InputContainer]  # opens the source once more, with its edit lists applied or not
 
 
 @dataclass(frozen=True)
@@ -30,105 +39,120 @@ class Sound:
     sample_format: str | None = None
 
 
-def uncopiable(track: Track, muxer: str, keep: Keep) -> list[str]:
-    """The other streams of the track's file that this format cannot hold, in words."""
-    found = []
-    with open_container(track.path) as source:
-        for stream in _others(source, track, muxer, keep):
-            try:
-                with av.open(io.BytesIO(), "w", format=muxer) as trial:
-                    trial.add_stream("libopus" if muxer == "webm" else "aac", rate=48000)
-                    _copy_of(stream, trial)
-                    trial.start_encoding()
-            except (av.FFmpegError, ValueError):
-                found.append(
-                    f"{stream.codec_context.codec.canonical_name if stream.codec_context else 'unknown'} {stream.type}"
-                )
-    return found
+def write_sound(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str]) -> None:
+    """Write a file that holds only this sound."""
+    with _open_output(file, muxer, sound, tags) as output:
+        for packet in _encoded(sound, _new_track(sound, output), 0.0):
+            output.mux(packet)
 
 
-def write_container(
-    file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], like: Track | None, keep: Keep
-) -> None:
-    # MP4's edit list, which hides the encoder's padding, counts in the movie's time scale.
-    options = {"movie_timescale": str(sound.rate)} if muxer in ("ipod", "mp4", "mov") else {}
-    options |= {"rf64": "auto"} if muxer == "wav" else {}
-    with (
-        open_container(like.path) if like else nullcontext() as source,
-        av.open(file, "w", muxer, options=options) as output,
-    ):
-        if source is None or like is None:
-            output.metadata.update(tags)
-            for packet in _encoded(sound, _new_track(sound, output), 0.0):
+def write_video(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], track: Track, keep: Keep) -> None:
+    """Write the file of `track` anew, with this sound in that track's place."""
+    chosen = select(track, muxer, keep)
+    with ExitStack() as opened:
+
+        def reader(is_edited: bool) -> InputContainer:
+            return opened.enter_context(open_container(track.path, is_edited=is_edited))
+
+        source = reader(True)
+        pictures = [cast(av.VideoStream, source.streams[index]) for index in chosen.pictures]
+        # FFmpeg writes those boxes only into MP4, which players read under the name .mov as well.
+        if muxer == "mov" and any(map(has_mp4_boxes, pictures)) and not (as_mp4 := select(track, "mp4", keep)).refused:
+            muxer, chosen = "mp4", as_mp4
+        for warning in chosen.warnings:
+            log.warning(warning)
+        ratios = {one.index: ratio for one in pictures if (ratio := one.sample_aspect_ratio) and ratio != 1}
+        ratios = ratios if muxer in ("matroska", "webm") else {}
+        # A broadcast's clock may start anywhere, and AVI's sound can start only at zero.
+        zero = (source.start_time or 0) / av.time_base if demuxer_of(source) in ("mpegts", "mpeg") else 0.0
+        zero = track.origin if muxer == "avi" else zero
+        end = max((trim.seconds if trim else math.inf for trim in chosen.pictures.values()), default=math.inf)
+        with _open_output(file, muxer, sound, tags, matroska.OPTIONS if ratios else {}) as output:
+            new = _add_streams(source, track, chosen, output, sound, keep)
+            _attach(source, chosen.attached, output, keep)
+            output.set_chapters(chapters(source, keep, end))
+            for index in ratios:
+                new[index].metadata["title"] = new[index].metadata.get("title", "") + matroska.NAME_PADDING
+            feeds = [_encoded(sound, cast(av.AudioStream, new[track.index]), track.origin - zero)]
+            for index, trim in chosen.pictures.items():
+                copy = cast(av.VideoStream, new[index])
+                packets = picture_packets(reader(trim is None), track.path, index, copy, trim, zero, keep)
+                feeds.append(_sent_to(copy, packets))
+            cues = [*_other_packets(reader, track.path, [source.streams[one] for one in chosen.converted], zero, end)]
+            for index in chosen.converted:
+                own = [packet for packet in cues if packet.stream.index == index]
+                feeds.append(subtitles.converted(own, cast(SubtitleStream, new[index])))
+            copied = _other_packets(reader, track.path, [source.streams[one] for one in chosen.copied], zero, end)
+            feeds.append(one for packet in copied for one in _sent_to(new[packet.stream.index], [packet]))
+            for packet in heapq.merge(*feeds, key=_seconds):  # in turn, or the muxer would hold it all
                 output.mux(packet)
+    if ratios:
+        matroska.set_pixel_aspect_ratios(file, list(ratios.values()), is_webm=muxer == "webm")
+
+
+def _open_output(
+    file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str], more_options: Mapping[str, str] = {}
+) -> OutputContainer:
+    options = {"fflags": "+bitexact", **more_options}  # FFmpeg's version is not written either
+    if muxer in ("ipod", "mp4", "mov"):
+        # MP4's edit list, which hides the encoder's padding, counts in the movie's time scale.
+        options |= {**MP4_OPTIONS, "movie_timescale": str(sound.rate)}
+        options |= {"movflags": "use_metadata_tags"} if any("." in key for key in tags) else {}  # Apple's own keys
+    options |= {"rf64": "auto"} if muxer == "wav" else {}
+    output = av.open(file, "w", muxer, container_options=options)
+    output.metadata.update(tags)
+    return output
+
+
+def _add_streams(
+    source: InputContainer, track: Track, chosen: Selection, output: OutputContainer, sound: Sound, keep: Keep
+) -> dict[int, Stream]:
+    """The output's streams, in the source's order and by the source's indices."""
+    new: dict[int, Stream] = {}
+    for index in sorted([track.index, *chosen.pictures, *chosen.copied, *chosen.converted]):
+        stream = source.streams[index]
+        if index == track.index:
+            new[index] = _new_track(sound, output)
         else:
-            own = {key: value for key, value in source.metadata.items() if keep.metadata and key.lower() not in tags}
-            output.metadata.update({**own, **tags})
-            _replace_track(source, like, output, sound, keep)
+            new[index] = subtitles.add_subtitles(output) if index in chosen.converted else add_copy(stream, output)
+        new[index].disposition = stream.disposition
+        new[index].metadata.update(stream_tags(stream, keep))
+        if index in chosen.copied and subtitles.is_ass(stream) and not keep.metadata:
+            new[index].codec_context.extradata = subtitles.scrubbed_ass_header(stream.codec_context.extradata or b"")
+    if len(output.streams.audio) == 1:  # a player may take a track that is not the default for a disabled one
+        new[track.index].disposition |= Disposition.default
+    return new
 
 
-def _replace_track(source: InputContainer, track: Track, output: OutputContainer, sound: Sound, keep: Keep) -> None:
-    others, copies = _others(source, track, output.format.name, keep), dict[int, Stream]()
-    for stream in sorted([*others, source.streams[track.index]], key=lambda one: one.index):
-        copy = copies[stream.index] = _copy_of(stream, output) if stream in others else _new_track(sound, output)
-        copy.disposition = stream.disposition
-        is_kept = (stream in others or not key.upper().startswith(_OUTDATED_TAGS) for key in stream.metadata)
-        copy.metadata.update(tag for tag, keeps in zip(stream.metadata.items(), is_kept, strict=True) if keeps)
-    for stream in (one for one in source.streams if _is_dropped(one, output.format.name)):
-        part = "a sound track of an unknown kind" if stream.type == "audio" else "the cover art"
-        log.warning(f"Leaving out {part} of {track.path}.")
-    output.set_chapters(source.chapters())
-    # A broadcast's clock may start anywhere.
-    zero = (source.start_time or 0) / av.time_base if demuxer_of(source) in ("mpegts", "mpeg") else 0.0
-    new = _encoded(sound, cast(av.AudioStream, copies[track.index]), track.origin - zero)
-    waiting, last = next(new, None), dict[int, int]()
-    timed = [one for one in others if one.type != "attachment"]
-    for packet in source.demux(timed) if timed else ():
-        if not packet.size:
-            continue
-        if zero:
-            late = round(zero / packet.time_base)
-            packet.pts, packet.dts = (None if one is None else one - late for one in (packet.pts, packet.dts))
-        if packet.dts is not None and packet.stream.type == "video":
-            # A screen recorder may repeat a timestamp, which MP4 refuses.
-            if (early := last.get(packet.stream.index, packet.dts - 1) + 1 - packet.dts) > 0:
-                if early * packet.time_base > _MOST_OVERLAP_SECONDS:
-                    raise UnreadableAudioError(
-                        track.path, "its clock starts again midway, as in files that were joined; export it anew"
-                    )
-                packet.dts += early
-                packet.pts = max(packet.pts or 0, packet.dts)
-            last[packet.stream.index] = packet.dts
-        while waiting is not None and _seconds(waiting) <= _seconds(packet):  # in turn, or the muxer would hold it all
-            output.mux(waiting)
-            waiting = next(new, None)
-        packet.stream = copies[packet.stream.index]
-        output.mux(packet)
-    while waiting is not None:
-        output.mux(waiting)
-        waiting = next(new, None)
+def _attach(source: InputContainer, indices: list[int], output: OutputContainer, keep: Keep) -> None:
+    covers = [source.streams[index] for index in indices if source.streams[index].type == "video"]
+    images = {one.stream.index: bytes(one) for one in islice(packets_of(source, covers), len(covers))}
+    for index in indices:
+        stream = source.streams[index]
+        if isinstance(stream, AttachmentStream):
+            name = stream.name if keep.metadata and stream.name else f"font{index}.ttf"
+            output.add_attachment(name, stream.mimetype or "font/ttf", stream.data)
+        elif index in images:
+            kind = f"image/{stream.codec_context.name.removeprefix('m')}"  # FFmpeg calls JPEG mjpeg
+            name = stream.metadata.get("filename", f"cover{mimetypes.guess_extension(kind) or ''}")
+            output.add_attachment(name, kind, images[index])
 
 
-def _others(source: InputContainer, track: Track, muxer: str, keep: Keep) -> list[Stream]:
-    """Data streams are a camera's own, or MP4's form of the chapters. Attachments are the fonts of subtitles."""
-    kinds = ("video", "subtitle", *(["audio"] if keep.tracks else []), *(["attachment"] if muxer == "matroska" else []))
-    others = [stream for stream in source.streams if stream.type in kinds and stream.index != track.index]
-    return [stream for stream in others if not _is_dropped(stream, muxer)]
+def _other_packets(reader: _Reader, path: Path, streams: list[Stream], zero: float, end: float) -> Iterator[av.Packet]:
+    """The packets that are played of streams other than the picture, up to `end` seconds."""
+    edits = {stream.index: edit_list(path, stream) for stream in streams}
+    source = reader(True)
+    feeds = [played(reader(False), index, some) for index, some in edits.items() if some]
+    feeds.append(packets_of(source, [source.streams[index] for index, some in edits.items() if not some]))
+    for packet in heapq.merge(*feeds, key=_seconds):
+        if _seconds(packet) < end or packet.stream.type == "audio":
+            yield shifted(packet, zero)
 
 
-def _is_dropped(stream: Stream, muxer: str) -> bool:
-    """Sound that FFmpeg does not know, as is an iPhone's spatial track, and cover art outside MP4."""
-    is_cover = Disposition.attached_pic in stream.disposition
-    return (stream.type == "audio" and stream.codec_context is None) or (is_cover and muxer != "mp4")
-
-
-def _copy_of(stream: Stream, output: OutputContainer) -> Stream:
-    # Opaque, or PyAV would look for an encoder of the same name as the decoder.
-    copy = output.add_stream_from_template(stream, opaque=True)
-    if stream.type == "video" and stream.codec_context.name == "hevc" and output.format.name in ("mp4", "mov"):
-        is_tagged = demuxer_of(cast(InputContainer, stream.container)) == "mov"
-        copy.codec_context.codec_tag = stream.codec_context.codec_tag if is_tagged else "hvc1"  # Apple plays no hev1
-    return copy
+def _sent_to(stream: Stream, packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    for packet in packets:
+        packet.stream = stream
+        yield packet
 
 
 def _new_track(sound: Sound, output: OutputContainer) -> av.AudioStream:

@@ -3,8 +3,8 @@
 import math
 import mmap
 import os
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, groupby
 from pathlib import Path
 from typing import cast
@@ -12,8 +12,8 @@ from typing import cast
 import av
 import numpy as np
 import soxr
-from av.container import InputContainer
-from av.stream import Disposition
+from av.container import Container, InputContainer
+from av.stream import Discard, Disposition, Stream
 
 from util.audio.channels import Speakers, speakers_of
 from util.errors import TimbrelError
@@ -254,15 +254,25 @@ class Track:
             yield np.zeros((min(left, BLOCK), self.channels), np.float32)
 
 
-def open_container(path: Path, skipped_bytes: int = 0) -> InputContainer:
+def open_container(path: Path, skipped_bytes: int = 0, is_edited: bool = True) -> InputContainer:
+    """Open a file for reading. Unless it `is_edited`, an MP4 is read as if it had no edit lists."""
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file", "skip_initial_bytes": str(skipped_bytes)}
+    options |= {} if is_edited else {"ignore_editlist": "1"}
     with path.open("rb") as file:
         if file.read(4) == b"RIFF" and file.read(8)[4:] == b"WAVE":  # its header says all, and probing is slow
             options |= {"max_probe_packets": "1", "analyzeduration": "1", "max_size": "16384"}
     return av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="replace")
 
 
-def demuxer_of(container: InputContainer) -> str:
+def packets_of(container: InputContainer, streams: Sequence[Stream]) -> Iterator[av.Packet]:
+    """The packets of these streams that hold data. The container reads no other streams from then on."""
+    for stream in container.streams:
+        stream.discard = Discard.default if stream in streams else Discard.all
+    with suppress(IndexError):  # PyAV's answer to a stream that has appeared on the way, once all is read
+        yield from (packet for packet in (container.demux(list(streams)) if streams else ()) if packet.size)
+
+
+def demuxer_of(container: Container) -> str:
     return container.format.name.partition(",")[0]
 
 

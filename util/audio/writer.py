@@ -18,10 +18,11 @@ from util.audio.channels import (
     nearest_layout,
     usual_speakers,
 )
-from util.audio.containers import Sound, uncopiable, write_container
+from util.audio.containers import Sound, write_sound, write_video
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.decoding import Track, open_container
-from util.audio.metadata import NOTHING, Keep
+from util.audio.metadata import NOTHING, Keep, file_tags
+from util.audio.remux.selection import select
 from util.audio.streams import limited
 from util.errors import TimbrelError
 from util.files import atomic_write
@@ -36,7 +37,7 @@ _AAC_RATES = (*_MPEG_RATES, 64000, 88200, 96000)
 # Players do not agree on the channels of AAC's other layouts.
 _AAC_LAYOUTS = ("mono", "stereo", "2.1", "3.0", "3.0(back)", "4.0", "quad", "5.0", "5.1", "7.1")
 DEPTHS = {16: "PCM_16", 24: "PCM_24", 32: "FLOAT"}
-_KEPT_TAGS = ("title", "artist", "album", "date")
+_LIBSNDFILE_TAGS = ("title", "artist", "album", "date", "genre", "copyright", "comment")
 
 
 class UnwritableAudioError(TimbrelError):
@@ -101,12 +102,12 @@ def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
 
 
 def check_video(path: Path, track: Track, keep: Keep) -> None:
-    """Refuse a video whose streams the format of `path` cannot hold."""
-    if streams := uncopiable(track, output_format(path).container, keep):
-        raise UnwritableAudioError(
-            f"{path.suffix} cannot hold the {' or the '.join(streams)} of {track.path}, and nothing but the "
-            f"sound is encoded anew. Keep the source's own format, or choose .mkv."
-        )
+    """Refuse a video whose streams the format of `path` cannot hold, and name the formats that can."""
+    if refused := select(track, output_format(path).container, keep).refused:
+        videos = {suffix: form.container for suffix, form in OUTPUT_FORMATS.items() if form.holds_video}
+        able = [suffix for suffix, muxer in videos.items() if not select(track, muxer, keep).refused]
+        fix = f"Choose {' or '.join(able)}." if able else "Export it again as MP4, or write only the sound, as .wav."
+        raise UnwritableAudioError(f"{path.suffix} cannot hold the {' or the '.join(refused)} of {track.path}. {fix}")
 
 
 def write_blocks(
@@ -123,7 +124,7 @@ def write_blocks(
 ) -> None:
     """`blocks` (N,) or (N, channels) of about `length` samples in all. Whatever fails, `path` is whole or as it was.
 
-    It takes the place of the track that it is `like`: tags are kept, and in a video's format all other streams.
+    It takes the place of the track that it is `like`: in a video's format, the picture and subtitles go with it.
     """
     form = output_format(path, bits)
     is_large = length * channels * (bits or 16) // 8 > _MOST_RIFF_BYTES
@@ -133,8 +134,10 @@ def write_blocks(
         form = OutputFormat("RF64", form.codec)
     if not (speakers := like.speakers if like and like.channels == channels else usual_speakers(channels)):
         raise UnwritableAudioError(f"{path} cannot hold {channels} channels. Mix the source down first.")
-    form, layout = _with_layout(form, speakers)
     tags = {**(_tags_of(like) if like and keep.metadata else {}), **({"comment": comment} if comment else {})}
+    if len(tags) > 1 and form.container in ("MP3", "FLAC"):  # libsndfile knows few tags, and garbles those of MP3
+        form = _with_ffmpeg(form)
+    form, layout = _with_layout(form, speakers)
     small = _small(blocks, channels)
     if channels > 2 or layout != USUAL_LAYOUTS[channels - 1]:
         matrix = mixing_matrix(speakers, layout, form.container)
@@ -144,11 +147,11 @@ def write_blocks(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, replace=replace) as file:
-            if form.container == "MP3" and not all(map(str.isascii, tags.values())):  # which libsndfile would garble
-                form = OutputFormat("mp3", "libmp3lame")
-            if form.container.islower():
-                sound = Sound(small, form.codec, rate, layout, form.sample_format)
-                write_container(file, form.container, sound, tags, like if form.holds_video else None, keep)
+            sound = Sound(small, form.codec, rate, layout, form.sample_format)
+            if like and form.holds_video:
+                write_video(file, form.container, sound, tags, like, keep)
+            elif form.container.islower():
+                write_sound(file, form.container, sound, tags)
             else:
                 _with_libsndfile(file, small, form, rate, channels, tags)
     except FileExistsError as error:
@@ -162,7 +165,7 @@ def write_blocks(
     except (OSError, soundfile.SoundFileError, av.FFmpegError) as error:
         if isinstance(error, av.FFmpegError) and not isinstance(error, OSError):
             raise UnwritableAudioError(
-                f"Cannot write {path}: FFmpeg refuses a stream ({error.strerror}). Try .mkv."
+                f"Cannot write {path}: FFmpeg refuses a stream ({error.strerror}). Choose another format."
             ) from error
         reason = getattr(error, "strerror", None) or getattr(error, "error_string", str(error)).rstrip(".")
         raise UnwritableAudioError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from error
@@ -178,9 +181,7 @@ def is_tagged_synthetic(path: Path) -> bool:
 
 def _tags_of(track: Track) -> dict[str, str]:
     with open_container(track.path) as container:
-        # Ogg keeps them with the stream.
-        found = {**(container.streams[0].metadata if len(container.streams) == 1 else {}), **container.metadata}
-    return {key.lower(): value for key, value in found.items() if key.lower() in _KEPT_TAGS and value}
+        return file_tags(container)
 
 
 def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, str]:
@@ -188,14 +189,10 @@ def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, 
     own = layout_of(speakers)
     if own in ("mono", "stereo"):
         return form, own
-    if form.container == "FLAC" and len(speakers) > len(USUAL_LAYOUTS):
+    if form.container.upper() == "FLAC" and len(speakers) > len(USUAL_LAYOUTS):
         own = USUAL_LAYOUTS[-1]
     if form.container in ("WAV", "RF64", "AIFF", "FLAC"):  # libsndfile would not record the layout
-        sample = {"PCM_16": "s16", "PCM_24": "s24", "FLOAT": "f32"}[form.codec]
-        if form.container == "FLAC":
-            return OutputFormat("flac", "flac", sample_format="s16" if sample == "s16" else "s32"), own
-        muxer, order = ("aiff", "be") if form.container == "AIFF" else ("wav", "le")
-        return OutputFormat(muxer, f"pcm_{sample}{order}"), own
+        return _with_ffmpeg(form), own
     nearest = nearest_layout(speakers, form.layouts or [own])
     if form.container == "matroska" and len(speakers) > len(USUAL_LAYOUTS):
         return replace(form, codec="wavpack"), own
@@ -205,6 +202,17 @@ def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, 
         if form.container == "mp4" and own == "6.1":
             return replace(form, codec="flac"), own
     return form, nearest
+
+
+def _with_ffmpeg(form: OutputFormat) -> OutputFormat:
+    """The same format as FFmpeg writes it."""
+    if form.container == "MP3":
+        return replace(form, container="mp3", codec="libmp3lame")
+    sample = {"PCM_16": "s16", "PCM_24": "s24", "FLOAT": "f32"}[form.codec]
+    if form.container == "FLAC":
+        return OutputFormat("flac", "flac", sample_format="s16" if sample == "s16" else "s32")
+    muxer, order = ("aiff", "be") if form.container == "AIFF" else ("wav", "le")
+    return OutputFormat(muxer, f"pcm_{sample}{order}")
 
 
 def _small(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.ndarray]:
@@ -219,8 +227,9 @@ def _with_libsndfile(
     # By name: with a file object libsndfile calls back into Python, where a full disk or a Ctrl-C would be lost.
     name = file.name if os.name == "nt" else os.fsencode(file.name)
     with soundfile.SoundFile(name, "w", rate, channels, form.codec, format=form.container) as sound:
-        for key, value in tags.items():
-            setattr(sound, key, value)
+        for key in _LIBSNDFILE_TAGS:
+            if key in tags:
+                setattr(sound, key, tags[key])
         for block in blocks:
             sound.write(block)
     # Nor does it report a failure of its last writes, so see that there is still room.
