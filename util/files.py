@@ -1,18 +1,44 @@
 """Paths as users type them, atomic writes, and folder locks."""
 
 import os
+import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from util.errors import TimbrelError
 
 PARTIAL_PATTERN = ".timbrel-*.partial"
 _SECONDS_TO_LOCK = 1  # between creating a partial file and locking it
+_TRIES, _SECONDS_BETWEEN_TRIES = 100, 0.05
+_Result = TypeVar("_Result")
+
+
+def patiently(action: Callable[..., _Result], *arguments: object) -> _Result:
+    """Call `action`, and try again for five seconds while it raises PermissionError.
+
+    Windows neither renames, replaces nor deletes a file that any program has open, be it a reader or a virus scanner.
+    """
+    for _ in range(_TRIES - 1):
+        with suppress(PermissionError):
+            return action(*arguments)
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    try:
+        return action(*arguments)
+    except PermissionError as error:
+        if sys.platform == "win32":
+            error.strerror = f"{error.strerror} (close any program that has it open)"
+        raise
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder with all that is in it, if it exists."""
+    if folder.exists():
+        patiently(shutil.rmtree, folder)
 
 
 @contextmanager
@@ -33,11 +59,12 @@ def atomic_write(path: Path, durable: bool = True, replace: bool = True) -> Iter
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            (os.replace if replace else _move_to_new)(partial, path)
+            patiently(os.replace if replace else _move_to_new, partial, path)
         if durable:
             _sync_folder(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # which must not hide the block's own error; `clear_partial_files` will take it
+            partial.unlink()
 
 
 def _move_to_new(partial: Path, path: Path) -> None:
@@ -47,7 +74,7 @@ def _move_to_new(partial: Path, path: Path) -> None:
         raise
     except OSError:  # a file system without links
         path.touch(exist_ok=False)
-        os.replace(partial, path)
+        patiently(os.replace, partial, path)
 
 
 def clear_partial_files(folder: Path) -> None:

@@ -93,12 +93,11 @@ class FeatureStore:
 
 
 def _opened(path: str) -> np.ndarray:
-    try:
+    with suppress(ValueError, EOFError):  # the error keeps the file mapped, and Windows could not then delete it
         return map_array(path)
-    except (ValueError, EOFError):
-        with suppress(OSError):
-            os.unlink(path)  # or a start from an index would take it for sound again
-        raise DamagedFeatureError(f"{path} was damaged. Run the command again, which prepares it anew.") from None
+    with suppress(OSError):
+        os.unlink(path)  # or a start from an index would take it for sound again
+    raise DamagedFeatureError(f"{path} was damaged. Run the command again, which prepares it anew.")
 
 
 def map_array(path: str) -> np.ndarray:

@@ -7,11 +7,12 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from model.files.checkpoints import FOLDER_NAME
 from util.errors import TimbrelError
-from util.files import folder_lock
+from util.files import folder_lock, patiently
 
 SOURCE, TARGET, VOCODER, KNN = REFERENCE_NAMES = ("source", "target", "vocoder", "knn")
 _MARKER = ".timbrel-report"
@@ -90,7 +91,7 @@ class ReportFolder:
             *(self.path / one for one in _TABLES),
             self.scores(system),
         ):
-            path.unlink(missing_ok=True)
+            patiently(partial(path.unlink, missing_ok=True))
         for kind in _PER_SYSTEM:
             shutil.rmtree(self.path / kind / system, ignore_errors=True)
 

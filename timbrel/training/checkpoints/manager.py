@@ -8,7 +8,7 @@ from pathlib import Path
 from model.checkpoint import Checkpoint
 from model.files.checkpoints import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, check_whole, refuse_easyvcs
 from util.errors import TimbrelError, name_few
-from util.files import PARTIAL_PATTERN
+from util.files import PARTIAL_PATTERN, patiently
 from util.log import log
 
 
@@ -91,7 +91,7 @@ class CheckpointManager:
     def begin_at(self, steps: int) -> None:
         """Move the run's checkpoints from after this step out of the way of those to come."""
         for partial in self._folder.glob(PARTIAL_PATTERN):
-            partial.unlink()
+            patiently(partial.unlink)
             log.info(f"Removed {partial}, which an interrupted save left.")
         self._move_aside([name for name, entry in self._own.items() if entry.steps > steps])
 
@@ -120,7 +120,7 @@ class CheckpointManager:
             del self._own[path.name]
             if (entry := self._read(path)) and entry.is_own:  # the user may have moved or replaced it since
                 try:
-                    path.unlink()
+                    patiently(path.unlink)
                 except OSError as error:  # on Windows, while another program has it open
                     log.warning(f"Could not remove {path}: {error.strerror}.")
                 else:
@@ -137,7 +137,7 @@ class CheckpointManager:
         aside = next(path for n in itertools.count(1) if not (path := self._folder / f"superseded_{n}").exists())
         aside.mkdir()
         for name in names:
-            (self._folder / name).rename(aside / name)
+            patiently((self._folder / name).rename, aside / name)
             self._own.pop(name, None)
         log.info(f"Moved aside to {aside}: {', '.join(names)}.")
 

@@ -18,7 +18,7 @@ import torch.distributed as dist
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.settings import FILE_SCHEME
 from util.errors import TimbrelError
-from util.files import write_bytes
+from util.files import patiently, write_bytes
 
 RENDEZVOUS_TIMEOUT = timedelta(minutes=15)
 _LOOPBACK = "127.0.0.1"
@@ -112,7 +112,7 @@ def _store_named_in(path: Path, rank_info: RankInfo) -> Iterator[dist.Store]:
     try:
         yield store
     finally:
-        path.unlink(missing_ok=True)
+        patiently(lambda: path.unlink(missing_ok=True))  # a rank may be reading it
 
 
 def _live_address(path: Path) -> tuple[str, int]:

@@ -22,7 +22,7 @@ from util import metrics_log
 from util.config.parsing import Budget, parse_yaml
 from util.config.tree import leaves, read_config
 from util.errors import TimbrelError
-from util.files import folder_lock, user_path, write_bytes
+from util.files import folder_lock, patiently, user_path, write_bytes
 from util.text import read_text
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
@@ -154,7 +154,7 @@ class RunFolder:
         try:
             aside.mkdir()
             for path in filter(Path.exists, own):
-                path.rename(aside / path.name)
+                patiently(path.rename, aside / path.name)
             self.checkpoints.mkdir()
         except OSError as error:
             raise TimbrelError(
