@@ -8,14 +8,14 @@ import time
 import uuid
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from util.errors import TimbrelError
-from util.files import PARTIAL_PATTERN, user_path, write_bytes
+from util.files import PARTIAL_PATTERN, patiently, user_path, write_bytes
 
 REPORTS, INDEX = "reports", "index"
 _USERS, _GATE = ".users", ".gate.lock"
@@ -57,6 +57,8 @@ def write_entry(path: Path, data: bytes | memoryview) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_bytes(path, data, durable=False)
     except OSError as error:
+        if isinstance(error, PermissionError) and path.is_file() and os.access(path.parent, os.W_OK):
+            return  # another run has written it meanwhile, and Windows replaces no file that is mapped
         raise TimbrelError(
             f"Cannot write features to {path.parents[2]}: {error.strerror or error}. Free some space, or set dump_dir."
         ) from error
@@ -93,7 +95,7 @@ def prune(root: Path, days: float) -> int:
     oldest, freed = time.time() - days * 86400, 0
     try:
         with FileLock(root / _GATE):
-            _check_unused(root)
+            _check_unused(root, "Prune it")
             indexed = _indexed_since(oldest, folders)
             for folder in folders:
                 for path, status in _files_in(folder):
@@ -109,6 +111,16 @@ def prune(root: Path, days: float) -> int:
     return freed
 
 
+def forget(root: Path, audio_hashes: Collection[str]) -> None:
+    """Remove the entries of these files and of their parts. While a run is using the cache, that is refused."""
+    places = [(folder / key[:2], key) for folder in entry_folders(root) for key in audio_hashes]
+    if entries := {path for folder, key in places for path in folder.glob(f"{key}*")}:
+        with FileLock(root / _GATE):
+            _check_unused(root, "Delete these recordings")
+            for path in entries:
+                patiently(path.unlink)
+
+
 def _indexed_since(oldest: float, folders: Iterable[Path]) -> dict[str, set[str]]:
     """Keys by folder. A run that starts from an index marks only that as used, and not each of its features."""
     indexed = defaultdict(set)
@@ -121,13 +133,13 @@ def _indexed_since(oldest: float, folders: Iterable[Path]) -> dict[str, set[str]
     return indexed
 
 
-def _check_unused(root: Path) -> None:
+def _check_unused(root: Path, retry: str) -> None:
     for path in (root / _USERS).glob("*.lock"):
         claim = FileLock(path)
         try:
             claim.acquire(blocking=False)
         except Timeout:
-            raise TimbrelError(f"A run is using {root}. Prune it when that has ended.") from None
+            raise TimbrelError(f"A run is using {root}. {retry} when that has ended.") from None
         _give_up(claim)
 
 

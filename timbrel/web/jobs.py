@@ -1,12 +1,11 @@
 """The job queue. Each job is a folder, and a process of its own that outlives the server and waits for its turn."""
 
 import json
-import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from timbrel.web.workspace import Workspace, new_id
-from util.files import write_bytes
+from util.files import patiently, remove_folder, write_bytes
 
 _FORMAT_VERSION = 1
 _SECONDS_TO_START, _UPLOAD_SECONDS = 30, 86400
@@ -71,20 +70,18 @@ class Job:
         return [cls(path.parent) for path in sorted((workspace.own / "jobs").glob("*/request.json"))]
 
     @classmethod
-    def sweep_uploads(cls, workspace: Workspace, done_with: Collection[str] = ()) -> None:
-        """Those that are `done_with` or a day old, unless a job waits for them."""
-        needed = {
-            one.partition("/")[0]
-            for job in cls.all_in(workspace)
-            if job.is_active
-            for one in job.request.get("uploads", ())
-        }
-        own = {one.partition("/")[0] for one in done_with}
+    def sweep_uploads(cls, workspace: Workspace, ending: "Job | None" = None) -> None:
+        """Delete the uploads of jobs that have ended or are `ending`, and those a day old, unless a job needs them."""
+        needed, done_with = set[str](), set[str]()
+        for job in cls.all_in(workspace):
+            with suppress(FileNotFoundError):  # it has been deleted
+                uploads = (one.partition("/")[0] for one in job.request.get("uploads", ()))
+                (needed if job != ending and job.is_active else done_with).update(uploads)
         for folder in (workspace.own / "uploads").glob("*"):
-            if folder.name not in needed and (
-                folder.name in own or time.time() - folder.stat().st_mtime > _UPLOAD_SECONDS
-            ):
-                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # another process has come first, or the next sweep will
+                is_old = time.time() - folder.stat().st_mtime > _UPLOAD_SECONDS
+                if folder.name not in needed and (folder.name in done_with or is_old):
+                    remove_folder(folder)
 
     @property
     def lock(self) -> Path:
@@ -122,7 +119,7 @@ class Job:
 
     def _told(self) -> dict[str, Any] | None:
         try:
-            return dict(json.loads((self.folder / "status.json").read_bytes()))
+            return dict(json.loads(patiently((self.folder / "status.json").read_bytes)))
         except (FileNotFoundError, ValueError):  # a power cut may leave it empty
             return None
 

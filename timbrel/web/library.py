@@ -19,6 +19,7 @@ from timbrel.web.runs import is_voice_run
 from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
 from util.errors import TimbrelError
+from util.files import patiently
 from util.seeds import derive_seed
 
 _SAMPLE = DEMO_CORPUS / "john" / "demo_001.opus"
@@ -50,6 +51,11 @@ def _stamped(place: Path) -> tuple[Path, int]:
     """Its weights' file, and what changes with it."""
     path = find_checkpoint(place)
     return path, path.stat().st_mtime_ns
+
+
+def _cache_key(place: Path) -> str:
+    """The names of a voice's files in the cache begin with this and a hyphen."""
+    return f"{derive_seed(str(place)):x}"
 
 
 @lru_cache(maxsize=512)
@@ -97,10 +103,22 @@ class Library:
         target = place.with_name(checked_name(name) + ("" if place.is_dir() else SUFFIX))
         if target.exists() and not target.samefile(place):
             raise ConflictError(f"There is a voice named {name} beside it already. Choose another name.")
-        return place.rename(target)
+        patiently(place.rename, target)
+        self.sweep_cache()
+        return target
 
     def discard(self, voice: str) -> str:
-        return self._workspace.discard(self._idle(voice))
+        key = self._workspace.discard(self._idle(voice))
+        self.sweep_cache()
+        return key
+
+    def sweep_cache(self) -> None:
+        """Delete all that was made of voices which are no longer in their places."""
+        with _one_at_a_time:
+            present = {_cache_key(place) for place in _places(self._workspace.root)}
+            for path in (self._workspace.own / "cache").glob("*"):
+                if path.name.partition("-")[0] not in present:
+                    patiently(path.unlink)
 
     def exported(self, voice: str) -> Path:
         if (place := self.find(voice)).is_file():
@@ -124,10 +142,10 @@ class Library:
 
     def _cached(self, place: Path, ending: str) -> Path:
         """What was made of the voice's earlier weights goes."""
-        folder, own = self._workspace.own / "cache", f"{derive_seed(str(place)):x}"
+        folder, own = self._workspace.own / "cache", _cache_key(place)
         stem = f"{own}-{derive_seed(*map(str, _stamped(place))):x}"
         for stale in (path for path in folder.glob(f"{own}-*") if not path.name.startswith(stem)):
-            stale.unlink()
+            patiently(stale.unlink)
         return folder / f"{stem}{ending}"
 
     def _busy(self) -> dict[str, Job]:

@@ -15,7 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from dataset.recordings import DEMO_CORPUS
 from model.files.tensors import SUFFIX
 from model.voice_file import read_voice_file
-from timbrel.web import runs
+from timbrel.web import erasing, runs
 from timbrel.web.jobs import Job
 from timbrel.web.library import Library
 from timbrel.web.orders import Order, recipes
@@ -24,7 +24,7 @@ from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name, new_id
 from util.audio.reader import AUDIO_SUFFIXES
 from util.errors import TimbrelError
-from util.files import atomic_write, clear_partial_files
+from util.files import atomic_write, clear_partial_files, remove_folder
 
 MOST_UPLOAD_BYTES = 8_000_000_000
 _SERVED = re.compile(r"(results|previews|report)/.+|results\.zip")
@@ -81,7 +81,7 @@ def list_trash(folder: Folder) -> list[Json]:
 
 @api.delete("/trash", status_code=204)
 def empty_trash(folder: Folder) -> None:
-    shutil.rmtree(folder.own / "trash", ignore_errors=True)
+    erasing.empty_trash(folder)
 
 
 @api.post("/trash/{key}")
@@ -150,6 +150,7 @@ async def upload(name: str, request: Request, folder: Folder) -> Json:
 
 @api.get("/jobs")
 def list_jobs(folder: Folder) -> list[Json]:
+    Job.sweep_uploads(folder)  # a job that was killed could not do it
     return [_described(job) for job in reversed(Job.all_in(folder))]
 
 
@@ -175,8 +176,8 @@ def delete_job(job: str, folder: Folder) -> None:
     """With its results. A run that it trained stays."""
     if (found := _job(job, folder)).is_active:
         raise ConflictError("Stop it first.")
-    Job.sweep_uploads(folder, found.request.get("uploads", ()))
-    shutil.rmtree(found.folder)
+    Job.sweep_uploads(folder)
+    remove_folder(found.folder)
 
 
 @api.get("/jobs/{job}/{file:path}")

@@ -1,5 +1,6 @@
 """How a run is doing, from the files that it writes. It is the same for a run that a terminal has started."""
 
+import io
 import json
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import soundfile
 from tensorboard.compat.proto.event_pb2 import Event
 
 from model.files.checkpoints import FOLDER_NAME
@@ -15,6 +17,7 @@ from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.validation.metrics import HIGHER_IS_BETTER
 from timbrel.web.workspace import NotFoundError
 from util import metrics_log
+from util.audio.writer import SYNTHETIC_COMMENT
 from util.config.tree import read_config
 from util.errors import TimbrelError
 
@@ -97,7 +100,17 @@ def preview(run: Path, step: int, name: str) -> tuple[bytes, str]:
         (value,) = Event.FromString(file.read(found[2])).summary.value
     if value.HasField("image"):
         return value.image.encoded_image_string, "image/png"
-    return value.audio.encoded_audio_string, "audio/wav"
+    wave = value.audio.encoded_audio_string
+    return wave if name in ("real", "source") else _tagged_synthetic(wave), "audio/wav"
+
+
+def _tagged_synthetic(wave: bytes) -> bytes:
+    """TensorBoard writes its WAV files without tags."""
+    samples, rate = soundfile.read(io.BytesIO(wave), dtype="int16")
+    with soundfile.SoundFile(tagged := io.BytesIO(), "w", rate, 1, format="WAV") as sound:
+        sound.comment = SYNTHETIC_COMMENT
+        sound.write(samples)
+    return tagged.getvalue()
 
 
 def _records(run: Path) -> list[dict[str, Any]]:

@@ -21,8 +21,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from timbrel.version import __version__
+from timbrel.web.erasing import clear_leftovers
 from timbrel.web.guard import Guard
-from timbrel.web.jobs import Job
 from timbrel.web.live import socket_api
 from timbrel.web.routes import api
 from timbrel.web.wording import in_words
@@ -91,9 +91,9 @@ def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:
     address = f"http://{shown}:{listener.getsockname()[1]}/?token={token}"
     try:
         opener = workspace.redirect_file(address).as_uri()
+        clear_leftovers(workspace)
     except OSError as error:
         raise TimbrelError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
-    Job.sweep_uploads(workspace)
     os.chdir(workspace.root)  # which relative paths in overrides start from
     torch.set_num_threads(1)  # the cores are for the jobs
     app = create_app(workspace, names)

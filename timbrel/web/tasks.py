@@ -44,8 +44,7 @@ def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
             converter.convert(
                 source, output, progress=lambda share: tell(progress=(len(results) + share) / count), **options
             )
-            for side, path in {"source": source, "result": output}.items():
-                _write_preview(path, job.folder / "previews" / f"{done}_{side}.flac")
+            write_preview(output, job.folder / "previews" / f"{done}_result.flac")
             results.append({"source": source.name, "file": output.name})
         except TimbrelError as error:
             results.append({"source": source.name, "error": in_words(str(error), workspace.root)})
@@ -98,19 +97,19 @@ def _suffix_for(source: Path, audio_format: str) -> str:
     return source.suffix.lower() if own and own.holds_video else ".mkv"
 
 
-def _write_preview(path: Path, preview: Path) -> None:
-    """As mono FLAC, which every browser plays and seeks in, with its spectrogram beside it."""
+def write_preview(path: Path, preview: Path) -> None:
+    """Write a result as mono FLAC, which every browser plays and seeks in, with its spectrogram beside it."""
     from matplotlib.image import imsave
 
     from timbrel.conversion.analysis.sources import Source
     from util.audio.core import mix_down
-    from util.audio.writer import write_blocks
+    from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
     from util.log import silenced
 
     with silenced():  # its flaws have been told
         source = Source.of_file(path)
     blocks = (mix_down(block, source.channel).clip(-1, 1) for block in source.blocks())
-    write_blocks(preview, blocks, source.rate, source.length)
+    write_blocks(preview, blocks, source.rate, source.length, SYNTHETIC_COMMENT)
     size = round(_FFT_SECONDS * source.rate)
     starts = np.linspace(0, max(0, source.length - size), _COLUMNS).astype(int)
     windows = [

@@ -67,8 +67,8 @@ def main(folder: Path) -> None:
                     TASKS[job.request["kind"]](job, workspace, status.set)
             finally:
                 job.reserve.unlink()
+                Job.sweep_uploads(workspace, ending=job)
             status.set(state="done")
-            Job.sweep_uploads(workspace, job.request.get("uploads", ()))
         except KeyboardInterrupt:
             status.set(state="stopped")
         except TimbrelError as error:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from util.errors import TimbrelError
-from util.files import write_bytes
+from util.files import patiently, remove_folder, write_bytes
 from util.text import nfc
 
 _NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
@@ -92,7 +92,11 @@ class Workspace:
         """Returns the id with which `restore` undoes it."""
         (folder := self.own / "trash" / new_id()).mkdir(parents=True)
         write_bytes(folder / ".from.json", json.dumps(self.id_of(path)).encode())
-        path.rename(folder / path.name)
+        try:
+            patiently(path.rename, folder / path.name)
+        except OSError:
+            remove_folder(folder)  # or the trash would list what is still in its place
+            raise
         return folder.name
 
     def trash(self) -> list[dict[str, str]]:
@@ -106,7 +110,7 @@ class Workspace:
         if path.exists():
             raise ConflictError(f"There is a new {path.name} in its place. Rename that first.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        (folder / path.name).rename(path)
+        patiently((folder / path.name).rename, path)
         (folder / ".from.json").unlink()
         folder.rmdir()
         return self.id_of(path)

@@ -5,22 +5,25 @@ import json
 import resource
 import secrets
 import socket
+import struct
 
 import httpx
 import numpy as np
 import psutil
 import pytest
 import soundfile
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 import timbrel
+from dataset.cache.hashing import hash_file
 from tests.helpers import demo_audio, demo_path, names_in
 from tests.processes import wait_until
 from tests.timbrel.web.conftest import TINY
 from timbrel.web.runs import trend
 from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
+from util.audio.writer import SYNTHETIC_COMMENT, write_audio
 
 pytestmark = pytest.mark.slow
 VOICE = "exp/live/two"
@@ -165,6 +168,85 @@ def test_jobs_take_turns_and_a_killed_one_frees_the_queue(studio, api):
     expected = timbrel.Converter(studio.folder / VOICE).convert(demo_path("cori", 3), speaker="john", pitch=-2)
     assert rate == expected[1] and np.abs(found - expected[0]).max() < 2e-3
     assert api.get(f"jobs/{wanted}/request.json").status_code == 404
+
+
+def test_a_job_leaves_nothing_of_its_sources_and_a_preview_has_only_the_synthetic_tag(studio, api, tmp_path):
+    with soundfile.SoundFile(source := tmp_path / "talk.flac", "w", 16000, 1) as sound:
+        sound.artist = "Anna Witness"
+        sound.write(demo_audio("cori", 3).at_rate(16000))
+    contents = {"talk.flac": source.read_bytes(), "bad.flac": b"no audio"}
+    uploads = [api.post(f"uploads/{name}", content=data).json()["id"] for name, data in contents.items()]
+    order = {"kind": "convert", "voice": VOICE, "speaker": "john"}
+    done, failed = (api.post("jobs", json={**order, "uploads": [one]}).json()["id"] for one in uploads)
+    assert [studio.finished(job)["state"] for job in (done, failed)] == ["done", "failed"]
+    previews = studio.folder / ".studio/jobs" / done / "previews"
+    assert names_in(previews) == ["0_result.flac", "0_result.png"] and not names_in(studio.folder / ".studio/uploads")
+    assert tags_of(api.get(f"jobs/{done}/previews/0_result.flac")) == {"comment": SYNTHETIC_COMMENT}
+
+
+def tags_of(reply):
+    with soundfile.SoundFile(io.BytesIO(reply.content)) as sound:
+        assert sound.read().any()
+        return sound.copy_metadata()
+
+
+def test_a_runs_previews_and_samples_are_tagged_as_synthetic(studio, api, finished_runs):
+    studio.add(finished_runs["vits"], run := "exp/vits/heard")
+    step = api.get(f"runs/{run}").json()["previews"][0]
+    for name, tags in {"converted": {"comment": SYNTHETIC_COMMENT}, "real": {}}.items():
+        assert tags_of(api.get(f"previews/{run}", params={"step": step, "name": name})) == tags
+    assert tags_of(api.get(f"samples/{run}")) == {"comment": SYNTHETIC_COMMENT}
+
+
+def test_a_voice_that_is_deleted_leaves_the_cache_under_any_name_that_it_had(studio, api, live_run):
+    cache = studio.folder / ".studio/cache"
+    api.get(f"exports/{VOICE}").raise_for_status()
+    kept = names_in(cache)
+    studio.add(live_run, "exp/live/first")
+    for route in ("exports/exp/live/first", "samples/exp/live/first"):
+        api.get(route).raise_for_status()
+    assert len(names_in(cache)) == len(kept) + 2
+    api.patch("voices/exp/live/first", json={"name": "second"}).raise_for_status()
+    api.get("exports/exp/live/second").raise_for_status()
+    api.delete("voices/exp/live/second").raise_for_status()
+    api.delete("trash").raise_for_status()
+    assert names_in(cache) == kept and not (studio.folder / ".studio/trash").exists()
+
+
+def test_a_recording_that_is_deleted_for_good_leaves_the_feature_cache(studio, api):
+    api.put("recordings/cori/9.opus", content=demo_path("cori", 9).read_bytes()).raise_for_status()
+    api.get("recordings/cori").raise_for_status()
+    gone, kept = (f"{hash_file(demo_path('cori', number))}*" for number in (9, 1))
+    assert any((dump := studio.folder / "dump").rglob(gone))
+    api.delete("recordings/cori/9.opus").raise_for_status()
+    api.delete("trash").raise_for_status()
+    assert not any(dump.rglob(gone)) and any(dump.rglob(kept))
+
+
+def test_what_an_earlier_release_left_is_cleared_as_the_studio_starts(studio, api):
+    studio.kill()
+    own = studio.folder / ".studio"
+    (previews := own / "jobs/0/previews").mkdir(parents=True)
+    for path in (previews / "0_source.flac", previews / "0_result.flac", own / "cache/1f-2e-3d.wav"):
+        write_audio(path, demo_audio("cori", 1))
+    (previews / "0_source.png").touch()
+    studio.start()
+    assert not any(previews.glob("*source*")) and not any(own.glob("cache/*"))
+    assert tags_of(api.get("jobs/0/previews/0_result.flac")) == {"comment": SYNTHETIC_COMMENT}
+
+
+def test_live_connections_leave_no_memory_behind_and_a_huge_block_is_refused(studio, api):
+    server, sizes = psutil.Process(studio._servers[-1].process.pid), []
+    for _ in range(12):
+        with talk(studio, query=f"?token={studio.token}") as socket_:
+            socket_.send(json.dumps({"voice": VOICE, "speaker": "john"}))
+            assert "latency" in socket_.recv()
+            sizes.append(server.memory_info().rss)
+    assert min(sizes[-4:]) - max(sizes[:4]) < 100e6  # a copy of the voice for each would make it over 200 MB
+    with talk(studio, query=f"?token={studio.token}") as socket_:
+        socket_.socket.sendall(struct.pack("!BBQ4x", 0x82, 0xFF, 4 * 10**9))  # the head of a block of 10**9 samples
+        with pytest.raises(ConnectionClosedError, match=r"1009.*1048576 bytes"):
+            socket_.recv()
 
 
 def test_the_websocket_is_the_stream(studio, api):

@@ -244,7 +244,6 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     press(page, "Convert")
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()
     look(page, "converting")
-    page.reload()
     with page.expect_download(timeout=120_000) as download:
         page.get_by_role("link", name="Download all").click(timeout=120_000)
     with zipfile.ZipFile(download.value.path()) as archive:
@@ -258,10 +257,13 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     player.evaluate("one => { one.currentTime = 1.25; }")
     press(page, "Hear the source")
     page.wait_for_function(
-        "one => one.currentSrc.includes('_source') && one.currentTime === 1.25", arg=player.element_handle()
+        "one => one.currentSrc.startsWith('blob:') && one.currentTime === 1.25", arg=player.element_handle()
     )
     page.wait_for_function("() => document.querySelector('.spectrogram img').naturalWidth > 300")
     look(page, "converted")
+    page.reload()  # the source was only in the page
+    assert plays(player) > 1
+    expect(page.get_by_role("button", name="Hear the source")).to_have_count(0)
 
     page.get_by_label("Choose files").set_input_files(demo_path("cori", 2))
     press(page, "Convert")

@@ -3,6 +3,9 @@ import { nameOf, watchJobs } from "../jobs.js";
 import { dropZone, recorder } from "../sources.js";
 import { button, check, count, field, fill, h, needsVoice, select, semitones, slider, targetControls } from "../ui.js";
 
+// The studio keeps no source once its job has ended, so the page plays the user's own file, by the id of its upload.
+const sources = new Map();
+
 export default async function convert(view, wanted, signal) {
   const voices = (await get("voices")).filter((voice) => voice.ready);
   const list = h("div.stack");
@@ -42,6 +45,7 @@ function form(voices, wanted, signal, refresh) {
     try {
       for (const file of files) {
         uploads.push((await upload("POST", url("uploads", file.name), file, (share) => { sending.value = (uploads.length + share) / files.length; })).id);
+        sources.set(uploads.at(-1), URL.createObjectURL(file));
       }
     } finally {
       sending.hidden = true;
@@ -73,26 +77,27 @@ function outcome(job) {
 
 // One player for both, so that a switch keeps the position.
 function sideBySide(job, result, number) {
-  const address = (side, ending) => fileUrl("jobs", job.id, `previews/${number}_${side}.${ending}`);
-  const sides = ["source", "result"];
-  const cursors = sides.map(() => h("i"));
-  const player = h("audio", { controls: true, preload: "none", src: address("result", "flac"), "aria-label": result.file,
-    ontimeupdate: () => cursors.forEach((cursor) => { cursor.style.left = `${(100 * player.currentTime) / player.duration}%`; }) });
+  const preview = (ending) => fileUrl("jobs", job.id, `previews/${number}_result.${ending}`);
+  const sides = { source: sources.get(job.uploads[number]), result: preview("flac") };
+  const cursor = h("i");
+  const player = h("audio", { controls: true, preload: "none", src: sides.result, "aria-label": result.file,
+    ontimeupdate: () => { cursor.style.left = `${(100 * player.currentTime) / player.duration}%`; },
+    onerror: () => { if (player.src === sides.source) throw new Error(`The browser cannot play ${result.source} itself.`); } });
   const hear = (side, share) => {
     const [time, wasPlaying] = [player.currentTime, !player.paused];
-    switches.forEach((one, index) => { one.ariaPressed = sides[index] === side; });
+    switches.forEach((one) => { one.ariaPressed = one.value === side; });
     player.onloadedmetadata = () => {
       player.onloadedmetadata = null;
       player.currentTime = share === undefined ? time : share * player.duration;
       if (wasPlaying || share !== undefined) player.play().catch(() => {}); // another click has come first
     };
-    Object.assign(player, { preload: "auto", src: address(side, "flac") });
+    Object.assign(player, { preload: "auto", src: sides[side] });
   };
-  const switches = sides.map((side) => h("button", { "aria-pressed": String(side === "result"), onclick: () => hear(side) }, `Hear the ${side}`));
+  const switches = (sides.source ? Object.keys(sides) : []).map((side) =>
+    h("button", { value: side, "aria-pressed": String(side === "result"), onclick: () => hear(side) }, `Hear the ${side}`));
   return [
-    h("div.columns", {}, sides.map((side, index) => h("figure.spectrogram", {}, h("figcaption", {}, side === "source" ? "Source" : "Result"),
-      h("img", { src: address(side, "png"), loading: "lazy", alt: `Spectrogram of the ${side}`, onclick: (event) => hear(side, event.offsetX / event.target.clientWidth) }),
-      cursors[index]))),
+    h("figure.spectrogram", {}, h("img", { src: preview("png"), loading: "lazy", alt: "Spectrogram of the result",
+      onclick: (event) => hear("result", event.offsetX / event.target.clientWidth) }), cursor),
     player,
     h("div.row.apart", {}, h("div.row", {}, switches), h("a.button", { href: fileUrl("jobs", job.id, "results", result.file) }, "Download")),
   ];
