@@ -177,3 +177,20 @@ def logged(run, tag):
 
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+def pretend_gpus(monkeypatch, capabilities, least=(7, 5)):
+    """Let torch count GPUs of these compute capabilities. It has kernels from `least` on, which run on the CPU."""
+    ones = torch.ones
+
+    def ones_anywhere(*sizes, device=None, **options):
+        if isinstance(device, torch.device) and device.type == "cuda":
+            if capabilities[device.index] < least:
+                raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore.")
+            device = None
+        return ones(*sizes, device=device, **options)
+
+    monkeypatch.setattr(torch, "ones", ones_anywhere)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)

@@ -3,6 +3,7 @@
 import platform
 import re
 import time
+import warnings
 from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
@@ -10,15 +11,47 @@ from pathlib import Path
 import torch
 
 from util.errors import TimbrelError
+from util.log import log
 
 
 def choose_device(name: str | None) -> torch.device:
-    """By default a GPU if there is one."""
+    """Return the device of that name. By default it is a GPU if there is one that works, and else the CPU."""
+    if name is None:
+        return torch.device("cuda" if usable_gpus(1) else "cpu")
     gpus = torch.cuda.device_count()
     present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    if name is not None and name not in present:
+    if name not in present:
         raise TimbrelError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
-    return torch.device(name or ("cuda" if gpus else "cpu"))
+    if (device := torch.device(name)).type == "cuda" and (fault := gpu_fault(device.index or 0)):
+        raise TimbrelError(f"{fault} Choose the device cpu, or see `timbrel doctor`.")
+    return device
+
+
+def gpu_fault(index: int) -> str | None:
+    """Return a sentence on why torch cannot compute on this GPU, or None if it can.
+
+    torch also counts a GPU whose driver is too old, or for which its build has no kernels. Only running one tells.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they say the same at length
+            torch.ones(1, device=torch.device("cuda", index)).add(1).item()
+    except Exception as error:  # torch has several classes for a failure to start CUDA
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        return f"torch cannot use the GPU cuda:{index}: {reason}."
+    return None
+
+
+def usable_gpus(most: int | None = None) -> int:
+    """Count the GPUs up to the first that does not work, and warn of that one."""
+    indices = range(torch.cuda.device_count())[:most]
+    for index in indices:
+        # A trial takes memory on its GPU for as long as the process lives, so only one of each kind is tried.
+        is_tried = index > 0 and torch.cuda.get_device_capability(index) == torch.cuda.get_device_capability(index - 1)
+        if not is_tried and (fault := gpu_fault(index)):
+            instead = f"the {index} GPU(s) before it" if index else "the CPU"
+            log.warning(f"{fault} Using {instead} instead. `timbrel doctor` says more.")
+            return index
+    return len(indices)
 
 
 def describe_device(device: torch.device) -> str:

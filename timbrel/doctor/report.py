@@ -74,16 +74,24 @@ def _import_lines(broken: Mapping[str, str]) -> list[str]:
 def device_lines() -> Iterator[str]:
     import torch
 
-    from util.devices import describe_device
+    from util.devices import describe_device, gpu_fault
 
     yield f"cpu: {describe_device(torch.device('cpu'))}"
-    for index in range(torch.cuda.device_count()):
+    faults = [gpu_fault(index) for index in range(torch.cuda.device_count())]
+    for index, fault in enumerate(faults):
+        if fault:
+            yield fault
+            continue
         gibibytes = torch.cuda.get_device_properties(index).total_memory / 2**30
         yield f"cuda:{index}: {describe_device(torch.device('cuda', index))}, {gibibytes:.0f} GiB"
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
     build = f"ROCm {torch.version.hip}" if torch.version.hip else build
     yield f"torch {torch.__version__} is built for {build}."
-    if torch.cuda.device_count():
+    if any(faults):
+        yield "Update the driver, or install torch and torchaudio for a CUDA that fits both the driver and the card."
+        if not all(faults):
+            yield "Until then, name the GPUs that work in CUDA_VISIBLE_DEVICES."
+    if faults:
         return
     yield "It sees no GPU."
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

@@ -16,7 +16,7 @@ from torch import nn
 from decoder.layers.compiling import Compilable
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.distributed.rendezvous import RankInfo
-from util.devices import cpu_has_bf16
+from util.devices import cpu_has_bf16, gpu_fault, usable_gpus
 from util.errors import TimbrelError
 from util.log import log
 from util.pretrained import first_line
@@ -67,7 +67,7 @@ class Hardware:
 
 def choose_hardware(settings: RunSettings, rank_info: RankInfo | None = None) -> Hardware:
     """With a `rank_info`, the launcher has decided the number of processes, and the settings decide only their kind."""
-    hardware = _of_this_machine(settings)
+    hardware = _of_this_machine(settings, rank_info)
     if rank_info is None:
         return hardware
     if hardware.kind == "mps" and rank_info.size > 1:
@@ -80,7 +80,7 @@ def choose_hardware(settings: RunSettings, rank_info: RankInfo | None = None) ->
     return replace(hardware, processes=rank_info.size)
 
 
-def _of_this_machine(settings: RunSettings) -> Hardware:
+def _of_this_machine(settings: RunSettings, rank_info: RankInfo | None) -> Hardware:
     present = torch.cuda.device_count()
     if settings.ngpu != 0 and settings.nproc == 1 and torch.backends.mps.is_available():
         if settings.ngpu != "auto":
@@ -95,7 +95,7 @@ def _of_this_machine(settings: RunSettings) -> Hardware:
             log.warning(
                 f"ngpu is {settings.ngpu}, but this machine has {present}: using {present or 'the CPU'} instead."
             )
-    if gpus:
+    if gpus := gpus and _working(gpus, rank_info):
         if settings.nproc > 1:
             log.warning("nproc is for the CPU; each GPU gets one process.")
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -104,6 +104,17 @@ def _of_this_machine(settings: RunSettings) -> Hardware:
     if settings.fp16_run and not cpu_has_bf16():
         log.info("fp16_run: this CPU has no native bfloat16, and emulating it is far slower, so float32 is used.")
     return Hardware("cpu", settings.nproc, torch.bfloat16 if settings.fp16_run and cpu_has_bf16() else None)
+
+
+def _working(gpus: int, rank_info: RankInfo | None) -> int:
+    """Return how many of these GPUs work. A launcher's process tries its own, since it may take no other."""
+    if rank_info is None:
+        return usable_gpus(gpus)
+    if not (fault := gpu_fault(min(rank_info.local_rank, torch.cuda.device_count() - 1))):
+        return gpus
+    if any(gpu_fault(index) is None for index in range(torch.cuda.device_count())):  # its peers would be on GPUs
+        raise TimbrelError(f"{fault} Hide it with CUDA_VISIBLE_DEVICES, or set ngpu=0 for the CPU.")
+    return usable_gpus(gpus)
 
 
 @contextmanager

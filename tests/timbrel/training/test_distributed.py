@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.helpers import ROOT, TRIAL, fresh_voice, load, logged, made_up_batch, names_in, tiny_settings
+from tests.helpers import ROOT, TRIAL, fresh_voice, load, logged, made_up_batch, names_in, pretend_gpus, tiny_settings
 from tests.processes import free_port, wait_until
 from tests.timbrel.training.helpers import Trap
 from timbrel.training.distributed.batch_norm import synchronise_batch_norm
@@ -227,8 +227,7 @@ def test_a_set_up_that_cannot_work_is_refused_at_once(train, tmp_path, monkeypat
 
 
 def test_a_launcher_decides_the_number_of_processes_but_cannot_exceed_the_gpus(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    pretend_gpus(monkeypatch, [(8, 0)] * 2)
     settings, rank_info = tiny_settings(TRIAL, "ngpu=auto"), RankInfo(rank=5, size=8, local_rank=1)
     assert choose_hardware(settings, rank_info) == Hardware("cuda", 8, None)
     with pytest.raises(TimbrelError, match="sees 2 GPU"):

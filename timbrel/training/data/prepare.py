@@ -31,8 +31,9 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
 from timbrel.training.progress import TrainingProgress
 from util.batch import Batch
+from util.devices import usable_gpus
 from util.errors import TimbrelError
-from util.log import log
+from util.log import log, silenced
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,9 @@ def prepare_and_report(
     """With a GPU as `device`, the others that `ngpu` allows help."""
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.model_metrics else 0)
     wanted *= settings.task.has_targets
-    gpus = range(torch.cuda.device_count())[: None if settings.ngpu == "auto" else settings.ngpu]
-    others = [torch.device("cuda", index) for index in gpus if device.type == "cuda" and index != (device.index or 0)]
+    with silenced():  # choosing the hardware has told of one that does not work
+        gpus = usable_gpus(None if settings.ngpu == "auto" else settings.ngpu) if device.type == "cuda" else 0
+    others = [torch.device("cuda", index) for index in range(gpus) if index != (device.index or 0)]
     return prepare_corpus(
         recordings.data,
         Path(settings.dump_dir),
