@@ -120,6 +120,14 @@ def test_a_cameras_notes_within_the_picture_go(tmp_path, kind, codec, alter):
     assert codec == "mjpeg" or all(LIGHT + b"\x80" in one for one in coded(output, video=0))
 
 
+def test_a_cameras_exif_in_the_header_of_motion_jpeg_goes(tmp_path):
+    def more(output):
+        output.streams[0].codec_context.extradata = b"AVIF\0\0\0\0SECRET"
+
+    source = make_video(tmp_path / "in.avi", "mjpeg", {"strict": "unofficial"}, more=more)
+    assert b"SECRET" in source.read_bytes() and b"SECRET" not in remuxed(source, "avi").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("text", "is_log"),
     [

@@ -23,6 +23,7 @@ from tests.videos import (
     seen,
     trim,
 )
+from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
 FRAME = RATE // FPS
@@ -37,6 +38,7 @@ def assert_plays(path, spans, track=0, slack=0.003):
     numbers, times = seen(path)
     assert numbers == [number for span in spans for number in range(*span)]
     assert np.diff(times) == pytest.approx(1 / FPS, abs=0.0011)
+    assert times[0] < 0.05
     sound, place = heard(path, track), 0
     assert len(sound) / RATE == pytest.approx(len(numbers) / FPS, abs=0.05)
     for start, end in spans:
@@ -74,17 +76,18 @@ def test_uncompressed_sound_is_trimmed_in_step(tmp_path):
 
 
 @pytest.mark.parametrize("to", ["mp4", "mkv"])
-def test_a_fragmented_file_is_trimmed(tmp_path, to):
+def test_a_fragmented_file_is_trimmed(tmp_path, to, caplog):
     with (
         av.open(make_video(tmp_path / "whole.mp4")) as whole,
         av.open(tmp_path / "in.mp4", "w", container_options={"movflags": "frag_keyframe+delay_moov"}) as source,
     ):
         copies = [source.add_stream_from_template(one, opaque=True) for one in whole.streams]
         for packet in (one for one in whole.demux() if one.size):
-            early = round(Fraction(7, FPS) / packet.time_base)
+            early = round(Fraction(17, FPS) / packet.time_base)
             packet.pts, packet.dts, packet.stream = packet.pts - early, packet.dts - early, copies[packet.stream.index]
             source.mux(packet)
-    assert_plays(remuxed(tmp_path / "in.mp4", to), [(7, 50)])
+    assert_plays(remuxed(tmp_path / "in.mp4", to), [(17, 50)])
+    assert read_audio(tmp_path / "in.mp4").seconds == pytest.approx(33 / FPS, abs=0.03) and "short" not in caplog.text
 
 
 @pytest.mark.parametrize("to", ["mp4", "mkv"])
@@ -97,6 +100,18 @@ def test_subtitles_and_kept_tracks_are_trimmed_with_the_picture(tmp_path, to):
     assert b"Gone" not in output.read_bytes()
 
 
+def test_subtitles_follow_a_cut_in_the_middle(tmp_path):
+    source = make_video(tmp_path / "in.mp4", cues=[(200, 600, "One"), (700, 900, "Gone"), (1000, 1600, "Two")])
+    assert cues_of(remuxed(trim(source, (0, 10), (30, 50)), "mp4")) == [(200, 400, "One"), (400, 800, "Two")]
+
+
+def test_a_damaged_frame_in_a_trimmed_picture_is_skipped(tmp_path):
+    source = trim(make_video(tmp_path / "in.mp4"), (7, 50))
+    last = coded(source, video=0)[-1]
+    source.write_bytes((b"\x7f" + last[1:]).join(source.read_bytes().rsplit(last, 1)))
+    assert len(seen(remuxed(source, "mp4"))[0]) == 42
+
+
 def test_a_trimmed_picture_that_cannot_be_encoded_anew_is_refused(tmp_path):
     source = make_video(tmp_path / "in.mov", "svq1", more=lambda out: setattr(out.streams[0], "pix_fmt", "yuv410p"))
     with pytest.raises(TimbrelError, match="trimmed between keyframes, and its svq1 video"):
@@ -106,13 +121,21 @@ def test_a_trimmed_picture_that_cannot_be_encoded_anew_is_refused(tmp_path):
 @pytest.mark.parametrize("to", ["mp4", "mkv", "avi"])
 @pytest.mark.parametrize(
     ("kind", "codec"),
-    [("avi", "libx264"), ("avi", "mpeg4"), ("avi", "mpeg2video"), ("mp4", None), ("mkv", None), ("mpg", None)],
+    [
+        ("avi", "libx264"),
+        ("avi", "mpeg4"),
+        ("avi", "mpeg2video"),
+        ("mp4", None),
+        ("mkv", None),
+        ("mpg", None),
+        ("ts", "libx264"),
+    ],
 )
 def test_b_frames_are_shown_in_order_and_in_sync(tmp_path, kind, codec, to):
     source = make_video(tmp_path / f"in.{kind}", codec)
     with av.open(source) as opened:
         assert opened.streams.video[0].codec_context.has_b_frames
-    is_rounded = kind in ("mkv", "mpg") and to == "avi"  # which can start a picture only at a whole frame
+    is_rounded = kind in ("mkv", "mpg", "ts") and to == "avi"  # which can start a picture only at a whole frame
     assert_plays(remuxed(source, to), [(0, 50)], slack=0.021 if is_rounded else 0.003)
 
 

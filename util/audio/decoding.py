@@ -139,6 +139,8 @@ class Track:
                 gap = part
             elif part.time is None or not (is_timed or seeks):
                 gap = 0.0
+            elif origin is None and demuxer_of(container) == "mov" and part.time + _seconds(part) / 2 < 0:
+                continue  # an edit list trims it, which in a fragmented file FFmpeg leaves to the player
             elif origin is None:  # in a video, the sound may start after the picture
                 origin = self.origin = min(part.time - position, math.inf if picture is None else picture)
                 gap = part.time - origin - position
@@ -165,7 +167,8 @@ class Track:
             if not isinstance(part, float):
                 yield part
                 position += _seconds(part)
-        stated = track.duration and track.time_base and float(track.duration * track.time_base)
+        trimmed = max(-(track.start_time or 0), 0)
+        stated = track.duration and track.time_base and float((track.duration - trimmed) * track.time_base)
         is_short = demuxer_of(container) in _DEMUXERS_WITH_A_LENGTH and position < (stated or 0) - _SLACK_SECONDS
         if position and (is_short or self._has_failed):
             self._lost_from = position
@@ -280,7 +283,8 @@ def picture_start(container: InputContainer) -> float | None:
     """In seconds. None without a moving picture: cover art is a video stream too."""
     for stream in container.streams.video:
         if Disposition.attached_pic not in stream.disposition and stream.time_base:
-            return float((stream.start_time or 0) * stream.time_base)
+            start = float((stream.start_time or 0) * stream.time_base)
+            return max(start, 0.0) if demuxer_of(container) == "mov" else start  # what is earlier has been trimmed
     return None
 
 

@@ -20,6 +20,7 @@ from util.audio.remux.trimming import Trim, encoded_anew, encoder_like, shown_pa
 
 # FFmpeg writes the Dolby Vision, 3D and 360-degree boxes of MP4 only if it may be "unofficial".
 MP4_OPTIONS = {"strict": "unofficial"}
+_AVID_HEADER = b"\x2c\0\0\0\x18\0\0\0"  # the only one that FFmpeg's Motion JPEG decoder needs
 _MOST_OVERLAP_SECONDS = 0.5
 _MOST_REORDERED = 16  # frames, in H.264 and HEVC
 
@@ -55,7 +56,7 @@ def lost_in_avi(path: Path, index: int) -> str | None:
         picture = cast(av.VideoStream, source.streams[index])
         if has_mp4_boxes(picture):
             return "Dolby Vision, 3D or 360-degree data"
-        if _is_reshaped(picture) and picture.codec_context.name not in ("h264", "hevc"):
+        if _is_reshaped(picture) and picture.codec_context.name != "h264":
             return "pixel aspect ratio"
         with suppress(av.FFmpegError, StopIteration):
             return "rotation" if next(source.decode(picture)).rotation else None
@@ -71,23 +72,25 @@ def picture_packets(
     """
     picture, is_avi = cast(av.VideoStream, source.streams[index]), copy.container.format.name == "avi"
     codec = picture.codec_context.name
-    source.flags |= cast(int, av.container.Flags.gen_pts.value)  # an MPEG program stream does not time every frame
+    is_timed = demuxer_of(source) not in ("avi", "asf")  # which give only the times of decoding
+    if is_timed:  # but perhaps not every frame, as in an MPEG program stream
+        source.flags |= cast(int, av.container.Flags.gen_pts.value)
+    if codec == "mjpeg" and not keep.metadata and not (copy.codec_context.extradata or b"").startswith(_AVID_HEADER):
+        copy.codec_context.extradata = None  # FFmpeg reads a camera's EXIF chunk in AVI as the codec's header
     if trim and trim.needs_encoding:
         encoder = encoder_like(picture, has_global_header=not is_avi)
         copy.codec_context.extradata = encoder.extradata
         packets = encoded_anew(source, index, trim, encoder)
     else:
         packets = shown_packets(source, index, trim) if trim else packets_of(source, [picture])
-        if demuxer_of(source) in ("avi", "asf") and not is_avi:
+        if not (is_timed or is_avi):
             packets = _in_display_time(_unpacked(packets, picture), picture, path)
         packets = (scrubbed(packet, picture, keep) for packet in packets)
-        if is_avi and codec in ("h264", "hevc"):
-            ratio = picture.sample_aspect_ratio if _is_reshaped(picture) else None
-            reshape = f",{codec}_metadata=sample_aspect_ratio={ratio.numerator}/{ratio.denominator}" if ratio else ""
-            packets = _filtered(packets, av.BitStreamFilterContext(f"{codec}_mp4toannexb{reshape}", picture, copy))
+        if is_avi and codec == "h264":
+            packets = _filtered(packets, _h264_for_avi(picture, copy))
     packets = (shifted(packet, zero) for packet in packets)
     if is_avi:
-        packets = _in_avi_time(packets, copy, is_timed=demuxer_of(source) not in ("avi", "asf"))
+        packets = _in_avi_time(packets, copy, is_timed)
     return _increasing(packets, path)
 
 
@@ -101,6 +104,15 @@ def shifted(packet: av.Packet, zero: float) -> av.Packet:
 def _is_reshaped(picture: av.VideoStream) -> bool:
     """Whether the container gives the pixels another shape than the codec does."""
     return (picture.sample_aspect_ratio or 1) != (picture.codec_context.sample_aspect_ratio or 1)
+
+
+def _h264_for_avi(picture: av.VideoStream, copy: av.VideoStream) -> av.BitStreamFilterContext:
+    """A filter that gives the packets start codes, and puts the pixel aspect ratio into the codec's own header."""
+    ratio, tag = picture.sample_aspect_ratio if _is_reshaped(picture) else None, copy.codec_context.codec_tag
+    reshape = f",h264_metadata=sample_aspect_ratio={ratio.numerator}/{ratio.denominator}" if ratio else ""
+    found = av.BitStreamFilterContext(f"h264_mp4toannexb{reshape}", picture, copy)
+    copy.codec_context.codec_tag = tag  # which the filter has overwritten with the source's
+    return found
 
 
 def _filtered(packets: Iterable[av.Packet], bitstream_filter: av.BitStreamFilterContext) -> Iterator[av.Packet]:

@@ -35,6 +35,13 @@ class Selection:
 
 def select(track: Track, muxer: str, keep: Keep) -> Selection:
     """Choose the streams that go with the converted `track` into a container of this kind."""
+    try:
+        return _select(track, muxer, keep)
+    except av.FFmpegError as error:
+        raise UnreadableAudioError(track.path, "it is damaged; export it again, or write only its sound") from error
+
+
+def _select(track: Track, muxer: str, keep: Keep) -> Selection:
     chosen, path = Selection(), track.path
     with open_container(path) as source:
         others = [one for one in source.streams if one.index != track.index and not _is_written_anew(one)]

@@ -50,7 +50,7 @@ def trim_of(path: Path, picture: av.VideoStream) -> Trim | None:
     is_marked = any(entry.is_discard for entry in picture.index_entries)
     if not edits and is_marked:
         raise UnreadableAudioError(path, "its edit list cannot be read; export it again from a video editor")
-    if not (is_marked or len(edits) > 1 or (edits and picture.index_entries[0].timestamp < 0)):
+    if not (is_marked or len(edits) > 1 or (edits and (picture.start_time or 0) < 0)):
         return None
     # Where frames are reordered, their numbering does not run on across a join.
     needs_encoding, end = len(edits) > 1 and picture.codec_context.has_b_frames, 0
@@ -112,9 +112,9 @@ def encoded_anew(
 
     def decoded(edit: Edit) -> Iterator[av.VideoFrame]:
         for packet in packets_around(unedited, index, edit):
-            if display:
-                display.read(packet, edit.shows(packet.pts))
             with suppress(av.InvalidDataError):  # a player would skip a damaged frame too
+                if display:
+                    display.read(packet, edit.shows(packet.pts))
                 yield from picture.decode(packet)
         yield from picture.decode(None)
         picture.codec_context.flush_buffers()
