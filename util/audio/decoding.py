@@ -5,7 +5,7 @@ import mmap
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import cast
 
@@ -139,8 +139,6 @@ class Track:
                 gap = part
             elif part.time is None or not (is_timed or seeks):
                 gap = 0.0
-            elif origin is None and demuxer_of(container) == "mov" and part.time + _seconds(part) / 2 < 0:
-                continue  # an edit list trims it, which in a fragmented file FFmpeg leaves to the player
             elif origin is None:  # in a video, the sound may start after the picture
                 origin = self.origin = min(part.time - position, math.inf if picture is None else picture)
                 gap = part.time - origin - position
@@ -167,7 +165,8 @@ class Track:
             if not isinstance(part, float):
                 yield part
                 position += _seconds(part)
-        trimmed = max(-(track.start_time or 0), 0)
+        # The length of a fragmented MP4 includes what its edit list trims, which FFmpeg gives times before zero.
+        trimmed = sum(max(-one.timestamp, 0) for one in islice(track.index_entries, 1) if not one.is_discard)
         stated = track.duration and track.time_base and float((track.duration - trimmed) * track.time_base)
         is_short = demuxer_of(container) in _DEMUXERS_WITH_A_LENGTH and position < (stated or 0) - _SLACK_SECONDS
         if position and (is_short or self._has_failed):
