@@ -61,7 +61,7 @@ FORMS = {
     "a cell of two lines": 'start,end,text,speaker\n1.5,3,"Hello,\nthere",Anna\n64,70.25,Yo,Ben\n',
     "a quotation over two rows": 'start,end,speaker,text\n1.5,3,Anna,"Hi\n64,70.25,Ben,Bye"\n',
     "words before the speaker": "1.5,3,Hello there.,Anna\n64,70.25,Who is it?,Ben\n",
-    "names in a column of words": "start,end,text\n1.5,3,Anna: Hi\n64,70.25,Ben: Yo\n",
+    "names in a column of words": "start,end,text\n1.5,3,Anna: Hi\n64,70.25,<v Ben>Yo\n",
     "two files joined": "start,end,speaker\n1.5,3,Anna\n\ufeffstart,end,speaker\n64,70.25,Ben\n",
     "onset and offset": "onset,offset,duration,label\n1.5,3,1.5,Anna\n64,70.25,6.25,Ben\n",
     "numbers beside names": "start,end,speaker_id,speaker\n1.5,3,0,Anna\n64,70.25,1,Ben\n",

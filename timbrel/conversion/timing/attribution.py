@@ -16,8 +16,7 @@ from util.errors import TimbrelError
 from util.text import nfc
 
 MOST_LABELS = 16  # with more, they are captions and no speakers
-VOICE = "\x02{}\x03"  # how a reader passes on WebVTT's <v Anna>, or without a name its </v>
-_VOICE = re.compile("\x02([^\x03]*)\x03 ?")
+VOICE_TAG = re.compile(r"<v(?:\.[^\s<>]+)? ([^<>]+)>|</v>", re.I)
 _CHANGE = re.compile(r"(?:>+|[-\u2010-\u2015]+(?!\d)) ?")
 _BRACKET = re.compile(r"[\[(\uff08\u3010]+ ?([^\[\]()\uff09\u3011]{1,80}?) ?[\])\uff09\u3011]+ ?([:\uff1a] ?)?")
 _COLON = re.compile(  # a colon within a time, a URL or parentheses ends no name
@@ -141,9 +140,9 @@ def _speaker_of(place: str, marks: Sequence[tuple[_Mark, bool | None]], speaker:
 
 def _marks(text: str) -> Iterator[_Mark]:
     """The parts of a cue in their order: what may be names, changes of speaker, and words."""
-    unvoiced, *voiced = _VOICE.split(text)
+    unvoiced, *voiced = VOICE_TAG.split(text)
     for name, words in [("", unvoiced), *zip(voiced[::2], voiced[1::2], strict=True)]:
-        if name.strip():
+        if name and name.strip():
             yield from (_Mark(_Form.VOICE, name.strip()), _Mark(_Form.WORDS))
             continue
         lines = [" ".join(line.split()) for line in words.split("\n") if line.strip()]

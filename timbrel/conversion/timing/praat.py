@@ -15,7 +15,8 @@ from timbrel.conversion.timing.rows import NUMBER, Timed, within_limit
 from util.errors import TimbrelError
 
 _CLASS = re.compile(r'\s*(?:File type = )?"ooTextFile[^"]*"\s*(?:Object class = )?"(\w+)[^"]*"')
-_TIER = re.compile(r'"IntervalTier"[^"]*"(?:[^"]|"")*"(?:[^\d"]+\S+){2}\D+(\d+)')  # up to its number of intervals
+# An interval tier's name, start and end, and then its number of intervals.
+_TIER = re.compile(r'"IntervalTier"[^"]*+"(?:[^"]|"")*+"(?:[^\d"]++\S++){2}[^\d"]++(\d+)')
 _SPEAKER_TIER = re.compile(r"speakers?|spk|who|turns?|diari[sz]ation")
 _MOST_TIERS = 100
 

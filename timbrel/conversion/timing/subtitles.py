@@ -13,7 +13,7 @@ from pathlib import Path
 from pysubs2 import SSAFile
 from pysubs2.formats.subrip import SubripFormat
 
-from timbrel.conversion.timing.attribution import VOICE, attributed, plain_name
+from timbrel.conversion.timing.attribution import VOICE_TAG, attributed, plain_name
 from timbrel.conversion.timing.rows import Timed, undoubled, within_limit
 from util.errors import TimbrelError
 
@@ -22,7 +22,6 @@ _TIMING = re.compile(
     rf"({_TIME})(?: ?(?:[-\u2013\u2014]+ ?>|\u2192) ?|(?<=\.\d{{3}}),)({_TIME})(?: (?:[a-z]+|[XY][12]):\S+)*"
 )
 _BROKEN_TIMING = re.compile(r"^(\d+ )?\W*\d+:\d\S* ?-+>|--> ?-?\d+:\d|^\W*\d+:\d+:\d+[.,:]\d+(\W+\d+:\d|\W*$)")
-_VOICE_TAG = re.compile(r"<v(?:\.[^\s<>]+)? ([^<>]+)>|</v>", re.I)
 _NAME_TAG = re.compile(r"^<(?!(?:[ibuscv]|em|strong|font|span|lang|ruby|br)\b)(\w[^<>=:]*)>", re.I)
 _EVENT_FIELDS = re.compile(r"format:\w+,start,end,style,(name|actor),(\w+,){4}text")
 
@@ -87,9 +86,9 @@ def _checked(path: Path, lines: Sequence[str], times: dict[int, tuple[str, ...]]
             if begins_block and line.isdecimal():
                 raise TimbrelError(f"{path}, line {below + 1}: write a cue's times as 00:00:01,000 --> 00:00:02,500.")
             if index > first:
-                line = _VOICE_TAG.sub(lambda tag: VOICE.format(tag[1] or ""), _NAME_TAG.sub(r"[\1]", line))
-                line = re.sub(r"<br ?/?>", "\n", re.sub(rf"<{_TIME}>", "", line))
-                yield re.sub(r"(?<=\d):(?=\d)", "&#58;", line)  # so that no spoken time begins a cue
+                line = re.sub(r"<br ?/?>", "\n", re.sub(rf"<{_TIME}>", "", _NAME_TAG.sub(r"[\1]", line)))
+                # Escaped, a voice is not removed with the other tags, and a spoken time does not begin a cue.
+                yield re.sub(r"(?<=\d):(?=\d)", "&#58;", VOICE_TAG.sub(lambda tag: f"&lt;{tag[0][1:]}", line))
 
 
 def has_events(lines: Sequence[str]) -> bool:
