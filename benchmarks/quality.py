@@ -68,9 +68,7 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
     def convert(audio: Audio, pitch: str | float = "target") -> Audio:
         if given.stream:
             return streamed(converter, audio, given.speaker, pitch)
-        converted = converter.convert(
-            (audio.samples, audio.rate), pitch=pitch, mode="speech" if pitch == "target" else "song", **naming
-        )
+        converted = converter.convert((audio.samples, audio.rate), pitch=pitch, **naming)
         assert converted is not None
         return Audio(*converted)
 

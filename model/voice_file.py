@@ -1,5 +1,6 @@
 """The exported voice: all that conversion needs, in one file. docs/developing.md describes the format."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from model.content.easyvc import EasyVCContentSettings
 from model.content.stored import PART as ENCODER
 from model.content.stored import Architecture as EncoderArchitecture
 from model.files.checkpoints import find_checkpoint
+from model.files.frames import Frames
 from model.files.tensors import SUFFIX, TensorFormat, format_of, is_tensor_file
 from model.settings import ModelSettings
 from model.speaker.table import TableSettings
@@ -22,7 +24,7 @@ from util.errors import TimbrelError
 from util.hub import is_folder
 from util.log import log
 
-_FORMAT = TensorFormat("timbrel-voice", 1, has_digest=True)
+_FORMAT = TensorFormat("timbrel-voice", 2, has_digest=True)
 
 
 class _Record(Settings):
@@ -45,8 +47,8 @@ def is_voice_file(path: Path) -> bool:
     return format_of(path) in (_FORMAT.name, None)
 
 
-def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bool = True) -> None:
-    """It names no file of the data, and leaves out what only training needs."""
+def export_voice(stored: StoredVoice, path: Path, frames: Mapping[int, Frames] | None, replace: bool = True) -> None:
+    """It names no file of the data, and leaves out what only training needs. `frames` are by speaker, and merged."""
     settings = stored.settings
     if path.suffix != SUFFIX:
         raise TimbrelError(f"A voice is exported as a safetensors file. End the name {path} with {SUFFIX}.")
@@ -60,7 +62,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bo
     for section in (settings.content.model_dump(), settings.speaker.model_dump()):
         if section.keys() >= {"name", "revision"} and is_folder(section["name"]):
             log.warning(f"The encoder in {section['name']} is not in the file. Other machines need it at that path.")
-    if not with_frames:
+    if frames is None:
         settings = settings.model_copy(update={"retrieval": 0.0})
     voice = stored.voice()
     vocoder = voice.stored_vocoder
@@ -70,10 +72,7 @@ def export_voice(stored: StoredVoice, path: Path, with_frames: bool, replace: bo
     if vocoder is not None:
         voice.vocoder_on(voice.device)  # which checks its mel settings and weights
         parts["vocoder"], settings = vocoder.weights(), settings.model_copy(update={"vocoder": GriffinLimSettings()})
-    if with_frames and stored.frames is None:
-        log.warning(f"The frames for retrieval are not with {stored.path}, so the file will lack them.")
-    elif with_frames and stored.frames is not None:
-        parts["frames"] = stored.frames.tensors("frames.")
+    parts |= {f"frames.{speaker}": own for speaker, own in (frames or {}).items()}
     record = {
         "settings": settings.model_dump(mode="json"),
         "statistics": stored.statistics.model_dump(mode="json"),

@@ -56,7 +56,8 @@ class SourceFilterTrainer(Trainer):
                 "voicing": masked(wrong, batch.mask).sum(),
             }
 
-    def synthesize(self, batch: Batch, is_song: bool = False) -> Tensor:
+    def synthesize(self, batch: Batch, sung: Tensor | None = None) -> Tensor:
+        """`sung` (B, T) is true in the frames of sung phrases."""
         envelope, voicing = self._controls(batch)
         synthesizer, frames = self.network.synthesizer, batch.mask.size(1) + 1  # one more, for the synthesizer's lag
         with torch.autocast(envelope.device.type, enabled=False):
@@ -66,7 +67,7 @@ class SourceFilterTrainer(Trainer):
             )
             if not self.settings.causal:  # a hop glides to its frame's F0, which is on time only for the next frame's
                 f0 = torch.cat([f0[:, 1:], f0[:, -1:]], dim=1)
-            sung = hold_last(batch.voiced[..., None], batch.mask, frames)[..., 0] * is_song
+            sung = hold_last((batch.voiced * (0 if sung is None else sung))[..., None], batch.mask, frames)[..., 0]
             noise = nn.functional.pad(batch.noise(synthesizer.hop, "source"), (0, 0, 0, 1))
             wave, _ = synthesizer(envelope, voicing, f0[..., 0], sung, noise, synthesizer.initial_state(len(f0)))
         return masked(wave[:, synthesizer.hop :], sample_mask(batch.mask, synthesizer.hop))

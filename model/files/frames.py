@@ -12,6 +12,7 @@ FILE_NAME = "frames.safetensors"
 _FORMAT = TensorFormat("timbrel-frames", 1)
 
 # "content" (U, D). For a mel decoder also its "clock" (period, first), "prosody" (T, 3) and "mel" (T, n_mels).
+# "groups" (K, 8) names the frames that are merged. An exported voice has only their means; see docs/developing.md.
 Frames = Mapping[str, Tensor]
 
 

@@ -63,7 +63,7 @@ class TensorFormat:
             raise damaged(path) from error
         if not isinstance(record, dict) or record.get("format") != self.name:
             raise TimbrelError(f"{path} is no {self.name} file. Other toolkits' files cannot be loaded.")
-        if record.get("format_version") != self.version:
+        if record.get("format_version") not in range(1, self.version + 1):
             raise TimbrelError(
                 f"{path} has format {record.get('format_version')}, and this Timbrel reads up to {self.version}. "
                 "Upgrade Timbrel."

@@ -56,7 +56,7 @@ def test_options_are_kept_and_nothing_is_overwritten_unasked(finished_runs, tmp_
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(format_version=2), "Upgrade Timbrel"),
+        (lambda record: record.update(format_version=3), "Upgrade Timbrel"),
         (lambda record: record.pop("format"), "no timbrel-voice file"),
         (lambda record: record["settings"].update(trainer="os.system"), "no trainer named"),
         (lambda record: record["settings"].update(vocoder="someone/vocoder"), "names a vocoder elsewhere"),

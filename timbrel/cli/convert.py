@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", metavar="EXT", help="of the files in a folder: wav (default), flac, mp3, mp4, ...")
     parser.add_argument("--rate", metavar="HZ", type=int, help="of the output (default: the model's)")
     parser.add_argument(
-        "--mode", choices=["speech", "song"], default="speech", help="song keeps the melody, and moves it by octaves"
+        "--mode", choices=["auto", "speech", "song"], default="auto", help="auto tells singing from speech by itself"
     )
     add_retrieval(parser)
     add_vocoder(parser)
@@ -54,7 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--map", metavar="LABEL=VOICE", action="append", default=[], help="a speaker or another voice; repeat it"
     )
     parts.add_argument(
-        "--background", choices=["silence", "keep"], default="silence", help="what becomes of sound that is no voice"
+        "--background",
+        choices=["auto", "silence", "keep"],
+        default="auto",
+        help="what becomes of sound that is no voice; auto keeps music and effects",
     )
     sound = parser.add_argument_group("how it sounds")
     sound.add_argument("--formant", metavar="SEMITONES", type=float, default=0.0, help="up sounds smaller, down larger")

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="such as anna.safetensors")
     add_vocoder(parser)
     add_sampling(parser)
-    parser.add_argument("--no-retrieval", action="store_true", help="leave out the speakers' frames, most of its size")
+    parser.add_argument("--no-retrieval", action="store_true", help="leave out the speakers' merged frames")
     parser.add_argument("--onnx", action="store_true", help="a live voice's step, for other programs")
     parser.add_argument("--as-base", action="store_true", help="any run without its speakers, for the setting base=")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     from model.files.tensors import is_tensor_file
     from model.voice_file import export_voice, open_voice
     from timbrel.conversion.live.onnx import export_onnx
+    from timbrel.conversion.models.stored_frames import export_with_frames
     from util.log import log
 
     if (output := output_path(arguments.output)).exists() and not arguments.overwrite:
@@ -40,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
         steps, place = stored.steps, stored.path
         if arguments.onnx:
             export_onnx(stored.voice(), output, arguments.overwrite)
+        elif arguments.no_retrieval:
+            export_voice(stored, output, None, arguments.overwrite)
         else:
-            export_voice(stored, output, with_frames=not arguments.no_retrieval, replace=arguments.overwrite)
+            export_with_frames(stored, output, arguments.overwrite)
     log.info(f"Wrote {output} ({size_text(output.stat().st_size)}), from step {steps} of {place}.")

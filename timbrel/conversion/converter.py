@@ -75,7 +75,7 @@ class Converter:
         speaker: str | Mapping[str, float] | None = None,
         reference: Sources | None = None,
         pitch: str | float = "target",
-        mode: Literal["speech", "song"] = "speech",
+        mode: Literal["auto", "speech", "song"] = "auto",
         retrieval: float | None = None,
         rate: int | None = None,
         format: str | None = None,
@@ -86,7 +86,7 @@ class Converter:
         segments: Place | None = None,
         map: Mapping[str, "Place | Converter"] | None = None,
         track: int | None = None,
-        background: Literal["silence", "keep"] = "silence",
+        background: Literal["auto", "silence", "keep"] = "auto",
         accompaniment: AudioLike | None = None,
         formant: float = 0.0,
         scale: str | None = None,
@@ -104,7 +104,7 @@ class Converter:
         `source` and `reference` are each a file, a folder, a glob or (samples, rate), or a list of those.
         The target is a `speaker`, a blend such as {"anna": 3, "ben": 1}, or the voice in `reference`.
         `pitch` is "target" for the target's range, "keep", a number of semitones, or both, as in "target+2".
-        In the `mode` "song", "target" moves it by whole octaves, so that the melody stays.
+        "target" moves singing by whole octaves, so that the melody stays. `mode` says that all is "speech" or "song".
         `retrieval`, from 0 to 1, mixes in the target's nearest frames. By default it is as in the voice's config.
         `format` is the extension of the files in a folder. Another `seed` gives another take.
         `progress` is called with the share that is done, from 0 to 1. To cancel, raise any exception in it: that
@@ -114,8 +114,8 @@ class Converter:
         sources, references = expand(source), None if reference is None else expand(reference)
         wanted, retrieval, report = Pitch.parse(pitch), checked_ratio(retrieval), _shielded(progress)
         _check_choices(
-            mode=(mode, "speech", "song"),
-            background=(background, "silence", "keep"),
+            mode=(mode, "auto", "speech", "song"),
+            background=(background, "auto", "silence", "keep"),
             loudness=(loudness, "source", "voice"),
         )
         if output is None and len(sources) > 1:
@@ -144,11 +144,11 @@ class Converter:
         options: dict[str, Any] = {
             "pitch": wanted,
             "seed": operator.index(seed),
-            "is_song": mode == "song",
+            "is_song": None if mode == "auto" else mode == "song",
             "scale": Scale.parse(scale, snap),
             "formant": checked_formant(formant),
             "follows_loudness": loudness == "source",
-            "keeps_background": background == "keep",
+            "keeps_background": None if background == "auto" else background == "keep",
         }
         curve, rate = None if f0 is None else F0Curve.read(user_path(f0)), _checked_rate(rate)
         pipelines = {
@@ -211,9 +211,7 @@ class Converter:
                 f"--map: '{target}' is no speaker of this voice, and no other voice's file or run. "
                 + name_choices(os.fspath(target), self.speakers)
             )
-        return Pipeline(
-            model.extractor.for_singing() if options["is_song"] else model.extractor, synthesizer, **options
-        )
+        return Pipeline(model.extractor, synthesizer, **options)
 
     def _imitating(self, references: Sequence[Any], retrieval: float | None) -> Synthesizer:
         self._model.check_takes_references()
@@ -249,10 +247,10 @@ def _shielded(progress: Progress | None) -> Progress:
     return report
 
 
-def _check_choices(**given: tuple[object, str, str]) -> None:
-    for name, (value, first, second) in given.items():
-        if value not in (first, second):
-            raise TimbrelError(f"{name} is {first} or {second}, and not {value!r}.")
+def _check_choices(**given: tuple[str, ...]) -> None:
+    for name, (value, *first, last) in given.items():
+        if value not in (*first, last):
+            raise TimbrelError(f"{name} is {', '.join(first)} or {last}, and not {value!r}.")
 
 
 def _checked_rate(rate: object) -> int | None:

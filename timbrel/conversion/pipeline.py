@@ -21,7 +21,6 @@ from util.log import log
 from util.seeds import derive_seed
 
 _REACH, _MUCH_BEYOND = 0.5, 0.15  # in ln Hz from a voice's median, about nine semitones; and a share of the frames
-_LONG_SILENCED_SECONDS = 0.5
 _ANALYSIS_SHARE = 0.25  # of a conversion's time
 
 
@@ -38,7 +37,7 @@ class FrameFeatures:
     prosody: np.ndarray  # (T, 3), at the pitch that is wanted
     voice: np.ndarray  # (T,), False in pauses
     seed: int
-    is_sung: bool = False
+    sung: np.ndarray | None = None  # (T,), True in sung phrases
 
 
 @dataclass(frozen=True)
@@ -57,39 +56,33 @@ class Pipeline:
     synthesizer: Synthesizer
     pitch: Pitch = field(default_factory=Pitch)
     seed: int = 0
-    is_song: bool = False  # then only whole octaves move it into the synthesizer's range
+    is_song: bool | None = None  # None finds that out for each phrase
     scale: Scale | None = None
     curve: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # from Hz and their times to the wanted Hz
     formant: float = 0.0  # semitones
     follows_loudness: bool = True
-    keeps_background: bool = False
+    keeps_background: bool | None = None  # None leaves that to the recording
     advance: Callable[[float], None] = lambda seconds: None  # told of the work done, in seconds of the source
 
     def to_audio(self, given: Input, rate: int | None = None) -> Audio:
         rate = rate or self.extractor.spectrum.sample_rate
-        return Audio(np.concatenate([*self.blocks(self.analysed(given), rate, PEAK_LIMIT)]), rate)
+        return Audio(np.concatenate([*self._voice_alone(given, rate, PEAK_LIMIT)]), rate)
 
     def to_file(self, given: Input, path: Path) -> None:
         rate = output_rate(path, self.extractor.spectrum.sample_rate)
-        blocks = self.blocks(self.analysed(given), rate, output_format(path).peak)
+        blocks = self._voice_alone(given, rate, output_format(path).peak)
         write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT)
 
     def analysed(self, given: Input) -> SourceAnalysis:
-        # A song is taken for a lone vocal, unless the user has said that there is more.
-        analysis = SourceAnalysis(
+        return SourceAnalysis(
             given,
-            self.extractor,
+            self.extractor if self.is_song is False else self.extractor.for_singing,
             overlapping=not self.synthesizer.decides_length,
-            takes_any_note=self.is_song and not self.keeps_background,
+            is_song=self.is_song,
+            # What is called a song is taken for a lone vocal, unless the user has said that there is more.
+            takes_any_note=bool(self.is_song and not self.keeps_background),
             advance=lambda seconds: self.advance(_ANALYSIS_SHARE * seconds),
         )
-        if not analysis.has_voice:
-            outcome = "nothing is converted" if self.keeps_background else "its conversion is silent"
-            advice = " If it is sung, add --mode song." if analysis.background_seconds and not self.is_song else ""
-            log.warning(f"Found no voice in {given.source.path}, so {outcome}.{advice}")
-        else:
-            self._tell_limits(analysis)
-        return analysis
 
     def blocks(self, analysis: SourceAnalysis, rate: int, peak: float) -> Iterator[np.ndarray]:
         spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length
@@ -103,29 +96,24 @@ class Pipeline:
         blocks = resampled((end_to_end if is_free else cross_faded)(waves(), spectrum), spectrum.sample_rate, rate)
         return limited(blocks if is_free else with_length(blocks, analysis.source.length_at(rate)), rate, peak)
 
-    def _moved(self, hz: np.ndarray, analysis: SourceAnalysis) -> np.ndarray:
-        if self.pitch.to_target:
-            move = move_by_octaves if self.is_song else move_between
-            hz = move(hz, analysis.pitch_range, self.synthesizer.pitch_range)
-        return hz * 2 ** (self.pitch.semitones / 12)
-
-    def _tell_limits(self, analysis: SourceAnalysis) -> None:
+    def tell_limits(self, analysis: SourceAnalysis, keeps_background: bool) -> None:
         path, own = analysis.source.path, self.synthesizer.pitch_range
+        advice = " If that is singing, add --mode song." if analysis.has_background and not self.is_song else ""
+        if not analysis.has_voice:
+            outcome = "nothing is converted" if keeps_background else "its conversion is silent"
+            log.warning(f"Found no voice in {path}, so {outcome}.{advice}")
+        elif analysis.has_background:
+            outcome = "stay as they are" if keeps_background else "are silent"
+            found = f"{analysis.background_seconds:.1f} seconds of {path} sound like music or effects"
+            (log.info if keeps_background else log.warning)(f"{found}, and {outcome}.{advice}")
         if analysis.has_music:
             log.warning(
                 f"{path} seems to have music under the voice, which will be lost there and may roughen it. Separate "
                 "the two first, as with Demucs, and give the music with --accompaniment."
             )
-        if (seconds := analysis.background_seconds) and not self.keeps_background:
-            log.warning(
-                f"{seconds:.1f} seconds of {path} sound like music or a machine, so they are silent. "
-                "--background keep passes them through" + ("." if self.is_song else ", and --mode song converts them.")
-            )
-        if (seconds := analysis.silenced_seconds) >= _LONG_SILENCED_SECONDS and not self.keeps_background:
-            advice = "" if self.is_song else " If that is a high note, add --mode song."
-            log.warning(f"Found no voice in {seconds:.1f} loud seconds of {path}, so they are silent.{advice}")
         if self.synthesizer.has_learnt_pitch and own is not None and len(hz := analysis.voiced_hz):
-            beyond = np.mean(np.abs(np.log(self._moved(hz, analysis)) - own.centre) > max(_REACH, 3 * own.spread))
+            hz = self._moved(hz, analysis.voiced_are_sung, analysis)
+            beyond = np.mean(np.abs(np.log(hz) - own.centre) > max(_REACH, 3 * own.spread))
             if beyond > _MUCH_BEYOND:
                 log.warning(
                     f"{beyond:.0%} of the pitch of {path} is far from the {np.exp(own.centre):.0f} Hz that this voice "
@@ -133,21 +121,30 @@ class Pipeline:
                     "whose oscillator sings any note."
                 )
 
+    def _voice_alone(self, given: Input, rate: int, peak: float) -> Iterator[np.ndarray]:
+        self.tell_limits(analysis := self.analysed(given), keeps_background=False)
+        return self.blocks(analysis, rate, peak)
+
+    def _moved(self, hz: np.ndarray, sung: np.ndarray, analysis: SourceAnalysis) -> np.ndarray:
+        """Only whole octaves move what is `sung` into the synthesizer's range, so that it stays in its key."""
+        if self.pitch.to_target:
+            (speech, song), target = analysis.spoken_and_sung_range, self.synthesizer.pitch_range
+            hz = np.where(sung, move_by_octaves(hz, song, target), move_between(hz, speech, target))
+        return hz * 2 ** (self.pitch.semitones / 12)
+
     def _converted(self, chunk: AnalysedChunk, analysis: SourceAnalysis) -> np.ndarray:
         spectrum, prosody = self.extractor.spectrum, chunk.prosody
         if not chunk.voice.any():
             return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
-        hz = self._moved(prosody[:, PITCH], analysis)
+        sung = analysis.sung[chunk.bounds.first : chunk.bounds.last]
+        hz = self._moved(prosody[:, PITCH], sung, analysis)
         if self.curve is not None:
             hz = self.curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
         if self.scale is not None:
             hz = self.scale.snapped(hz, spectrum.clock.period)
         prosody[:, PITCH] = hz.clip(*F0_LIMITS)
         seed = derive_seed("convert", self.seed, chunk.bounds.first)
-        is_sung = self.is_song or (not self.pitch.to_target and self.pitch.semitones % 12 == 0)  # the key is kept
-        wave = self.synthesizer.synthesize(
-            FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, is_sung)
-        )
+        wave = self.synthesizer.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, sung))
         if not np.isfinite(wave).all():
             raise NotFiniteError(
                 f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "

@@ -11,9 +11,10 @@ from dataset.recordings import DEMO_CORPUS, printable
 from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
-from model.voice_file import export_voice, is_voice_file, open_voice
+from model.voice_file import is_voice_file, open_voice
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.live.stream import Stream
+from timbrel.conversion.models.stored_frames import export_with_frames
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
 from timbrel.web.wording import in_words
@@ -121,11 +122,10 @@ class Library:
                     patiently(path.unlink)
 
     def exported(self, voice: str) -> Path:
-        if (place := self.find(voice)).is_file():
-            return place
+        """A file is exported anew too, since one of format 1 holds its training speech in order."""
         with _one_at_a_time:
-            if not (path := self._cached(place, SUFFIX)).exists():
-                export_voice(open_voice(place), path, with_frames=True)
+            if not (path := self._cached(place := self.find(voice), f"-merged{SUFFIX}")).exists():
+                export_with_frames(open_voice(place), path)
         return path
 
     def sample(self, voice: str, speaker: str | None) -> Path:

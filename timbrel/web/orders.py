@@ -106,9 +106,9 @@ class Convert(_Order):
     uploads: Annotated[list[str], Field(min_length=1, max_length=1000)]
     speaker: str | None = None
     pitch: str | float = "target"
-    mode: Literal["speech", "song"] = "speech"
+    mode: Literal["auto", "speech", "song"] = "auto"
     retrieval: Annotated[float, Field(ge=0, le=1)] | None = None
-    background: Literal["silence", "keep"] = "silence"
+    background: Literal["auto", "silence", "keep"] = "auto"
     formant: Annotated[float, Field(ge=-12, le=12)] = 0
     scale: str | None = None
     format: Literal["wav", "flac", "mp3", "m4a", "ogg", "opus"] = "wav"

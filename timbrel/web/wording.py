@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 
 _CONTROLS = {
-    r"--background keep passes them through": "“Keep music and background” passes them through",
     r"add --mode song": "choose “Song”",
-    r"--mode song": "“Song”",
     r"Name the target with --speaker": "Choose a speaker",
     r"Move it with --pitch, or train `voice`, whose oscillator sings any note": "Change the pitch",
     r"Train one that can on the same recordings, with configs/live.yaml: .*": "Make one with “Also live” chosen.",

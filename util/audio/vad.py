@@ -101,6 +101,11 @@ def above_noise_floor(wave: np.ndarray, spectrum: "Spectrum", frames: int) -> np
     return power > _ABOVE_NOISE * np.maximum(steady, _audible_noise_floor(power))
 
 
+def above_room_noise(power: np.ndarray) -> np.ndarray:
+    """Whether each frame (T,) of a whole recording is clearly louder than its quietest ones."""
+    return power > _ABOVE_NOISE * _audible_noise_floor(power)
+
+
 def find_voice(power: np.ndarray, rising: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:
     """Whether each frame (T,) of a whole recording holds a voice. `rising` is what `above_noise_floor` gave.
 
@@ -109,7 +114,7 @@ def find_voice(power: np.ndarray, rising: np.ndarray, prosody: np.ndarray, perio
     if (overall := active_power(power)) <= SILENT_LEVEL**2:
         return np.zeros(len(power), bool)
     is_hum = np.any([np.abs(prosody[:, PITCH] / hz - 1) < _HUM_WIDTH for hz in _HUM_HZ], axis=0)
-    is_loud = (power > _ABOVE_NOISE * _audible_noise_floor(power)) | ((power > _LOUDEST_PAUSE * overall) & ~is_hum)
+    is_loud = above_room_noise(power) | ((power > _LOUDEST_PAUSE * overall) & ~is_hum)
     found = ((prosody[:, VOICED] > 0) & is_loud) | (rising & (power > _QUIETEST_SOUND * overall))
     return scipy.ndimage.median_filter(found, window_frames(_SHORTEST_SECONDS, period), mode="constant")
 

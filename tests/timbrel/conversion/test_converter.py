@@ -64,7 +64,7 @@ def test_the_output_is_at_the_targets_pitch(finished_runs, small_corpus, tmp_pat
     converter = Converter(finished_runs["vits"])
     write_audio(tmp_path / "in.wav", tone(330, 1))
     for speaker in converter.speakers:
-        converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker=speaker, overwrite=True)
+        converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker=speaker, mode="speech", overwrite=True)
         assert median_hz(tmp_path / "out.wav") == pytest.approx(median_hz(*small_corpus.glob(f"{speaker}/*")), rel=0.05)
 
 

@@ -3,31 +3,15 @@
 import numpy as np
 import pytest
 import soundfile
-import torch
 
 import timbrel
-from tests.helpers import demo_audio, names_in, tiny_settings, tone, write_lines
+from tests.helpers import names_in, write_lines
+from tests.timbrel.conversion.sounds import RATE, music, said
 from timbrel.cli import main
-from timbrel.conversion.analysis.features import FeatureExtractor
-from timbrel.conversion.analysis.recording import SourceAnalysis
 from timbrel.conversion.controls import Scale, with_formants_moved
-from timbrel.conversion.models.trained import TrainedModel
+from timbrel.conversion.models import trained
 from util.audio.core import Audio
 from util.errors import TimbrelError
-
-RATE = 22050
-
-
-def said(speaker, number=1, rate=RATE):
-    return demo_audio(speaker, number).at_level(0.05).at_rate(rate)
-
-
-def music(seconds, rate=RATE):
-    """Plucked chords."""
-    chords = [(57, 60, 64, 45), (53, 57, 60, 41), (55, 59, 62, 43), (52, 55, 60, 48)]
-    fade = np.exp(-np.arange(rate) / rate)
-    bars = [sum(tone(440 * 2 ** ((note - 69) / 12), 1, rate).samples for note in chord) * fade for chord in chords]
-    return np.resize(0.4 * np.concatenate(bars), round(seconds * rate)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +27,14 @@ def converter(run):
 @pytest.fixture
 def asked(monkeypatch):
     """The speaker and the voiced F0 (Hz) that each call of a decoder was given."""
-    calls, plain = [], TrainedModel._batch
+    calls, plain = [], trained.batch_for
 
-    def watched(self, speaker, vector, features):
-        calls.append((self.speakers[speaker], features.prosody[features.voice & (features.prosody[:, 1] > 0), 0]))
-        return plain(self, speaker, vector, features)
+    def watched(voice, speaker, vector, features):
+        is_voiced = features.voice & (features.prosody[:, 1] > 0)
+        calls.append((voice.statistics.speakers[speaker], features.prosody[is_voiced, 0]))
+        return plain(voice, speaker, vector, features)
 
-    monkeypatch.setattr(TrainedModel, "_batch", watched)
+    monkeypatch.setattr(trained, "batch_for", watched)
     return calls
 
 
@@ -103,16 +88,6 @@ def test_a_stretch_stays_in_time_and_joins_without_a_step(converter, rate):
     assert difference[: start + 10].max() < 1e-3 and difference[end - 10 :].max() < 1e-3 < difference[start:end].mean()
 
 
-def test_in_surround_sound_only_the_dialogue_changes(converter, tmp_path):
-    speech = said("cori")
-    channels = np.tile(3 * music(len(speech) / RATE)[:, None], 6)
-    channels[:, 2] = speech
-    soundfile.write(tmp_path / "film.flac", channels, RATE)
-    found, _ = converter.convert(tmp_path / "film.flac", speaker="john", start=0)
-    assert (np.abs(found - channels).max(axis=0) > 1e-4).tolist() == [False, False, True, False, False, False]
-    assert found[:, 2].std() == pytest.approx(speech.std(), rel=0.2)
-
-
 def test_times_that_select_nothing_are_refused(converter):
     for options, message in [
         ({"start": 3, "end": 2}, "must come after"),
@@ -122,55 +97,6 @@ def test_times_that_select_nothing_are_refused(converter):
     ]:
         with pytest.raises(TimbrelError, match=message):
             converter.convert((said("cori"), RATE), speaker="john", **options)
-
-
-def whine(seconds):
-    return 0.5 * tone(180, seconds, RATE).samples + np.random.default_rng(0).normal(0, 1e-3, seconds * RATE).astype(
-        np.float32
-    )
-
-
-@pytest.mark.parametrize("sound", [music, whine])
-def test_music_and_machines_are_silenced_or_kept_and_never_converted(converter, sound, caplog):
-    intro, speech = sound(6), said("cori")
-    source = np.concatenate([intro, speech, intro])
-    silenced, rate = converter.convert((source, RATE), speaker="john")
-    assert not silenced[: round(5.3 * rate)].any() and not silenced[-round(5 * rate) :].any() and silenced.any()
-    assert "--background keep" in caplog.text
-
-    stereo = np.stack([source, np.roll(source, 3)], axis=1)
-    kept, rate = converter.convert((stereo, RATE), speaker="john", background="keep")
-    own = np.r_[: round(5.3 * RATE), -5 * RATE : 0]
-    assert rate == RATE and kept.shape == stereo.shape and np.array_equal(kept[own], stereo[own])
-    assert abs(np.corrcoef(kept[len(intro) : -len(intro), 0], speech)[0, 1]) < 0.3
-
-
-def analysed(wave):
-    extractor = FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu"))
-    return SourceAnalysis(extractor.open_any((wave.astype(np.float32), RATE)), extractor)
-
-
-def test_whispers_laughs_and_sung_notes_are_no_background():
-    import librosa
-
-    from dataset.perturbation import _envelope
-
-    speech, random = said("cori"), np.random.default_rng(0)
-    envelope = np.exp(_envelope(librosa.stft(speech, n_fft=512)))
-    whisper = np.diff(librosa.istft(envelope * librosa.stft(random.normal(size=len(speech)), n_fft=512)))
-    time = np.arange(5 * RATE) / RATE
-    phase = 2 * np.pi * np.cumsum(440 * 2 ** (0.4 / 12 * np.sin(2 * np.pi * 5.5 * time))) / RATE
-    note = sum(0.05 / k * np.sin(k * phase) for k in range(1, 9))
-    laugh = ((note + random.normal(0, 0.02, len(note))) * np.sin(2 * np.pi * 4.5 * time).clip(0))[: 2 * RATE]
-    for wave in (0.05 * whisper / whisper.std(), note, laugh):
-        analysis = analysed(np.pad(wave, RATE))
-        assert analysis.has_voice and analysis.background_seconds == 0
-
-
-def test_music_under_the_voice_is_noticed():
-    speech = np.concatenate([said("john"), said("john", 2)])
-    assert analysed(speech + 0.3 * music(len(speech) / RATE)).has_music
-    assert not analysed(speech).has_music and not analysed(speech + 0.1 * whine(20)[: len(speech)]).has_music
 
 
 def test_an_accompaniment_is_added_in_time_and_to_its_own_end(converter):

@@ -7,7 +7,7 @@ from tests.helpers import demo_audio, demo_path
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
 from timbrel.conversion.models.knn import NearestFrames
-from timbrel.conversion.models.retrieval import ResidualCorrection, Strength
+from timbrel.conversion.models.retrieval import ResidualCorrection, Strength, reconstructed
 from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.features import FrameClock
 from util.audio.reader import read_audio
@@ -54,7 +54,8 @@ def test_a_sound_that_the_references_lack_goes_beyond_the_nearest():
 def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
     content = np.repeat(np.eye(2), 20, axis=0)
     said = [(features(content, 40), torch.tensor(runs_of([3, -1], 20)))]
-    adapt = ResidualCorrection(said, lambda _: torch.ones(40, 1), CLOCK, Strength(neighbours=5, gain=1.5))
+    target = reconstructed(said, lambda _: torch.ones(40, 1), CLOCK)
+    adapt = ResidualCorrection(target, CLOCK, Strength(neighbours=5, gain=1.5))
     found = adapt(features(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
     assert found[:19].tolist() == [-3] * 19 and found[21:].tolist() == [3] * 19
 

@@ -49,7 +49,7 @@ def test_pitch_is_kept_or_shifted(pitched, pitch, hz):
 
 def test_a_blend_lies_between_its_speakers(pitched):
     def convert(speaker, **options):
-        return pitched.convert(samples(tone(330, 1)), speaker=speaker, **options)
+        return pitched.convert(samples(tone(330, 1)), speaker=speaker, mode="speech", **options)
 
     low, high, blend = map(median_hz, map(convert, ["john", "ljspeech", {"john": 3, "ljspeech": 1}]))
     assert blend == pytest.approx(low**0.75 * high**0.25, rel=0.02)
@@ -119,7 +119,7 @@ def test_a_fine_tuned_voice_keeps_the_frames_of_the_speakers_that_it_inherits(fi
 
 def test_references_give_a_voice_that_was_never_trained_on(any_to_any, tmp_path):
     references, source = [demo_path("cori", 2), samples(demo_audio("cori", 3))], samples(tone(90, 1))
-    found = median_hz(any_to_any.convert(source, reference=references, retrieval=0.5))
+    found = median_hz(any_to_any.convert(source, reference=references, retrieval=0.5, mode="speech"))
     assert found == pytest.approx(median_hz(samples(demo_audio("cori", 2))), rel=0.1)
     takes = []
     for speaker in "cori", "john":  # one path, so a remembered reference would show

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import tone
+from tests.timbrel.conversion.sounds import RATE, said, sung
 from timbrel import Converter, TimbrelError
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
@@ -30,9 +31,7 @@ def test_a_song_keeps_its_intervals_and_moves_by_whole_octaves_into_the_range():
 
 @pytest.mark.parametrize("hz", [65.4, 1318.5], ids=["C2", "E6"])
 def test_the_lowest_and_highest_notes_sound_at_their_pitch(finished_runs, hz):
-    wave, rate = Converter(finished_runs["vits"]).convert(
-        (note(hz, 2), 16000), speaker="john", mode="song", pitch="keep"
-    )
+    wave, rate = Converter(finished_runs["vits"]).convert((note(hz, 2), 16000), speaker="john", pitch="keep")
     power = np.abs(np.fft.rfft(wave[rate // 2 :][:rate]))
     strongest = 40 + power[40:].argmax()
     assert wave.std() > 0.03 and strongest / hz == pytest.approx(round(strongest / hz), rel=0.015)
@@ -44,5 +43,34 @@ def test_a_mel_decoder_warns_of_a_pitch_that_it_has_never_heard(finished_runs, c
     assert "is far from" not in caplog.text
     converter.convert(source, speaker="john", pitch="keep")
     assert "is far from" in caplog.text
-    with pytest.raises(TimbrelError, match="speech or song"):
+    with pytest.raises(TimbrelError, match="auto, speech or song"):
         converter.convert(source, speaker="john", mode="sung")
+
+
+def asked_for(wave, **options):
+    """The F0 in Hz and whether it is sung, for each voiced frame, with its time."""
+    asked, extractor = [], FeatureExtractor(RunSettings(trainer="", content={"type": "cepstral"}), None, "cpu")
+
+    def synthesize(features):
+        asked.append(features)
+        return np.ones(160 * len(features.prosody), np.float32)
+
+    pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(150), 0.1)), **options)
+    pipeline.to_audio(extractor.open_any((wave, RATE)))
+    (features,) = asked
+    frames = np.flatnonzero(features.voice & (features.prosody[:, 1] > 0))
+    return features.prosody[frames, 0], features.sung[frames], frames / 100
+
+
+def test_without_a_mode_a_song_stays_in_its_key_and_the_talk_before_it_takes_the_targets_range():
+    talk = np.pad(said("cori"), (0, RATE))
+    hz, is_sung, times = asked_for(np.concatenate([talk, sung(MELODY, 0.6)]))
+    since = times - len(talk) / RATE
+    assert np.array_equal(is_sung, since > -0.5) and np.median(hz[~is_sung]) == pytest.approx(150, rel=0.01)
+    np.testing.assert_allclose(np.interp(0.3 + 0.6 * np.arange(4), since, hz), MELODY / 4, rtol=0.015)
+
+
+def test_a_drawn_out_word_in_speech_is_no_song_and_a_mode_decides_for_all():
+    word = np.pad(sung([210], 0.8), RATE // 2)
+    assert not asked_for(np.concatenate([said("cori"), word, said("cori", 2)]))[1].any()
+    assert not asked_for(sung(MELODY, 0.6), is_song=False)[1].any() and asked_for(said("cori"), is_song=True)[1].all()

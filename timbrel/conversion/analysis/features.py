@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -30,8 +31,8 @@ class Input:
 
 class FeatureExtractor:
     def __init__(self, settings: ModelSettings, content_dim: int | None, device: torch.device) -> None:
-        self.spectrum, self._prosody = settings.spectrum, settings.prosody.build(settings.spectrum)
-        self._tracker = settings.prosody
+        self.spectrum, self.tracker = settings.spectrum, settings.prosody.build(settings.spectrum)
+        self._tracker_settings = settings.prosody
         self.encoder = self._build_encoder(settings, device)
         if self.encoder is not None and content_dim not in (None, self.encoder.dim):
             raise TimbrelError(
@@ -39,13 +40,11 @@ class FeatureExtractor:
                 "Use the encoder that it was trained with."
             )
 
+    @cached_property
     def for_singing(self) -> Self:
         """With the same encoder, and a tracker that reaches the highest notes."""
-        other, tracker = (
-            copy.copy(self),
-            self._tracker.model_copy(update={"fmax": max(self._tracker.fmax, _HIGHEST_SUNG_HZ)}),
-        )
-        other._prosody = tracker.build(self.spectrum)
+        other, own = copy.copy(self), self._tracker_settings
+        other.tracker = own.model_copy(update={"fmax": max(own.fmax, _HIGHEST_SUNG_HZ)}).build(self.spectrum)
         return other
 
     def open(self, path: Path, span: Span = None) -> Input:
@@ -67,11 +66,11 @@ class FeatureExtractor:
 
     def prosody(self, given: Input, audio: Audio, bounds: ChunkBounds) -> np.ndarray:
         """Frames (T, 3) for `audio`, which is that chunk of the input."""
-        return with_frame_count(extract(audio, {"prosody": self._prosody})["prosody"], bounds.frames)
+        return with_frame_count(extract(audio, {"prosody": self.tracker})["prosody"], bounds.frames)
 
     def prosody_of(self, path: Path) -> np.ndarray:
         """Frames (T, 3) of a reference."""
-        return extract(read_audio(path), {"prosody": self._prosody})["prosody"]
+        return extract(read_audio(path), {"prosody": self.tracker})["prosody"]
 
     def _build_encoder(self, settings: ModelSettings, device: torch.device) -> ContentEncoder | None:
         return settings.content.build(device)

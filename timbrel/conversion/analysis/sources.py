@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,13 @@ from util.log import log
 
 Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
 AudioLike = str | os.PathLike[str] | Samples
+Blocks = Callable[[], Generator[np.ndarray, None, None]]  # each (N, channels)
 
 _LOWEST_RATE = 1000  # below it there is no speech, and a small file could stand for years
 _MOST_CHANNELS = 64
 _BLOCK = 65536
 _LOUDEST = 1e12  # a floating-point file may be scaled anyhow, but its squares must stay finite
+_UNUSED_CENTRE, _MUCH = 1e-4, 0.1  # shares of power
 _ARRAY = Path("the array")  # its name in messages
 
 
@@ -38,7 +40,7 @@ class Source:
     length: int  # samples
     power: np.ndarray  # (W,) mean squares of windows of `window` samples
     channel: int | None
-    blocks: Callable[[], Generator[np.ndarray, None, None]]  # each (N, channels)
+    blocks: Blocks
     channels: int
     track: Track | None = None  # of a file
 
@@ -53,7 +55,7 @@ class Source:
 
         with closing(AudioReader(path, track)) as reader:
             rate = reader.rate
-        source = replace(cls._measured(path, rate, blocks), track=reader.track)
+        source = cls.measured(path, rate, blocks, reader.track)
         for notice in notices.values():
             log.warning(f"{path}: {notice}.")
         return source
@@ -70,10 +72,10 @@ class Source:
             for start in range(0, len(channels), _BLOCK):
                 yield channels[start : start + _BLOCK].astype(np.float32) * np.float32(scale)
 
-        return cls._measured(_ARRAY, rate, blocks)
+        return cls.measured(_ARRAY, rate, blocks)
 
     @classmethod
-    def _measured(cls, path: Path, rate: int, blocks: Callable[[], Generator[np.ndarray, None, None]]) -> "Source":
+    def measured(cls, path: Path, rate: int, blocks: Blocks, track: Track | None = None) -> "Source":
         if rate < _LOWEST_RATE:
             raise UnreadableAudioError(path, f"its rate of {rate} Hz is too low to hold speech")
         window, length, powers, left = _window(rate), 0, [], None
@@ -89,10 +91,9 @@ class Source:
         if len(left):
             powers.append(_powers(left, len(left)))
         power = np.concatenate(powers)
-        channel = choose_channel(power[:, :-1].mean(axis=0), power[:, -1].mean())
-        return cls(
-            path, rate, length, power[:, -1 if channel is None else channel].copy(), channel, blocks, power.shape[1] - 1
-        )
+        channel = _channel_with_voice(power, track.centre if track else None)
+        own = power[:, -1 if channel is None else channel].copy()
+        return cls(path, rate, length, own, channel, blocks, power.shape[1] - 1, track)
 
     @property
     def seconds(self) -> float:
@@ -122,13 +123,10 @@ class Source:
                 reader = BlockReader(own)
                 for (_, done), (start, end) in pairwise([(0, 0), *spans]):
                     reader.skip(start - done)
-                    yield from (
-                        mix_down(block, self.channel if self.centre is None else self.centre)[:, None]
-                        for block in reader.blocks(end - start)
-                    )
+                    yield from (mix_down(block, self.channel)[:, None] for block in reader.blocks(end - start))
                     yield np.zeros((gap, 1), np.float32)
 
-        return self._measured(self.path, self.rate, blocks)
+        return self.measured(self.path, self.rate, blocks)
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
         """Stretches, in samples and in the order of their starts, for the cost of one pass."""
@@ -174,6 +172,17 @@ def _checked(given: Any) -> tuple[np.ndarray, int, float]:
     if channels.ndim != 2 or not 0 < channels.shape[1] <= _MOST_CHANNELS or not (is_pcm or samples.dtype.kind == "f"):
         raise TimbrelError(f"Cannot take an array of {samples.dtype}, shaped {samples.shape}, as audio. {advice}")
     return channels, rate, -1 / np.iinfo(samples.dtype).min if is_pcm else 1.0
+
+
+def _channel_with_voice(power: np.ndarray, centre: int | None) -> int | None:
+    """None for the mean of the channels. `power` is what `_powers` gave."""
+    if centre is not None and power[:, centre].sum() > _UNUSED_CENTRE * power.sum(axis=0).max():
+        return centre
+    # A miswired microphone cancels in the mean, even if the music around it does not.
+    loudest = power[:, :-1].max(axis=1)
+    cancels = power[:, -1] < _MUCH * loudest
+    some = power[cancels] if loudest[cancels].sum() > _MUCH * loudest.sum() else power
+    return choose_channel(some[:, :-1].mean(axis=0), some[:, -1].mean())
 
 
 def _window(rate: int) -> int:

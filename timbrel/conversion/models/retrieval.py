@@ -1,6 +1,6 @@
 """Retrieval: moving content towards the target's nearest frames, and the kNN residual correction of the mel."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.files.frames import FILE_NAME, Frames, frames_in
-from model.files.tensors import damaged
-from model.stored import StoredVoice
+from dataset.batching import Example, collate
+from model.voice import Voice
 from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.features import FrameClock
+from util.batch import Batch
 from util.errors import TimbrelError
 
 _NEIGHBOURS = 4
@@ -20,8 +20,6 @@ _QUERIES_AT_ONCE = 512  # bounds the matrix of similarities
 
 _MEL_WEIGHT = 0.7  # of the decoder's own mel in finding them, against the content
 _SMOOTHING_FRAMES = 3
-
-_FRAMES_AT_ONCE = 400
 
 Scale = tuple[Tensor, Tensor] | None  # each channel's mean and deviation (D,), where the content is raw
 
@@ -69,9 +67,11 @@ def checked_ratio(ratio: object) -> float | None:
 class Retrieval:
     """As in RVC: each content frame goes `ratio` of the way to the mean of the target's nearest frames."""
 
-    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None) -> None:
+    def __init__(
+        self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None, count: int = _NEIGHBOURS
+    ) -> None:
         """Each speaker of the target has frames (N, D), and a share."""
-        self._ratio, self._scale = ratio, scale
+        self._ratio, self._scale, self._count = ratio, scale, count
         self._pools = [
             (nn.functional.normalize(standardised(one, scale), dim=1), one.float(), share) for one, share in pools
         ]
@@ -80,7 +80,7 @@ class Retrieval:
         """(U, D) to the same."""
         content = content.float()
         nearest = [
-            share * nearest_mean(standardised(content, self._scale), keys, frames)
+            share * nearest_mean(standardised(content, self._scale), keys, frames, self._count)
             for keys, frames, share in self._pools
         ]
         return content.lerp(torch.stack(nearest).sum(dim=0), self._ratio)
@@ -92,7 +92,44 @@ class Strength(NamedTuple):
 
 
 FOR_REFERENCES = Strength(5, 1.0)
-FOR_TRAINING_SPEECH = Strength(2, 1.3)  # there is more to choose from, and the decoder misses less of it
+FOR_SINGLE_FRAMES = Strength(2, 1.3)  # of training speech: there is more to choose from, and the decoder misses less
+FOR_MERGED_FRAMES = Strength(1, 1.3)
+
+
+class Reconstruction(NamedTuple):
+    """Mel frames of the target's speech."""
+
+    content: Tensor  # (T, D)
+    decoded: Tensor  # (T, n_mels), the decoder's log-mel
+    residual: Tensor  # (T, n_mels), the real one less that
+
+
+def reconstructed(
+    said: Iterable[tuple[FrameFeatures, Tensor]], decode: Callable[[FrameFeatures], Tensor], clock: FrameClock
+) -> Reconstruction:
+    """Each chunk comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
+    chunks = []
+    for features, real in said:
+        content, decoded = content_at_frames(features.content, features.clock, clock, len(real)), decode(features)
+        chunks.append([one[features.voice] for one in (content, decoded, real - decoded)])
+    return Reconstruction(*map(torch.cat, zip(*chunks, strict=True)))
+
+
+def can_correct(voice: Voice) -> bool:
+    return voice.trainer.output == "mel" and not voice.trainer.decides_length
+
+
+def batch_for(voice: Voice, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Batch:
+    """A `vector` takes the place of the `speaker`."""
+    arrays = {"content": features.content, "prosody": features.prosody}
+    arrays |= {} if vector is None else {"speaker": vector}
+    example = Example("source", arrays, speaker, 0, len(features.prosody), features.seed)
+    return collate([example], voice.settings.spectrum, features.clock)
+
+
+def decoded_mel(voice: Voice, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Tensor:
+    """(T, n_mels)."""
+    return voice.synthesize(batch_for(voice, speaker, vector, features))[0].cpu()
 
 
 class ResidualCorrection:
@@ -102,62 +139,18 @@ class ResidualCorrection:
     conversion. That restores the detail which it smooths away, and what a speaker embedding does not tell.
     """
 
-    def __init__(
-        self,
-        said: Iterable[tuple[FrameFeatures, Tensor]],
-        decode: Callable[[FrameFeatures], Tensor],
-        clock: FrameClock,
-        how: Strength,
-        scale: Scale = None,
-    ) -> None:
-        """Each chunk comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
-        self._clock, self._scale, keys, missed = clock, scale, [], []
-        for features, real in said:
-            decoded = decode(features)
-            keys.append(self._keys(features, decoded)[features.voice])
-            missed.append(how.gain * (real - decoded)[features.voice])
-        self._missed = NearestRows(torch.cat(keys), torch.cat(missed), how.neighbours)
+    def __init__(self, target: Reconstruction, clock: FrameClock, how: Strength, scale: Scale = None) -> None:
+        self._clock, self._scale = clock, scale
+        self._missed = NearestRows(
+            self._keys(target.content, target.decoded), how.gain * target.residual, how.neighbours
+        )
 
     def __call__(self, features: FrameFeatures, decoded: Tensor) -> Tensor:
         """What to add to the log-mel (T, n_mels)."""
-        missed = self._missed(self._keys(features, decoded)).T
+        content = content_at_frames(features.content, features.clock, self._clock, len(decoded))
+        missed = self._missed(self._keys(content, decoded)).T
         return nn.functional.avg_pool1d(missed, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
 
-    def _keys(self, features: FrameFeatures, decoded: Tensor) -> Tensor:
-        content = standardised(
-            content_at_frames(features.content, features.clock, self._clock, len(decoded)), self._scale
-        )
+    def _keys(self, content: Tensor, decoded: Tensor) -> Tensor:
+        content = standardised(content, self._scale)
         return torch.cat([content / content.size(1) ** 0.5, _MEL_WEIGHT * decoded / decoded.size(1) ** 0.5], dim=1)
-
-
-class NoFramesError(TimbrelError):
-    pass
-
-
-class RetrievalFrames:
-    def __init__(self, stored: StoredVoice, speaker: int) -> None:
-        self._spectrum, file = stored.settings.spectrum, stored.frames
-        self._frames: Frames = {} if file is None else frames_in(file, speaker)
-        content = self._frames.get("content")
-        if file is None or content is None or content.shape[1:] != (stored.statistics.content_dim,) or not len(content):
-            raise NoFramesError(
-                f"Retrieval needs frames of {stored.statistics.speakers[speaker]}, and {stored.path} comes without "
-                f"them. A run keeps those of its data in {FILE_NAME}. Give the run's folder, or --retrieval 0."
-            )
-        self.content, self.has_mels = content, "mel" in self._frames
-        if self.has_mels and not self._is_whole():
-            raise damaged(file.path)
-
-    def said(self) -> Iterator[tuple[FrameFeatures, Tensor]]:
-        """Stretches of it, each with its log-mel (T, n_mels)."""
-        content, (period, first) = self.content.numpy(), self._frames["clock"].tolist()
-        for start in range(0, len(self._frames["mel"]), _FRAMES_AT_ONCE):
-            prosody, mel = (self._frames[name][start : start + _FRAMES_AT_ONCE].float() for name in ("prosody", "mel"))
-            clock = FrameClock(period, first - start * self._spectrum.clock.period)
-            yield FrameFeatures(content, clock, prosody.numpy(), np.ones(len(mel), bool), start), mel
-
-    def _is_whole(self) -> bool:
-        count = max(1, self._frames["mel"].numel() // self._spectrum.n_mels)
-        expected = {"clock": (2,), "prosody": (count, 3), "mel": (count, self._spectrum.n_mels)}
-        fits = all(name in self._frames and self._frames[name].shape == shape for name, shape in expected.items())
-        return fits and bool(self._frames["clock"].isfinite().all() and self._frames["clock"][0] > 0)

@@ -1,7 +1,7 @@
 """A trained voice, set to a target: one of its speakers, a blend of them, or the voice in some references."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dataset.batching import Example, collate
 from dataset.extractors import MelExtractor, extract
 from decoder.source_filter.trainer import SourceFilterTrainer
 from model.content.easyvc import EasyVCContentSettings
@@ -23,18 +22,20 @@ from timbrel.conversion.analysis.dumps import DumpExtractor
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import (
+    FOR_MERGED_FRAMES,
     FOR_REFERENCES,
-    FOR_TRAINING_SPEECH,
-    NoFramesError,
+    FOR_SINGLE_FRAMES,
     ResidualCorrection,
     Retrieval,
-    RetrievalFrames,
-    Strength,
+    batch_for,
+    can_correct,
+    decoded_mel,
+    reconstructed,
 )
+from timbrel.conversion.models.stored_frames import NoFramesError, SpeakerFrames
 from timbrel.conversion.pipeline import FrameFeatures, Synthesizer
 from util.audio.core import Audio
 from util.audio.pitch import PitchRange
-from util.batch import Batch
 from util.errors import TimbrelError, name_few
 from util.log import log
 
@@ -120,9 +121,11 @@ class TrainedModel:
             Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._scale) if ratio else None
         )
         vector, corrections = references.vector(self._speaker_encoder), []
-        if self._can_correct:
+        if can_correct(self.voice):
             said = zip(references.features, map(torch.from_numpy, references.mels()), strict=True)
-            corrections.append((self._correction(said, 0, vector, FOR_REFERENCES), 1.0))
+            clock = self.extractor.spectrum.clock
+            target = reconstructed(said, partial(decoded_mel, self.voice, 0, vector), clock)
+            corrections.append((ResidualCorrection(target, clock, FOR_REFERENCES, self._scale), 1.0))
         return self.synthesizer(0, vector, references.pitch_range, retrieve, corrections)
 
     def synthesizer(
@@ -139,10 +142,11 @@ class TrainedModel:
         def synthesize(features: FrameFeatures) -> np.ndarray:
             if retrieve is not None:
                 features = replace(features, content=retrieve(torch.from_numpy(features.content)).numpy())
-            batch = self._batch(speaker, vector, features)
-            if features.is_sung and isinstance(voice.trainer, SourceFilterTrainer):
+            batch = batch_for(voice, speaker, vector, features)
+            if features.sung is not None and features.sung.any() and isinstance(voice.trainer, SourceFilterTrainer):
+                sung = torch.from_numpy(features.sung)[None].to(voice.device)
                 with torch.no_grad():
-                    return voice.to_wave(voice.trainer.synthesize(batch.to(voice.device), is_song=True), batch)
+                    return voice.to_wave(voice.trainer.synthesize(batch.to(voice.device), sung), batch)
             if not corrections:
                 return voice.speak(batch, freely=is_free)
             decoded = voice.synthesize(batch)[0].cpu()
@@ -154,32 +158,14 @@ class TrainedModel:
             synthesize, pitch, is_free, has_learnt_pitch=voice.trainer.output == "mel" and self.follows_pitch
         )
 
-    @property
-    def _can_correct(self) -> bool:
-        return self.voice.trainer.output == "mel" and not self.voice.trainer.decides_length
-
-    def _correction(
-        self, said: Iterable[tuple[FrameFeatures, Tensor]], speaker: int, vector: np.ndarray | None, how: Strength
-    ) -> ResidualCorrection:
-        def decode(features: FrameFeatures) -> Tensor:
-            return self.voice.synthesize(self._batch(speaker, vector, features))[0].cpu()
-
-        return ResidualCorrection(said, decode, self.extractor.spectrum.clock, how, self._scale)
-
     def _kept(self, speaker: int) -> tuple[Tensor, ResidualCorrection | None]:
         """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""
         if speaker not in self._retrievable:
-            kept = RetrievalFrames(self._stored, speaker)
-            adapts = kept.has_mels and self._can_correct
-            correction = self._correction(kept.said(), speaker, None, FOR_TRAINING_SPEECH) if adapts else None
-            self._retrievable[speaker] = kept.content, correction
+            frames = SpeakerFrames(self._stored, self.voice, speaker)
+            content, target = frames.for_retrieval()
+            how, clock = FOR_MERGED_FRAMES if frames.is_merged else FOR_SINGLE_FRAMES, self.extractor.spectrum.clock
+            self._retrievable[speaker] = content, target and ResidualCorrection(target, clock, how, self._scale)
         return self._retrievable[speaker]
-
-    def _batch(self, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Batch:
-        arrays = {"content": features.content, "prosody": features.prosody}
-        arrays |= {} if vector is None else {"speaker": vector}
-        example = Example("source", arrays, speaker, 0, len(features.prosody), features.seed)
-        return collate([example], self.extractor.spectrum, features.clock)
 
     def _shares(self, speakers: Speakers | None) -> dict[int, float]:
         if not isinstance(speakers, Mapping):

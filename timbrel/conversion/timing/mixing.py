@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timbrel.conversion.analysis.sources import Source
+from timbrel.conversion.analysis.surround import Routing
 from util.audio.streams import BlockReader, resampled
 
 _BLOCK = 65536
@@ -18,6 +19,7 @@ class Part:
 
     samples: BlockReader
     presence: Callable[[np.ndarray], np.ndarray] | None  # from its own times to its share; None is all
+    replaces_background: bool = False  # in the channels that have no voice, too
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,13 @@ class Stretch:
 
 
 def overlaid(
-    source: Source, rate: int, stretches: Sequence[Stretch], part_of: Callable[[str], Part]
+    source: Source, rate: int, stretches: Sequence[Stretch], part_of: Callable[[str], Part], routing: Routing | None
 ) -> Iterator[np.ndarray]:
     """Blocks (N, channels) of the source at `rate`, with each stretch replaced. A part is asked for when it is due."""
     original, length = (
         BlockReader(resampled(source.blocks(), source.rate, rate, source.channels)),
         source.length_at(rate),
     )
-    own = slice(None) if source.centre is None else slice(source.centre, source.centre + 1)
     fade, last = _FADE_SECONDS * rate, {stretch.label: stretch for stretch in stretches}
     parts, taken, done = dict[str, Part](), dict[str, int](), 0
     for number, stretch in enumerate(stretches):
@@ -58,9 +59,10 @@ def overlaid(
             present = 1.0 if part.presence is None else part.presence((stretch.offset + places) / rate)
             left = 1 - present * (rise if is_open_before else 1) * (fall if is_open_after else 1) * np.ones(len(places))
             voice = part.samples.take(len(places)) * present * rise * fall
-            block = original.take(len(places))
-            block[:, own] = block[:, own] * left[:, None] + voice[:, None]
-            yield block
+            carries, holds = routing.at((stretch.start + places) / rate) if routing else (1, 1)
+            holds = 1 if part.replaces_background else holds
+            rest = original.take(len(places)) * (1 - (1 - left[:, None]) * holds)
+            yield (rest + voice[:, None] * carries).astype(np.float32)
         done, taken[stretch.label] = stretch.end, stretch.offset + count
         if stretch is last[stretch.label]:
             del parts[stretch.label]

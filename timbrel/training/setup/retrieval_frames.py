@@ -7,6 +7,7 @@ import torch
 from dataset.corpus import Item
 from dataset.statistics import excerpts, items_by_speaker
 from model.files.frames import Frames, find_frames, frames_in, source_of_frames, write_frames
+from timbrel.conversion.models.stored_frames import similar_groups
 from timbrel.training.setup.plan import Plan
 from util.seeds import derive_seed
 
@@ -34,7 +35,8 @@ def _sampled(plan: Plan, items: Sequence[Item]) -> Frames:
     found = excerpts(corpus, items, most, ("prosody", "mel") if gives_mel else ())
     frames = {name: torch.from_numpy(values).half() for name, values in found.items()}
     clock = torch.tensor([corpus.content_clock.period, corpus.content_clock.first], dtype=torch.float64)
-    return {**frames, "clock": clock} if gives_mel else frames
+    frames |= {"clock": clock} if gives_mel else {}
+    return {**frames, "groups": similar_groups(frames, corpus.spectrum.clock, plan.statistics.of_content())}
 
 
 def _inherited(plan: Plan, speaker: str) -> Frames:

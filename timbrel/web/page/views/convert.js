@@ -16,11 +16,11 @@ export default async function convert(view, wanted, signal) {
 
 function form(voices, wanted, signal, refresh) {
   const target = targetControls(voices, wanted);
-  const mode = select([["speech", "Speech"], ["song", "Song"]]);
+  const mode = select([["auto", "Speech or song"], ["speech", "Speech"], ["song", "Song"]]);
   const [closeness, closenessField] = slider("Closer to", { min: 0, max: 1, step: 0.1, value: 0 },
     (value) => (value < 0.2 ? "the words" : value > 0.7 ? "the voice" : "both"));
   const [formant, formantField] = slider("Formant shift", { min: -6, max: 6, step: 0.5, value: 0 }, semitones);
-  const [keep, scale] = [h("input", { type: "checkbox" }), h("input", { type: "text", placeholder: "None, or such as F# minor" })];
+  const [keep, scale] = [h("input", { type: "checkbox", checked: true }), h("input", { type: "text", placeholder: "None, or such as F# minor" })];
   const format = select(["wav", "flac", "mp3", "m4a", "opus"].map((one) => [one, one.toUpperCase()]));
   const [chosen, sending] = [h("div.row", { "aria-live": "polite" }), h("progress", { hidden: true, "aria-label": "Upload" })];
   let [files, isUsed, isCloseChosen] = [[], false, false];
@@ -51,7 +51,7 @@ function form(voices, wanted, signal, refresh) {
       sending.hidden = true;
     }
     await startJob({ kind: "convert", uploads, ...target.read(), mode: mode.value, retrieval: isCloseChosen ? Number(closeness.value) : null,
-      background: keep.checked ? "keep" : "silence", formant: Number(formant.value), scale: scale.value.trim() || null, format: format.value });
+      background: keep.checked ? "auto" : "silence", formant: Number(formant.value), scale: scale.value.trim() || null, format: format.value });
     isUsed = true; // they stay for another try with other settings, until new ones come
     await refresh();
   }
@@ -62,7 +62,7 @@ function form(voices, wanted, signal, refresh) {
     h("div.columns", {}, target.fields, field("It is", mode), closenessField),
     h("details", {}, h("summary", {}, "More"), h("div.stack", {},
       h("div.columns", {}, formantField, field("Snap to a scale", scale), field("Audio format", format)),
-      check(keep, "Keep music and background", "Whatever is no voice passes through unchanged."))),
+      check(keep, "Keep music and effects", "Away from the voice, they pass through unchanged."))),
     sending, h("div.row", {}, button("Convert", start, ".primary")));
 }
 

@@ -1,0 +1,142 @@
+"""A speaker's stored frames, for retrieval.
+
+In their spoken order, frames give their sentences away. So an exported voice holds only means of similar frames from
+different parts of the speech, sorted by value. A run holds the frames and their groups, and converts with the same
+means, so that it sounds as its export will.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.files.frames import FILE_NAME, Frames, frames_in
+from model.files.tensors import damaged
+from model.live import obstacle_to_live
+from model.stored import StoredVoice
+from model.voice import Voice
+from model.voice_file import export_voice
+from timbrel.conversion.models.retrieval import (
+    Reconstruction,
+    Scale,
+    can_correct,
+    content_at_frames,
+    decoded_mel,
+    reconstructed,
+    standardised,
+)
+from timbrel.conversion.pipeline import FrameFeatures
+from util.audio.features import FrameClock
+from util.errors import TimbrelError
+from util.log import log
+
+_GROUP = 8  # frames in a mean; with 4, a model of what follows what still chains over a second of speech
+_MEL_WEIGHT = 0.7  # in grouping, against the content: the mean of two pitches has the harmonics of neither
+_FRAMES_AT_ONCE, _SEEDS_AT_ONCE = 400, 512
+
+
+class NoFramesError(TimbrelError):
+    pass
+
+
+def similar_groups(frames: Frames, clock: FrameClock, scale: Scale) -> Tensor:
+    """Rows (K, 8) of indices: every eighth frame with its nearest in each other eighth of the speech."""
+    keys = nn.functional.normalize(standardised(_content_rows(frames, clock), scale), dim=1)
+    if "mel" in frames:
+        mel = frames["mel"].float()
+        keys = torch.cat([keys, _MEL_WEIGHT * nn.functional.normalize(mel - mel.mean(dim=0), dim=1)], dim=1)
+    parts = [part for part in torch.arange(len(keys)).tensor_split(_GROUP) if len(part)]
+    nearest = [
+        torch.cat([(seeds @ own.T).argmax(dim=1) for seeds in keys[::_GROUP].split(_SEEDS_AT_ONCE)]) + part[0]
+        for part in parts
+        for own in [keys[part]]
+    ]
+    return torch.stack(nearest, dim=1).unique(dim=0).int()
+
+
+class SpeakerFrames:
+    def __init__(self, stored: StoredVoice, voice: Voice, speaker: int) -> None:
+        self._voice, self._clock, file = voice, stored.settings.spectrum.clock, stored.frames
+        self._decode: Callable[[FrameFeatures], Tensor] = partial(decoded_mel, voice, speaker, None)
+        self._frames: Frames = {} if file is None else frames_in(file, speaker)
+        content = self._frames.get("centroids", self._frames.get("content"))
+        if file is None or content is None or content.shape[1:] != (stored.statistics.content_dim,) or not len(content):
+            raise NoFramesError(
+                f"Retrieval needs frames of {stored.statistics.speakers[speaker]}, and {stored.path} comes without "
+                f"them. A run keeps those of its data in {FILE_NAME}. Give the run's folder, or --retrieval 0."
+            )
+        if not _is_whole(self._frames, stored.settings.spectrum.n_mels):
+            raise damaged(file.path)
+        self._corrects = can_correct(voice) and ("residual" if "centroids" in self._frames else "mel") in self._frames
+        self.is_merged = not self._frames.keys().isdisjoint({"centroids", "groups"})
+
+    def for_retrieval(self) -> tuple[Tensor, Reconstruction | None]:
+        """Content (N, D), and what a mel decoder misses in it. Frames that were stored without groups stay single."""
+        if not self.is_merged:
+            return self._frames["content"], self._reconstruction() if self._corrects else None
+        merged = self.merged()
+        rows = (merged[name].float() for name in ("centroids", "decoded", "residual"))
+        return merged["centroids"], Reconstruction(*rows) if self._corrects else None
+
+    def merged(self) -> Frames:
+        """`centroids` (K, D), and for a mel decoder their `decoded` log-mel and its `residual`, both (K, n_mels)."""
+        frames = self._frames
+        if "centroids" in frames:
+            return {name: frames[name] for name in frames.keys() & {"centroids", "decoded", "residual"}}
+        scale = self._voice.statistics.of_content()
+        groups = frames["groups"] if "groups" in frames else similar_groups(frames, self._clock, scale)
+        rows = self._reconstruction() if self._corrects else [_content_rows(frames, self._clock)]
+        means = [one[groups.long()].float().mean(dim=1).half() for one in rows]
+        # By value, since a seeded shuffle could be undone, and with all columns, since a tie would keep its order.
+        order = torch.from_numpy(np.lexsort(means[0].numpy().T))
+        return {name: one[order] for name, one in zip(("centroids", "decoded", "residual"), means, strict=False)}
+
+    def _reconstruction(self) -> Reconstruction:
+        return reconstructed(self._said(), self._decode, self._clock)
+
+    def _said(self) -> Iterator[tuple[FrameFeatures, Tensor]]:
+        """Stretches of the speech, each with its log-mel (T, n_mels)."""
+        content, (period, first) = self._frames["content"].numpy(), self._frames["clock"].tolist()
+        for start in range(0, len(self._frames["mel"]), _FRAMES_AT_ONCE):
+            prosody, mel = (self._frames[name][start : start + _FRAMES_AT_ONCE].float() for name in ("prosody", "mel"))
+            clock = FrameClock(period, first - start * self._clock.period)
+            yield FrameFeatures(content, clock, prosody.numpy(), np.ones(len(mel), bool), start), mel
+
+
+def export_with_frames(stored: StoredVoice, path: Path, replace: bool = True) -> None:
+    """`export_voice`, with each speaker's merged frames. A live voice has none unless its config retrieves."""
+    if obstacle_to_live(stored.settings) is None and not stored.settings.retrieval:
+        return export_voice(stored, path, None, replace)
+    voice, merged = stored.voice(), {}
+    for speaker, name in enumerate(stored.statistics.speakers):
+        try:
+            merged[speaker] = SpeakerFrames(stored, voice, speaker).merged()
+        except NoFramesError:
+            log.warning(f"The frames of {name} for retrieval are not with {stored.path}, so the file will lack them.")
+    return export_voice(stored, path, merged, replace)
+
+
+def _content_rows(frames: Frames, clock: FrameClock) -> Tensor:
+    """The content (N, D) that groups count in: at each mel frame, where there are any."""
+    if "mel" not in frames:
+        return frames["content"]
+    own = FrameClock(*frames["clock"].tolist())
+    return content_at_frames(frames["content"].numpy(), own, clock, len(frames["mel"]))
+
+
+def _is_whole(frames: Frames, n_mels: int) -> bool:
+    expected: dict[str, tuple[int, ...]] = {}
+    count = len(frames["centroids" if "centroids" in frames else "content"])
+    if "residual" in frames and "centroids" in frames:
+        expected = {"decoded": (count, n_mels), "residual": (count, n_mels)}
+    elif "mel" in frames and "centroids" not in frames:
+        count = max(1, frames["mel"].numel() // n_mels)
+        expected = {"clock": (2,), "prosody": (count, 3), "mel": (count, n_mels)}
+    if any(name not in frames or frames[name].shape != shape for name, shape in expected.items()):
+        return False
+    clock, groups = frames.get("clock", torch.ones(2)), frames.get("groups", torch.zeros(1, 1))
+    has_clock = clock.shape == (2,) and clock.isfinite().all() and clock[0] > 0
+    return bool(has_clock and groups.ndim == 2 and groups.numel() and 0 <= groups.min() <= groups.max() < count)
