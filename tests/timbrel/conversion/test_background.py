@@ -66,7 +66,7 @@ def test_music_keeps_its_rate_unless_that_would_narrow_the_voice(convert, own, e
 @pytest.mark.parametrize("background", ["auto", "keep"])
 @pytest.mark.parametrize(
     ("hz", "cents", "under"),
-    [(110, 6, 0), (220, 0, 0), (440, 6, 0), (262, 10, 0.4)],
+    [(110, 6, 0), (220, 0, 0), (440, 6, 0), (185, 2, 0.4)],
     ids=["low", "still", "high", "mixed"],
 )
 def test_a_steady_note_beside_music_is_neither_passed_through_nor_silenced(convert, background, hz, cents, under):

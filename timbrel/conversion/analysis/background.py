@@ -4,7 +4,7 @@ What is taken for background is passed through, so a mistake that way leaks the 
 """
 
 import numpy as np
-from scipy.ndimage import binary_propagation, find_objects, label, minimum_filter1d
+from scipy.ndimage import binary_propagation, find_objects, label, median_filter, minimum_filter1d
 
 from util.audio.core import SILENT_LEVEL, active_power
 from util.audio.features import PITCH, VOICED
@@ -16,8 +16,9 @@ _STEP_SECONDS, _LOWEST_CRY_HZ = 0.02, 130.0
 _SLOWEST_GLIDE, _FASTEST_GLIDE = 500.0, 8000.0  # cents a second; a leap to another note is faster
 _CUE_SECONDS = 0.5  # on both sides. The next three lines are shares of the frames, or the voiced frames, within that.
 _WAVERING, _STILL_WAVERING, _NOT_WAVERING = 0.4, 0.15, 0.05  # singing begins at the first, and lasts to the second
-_VOWEL, _GLIDING = 0.8, 0.4
+_VOWEL, _SOME_VOWEL, _GLIDING = 0.8, 0.2, 0.4
 _LEAST_SUNG, _LEAST_CRIED = 0.4, 0.25
+_HELD_SECONDS, _HELD_CENTS, _HELD = 0.75, 50.0, 0.8  # on both sides; from the median F0; a share of the frames
 _AUDIBLE = 0.03  # a share of the recording's power
 _MARGIN_SECONDS = 0.3
 _LONGEST_LAUGH_SECONDS = 2.5  # the cues may miss a laugh or a sigh, which are shorter than most other sounds
@@ -43,7 +44,12 @@ def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndar
     voiced, wavers, vowel, glides = (smoothed(one, _CUE_SECONDS, period) for one in shares)
     wavering, gliding = wavers / np.maximum(voiced, _LEAST_SUNG), glides / np.maximum(voiced, _LEAST_CRIED)
     is_vocal = (wavering > _WAVERING) | (vowel > _VOWEL) | (gliding > _GLIDING)
-    return is_spoken | (is_voiced & binary_propagation(is_vocal, mask=is_vocal | (wavering > _STILL_WAVERING)))
+    # Music under a long note hides much of its waver.
+    is_near = np.abs(cents - median_filter(cents, window_frames(_HELD_SECONDS, period))) < _HELD_CENTS
+    is_held = smoothed(is_voiced & is_near, _HELD_SECONDS, period) > _HELD
+    is_vocal |= is_held & (wavering > _STILL_WAVERING) & (vowel > _SOME_VOWEL)
+    may_be_vocal = is_vocal | is_held | (wavering > _STILL_WAVERING)
+    return is_spoken | (is_voiced & binary_propagation(is_vocal, mask=may_be_vocal))
 
 
 def find_background(
