@@ -11,8 +11,8 @@ import numpy as np
 
 from timbrel.conversion.analysis.features import Input
 from timbrel.conversion.analysis.recording import SourceAnalysis
+from timbrel.conversion.analysis.routing import Routing
 from timbrel.conversion.analysis.sources import AudioLike, Source
-from timbrel.conversion.analysis.surround import Routing
 from timbrel.conversion.pipeline import Pipeline
 from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.mixing import Part, Stretch, accompanied, overlaid
@@ -60,7 +60,19 @@ class _Form:
 class _Soundtrack:
     source: Source
     dialogue: Input  # what is to be converted of it
-    routing: Routing | None  # for more than two channels
+    routing: Routing | None  # if its channels differ
+
+    @property
+    def has_more(self) -> bool:
+        return self.source.channels > 2 or (self.routing is not None and self.routing.has_more)
+
+    def overlaid(self, rate: int, peak: float, stretches: Sequence[Stretch], part_of: Callable[[str], Part]) -> _Output:
+        source, blocks = self.source, overlaid(self.source, rate, stretches, part_of, self.routing)
+        # Loud music keeps its very samples, unless resampling or a lossy codec would make it clip.
+        is_exact = rate == source.rate and peak == PEAK_LIMIT
+        return _Output(
+            blocks if is_exact else limited(blocks, rate, peak), rate, source.length_at(rate), source.channels
+        )
 
 
 @dataclass(frozen=True)
@@ -133,10 +145,9 @@ class Job:
                 f"The F0 curve runs to {self.curve.seconds[-1]:g} s, and {source.path} only to {source.seconds:.2f} s. "
                 "Give its times in seconds, and not in frames or milliseconds."
             )
-        routing = Routing.of(source, self._first.extractor.for_singing) if source.channels > 2 else None
-        track = _Soundtrack(
-            source, Input(routing.dialogue(source)) if routing and not given.is_dumped else given, routing
-        )
+        routing = None if source.is_mono else Routing.of(source, self._first.extractor.for_singing)
+        dialogue = Input(routing.dialogue(source)) if routing and not given.is_dumped else given
+        track = _Soundtrack(source, dialogue, routing)
         made = (self._whole if self.turns is None else self._in_turns)(track, form, progress)
         if backing is None:
             return made
@@ -155,7 +166,7 @@ class Job:
     def _whole(self, track: _Soundtrack, form: _Form, progress: Progress) -> _Output:
         source, curve = track.source, self.curve.applied if self.curve else None
         pipeline = replace(self._first, curve=curve, advance=_counting(source.seconds, progress))
-        analysis, keeps_background = _analysed(pipeline, track.dialogue, form.is_video or bool(track.routing))
+        analysis, keeps_background = _analysed(pipeline, track.dialogue, form.is_video or track.has_more)
         is_overlay = keeps_background or form.is_video
         # A source of a low rate must not narrow the new voice.
         is_wide = pipeline.keeps_background or source.rate >= min(self.own_rate, _FULL_BAND_RATE)
@@ -164,8 +175,7 @@ class Job:
         if not is_overlay:
             return _Output(blocks, rate, length, 1)
         part = Part(BlockReader(blocks), analysis.presence() if keeps_background else None, not keeps_background)
-        blocks = overlaid(source, rate, [Stretch(0, length, "", 0)], lambda _: part, track.routing)
-        return _Output(blocks, rate, length, source.channels)
+        return track.overlaid(rate, form.peak, [Stretch(0, length, "", 0)], lambda _: part)
 
     def _in_turns(self, track: _Soundtrack, form: _Form, progress: Progress) -> _Output:
         source, rate = track.source, self._rate(track.source.rate, form)
@@ -184,8 +194,10 @@ class Job:
             pipeline = replace(self.pipelines[label], curve=curve if self.curve else None, advance=advance)
             joined = track.dialogue.source.joined(spans[label], gap)
             joined = replace(joined, path=Path(f"{source.path} ({label})")) if label else joined
+            if label and pipeline.keeps_background is None:  # this person speaks here, even if music drowns it
+                pipeline = replace(pipeline, keeps_background=False)
             given = pipeline.extractor.computable(joined)
-            analysis, keeps_background = _analysed(pipeline, given, form.is_video or bool(track.routing))
+            analysis, keeps_background = _analysed(pipeline, given, form.is_video or track.has_more)
             presence = analysis.presence() if keeps_background else None
             return Part(BlockReader(pipeline.blocks(analysis, rate, form.peak)), presence)
 
@@ -197,8 +209,7 @@ class Job:
             for label, some in spans.items()
             for (start, end), offset in zip(some, offsets[label], strict=False)
         ]
-        blocks = overlaid(source, rate, sorted(stretches, key=lambda one: one.start), part_of, track.routing)
-        return _Output(blocks, rate, source.length_at(rate), source.channels)
+        return track.overlaid(rate, form.peak, sorted(stretches, key=lambda one: one.start), part_of)
 
     def _spans(self, source: Source) -> dict[str, list[tuple[int, int]]]:
         """Each label's stretches, in samples of the source."""

@@ -6,7 +6,7 @@ import soundfile
 import torch
 
 import timbrel
-from tests.helpers import tiny_settings
+from tests.helpers import tiny_settings, write_lines
 from tests.timbrel.conversion.sounds import RATE, hiss, likeness, music, said, sung, whine
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
@@ -81,6 +81,25 @@ def test_a_voice_that_cancels_between_the_channels_is_not_passed_through(convert
     speech, intro = said("cori"), music(4)
     found, _ = convert(np.stack([np.concatenate([intro, sign * speech]) for sign in (1, -1)], axis=1))
     assert likeness(found[len(intro) :, 0], speech) < 0.3 and found[len(intro) :].std() > 0.5 * speech.std()
+
+
+def test_a_voice_in_one_channel_is_converted_there_and_louder_music_in_the_other_stays(convert):
+    speech = said("cori")
+    stereo = np.stack([speech, 6 * music(len(speech) / RATE)], axis=1)
+    found, _ = convert(stereo)
+    assert likeness(found[:, 0], speech) < 0.3 and found[:, 0].std() == pytest.approx(speech.std(), rel=0.2)
+    assert np.array_equal(found[:, 1], stereo[:, 1])
+
+
+def test_loud_music_does_not_clip_when_it_is_resampled(convert):
+    loud = (40 * music(4)).clip(-0.98, 0.98)
+    assert 0.9 < np.abs(convert(np.concatenate([loud, said("cori")]), rate=48000)[0]).max() < 1
+
+
+def test_nothing_passes_through_where_a_label_says_that_someone_speaks(convert, tmp_path):
+    drowned = np.concatenate([said("cori"), music(4) + 0.01 * np.resize(said("cori", 2), 4 * RATE)])
+    found, _ = convert(drowned, segments=write_lines(tmp_path / "labels.txt", "0\t9\tanna"))
+    assert not (found[-3 * RATE :] == drowned[-3 * RATE :]).any()
 
 
 def analysed(wave):
@@ -167,6 +186,21 @@ def test_a_voice_outside_the_centre_is_converted_where_it_is(film, convert, voic
     for new, old in [(found[: len(first), 2], first), (found[len(first) :, 5], second)]:
         assert likeness(new, old) < 0.3 and new.std() == pytest.approx(old.std(), rel=0.3)
     assert np.array_equal(found[:, :2], channels[:, :2])
+
+
+def test_dialogue_between_two_loudspeakers_stays_between_them(film):
+    channels = np.zeros((len(speech := said("cori")), 6), np.float32)
+    channels[:, :2] = speech[:, None]
+    found = film(channels)
+    assert np.array_equal(found[:, 0], found[:, 1]) and not found[:, 2:].any()
+    assert likeness(found[:, 0], speech) < 0.3 and found[:, 0].std() == pytest.approx(speech.std(), rel=0.2)
+
+
+def test_a_second_talker_outside_the_centre_is_not_silenced_while_the_first_speaks(film):
+    channels = np.zeros((len(first := said("cori")), 6), np.float32)
+    channels[:, 2], channels[:, 4] = first, np.resize(said("john"), len(first))
+    found = film(channels)
+    assert likeness(found[:, 4], channels[:, 4]) < 0.3 and found[:, 4].std() > 0.5 * channels[:, 4].std()
 
 
 def test_a_film_serves_as_a_reference_by_its_centre(tmp_path):

@@ -10,46 +10,58 @@ from util.audio.core import SILENT_LEVEL, active_power
 from util.audio.features import PITCH, VOICED
 from util.audio.vad import above_room_noise, smoothed, widened, window_frames
 
-_SURE, _LIKELY, _SURE_SECONDS = 0.5, 0.15, 0.1  # music gets short bursts of a high probability
-_MOVE_SECONDS, _STILL_CENTS = 0.05, 5.0
+_SURE, _SOME_SPEECH, _LIKELY = 0.35, 0.2, 0.08  # Silero's probability
+_SURE_SECONDS = 0.1  # on both sides; music gets short bursts of a high probability
+_MOVE_SECONDS, _STILL_CENTS, _HELD_CENTS = 0.05, 5.0, 50.0
 _STEP_SECONDS, _LOWEST_CRY_HZ = 0.02, 130.0
 _SLOWEST_GLIDE, _FASTEST_GLIDE = 500.0, 8000.0  # cents a second; a leap to another note is faster
-_CUE_SECONDS = 0.5  # on both sides. The next three lines are shares of the frames, or the voiced frames, within that.
-_WAVERING, _STILL_WAVERING, _NOT_WAVERING = 0.4, 0.15, 0.05  # singing begins at the first, and lasts to the second
-_VOWEL, _SOME_VOWEL, _GLIDING = 0.8, 0.2, 0.4
-_LEAST_SUNG, _LEAST_CRIED = 0.4, 0.25
-_HELD_SECONDS, _HELD_CENTS, _HELD = 0.75, 50.0, 0.8  # on both sides; from the median F0; a share of the frames
-_AUDIBLE = 0.03  # a share of the recording's power
-_MARGIN_SECONDS = 0.3
+_CUE_SECONDS, _MARGIN_SECONDS = 0.5, 0.3  # on both sides
 _LONGEST_LAUGH_SECONDS = 2.5  # the cues may miss a laugh or a sigh, which are shorter than most other sounds
-_SHORTEST_EFFECT_SECONDS, _ABOVE_QUIETEST = 0.3, 10.0
-_CHORDS = 0.02  # the share of power in held tones from which a shorter sound is music
+_SHORTEST_EFFECT_SECONDS = 0.3
+
+# Shares of the frames, or of the voiced ones.
+_WAVERING, _SOME_WAVERING, _LITTLE_WAVERING, _NO_WAVERING = 0.4, 0.15, 0.12, 0.04
+_VOWEL, _MUCH_VOWEL, _SOME_VOWEL = 0.8, 0.4, 0.2
+_STILL, _HELD, _GLIDING, _CHORDS = 0.6, 0.8, 0.4, 0.15
+_LEAST_SUNG, _LEAST_CRIED = 0.4, 0.25
+
+# Ratios of power: to that of the recording, of the frame, and of the quietest frames.
+_AUDIBLE, _TONES, _ABOVE_QUIETEST = 0.03, 0.02, 10.0
 
 
 def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:
     """The frames (T,) in which there is evidence of speech, singing, laughing or crying."""
     is_voiced, cents = prosody[:, VOICED] > 0, 1200 * np.log2(prosody[:, PITCH])
-    is_still = is_voiced & (np.abs(np.roll(cents, round(_MOVE_SECONDS / period)) - cents) < _STILL_CENTS)
-    is_sure = minimum_filter1d(cues["speech"], window_frames(_SURE_SECONDS, period), mode="nearest") > _SURE
-    is_spoken = np.zeros(len(cues), bool)
-    for (run,) in find_objects(label(cues["speech"] > _LIKELY)[0]):
-        # The model takes the onset of a steady tone for a vowel.
-        is_spoken[run] = is_sure[run].any() and is_still[run].mean() < 0.6
-
     # A laugh or a scream glides too fast to show its harmonics. A drum glides too, but lower.
     step = max(1, round(_STEP_SECONDS / period))
     speed = np.abs(np.roll(cents, step) - cents) / (step * period)
     is_high = is_voiced & np.roll(is_voiced, step) & (prosody[:, PITCH] > _LOWEST_CRY_HZ)
-    shares = is_voiced, cues["wavers"], cues["is_vowel"], is_high & (speed > _SLOWEST_GLIDE) & (speed < _FASTEST_GLIDE)
-    voiced, wavers, vowel, glides = (smoothed(one, _CUE_SECONDS, period) for one in shares)
+    is_glide = is_high & (speed > _SLOWEST_GLIDE) & (speed < _FASTEST_GLIDE)
+    is_note = is_voiced & (np.abs(cents - median_filter(cents, window_frames(_CUE_SECONDS, period))) < _HELD_CENTS)
+    voiced, wavers, vowel, glides, held = (
+        smoothed(one, _CUE_SECONDS, period) for one in (is_voiced, cues["wavers"], cues["is_vowel"], is_glide, is_note)
+    )
     wavering, gliding = wavers / np.maximum(voiced, _LEAST_SUNG), glides / np.maximum(voiced, _LEAST_CRIED)
     is_vocal = (wavering > _WAVERING) | (vowel > _VOWEL) | (gliding > _GLIDING)
-    # Music under a long note hides much of its waver.
-    is_near = np.abs(cents - median_filter(cents, window_frames(_HELD_SECONDS, period))) < _HELD_CENTS
-    is_held = smoothed(is_voiced & is_near, _HELD_SECONDS, period) > _HELD
-    is_vocal |= is_held & (wavering > _STILL_WAVERING) & (vowel > _SOME_VOWEL)
-    may_be_vocal = is_vocal | is_held | (wavering > _STILL_WAVERING)
-    return is_spoken | (is_voiced & binary_propagation(is_vocal, mask=may_be_vocal))
+    # Music under a held note hides much of its waver.
+    is_vocal |= (held > _HELD) & (wavering > _SOME_WAVERING) & (vowel > _SOME_VOWEL)
+    is_vocal = binary_propagation(is_vocal, mask=is_vocal | (held > _HELD) | (wavering > _SOME_WAVERING))
+    return (is_voiced & is_vocal) | _heard_speech(cues, is_voiced, cents, period)
+
+
+def _heard_speech(cues: np.ndarray, is_voiced: np.ndarray, cents: np.ndarray, period: float) -> np.ndarray:
+    """What Silero hears, but for the onsets of steady tones, which it takes for vowels."""
+    is_still = is_voiced & (np.abs(np.roll(cents, round(_MOVE_SECONDS / period)) - cents) < _STILL_CENTS)
+    is_sure = minimum_filter1d(cues["speech"], window_frames(_SURE_SECONDS, period), mode="nearest") > _SURE
+    is_spoken = np.zeros(len(cues), bool)
+    for (run,) in find_objects(label(cues["speech"] > _LIKELY)[0]):
+        chords, vowel, wavers = (cues[name][run].mean() for name in ("is_chord", "is_vowel", "wavers"))
+        # Among chords, a still F0 may be that of music over speech.
+        is_tone = (is_still[run].mean() > _STILL and chords < _CHORDS) or (
+            vowel > _MUCH_VOWEL and wavers < _NO_WAVERING
+        )
+        is_spoken[run] = is_sure[run].any() and not is_tone
+    return is_spoken
 
 
 def find_background(
@@ -61,15 +73,15 @@ def find_background(
     stretches, _ = label(widened(audible, _MARGIN_SECONDS, period) & ~widened(heard, _MARGIN_SECONDS, period))
     for (stretch,) in find_objects(stretches):
         if (own := audible[stretch]).any():
-            is_long = np.ptp(np.flatnonzero(own)) * period > _LONGEST_LAUGH_SECONDS
-            has_chords = np.median(cues["tones"][stretch][own] / power[stretch][own]) > _CHORDS
-            is_still = cues["wavers"][stretch][own].mean() < _NOT_WAVERING
-            background[stretch] = is_long or (has_chords and is_still)
+            seconds, its = np.ptp(np.flatnonzero(own)) * period, cues[stretch][own]
+            may_be_voice = its["wavers"].mean() > _LITTLE_WAVERING or its["speech"].mean() > _SOME_SPEECH
+            is_music = its["is_chord"].mean() > _CHORDS and not may_be_voice
+            background[stretch] = seconds > (_SHORTEST_EFFECT_SECONDS if is_music else _LONGEST_LAUGH_SECONDS)
     return background
 
 
 def has_music_or_effects(background: np.ndarray, power: np.ndarray, cues: np.ndarray, period: float) -> bool:
     """Whether the `background` (T,) is more than a steady noise that goes on under the voice too."""
     quietest = np.percentile(others, 2) if len(others := power[~background & (power > SILENT_LEVEL**2)]) else np.inf
-    stands_out = above_room_noise(power) | (power > _ABOVE_QUIETEST * quietest) | (cues["tones"] > _CHORDS * power)
+    stands_out = above_room_noise(power) | (power > _ABOVE_QUIETEST * quietest) | (cues["tones"] > _TONES * power)
     return bool((background & stands_out).sum() * period > _SHORTEST_EFFECT_SECONDS)

@@ -17,6 +17,7 @@ CUES = np.dtype(
         ("tones", np.float32),  # the power of held tones that are no harmonics of the tracked F0
         ("wavers", bool),  # the harmonics move together, as they do in even the steadiest sung note
         ("is_vowel", bool),  # one harmonic series sounds alone, and it has formants
+        ("is_chord", bool),  # several partials stand still, and are no harmonics of the tracked F0
     ]
 )
 
@@ -27,6 +28,8 @@ _HELD_FRAMES, _TONE_FLOOR_BINS, _TONE_PEAK = 13, 25, 8.0
 _FFT, _HOP, _BINS, _HARMONICS = 1024, 320, 256, 12  # up to 4 kHz
 _FLOOR_BINS, _PEAK, _RANGE = 15, 1.1, 4.5  # a partial is 10 dB over its neighbours, and within 39 dB of the strongest
 _LAG, _LEAST_CENTS, _MOST_CENTS, _DISAGREEMENT = 2, 3.0, 300.0, 0.6
+_HUM_PERCENTILE = 20  # a hum is always there, so a note must rise above it
+_CHORD_LAG, _CHORD_PARTIALS = 3, 2
 _ALONE, _FORMANT = 0.9, 1.25  # a share of the partials' amplitude; a harmonic's amplitude over that of a lower one
 
 
@@ -35,7 +38,7 @@ def measure_cues(audio: Audio, prosody: np.ndarray, clock: FrameClock) -> np.nda
     wave, times = audio.at_rate(RATE), clock.times(0, len(prosody))
     cues = np.empty(len(times), CUES)
     cues["speech"], cues["tones"] = _speech_chances(_levelled(wave), times), _held_tones(wave, prosody, times)
-    cues["wavers"], cues["is_vowel"] = _harmonic_cues(wave, prosody, times)
+    cues["wavers"], cues["is_vowel"], cues["is_chord"] = _harmonic_cues(wave, prosody, times)
     return cues
 
 
@@ -81,12 +84,15 @@ def _held_tones(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> np.
     is_own &= widened(np.interp(own_times, times, prosody[:, VOICED]), 0.06, period)[:, None] > 0
     held = minimum_filter1d(power, _HELD_FRAMES, axis=0)
     floor = uniform_filter1d(np.log(held + 1e-20), _TONE_FLOOR_BINS, axis=1)
-    # A hum is always there.
-    is_tone = (held > _TONE_PEAK * np.exp(floor)) & (held > _TONE_PEAK * np.percentile(power, 20, axis=0)) & ~is_own
+    is_tone = (
+        (held > _TONE_PEAK * np.exp(floor))
+        & (held > _TONE_PEAK * np.percentile(power, _HUM_PERCENTILE, axis=0))
+        & ~is_own
+    )
     return np.interp(times, own_times, (held * is_tone).sum(axis=1))
 
 
-def _harmonic_cues(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _harmonic_cues(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
     """The F0 contour cannot show a waver, since a tracker wavers between the notes of a chord too. The partials can."""
     power, own_times, _ = _spectrogram(wave, _FFT, _HOP, _BINS)
     frame, hz, amplitude = _partials(np.log(power + 1e-24) / 2)
@@ -105,8 +111,12 @@ def _harmonic_cues(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> 
     wavers = (move > _LEAST_CENTS) & (np.abs(odd - even) < _DISAGREEMENT * move) & (moves.count(axis=1) >= 3)
     # The harmonics of a buzzer or a motor only fall, and the F0 that is tracked in a chord is often missing.
     has_formants = (levels > _FORMANT * np.fmin.accumulate(levels, axis=1)).any(axis=1) & (levels[:, 0] > 0)
+    others = np.zeros((len(power), _BINS), bool)
+    others[frame[~is_own], np.round(hz[~is_own] * _FFT / RATE).astype(int)] = True
+    others &= power > _TONE_PEAK * np.percentile(power, _HUM_PERCENTILE, axis=0)
+    is_chord = (others & np.roll(others, _CHORD_LAG, axis=0)).sum(axis=1) >= _CHORD_PARTIALS
     nearest = np.round(times * RATE / _HOP).astype(int).clip(0, len(power) - 1)
-    return wavers[nearest], (has_formants & (own > _ALONE * total))[nearest]
+    return [one[nearest] for one in (wavers, has_formants & (own > _ALONE * total), is_chord)]
 
 
 def _partials(level: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -29,7 +29,7 @@ _LOWEST_RATE = 1000  # below it there is no speech, and a small file could stand
 _MOST_CHANNELS = 64
 _BLOCK = 65536
 _LOUDEST = 1e12  # a floating-point file may be scaled anyhow, but its squares must stay finite
-_UNUSED_CENTRE, _MUCH = 1e-4, 0.1  # shares of power
+_UNUSED_CENTRE, _SAME, _FAINT = 1e-4, 0.9, 1e-5  # shares of power
 _ARRAY = Path("the array")  # its name in messages
 
 
@@ -42,6 +42,7 @@ class Source:
     channel: int | None
     blocks: Blocks
     channels: int
+    is_mono: bool  # in that its channels are all but the same
     track: Track | None = None  # of a file
 
     @classmethod
@@ -93,7 +94,8 @@ class Source:
         power = np.concatenate(powers)
         channel = _channel_with_voice(power, track.centre if track else None)
         own = power[:, -1 if channel is None else channel].copy()
-        return cls(path, rate, length, own, channel, blocks, power.shape[1] - 1, track)
+        is_mono = bool((power[:, -1] >= _SAME * power[:, :-1].mean(axis=1) - _FAINT * power.max()).all())
+        return cls(path, rate, length, own, channel, blocks, power.shape[1] - 1, is_mono, track)
 
     @property
     def seconds(self) -> float:
@@ -178,11 +180,7 @@ def _channel_with_voice(power: np.ndarray, centre: int | None) -> int | None:
     """None for the mean of the channels. `power` is what `_powers` gave."""
     if centre is not None and power[:, centre].sum() > _UNUSED_CENTRE * power.sum(axis=0).max():
         return centre
-    # A miswired microphone cancels in the mean, even if the music around it does not.
-    loudest = power[:, :-1].max(axis=1)
-    cancels = power[:, -1] < _MUCH * loudest
-    some = power[cancels] if loudest[cancels].sum() > _MUCH * loudest.sum() else power
-    return choose_channel(some[:, :-1].mean(axis=0), some[:, -1].mean())
+    return choose_channel(power[:, :-1].mean(axis=0), power[:, -1].mean())
 
 
 def _window(rate: int) -> int:

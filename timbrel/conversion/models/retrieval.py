@@ -67,11 +67,9 @@ def checked_ratio(ratio: object) -> float | None:
 class Retrieval:
     """As in RVC: each content frame goes `ratio` of the way to the mean of the target's nearest frames."""
 
-    def __init__(
-        self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None, count: int = _NEIGHBOURS
-    ) -> None:
+    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None) -> None:
         """Each speaker of the target has frames (N, D), and a share."""
-        self._ratio, self._scale, self._count = ratio, scale, count
+        self._ratio, self._scale = ratio, scale
         self._pools = [
             (nn.functional.normalize(standardised(one, scale), dim=1), one.float(), share) for one, share in pools
         ]
@@ -80,7 +78,7 @@ class Retrieval:
         """(U, D) to the same."""
         content = content.float()
         nearest = [
-            share * nearest_mean(standardised(content, self._scale), keys, frames, self._count)
+            share * nearest_mean(standardised(content, self._scale), keys, frames)
             for keys, frames, share in self._pools
         ]
         return content.lerp(torch.stack(nearest).sum(dim=0), self._ratio)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timbrel.conversion.analysis.routing import Routing
 from timbrel.conversion.analysis.sources import Source
-from timbrel.conversion.analysis.surround import Routing
 from util.audio.streams import BlockReader, resampled
 
 _BLOCK = 65536
