@@ -42,6 +42,8 @@ def test_where_every_cue_has_a_name_it_may_be_spelt_in_any_way(speakers, name):
         ("[wind howling] Who is there?", "Anna"),
         ("Here's the thing: no.", "Anna"),
         ("Note: It is at 10:30.", "Anna"),
+        ("Second: we eat.", "Anna"),
+        ("{Ben} Hello.", "Ben"),
         ("-and so on.", "Anna"),
         ("ANNA (V.O.): Later.", "ANNA"),
     ],
@@ -59,6 +61,12 @@ def test_a_name_holds_until_the_next(speakers, text, name):
         ("[GROWL] Who is there?", "whether 'GROWL' is a speaker"),
         ("[man whispering] Hello.", "whether 'man whispering' is a speaker"),
         ("Ben\nHello.", "whether 'Ben' is a speaker"),
+        ("Second: Hi there.", "whether 'Second' is a speaker"),
+        ("Question: Really?", "whether 'Question' is a speaker"),
+        ("IT support: Hello.", "whether 'IT support' is a speaker"),
+        *((f"Ben{sign}Hi.", "whether 'Ben' is a speaker") for sign in ("; ", ";", "> ", " | ", " = ", "] ", " -- ")),
+        ("Well?\nBen; Hi.", "whether 'Ben' is a speaker"),
+        ("Anna: Hello SPEAKER_01: Hi.", "whether 'SPEAKER_01' speaks here"),
         (">> Hello.", "someone other than Anna"),
         ("Well?\n- Hello.", "someone other than Anna"),
         ("Well?\nBen: Hello.", "both Anna and Ben"),
@@ -68,6 +76,50 @@ def test_a_name_holds_until_the_next(speakers, text, name):
 )
 def test_a_cue_whose_speaker_is_unclear_is_refused(speakers, text, cause):
     with pytest.raises(TimbrelError, match=f"line 7: .*{cause}"):
+        speakers("Anna: Hi.", "And more.", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Anna: Hello Ben: Hi there.",
+        "Anna: Hello,BEN: Hi.",
+        "and that was it Ben (host): Hi.",
+        "Anna: Hello [Ben] Hi.",
+        "Anna: Hello. Ben: hi there you",
+        "ben; hi",
+        "Ben- Hi.",
+        "Ben Hi there.",
+    ],
+)
+def test_a_speakers_name_in_the_wrong_place_or_form_is_refused(speakers, text):
+    with pytest.raises(TimbrelError, match=r"(?i)line 7: .*whether 'Ben' speaks here"):
+        speakers("Anna: Hi.", "And more.", text, "And more.", "Ben: Bye.")
+    assert speakers("Anna: Hi.", "And more.", f"<v Anna>{text}", "And more.", "Ben: Bye.")[2] == "Anna"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I told Ben: go away.",
+        "Ben, come here.",
+        "Ben is here.",
+        "Ben-- Wait.",
+        "I met Ben; I liked him.",
+        "Go and ask Ben - I forgot.",
+        "Yes; I know.",
+        "We saw Star Wars: A New Hope.",
+        "Anna Karenina is long.",
+        "\u266a Hello\nWorld \u266a",
+    ],
+)
+def test_speaking_of_someone_changes_no_speaker(speakers, text):
+    assert speakers("Anna: Hi.", "And more.", text, "And more.", "Ben: Bye.") == [*["Anna"] * 4, "Ben"]
+
+
+@pytest.mark.parametrize("text", ["<v Ben Hi.", "<v=Ben>Hi."])
+def test_a_mistyped_voice_tag_is_refused(speakers, text):
+    with pytest.raises(TimbrelError, match="line 8: write a voice tag"):
         speakers("Anna: Hi.", "And more.", text)
 
 
@@ -88,6 +140,7 @@ def test_a_missing_name_is_not_filled_in_where_the_file_repeats_its_names(speake
         (["[ANNA] Hi.", "And more.", "[BEN] Hello."], ["ANNA", "ANNA", "BEN"]),
         (["Anna (Sales): Hi.", "Anna (Legal): Hello."], ["Anna (Sales)", "Anna (Legal)"]),
         (["Anna Lee\nHi.", "Ben Kim\nHello."], ["Anna Lee", "Ben Kim"]),
+        (["Question: Why?", "Answer: So."] * 2, ["Question", "Answer"] * 2),
         (["SPEAKER_00", "SPEAKER_01"], ["SPEAKER_00", "SPEAKER_01"]),
     ],
 )

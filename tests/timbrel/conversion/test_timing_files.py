@@ -55,6 +55,9 @@ FORMS = {
     "numbered rows": ",start,end,speaker\n0,1.5,3,Anna\n1,64,70.25,Ben\n",
     "ranges": "Interview 2024-05-01\n0:01.5 - 0:03 Anna\n1:04\u20131:10.25: Ben\n",
     "a typed list": "1. Anna: 1,5 to 3\n2. Ben (64s - 70,25s)\n",
+    "remarks": "1.5 - 3 Anna  # intro\n1:04 - 1:10.25 Ben // too loud\n",
+    "remarks in a column": "start,end,speaker\n1.5,3,Anna #intro\n64,70.25,Ben;\n",
+    "typed with words": "1.5 - 3 Anna: Hello there\n1:04 - 1:10.25 Ben: Hi\n",
     "arrows before names": "0:01.5 --> 0:03 Anna\n1:04 --> 1:10.25 Ben\n",
     "typed under a header": "speaker start end\nAnna 1.5 3\nBen 64 70.25\n",
     "markdown": "| start | end | speaker |\n|---|---|---|\n| 1.5 | 3 | Anna |\n| 64 | 70.25 | Ben |\n",
@@ -116,6 +119,29 @@ def test_a_doubled_carriage_return_changes_nothing(saved, form):
 def test_a_name_may_have_a_space(saved, row, names):
     rows = [row.format(name, start=2 * number, end=2 * number + 1) for number, name in enumerate(names)]
     assert read_segments(saved("\n".join(rows))) == [(0, 1, names[0]), (2, 3, names[1])]
+
+
+@pytest.mark.parametrize("label", ["Anna - intro", "Anna (intro)", "Anna again", "Anna?", "*Anna*", "(intro) Anna"])
+def test_a_label_that_adds_to_another_is_refused_unless_it_has_a_voice(saved, label):
+    path = saved(f"0:01 - 0:02 Anna\n0:03 - 0:04 {label}\n")
+    with pytest.raises(TimbrelError, match=r"line 2: it is not clear whether .* is Anna or someone else"):
+        read_segments(path)
+    assert read_segments(path, [label])[1].label == label
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Anna", "Anna Lee", "Anna-Lena", "Anna's mum", "Anna #2", "Anna (2)"],
+        ["Speaker #1", "Speaker # 2", "Speaker #A"],
+        ["Guest: Ben", "Guest: Carl"],
+        ["Smith, John", "Smith, Jane"],
+        ["speech", "no speech", "non-speech"],
+    ],
+)
+def test_labels_that_are_alike_stay_apart(saved, labels):
+    path = saved("".join(f"{number}.0\t{number}.5\t{label}\n" for number, label in enumerate(labels)))
+    assert [one.label for one in read_segments(path)] == labels
 
 
 def test_a_known_name_settles_what_is_a_speaker(saved):

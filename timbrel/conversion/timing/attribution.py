@@ -22,8 +22,12 @@ _BRACKET = re.compile(r"[\[(\uff08\u3010]+ ?([^\[\]()\uff09\u3011]{1,80}?) ?[\])
 _COLON = re.compile(  # a colon within a time, a URL or parentheses ends no name
     r"[\u266a*\"\u201c ]*((?>\([^()]{0,40}\)|\d:\d|[^:\uff1a]){1,100}?)[* ]*(?::(?!//)(?!(?<=\d:)\d)|\uff1a)[* ]*"
 )
-_ALONE = re.compile(r"(.{1,40}?)(?: [-\u2013\u2014] |$)")
+_SIGN = r"(?: [-\u2013\u2014]+ | ?[\])}>|=/*~]+ | ?[;\uff1b])"  # typed in place of a colon
+_ALONE = re.compile(rf"[*@]*(\w[^!?:]{{0,39}}?)(?:{_SIGN}|$)")
+_AFTER_NAME = re.compile(rf"(?<=\w)(?: ?\([^()]{{1,40}}\))?( ?[:\uff1a\])](?!\d)|{_SIGN}|- )\W{{0,3}}(?=(\w))")
 _BREAK = re.compile(r"(?<!>)(?=>>)|(?<=[.!?\u2026]) (?=[-\u2013\[]|[^.!?:]{1,30}:)|(?<=[\u3002\uff01\uff1f])")
+_REMARK = re.compile(r"(?<=\S)(?: ?(?:#+ (?!\d+$)|(?<!:)//)| #[^\W\d]{2}).*")  # but not Speaker #1
+_EDGE = re.compile(r"(?<![\w'\u2019])(?<!\w[-.@])(?=\w)|(?<=\w)(?![\w'\u2019]|[-.@]\w)")  # of Anna-Lena, not within
 _QUALIFIED = re.compile(r"(.+?) ?[(\[]([^()\[\]]*)[)\]]")
 _MANNER = re.compile(
     r"(.* )?\w+(ing|s|ly)|v\.?o\.?|o\.?[sc]\.?|cont['\u2019]?d\.?|(off|on|over|in|to)\b.*|\d+:[\d:.]+", re.I
@@ -38,12 +42,14 @@ def _any_of(words: str) -> re.Pattern[str]:
 
 _PARTICLES = _any_of("van von der den de del della di da dos das du la le el al bin ibn ben ter ten zu y af av")
 _CLAUSE = _any_of(
-    "i you we he she it they me this that these here there what is are was were said says say asked think like thing"
+    "i you we he she (?-i:[Ii]t) they me this that these here there what is are was were said says say asked think "
+    "like thing"
 )
 _ASIDE = _any_of(
-    "note notes warning caution look listen remember first second third finally again example tip ps p.s. okay ok "
-    "so well now yes no update edit important reminder translation question problem"
+    "note notes warning caution look listen remember finally again ps p.s. okay ok well now yes update edit important "
+    "reminder"
 )
+_ASIDE_OR_NAME = _any_of("first second third example tip so no translation question problem")
 _SOUND = _any_of(
     r"music\w* applau\w+ laugh\w* sigh(s|ing)? silence inaudible unintelligible indistinct\w* crosstalk blank_audio "
     r"noises? sounds? static pauses? cough\w* gasp\w* groan\w* grunt\w* scream\w* chuckl\w+ giggl\w+ sob(s|bing) "
@@ -57,7 +63,7 @@ class _Form(Enum):
     VOICE = auto()  # <v Anna> or [Anna]:
     COLON = auto()  # Anna:
     BRACKET = auto()  # [Anna] or (Anna)
-    ALONE = auto()  # Anna, on a line of its own or before a dash
+    ALONE = auto()  # Anna, on a line of its own or before a sign that is no colon
     CHANGE = auto()  # >> or a dash, which say that someone else speaks
     WORDS = auto()
 
@@ -74,10 +80,41 @@ def plain_name(name: str) -> str:
     return nfc(" ".join(name.split())).casefold()
 
 
-def known_name_before(label: str, names: Collection[str]) -> str | None:
-    """The name in a label such as `Anna: Hello`, if it is one of `names` and the whole label is not."""
-    found = None if plain_name(label) in names else _BRACKET.match(label) or _COLON.match(label)
-    return found[1] if found and plain_name(found[1]) in names else None
+def without_remarks(rows: Sequence[Timed], names: Collection[str]) -> list[Timed]:
+    """The rows of a table with only the name of a label such as `Anna # intro` or `Anna: Hello`.
+
+    Whatever else is added to another row's label, as in `Anna - intro`, may tell two people apart, and is refused.
+    """
+    places = {row.text: row.place for row in reversed(rows)}
+    labels = {text: _REMARK.sub("", " ".join(text.split())).rstrip(",;:") for text in reversed(places)}
+    cast = {*names, *map(plain_name, labels.values())}
+    heads = {text: found for text, label in labels.items() if (found := _BRACKET.match(label) or _COLON.match(label))}
+    # What follows may be the name, as in `Guest: Ben` and `Guest: Carl`.
+    are_words = any(not _is_spelt_as_name(labels[text][found.end() :]) for text, found in heads.items())
+    for text, found in heads.items():
+        if plain_name(found[1]) in cast or (are_words and found.re is _COLON and _is_spelt_as_name(found[1])):
+            labels[text] = found[1]
+    labels |= {text: text for text in labels if plain_name(text) in names}
+    cast = {*map(plain_name, labels.values())}
+    if len({one.partition(" ")[0] for one in cast}) <= MOST_LABELS:
+        for text, label in labels.items():
+            if plain_name(label) not in names and (name := _name_within(label, cast)):
+                raise TimbrelError(
+                    f"{places[text]}: it is not clear whether '{label}' is {name} or someone else. Write the name "
+                    "alone, with ' # ' before any remark, or give this label a voice with --map."
+                )
+    return [row._replace(text=labels[row.text]) for row in rows]
+
+
+def _name_within(label: str, cast: Collection[str]) -> str | None:
+    """The one of `cast` that begins or ends a label, unless the label is a longer name, as `Anna Lee` is."""
+    edges = [found.start() for found in _EDGE.finditer(label[:100])]
+    is_plain = re.fullmatch(r"[\w .'\u2019-]+(?<!\.)( ?[#(]\d+\)?)?", label) and " - " not in label
+    for name in (part for edge in edges for part in (label[edges[0] : edge], label[edge : edges[-1]].strip())):
+        is_longer_name = is_plain and (_is_spelt_as_name(label) or not _is_spelt_as_name(name))
+        if name and name != label and plain_name(name) in cast and not is_longer_name:
+            return name
+    return None
 
 
 def attributed(cues: Sequence[Timed], names: Collection[str]) -> list[Timed]:
@@ -102,11 +139,47 @@ def attributed(cues: Sequence[Timed], names: Collection[str]) -> list[Timed]:
             f"{unnamed[0].place}: this cue names no speaker, in a file that does not leave repeated names out. "
             f"Begin it with a name, as in 'Anna:'. There are {len(unnamed)} such cue(s)."
         )
-    found, speaker = [], ""
-    for cue, some, judged in zip(cues, marks, verdicts, strict=True):
+    found, speaker, written = [], "", {*labels, *labels.values()}
+    cast = {*names, *map(plain_name, written)}
+    for cue, some, judged, own in zip(cues, marks, verdicts, named, strict=True):
         speaker = _speaker_of(cue.place, list(zip(some, judged, strict=True)), speaker, labels)
+        for name in _stray_names(cue.text, own, written, cast):
+            if plain_name(name) != plain_name(_unqualified(speaker)):
+                raise _unclear(cue.place, name, "speaks here. If so, begin a cue with the name and a colon")
         found.append(cue._replace(text=speaker))
     return found
+
+
+def _unclear(place: str, name: str, question: str) -> TimbrelError:
+    return TimbrelError(
+        f"{place}: it is not clear whether '{name}' {question}, or write <v {name}>. "
+        "If not, begin the cue with <v NAME> for the one who speaks."
+    )
+
+
+def _stray_names(text: str, own: Sequence[str], written: Collection[str], cast: Collection[str]) -> Iterator[str]:
+    """The speakers whose names head some words of a cue, other than its `own`, in the wrong place or form.
+
+    `written` are the names as the file spells them, and `cast` all that are known, in plain form.
+    """
+    text = " ".join(VOICE_TAG.split(text)[0].split())
+    for name in own:
+        text = text.replace(name, "", 1)
+    for sign in _AFTER_NAME.finditer(text):
+        words = re.split(r"\b(?=\w)", text[max(sign.start() - 80, 0) : sign.start()])
+        for first in range(max(len(words) - 5, 1), len(words)):
+            name, before = "".join(words[first:]), "".join(words[:first])
+            # Within a sentence it takes a colon or a bracket, and then a capital: "I told Ben: go" is one person's.
+            heads = re.search(r"(^|[.!?])\W*$", before) or (
+                re.search(r"[:\uff1a\])]", sign[1]) and not sign[2].islower()
+            )
+            if heads and not name.isdecimal() and (plain_name(name) in cast or _NUMBERED.fullmatch(name)):
+                yield name
+                break
+    if not own and not text.isupper():  # the colon may be left out, as in "Ben Hello"
+        for space in re.finditer(" ", text[:80]):
+            if (name := text[: space.start()].lstrip("->[( ")) in written and text[space.end()].isupper():
+                yield name
 
 
 def _speaker_of(place: str, marks: Sequence[tuple[_Mark, bool | None]], speaker: str, labels: dict[str, str]) -> str:
@@ -114,10 +187,8 @@ def _speaker_of(place: str, marks: Sequence[tuple[_Mark, bool | None]], speaker:
     heard, has_changed, has_just_named = dict[str, str](), False, False
     for mark, is_name in marks:
         if is_name is None:
-            raise TimbrelError(
-                f"{place}: it is not clear whether '{mark.name}' is a speaker. If so, give it a voice with --map, or "
-                f"write <v {mark.name}>. If not, begin the cue with <v NAME> for the one who speaks."
-            )
+            remedy = "put a colon after it" if mark.form is _Form.ALONE else "give it a voice with --map"
+            raise _unclear(place, mark.name, f"is a speaker. If so, {remedy}")
         if is_name:
             speaker, has_changed, has_just_named = labels[mark.name], False, True
         elif mark.form is _Form.CHANGE:
@@ -164,7 +235,7 @@ def _marks_of_line(line: str, below: str, is_first: bool) -> Iterator[_Mark]:
         if (found := _COLON.match(line)) and not re.search(r"[!?]|[a-z]{5}\. |>>", found[1]):
             line = line[found.end() :]
             yield _Mark(_Form.COLON, found[1], f"{line} {below}".strip(), is_inside)
-        elif is_first and (found := _standing_alone(line, below)):
+        elif (found := _standing_alone(line, below)) and (is_first or ";" in found[0]):
             line = line[found.end() :]
             yield _Mark(_Form.ALONE, found[1], f"{line} {below}".strip())
         end = found.start() if (found := _BREAK.search(line, 1)) else len(line)
@@ -221,10 +292,12 @@ class _Judge:
         name = _unqualified(mark.name)
         recurs, words, is_spelt_so = self._counts[plain_name(mark.name)] > 1, name.split(), _is_spelt_as_name(name)
         is_clause = len(words) > 1 and bool(_CLAUSE.search(name))
-        if _ASIDE.fullmatch(name) or (is_clause and not is_spelt_so):
-            return None if recurs and mark in self._openings else False
         # A small letter after the colon may carry on a sentence, as in "Conclusion: it is late".
         goes_on = mark.after[:1].islower() and not self._has_small_words and not name.isupper()
+        if _ASIDE.fullmatch(name) or (is_clause and not is_spelt_so):
+            return None if recurs and mark in self._openings else False
+        if _ASIDE_OR_NAME.fullmatch(name):
+            return False if goes_on else (recurs and mark in self._openings) or None
         if mark in self._openings:
             return None if goes_on and len(words) > 1 and not (recurs or is_spelt_so) else True
         if recurs and (is_spelt_so or len(words) == 1):
@@ -250,7 +323,7 @@ class _Judge:
         if self.has_name_lines or _NUMBERED.fullmatch(mark.name):
             return True
         is_heading = self.knows(mark.name) or _is_spelt_as_name(mark.name)
-        is_word = _CLAUSE.search(mark.name) or _ASIDE.fullmatch(mark.name)
+        is_word = _CLAUSE.search(mark.name) or _ASIDE.fullmatch(mark.name) or _ASIDE_OR_NAME.fullmatch(mark.name)
         return None if is_heading and mark.after[:1].isupper() and not is_word else False
 
     def _begins_with_name(self, text: str) -> bool:

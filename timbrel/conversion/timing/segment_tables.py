@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dataset.layouts.columns import ROLES, has_sentences
 from dataset.layouts.tables import PATH, Headings, Row, cell_at, plain_heading
-from timbrel.conversion.timing.attribution import attributed, known_name_before, plain_name
+from timbrel.conversion.timing.attribution import attributed, plain_name, without_remarks
 from timbrel.conversion.timing.rows import (
     DATE,
     NUMBER,
@@ -64,7 +64,7 @@ def read_table(path: Path, lines: Sequence[str], names: Collection[str]) -> list
         if written and _may_be_numbered([row[1:] for row in written]):
             raise TimbrelError(f"{written[0][0]}: it has more columns of numbers than start and end. {_ADD_HEADER}")
         found = in_seconds(written)
-    return [one._replace(text=known_name_before(one.text, names) or one.text) for one in found]
+    return without_remarks(found, names)
 
 
 def _with_header(table: TimeTable, names: Collection[str]) -> list[Timed]:
@@ -90,7 +90,7 @@ def _with_header(table: TimeTable, names: Collection[str]) -> list[Timed]:
         return attributed(found, names)
     if any(one.text for one in found) and (blank := next((one for one in found if not one.text), None)):
         raise TimbrelError(f"{blank.place}: the speaker is empty. Fill it in, or remove the row.")
-    return found
+    return without_remarks(found, names)
 
 
 def _speaker_headings(table: TimeTable, rows: Sequence[Row]) -> list[str]:

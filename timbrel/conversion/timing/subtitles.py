@@ -22,7 +22,7 @@ _TIMING = re.compile(
     rf"({_TIME})(?: ?(?:[-\u2013\u2014]+ ?>|\u2192) ?|(?<=\.\d{{3}}),)({_TIME})(?: (?:[a-z]+|[XY][12]):\S+)*"
 )
 _BROKEN_TIMING = re.compile(r"^(\d+ )?\W*\d+:\d\S* ?-+>|--> ?-?\d+:\d|^\W*\d+:\d+:\d+[.,:]\d+(\W+\d+:\d|\W*$)")
-_NAME_TAG = re.compile(r"^<(?!(?:[ibuscv]|em|strong|font|span|lang|ruby|br)\b)(\w[^<>=:]*)>", re.I)
+_NAME_TAG = re.compile(r"^[<{](?!(?:[ibuscv]|em|strong|font|span|lang|ruby|br|an?\d)\b)(\w[^<>{}=:]*)[>}]", re.I)
 _EVENT_FIELDS = re.compile(r"format:\w+,start,end,style,(name|actor),(\w+,){4}text")
 
 
@@ -85,6 +85,8 @@ def _checked(path: Path, lines: Sequence[str], times: dict[int, tuple[str, ...]]
                 continue
             if begins_block and line.isdecimal():
                 raise TimbrelError(f"{path}, line {below + 1}: write a cue's times as 00:00:01,000 --> 00:00:02,500.")
+            if re.search(r"<v\b(?! ?>)", VOICE_TAG.sub("", line), re.I):
+                raise TimbrelError(f"{path}, line {index + 1}: write a voice tag as <v Anna>.")
             if index > first:
                 line = re.sub(r"<br ?/?>", "\n", re.sub(rf"<{_TIME}>", "", _NAME_TAG.sub(r"[\1]", line)))
                 # Escaped, a voice is not removed with the other tags, and a spoken time does not begin a cue.
