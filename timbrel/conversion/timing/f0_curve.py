@@ -1,6 +1,7 @@
 """An F0 contour that the user has drawn or edited."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from util.log import log
 _ROLES = {
     "time": Headings(("time", "time_s", "time_sec", "time_seconds", "seconds", "sec"), ("t", "times", "timestamp")),
     "f0": Headings(("f0", "f0_hz", "hz", "pitch_hz", "frequency_hz", "freq_hz"), ("pitch", "freq", "frequency")),
+    "voiced": Headings(("voiced", "voiced_flag", "is_voiced")),
 }
 _UNVOICED = ("", "nan", "--undefined--", "na", "none", "n/a", "#n/a", "null", "?", "-")
 _LONGEST_STEP = 0.25  # seconds between two points of a curve, past which a regular track has a gap
@@ -80,19 +82,25 @@ def _table_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, str, st
     else:
         return
     for row in table.rows():
-        if table.header or len(row.cells) > max(width, 2):
-            table.check_width(row, width, may_be_short=max(columns.values()) < 2)
-        if not table.header and table.separator == "," and _may_have_decimal_commas(row.cells):
+        # Editors trim the blank before an empty F0, but a comma that is missing was mistyped.
+        is_run_together = len(row.cells) == 1 and not table.separator.isspace()
+        if table.header or is_run_together or len(row.cells) > max(width, 2):
+            table.check_width(row, width, may_be_short=max(columns.values()) < 2 and not is_run_together)
+        if not table.header and any(map(_may_be_hz, row.cells[2:])):
             raise TimbrelError(
                 f"{table.place(row.line)}: it is not clear which number is the F0. Add a first line that names the "
                 "columns, such as time,f0,confidence, and write decimals with a point."
             )
-        yield table.place(row.line), cell_at(row.cells, columns["time"]), cell_at(row.cells, columns["f0"])
+        # Some trackers write their best guess at an F0 even where they hear none.
+        is_unvoiced = "voiced" in columns and row.cells[columns["voiced"]].lower() in ("0", "0.0", "false", "no")
+        hz = "" if is_unvoiced else cell_at(row.cells, columns["f0"])
+        yield table.place(row.line), cell_at(row.cells, columns["time"]), hz
 
 
-def _may_have_decimal_commas(cells: Sequence[str]) -> bool:
-    """As in 0,50,220 for 220 Hz at half a second."""
-    return len(cells) > 2 and all(map(str.isdecimal, cells)) and F0_LIMITS[0] <= float(cells[2]) <= F0_LIMITS[1]
+def _may_be_hz(cell: str) -> bool:
+    """As the third does in 0,50,220, for 220 Hz at half a second, or after a row's number or an end."""
+    found = re.fullmatch(r"(\d+)([.,]\d*)?", cell)
+    return bool(found and F0_LIMITS[0] <= float(found[1]) <= F0_LIMITS[1])
 
 
 def _log_hz(text: str, place: str) -> float:

@@ -24,6 +24,9 @@ _TIME_IN_TITLE = re.compile(r"^\W*\d+(?![\d/-]*\d)|\d[:.,]\d|\d\W+\d|[,;\t|]\s*\
 DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?|\d\d?[./]\d\d?[./]\d{4}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _OTHER_UNIT = re.compile(r"\b(ms|midi|st|semitones?|cents?|mel|frames?|samples?)\b", re.I)
+_STATED_UNIT = re.compile(  # but not "hop 10 ms" or "Ms Lee"
+    r"(?<![\d.])(?<!\d )(?<![a-z])((?-i:ms)|msec|milliseconds|midi|semitones|in (minutes|samples|frames))\b", re.I
+)
 
 Written = tuple[str, str, str, str]  # a row's place, start, end or duration, and label, as the file has them
 
@@ -107,9 +110,11 @@ def has_content(line: str) -> bool:
 
 
 def check_title(path: Path, lines: Sequence[str], is_named_first: bool) -> None:
-    """Refuse to pass over the first `lines` of a file if one of them may be a mistyped row."""
+    """Refuse to pass over the first `lines` of a file if one may be a mistyped row, or gives the rows' unit."""
     for number, line in enumerate(lines, 1):
         rest = DATE.sub("", line).strip()
+        if (unit := _STATED_UNIT.search(line)) and not has_content(line):
+            raise TimbrelError(f"{path}, line {number}: this comment says '{unit[0]}'. Give seconds, and any F0 in Hz.")
         if has_content(line) and (_TIME_IN_TITLE.search(rest) or (is_named_first and rest[-1:].isdecimal())):
             raise TimbrelError(
                 f"{path}, line {number}: it looks like a row, but its times cannot be read. Write them as seconds or "

@@ -166,6 +166,8 @@ def _typed_rows(path: Path, lines: Sequence[str], first: int) -> Iterator[Writte
         place = f"{path}, line {number}"
         if (found := _typed(line)) is None:
             raise TimbrelError(f"{place}: write a start, an end and a speaker, as in 0:05 - 0:10 Anna.")
+        if unit := re.match(r"(ms|msec|mins?|minutes?)\b(?=[ :,])", found[2]):
+            raise TimbrelError(f"{place}: its times are in '{unit[0]}'. Write seconds, such as 75.5, or 1:15.5.")
         if _MORE_TIMES.search(found[2]) and not has_sentences([found[2]]):
             raise TimbrelError(f"{place}: it has more numbers than a start and an end. Write one segment a line.")
         yield place, *found
