@@ -10,5 +10,5 @@ max_minutes: 4
 perturbation: {copies: 8, pitch: 12.0, formants: 1.3, room: 0.6, varied: true}
 
 # Retrieval restores much of the envelope's contrast, so a milder postfilter will do.
-retrieval: 0.5
+retrieval: 0.35  # more loses the words of other languages
 decoder_params: {sampling: {postfilter: 1.0}}
