@@ -124,7 +124,7 @@ class Library:
     def exported(self, voice: str) -> Path:
         """A file is exported anew too, since one of format 1 holds its training speech in order."""
         with _one_at_a_time:
-            if not (path := self._cached(place := self.find(voice), f"-merged{SUFFIX}")).exists():
+            if not (path := self._cached(place := self.find(voice), SUFFIX)).exists():
                 export_with_frames(open_voice(place), path)
         return path
 

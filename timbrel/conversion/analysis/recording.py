@@ -97,10 +97,6 @@ class SourceAnalysis:
     def has_voice(self) -> bool:
         return bool(self._voice.any())
 
-    @cached_property
-    def pitch_range(self) -> PitchRange | None:
-        return PitchRange.measure([self.voiced_hz])
-
     @property
     def voiced_hz(self) -> np.ndarray:
         return _voiced_hz(self._prosody, self._voice)
