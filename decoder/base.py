@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a trainer is told about the parts around it."""
+    """The sizes, statistics and speaker encoder with which a trainer builds its networks."""
 
     spectrum: Spectrum
     content_dim: int
@@ -34,7 +34,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Phase:
-    """Modules that one optimiser trains. A parameter belongs to exactly one phase."""
+    """A phase is the modules that one optimiser trains. A parameter belongs to exactly one phase."""
 
     modules: Sequence[nn.Module]
     start_step: int = 0  # the phase sits out this many steps
@@ -43,7 +43,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Step:
-    """One batch's way through the phases."""
+    """The state that the phases share while they run on one batch."""
 
     number: int  # steps completed so far
     shared: dict[str, Tensor] = field(default_factory=dict)  # detached results that a phase leaves for later ones
@@ -53,6 +53,17 @@ class Step:
         """Add to one of `Trainer.tallied`, which is logged as the sum of the totals over that of the counts."""
         before = self.tallies.get(name, (0.0, 0.0))
         self.tallies[name] = before[0] + total, before[1] + count
+
+
+@dataclass(frozen=True)
+class Block:
+    """The next T frames of a live stream, for one talker."""
+
+    content: Tensor  # (1, U, D): the last frame of the block before, then this block's
+    content_position: Tensor  # (1, T) fractional index into U at each frame's time
+    pitch: Tensor  # (1, T) Hz, held through unvoiced frames
+    speaker: Tensor  # (1, speaker_dim), an embedding
+    noise: Tensor  # (1, T, hop_length), standard normal
 
 
 class Trainer(nn.Module, ABC):
@@ -70,6 +81,7 @@ class Trainer(nn.Module, ABC):
     tallied: ClassVar[tuple[str, ...]] = ()  # metrics that `losses` may give to `Step.tally`, and that train nothing
     output: ClassVar[Literal["mel", "wave", "text", "content"]]
     converts: ClassVar[bool] = True  # False where `synthesize` reads `Batch.mel`, as in a vocoder
+    takes_discrete_inputs: ClassVar[bool] = True  # False refuses the settings `content_units` and `prosody_bins`
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
     samples_slowly: bool = False  # if so, validation on a CPU synthesises only a few seconds
 
@@ -81,19 +93,23 @@ class Trainer(nn.Module, ABC):
         """Raise TimbrelError if the settings cannot work with `spectrum`. Called before any data is read."""
 
     def initialise(self) -> None:
-        """Called when a run starts from no checkpoint or base: the place to load pretrained parts."""
+        """Load any pretrained parts. It is called when a run starts from no checkpoint or base."""
+
+    def load_base(self, weights: Mapping[str, Tensor], settings: Any) -> None:
+        """Start from the state dict of a base, whose own `settings` may differ where they change no weight's shape."""
+        self.load_state_dict(weights)
 
     def phases(self) -> Mapping[str, Phase]:
-        """Named as in `loss_weights`. By default one phase trains everything."""
+        """Return the phases, named as in `loss_weights`. By default one phase trains everything."""
         (name,) = self.loss_weights
         return {name: Phase([self])}
 
     @abstractmethod
     def losses(self, phase: str, batch: Batch, step: Step) -> dict[str, Tensor]:
-        """The phase's unweighted losses, each a sum over the `loss_count` things that it is measured on."""
+        """Return the phase's unweighted losses, each as a sum over the `loss_count` things that it measures."""
 
     def loss_count(self, name: str, batch: Batch) -> int:
-        """How many things the loss is summed over: by default, the valid frames.
+        """Return how many things the loss is summed over, which by default are the valid frames.
 
         It is asked before any forward pass, so that the loop can divide by the count of the whole step,
         across processes and accumulation.
@@ -102,18 +118,39 @@ class Trainer(nn.Module, ABC):
 
     @abstractmethod
     def synthesize(self, batch: Batch) -> Tensor:
-        """Log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone.
+        """Return log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone.
 
-        For "text", CTC's log probabilities (B, U, symbols). For "content", frames (B, U, D).
+        A decoder that sings differently from how it speaks reads `Batch.sung`. Where `output` is "text", the result is
+        CTC's log probabilities (B, U, symbols), and where it is "content", frames (B, U, D).
         """
 
     def synthesize_freely(self, batch: Batch) -> Tensor:
-        """Like `synthesize` for a batch of one item, but for as many frames as the decoder itself decides."""
+        """Synthesise a batch of one item, for as many frames as the decoder itself decides."""
         return self.synthesize(batch)
 
+    def output_rate(self, rate: int, top_hz: float) -> int:
+        """Choose the rate of converted files, for synthesis at `rate` and training speech with sound up to `top_hz`."""
+        return rate
+
+    @classmethod
+    def can_stream(cls, settings: Any) -> bool:
+        """Say whether a decoder with these settings reads no later frame, and so implements `stream`."""
+        return False
+
+    def initial_state(self) -> list[Tensor]:
+        """Return the state with which a stream begins. Its tensors keep their shapes from block to block."""
+        return []
+
+    def stream(self, block: Block, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Return samples (1, T * hop_length) that end at the block's last frame, and the state for the next block.
+
+        It is exported to ONNX, so it must draw no random numbers and must not branch on a tensor's value.
+        """
+        raise NotImplementedError
+
     def after_validation(self, figures: Mapping[str, float]) -> None:
-        """Called in every process after each scheduled validation, while it holds the weights that were validated."""
+        """React to a scheduled validation. Every process calls it while it holds the weights that were validated."""
 
     def figures(self, batch: Batch) -> Mapping[str, "Figure"]:
-        """The trainer's own plots for one validation item, by name."""
+        """Return the trainer's own plots of one validation item, by name."""
         return {}

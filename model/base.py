@@ -10,7 +10,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
 from decoder.base import Trainer
-from decoder.source_filter.trainer import SourceFilterTrainer
 from model.build import build_model
 from model.checkpoint import Checkpoint
 from model.content.causal import CausalContentSettings
@@ -78,12 +77,10 @@ class Base:
         }
 
     def load_into(self, trainer: Trainer) -> None:
-        own, weights = {name: one.clone() for name, one in trainer.state_dict().items()}, dict(self.weights)
+        own, weights = trainer.state_dict(), dict(self.weights)
         for name in _speaker_weights(trainer):  # newcomers start near the mean speaker, and apart
             weights[name] = weights[name] + 0.1 * own[name]
-        trainer.load_state_dict(weights)
-        if isinstance(trainer, SourceFilterTrainer):
-            trainer.network.adapt(own["network.mean_envelope"], was_causal=self.settings.decoder_params["causal"])
+        trainer.load_base(weights, self.settings.decoder_settings())
 
 
 def export_base(place: Path, path: Path, replace: bool = True) -> Checkpoint:

@@ -1,14 +1,12 @@
-"""A voice as one step of live conversion: tensors in and out, with its state passed in. ONNX exports the same step."""
+"""One step of live conversion, which takes and returns plain tensors and state, so that it can be exported to ONNX."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from decoder.source_filter.network import SourceFilter
-from decoder.source_filter.settings import SourceFilterSettings
-from decoder.source_filter.trainer import SourceFilterTrainer
-from model.causal.network import CENTRE, CausalEncoder
+from decoder.base import Block
+from model.causal.network import CENTRE
 from model.content.causal import CausalContentSettings
 from model.content.whisper import STRIDE
 from model.settings import ModelSettings
@@ -30,10 +28,10 @@ _KNEE = 0.7  # of the limiter
 
 
 def obstacle_to_live(settings: ModelSettings) -> str | None:
-    params = settings.decoder_settings()
+    """Say why a voice with these settings cannot run live, or return None if it can."""
     needs = {
         "its content encoder is not causal": isinstance(settings.content, CausalContentSettings),
-        "its decoder is not a causal source_filter": isinstance(params, SourceFilterSettings) and params.causal,
+        "its decoder cannot stream": settings.trainer_class.can_stream(settings.decoder_settings()),
         "its frames are not 10 ms apart": math.isclose(_FRAMES * settings.spectrum.clock.period, STEP_SECONDS),
         "it takes energy among its prosody_inputs": "energy" not in settings.prosody_inputs,
     }
@@ -41,37 +39,35 @@ def obstacle_to_live(settings: ModelSettings) -> str | None:
 
 
 def controls_for(semitones: float, to_target: bool, target: PitchRange | None) -> Tensor:
-    """(4,): the shift in ln Hz; 1 to move into the target's range, else 0; and that range's centre and spread."""
+    """Return four controls: the shift in ln Hz, whether to move into the target's range, and its centre and spread."""
     aim = target or PitchRange(math.log(_RESTING_HZ), _USUAL_SPREAD)
     return torch.tensor([semitones * math.log(2) / 12, to_target and target is not None, aim.centre, aim.spread])
 
 
 class LiveVoice(nn.Module):
-    """It takes 20 ms of one talker at 16 kHz, and gives 20 ms at the voice's rate."""
+    """A module that converts 20 ms of one talker at 16 kHz to 20 ms at the voice's rate."""
 
     ramp: Tensor
     positions: Tensor
 
-    def __init__(self, encoder: CausalEncoder, look_ahead: int, decoder: SourceFilter) -> None:
+    def __init__(self, voice: Voice) -> None:
         super().__init__()
-        self.encoder, self.decoder, self._look_ahead = encoder, decoder, look_ahead
-        self.rate, self.hop = decoder.synthesizer.rate, decoder.synthesizer.hop
-        # From the end of the input to the end of the output: the encoder's frame is the last that is synthesised.
-        self.lag_seconds = ((look_ahead + 1) * STRIDE - CENTRE) / RATE
-        self.register_buffer("ramp", torch.arange(1, _FRAMES * self.hop + 1) / (_FRAMES * self.hop), persistent=False)
-        self.register_buffer("positions", torch.arange(1, _FRAMES + 1)[None] / _FRAMES, persistent=False)
-        self._sizes = [len(part) for part in self._initial_parts()]
-
-    @classmethod
-    def of(cls, voice: Voice) -> "LiveVoice":
-        content, trainer = voice.settings.content, voice.trainer
         if obstacle := obstacle_to_live(voice.settings):
             raise TimbrelError(
                 f"This voice cannot run live: {obstacle}. Train one that can on the same recordings, "
                 "with configs/live.yaml: timbrel train -c live --data FOLDER"
             )
-        assert isinstance(content, CausalContentSettings) and isinstance(trainer, SourceFilterTrainer)
-        return cls(content.build(voice.device).network, content.look_ahead, trainer.network).to(voice.device).eval()
+        content, spectrum = voice.settings.content, voice.settings.spectrum
+        assert isinstance(content, CausalContentSettings)
+        self.encoder, self.decoder = content.build(voice.device).network, voice.trainer
+        self.rate, self.hop, self.speaker_dim = spectrum.sample_rate, spectrum.hop_length, len(voice.blended({0: 1.0}))
+        self._look_ahead = content.look_ahead
+        # From the end of the input to the end of the output: the encoder's frame is the last that is synthesised.
+        self.lag_seconds = ((self._look_ahead + 1) * STRIDE - CENTRE) / RATE
+        self.register_buffer("ramp", torch.arange(1, _FRAMES * self.hop + 1) / (_FRAMES * self.hop), persistent=False)
+        self.register_buffer("positions", torch.arange(1, _FRAMES + 1)[None] / _FRAMES, persistent=False)
+        self.to(voice.device).eval()
+        self._sizes = [len(part) for part in self._initial_parts()]
 
     def initial_state(self) -> list[Tensor]:
         return [one for part in self._initial_parts() for one in part]
@@ -83,8 +79,8 @@ class LiveVoice(nn.Module):
         return [
             self.encoder.initial_state(1, self._look_ahead),
             self.encoder.pitch.initial_state(1),
-            self.decoder.initial_state(1),
-            [zeros(1), zeros(1, self.decoder.speaker_dim), zeros(4), self.encoder.content_mean[None, None].clone()],
+            self.decoder.initial_state(),
+            [zeros(1), zeros(1, self.speaker_dim), zeros(4), self.encoder.content_mean[None, None].clone()],
             [waiting, self.ramp.new_tensor([resting, resting, _USUAL_SPREAD**2, 0])],
             [zeros(1, round(self.lag_seconds * RATE)), zeros(4)],
         ]
@@ -92,7 +88,7 @@ class LiveVoice(nn.Module):
     def forward(
         self, wave: Tensor, speaker: Tensor, controls: Tensor, noise: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        """Samples (1, 320) to (1, 2 * hop), and the next state.
+        """Convert samples (1, 320) to samples (1, 2 * hop), and return them with the next state.
 
         `speaker` is an embedding (1, dim), `controls` is from `controls_for`, and `noise` (1, 2, hop) is normal.
         """
@@ -113,8 +109,8 @@ class LiveVoice(nn.Module):
         logits, voicing, of_tracker = self.encoder.pitch(wave, of_tracker)
         tracked = torch.stack([self.encoder.pitch.log_hz(logits)[0], voicing[0].sigmoid()], dim=1)
         f0, of_pitch = self._f0(tracked, is_speech, controls, *of_pitch)
-        none, frames = torch.zeros_like(f0), torch.cat([last_content, content], dim=1)
-        output, of_decoder = self.decoder(frames, self.positions, f0, none, none, speaker, noise, of_decoder)
+        block = Block(torch.cat([last_content, content], dim=1), self.positions, f0, speaker, noise)
+        output, of_decoder = self.decoder.stream(block, of_decoder)
         output, of_level = self._levelled(output, wave, is_speech, *of_level)
         last = [torch.ones_like(has_begun), speaker, controls, content]
         return output, [*of_encoder, *of_tracker, *of_decoder, *last, *of_pitch, *of_level]
@@ -122,7 +118,7 @@ class LiveVoice(nn.Module):
     def _f0(
         self, tracked: Tensor, is_speech: Tensor, controls: Tensor, waiting: Tensor, known: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        """Hz (1, 2) from each frame's ln F0 and chance of being voiced (2, 2). It learns the talker's range."""
+        """Map the tracked ln F0 and voicing probability (2, 2) to the output's Hz (1, 2), and update the F0 range."""
         frames = torch.cat([waiting, tracked])
         (held, centre, variance, count), (shift, moves, aim, spread), moved = known.unbind(), controls.unbind(), []
         for log_hz, chance in (frame.unbind() for frame in frames[:_FRAMES].unbind()):
@@ -145,7 +141,7 @@ class LiveVoice(nn.Module):
     def _levelled(
         self, output: Tensor, wave: Tensor, is_speech: Tensor, earlier: Tensor, known: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        """As loud as the talker has been speaking, silent while they are not, and below full scale."""
+        """Bring the output to the talker's recent level, mute it while they are silent, and limit its peaks."""
         heard = torch.cat([earlier, wave], dim=1)
         source, own, hold, last_gain = known.unbind()
         kept = 1 - is_speech / _LEVEL_STEPS

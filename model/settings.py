@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from decoder.base import Trainer
-from decoder.source_filter.settings import SourceFilterSettings
 from model.content import ContentSettings
 from model.content.huggingface import HuggingFaceSettings
 from model.content.stored import OwnEncoderSettings, StoredEncoder, find_copy
@@ -96,7 +95,7 @@ class ModelSettings(Settings):
         """`decoder_params`, checked by the trainer that they are for."""
         settings = parse_settings(self.trainer_class.settings_class, self.decoder_params, "decoder_params")
         self.trainer_class.check(settings, self.spectrum)
-        if isinstance(settings, SourceFilterSettings) and (self.content_units or self.prosody_bins):
+        if not self.trainer_class.takes_discrete_inputs and (self.content_units or self.prosody_bins):
             raise TimbrelError(f"{self.trainer} takes continuous inputs. Leave out content_units and prosody_bins.")
         if self.trainer_class.output == "wave" and self.spectrum.convention not in WAVEFORM_CONVENTIONS:
             raise TimbrelError(

@@ -24,6 +24,8 @@ from util.config.settings import Settings
 from util.errors import TimbrelError, name_choices
 from util.text import nfc
 
+_EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
+
 
 class Statistics(Settings):
     """Facts of the training set."""
@@ -99,6 +101,19 @@ class Voice:
         if self.stored_vocoder is None:
             return self.settings.vocoder.build(self.settings.spectrum, device)
         return NeuralVocoder(self.stored_vocoder, self.settings.spectrum, device)
+
+    @cached_property
+    def top_hz(self) -> float:
+        """The highest frequency at which the training speech had sound."""
+        spectrum, hz = self.settings.spectrum, np.linspace(0, self.settings.spectrum.top_hz, 97)
+        levels = np.exp(self.statistics.mel_mean) / spectrum.mel_of_noise().numpy()
+        last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
+        return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
+
+    @property
+    def rate(self) -> int:
+        """The sample rate of converted files, in Hz."""
+        return self.trainer.output_rate(self.settings.spectrum.sample_rate, self.top_hz)
 
     def speaking_weights(self) -> dict[str, Tensor]:
         """Without those of discriminators and the like."""

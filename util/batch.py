@@ -1,4 +1,4 @@
-"""What a trainer is given."""
+"""The batch of features that a trainer is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -34,6 +34,7 @@ class Batch:
     pitch: Tensor = field(default_factory=_absent)  # (B, T) Hz, interpolated through unvoiced frames
     voiced: Tensor = field(default_factory=_absent)  # (B, T) 1 or 0
     energy: Tensor = field(default_factory=_absent)  # (B, T) ln RMS
+    sung: Tensor = field(default_factory=_absent)  # (B, T) True in sung phrases; empty unless a song is converted
     # Features "mel" and "wave":
     mel: Tensor = field(default_factory=_absent)  # (B, T, n_mels) ln magnitude
     wave: Tensor = field(default_factory=_absent)  # (B, T * hop_length)
@@ -46,7 +47,7 @@ class Batch:
         return self._map(Tensor.pin_memory)
 
     def noise(self, channels: int, purpose: str) -> Tensor:
-        """Standard normal (B, T, channels). An item's noise depends on its seed and `purpose` alone."""
+        """Return standard normal noise (B, T, channels). An item's noise depends on its seed and `purpose` alone."""
         noise = torch.zeros(len(self.lengths), self.mask.size(1), channels, device=self.mask.device)
         generator = torch.Generator(self.mask.device)
         for row, length, seed in zip(noise, self.lengths, self.seeds, strict=True):
@@ -54,7 +55,7 @@ class Batch:
         return noise
 
     def uniform(self, purpose: str) -> Tensor:
-        """One number in [0, 1) an item, (B,). Like `noise`, it depends on the item's seed and `purpose` alone."""
+        """Return a number in [0, 1) for each item, (B,). It depends on the item's seed and `purpose` alone."""
         resolution = 2**24  # of float32
         draws = [derive_seed(seed, purpose) % resolution / resolution for seed in self.seeds]
         return torch.tensor(draws).to(self.mask.device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""The source-filter decoder's inference: tensors in and out, with its noise and state passed in."""
+"""The source-filter decoder's network, which predicts each frame's spectral envelope and voicing."""
 
 import math
 
@@ -31,7 +31,7 @@ class _Block(nn.Module):
         )
 
     def forward(self, frames: Tensor, history: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, width) to the same, with the last frames of the input (B, kernel - 1 or 0, width)."""
+        """Return new frames (B, T, width), and the history (B, kernel - 1 or 0, width) for the next block."""
         seen = torch.cat([history.to(frames.dtype), frames], dim=1)
         normed = self.norm((convolve_block if history.size(1) else convolve)(self.depthwise, seen), speaker)
         return frames + self.contract(nn.functional.gelu(self.expand(normed))), seen[:, frames.size(1) :]
@@ -48,9 +48,6 @@ class SourceFilter(nn.Module):
     def __init__(self, settings: SourceFilterSettings, setup: Setup) -> None:
         super().__init__()
         self.settings, spectrum, self._inputs = settings, setup.spectrum, setup.prosody_inputs
-        self.speaker_dim = setup.speaker_dim
-        # In frames: the synthesizer's one, and as many as the convolutions and the sharpening reach.
-        self.look_ahead = 1 + (0 if settings.causal else settings.layers * (settings.kernel // 2) + 1)
         points = spectrum.n_mels // _BANDS_TO_A_POINT + 1
         self.content, self.prosody = nn.Linear(setup.content_dim, settings.width), nn.Linear(2, settings.width)
         self.blocks = nn.ModuleList(_Block(settings, setup.speaker_dim) for _ in range(settings.layers))
@@ -64,52 +61,29 @@ class SourceFilter(nn.Module):
         self.register_buffer("mean_envelope", setup.mel_mean - spectrum.mel_of_noise().log())
 
     @torch.no_grad()
-    def adapt(self, mean_envelope: Tensor, was_causal: bool) -> None:
-        """Fit a base's weights to other recordings, and to this network's own causality."""
-        self.mean_envelope.copy_(mean_envelope)
+    def shift_kernels(self) -> None:
+        """Fit depthwise kernels that were trained centred to a causal network, or the other way round."""
         reach = self.settings.kernel // 2
-        for block in self.blocks if was_causal != self.settings.causal else ():
+        for block in self.blocks:
             taps = block.get_parameter("depthwise.weight")
             # The tap of the present moves, and those that fall off the kernel are added to its edge.
-            places = (torch.arange(taps.size(2)) + (-reach if was_causal else reach)).clamp(0, 2 * reach)
+            places = (torch.arange(taps.size(2)) + (reach if self.settings.causal else -reach)).clamp(0, 2 * reach)
             taps.copy_(torch.zeros_like(taps).index_add(2, places, taps))
 
-    def initial_state(self, items: int) -> list[Tensor]:
+    def initial_histories(self, items: int) -> list[Tensor]:
         settings = self.settings
         history = self.to_bands.new_zeros(items, (settings.kernel - 1) * settings.causal, settings.width)
-        return [*[history] * settings.layers, *self.synthesizer.initial_state(items)]
-
-    def forward(
-        self,
-        content: Tensor,
-        position: Tensor,
-        f0: Tensor,
-        energy: Tensor,
-        sung: Tensor,
-        speaker: Tensor,
-        noise: Tensor,
-        state: list[Tensor],
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Samples (B, T * hop), which lag the frames by one hop, and the state for the next block.
-
-        `content` is (B, U, D), and `position` (B, T) each frame's fractional index into it. `f0` in Hz and
-        `energy` are (B, T), `speaker` is an embedding (B, speaker_dim), and `noise` (B, T, hop) is standard normal.
-        `sung` (B, T) is 1 in the voiced frames of a song, else 0.
-        """
-        mask, layers = torch.ones_like(f0, dtype=torch.bool)[..., None], len(self.blocks)
-        envelope, voicing, histories = self.controls(content, position, f0, energy, speaker, mask, state[:layers])
-        wave, rest = self.synthesizer(self.sharpened(envelope, mask), voicing, f0, sung, noise, state[layers:])
-        return wave, [*histories, *rest]
+        return [history] * settings.layers
 
     def sharpened(self, envelope: Tensor, mask: Tensor) -> Tensor:
-        """(B, T, n_mels), with steeper changes from frame to frame."""
+        """Return the envelope (B, T, n_mels) with steeper changes from frame to frame."""
         if self.settings.causal:
             return envelope
         held = hold_last(envelope, mask, envelope.size(1) + 1)
         before, now, after = torch.cat([held[:, :1], held[:, :-2]], dim=1), held[:, :-1], held[:, 1:]
         return now + self.settings.sampling.sharpening * (2 * now - before - after) / 4
 
-    def controls(
+    def forward(
         self,
         content: Tensor,
         position: Tensor,
@@ -119,7 +93,11 @@ class SourceFilter(nn.Module):
         mask: Tensor,
         histories: list[Tensor],
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The log RMS envelope (B, T, n_mels), the logit of being voiced (B, T, 1), and each block's history."""
+        """Return the log RMS envelope (B, T, n_mels), the logit of being voiced (B, T, 1), and each block's history.
+
+        `content` is (B, U, D), and `position` (B, T) is each frame's fractional index into it. `f0` in Hz and `energy`
+        are (B, T), and `speaker` is an embedding (B, speaker_dim).
+        """
         content = (content - self.content_mean) / self.content_deviation
         content = nn.functional.dropout(content, self.settings.content_dropout, self.training)
         has_pitch, has_energy = ("pitch" in self._inputs), ("energy" in self._inputs)

@@ -1,38 +1,40 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from decoder.base import Block
 from decoder.source_filter.settings import SourceFilterSettings
 from decoder.source_filter.synthesizer import Synthesizer
-from tests.helpers import CONTENT_DIM, fresh_voice, tiny_settings
+from tests.helpers import CONTENT_DIM, fresh_voice, made_up_batch, tiny_settings
 from util.audio.spectrum import Spectrum
 
 FRAMES, HOP = 24, 160
 
 
-def network_of(*overrides):
-    return fresh_voice(tiny_settings("source_filter", *overrides)).trainer.network.eval()
+def trainer_of(*overrides):
+    return fresh_voice(tiny_settings("source_filter", *overrides)).trainer.eval()
 
 
 @torch.no_grad()
-def in_blocks(network, cuts, changed_from=FRAMES):
+def in_blocks(trainer, cuts):
     random = torch.Generator().manual_seed(0)
     content, noise = (torch.randn(1, FRAMES, width, generator=random) for width in (CONTENT_DIM, HOP))
-    content[:, changed_from:] += 1
-    f0, energy, speaker = torch.linspace(120, 400, FRAMES)[None], torch.full((1, FRAMES), -3.0), torch.ones(1, 8)
-    state, waves = network.initial_state(1), []
-    for block in torch.arange(FRAMES).tensor_split(sorted(cuts)):
-        inputs = content[:, block], (block - block[0])[None].float(), f0[:, block], energy[:, block]
-        wave, state = network(*inputs, (block % 2)[None], speaker, noise[:, block], state)
+    f0, speaker = torch.linspace(120, 400, FRAMES)[None], torch.ones(1, 8)
+    state, waves = trainer.initial_state(), []
+    for frames in torch.arange(FRAMES).tensor_split(sorted(cuts)):
+        block = Block(content[:, frames], (frames - frames[0])[None].float(), f0[:, frames], speaker, noise[:, frames])
+        wave, state = trainer.stream(block, state)
         waves.append(wave)
     return torch.cat(waves, dim=1)[0]
 
 
 @pytest.fixture(scope="module")
 def causal():
-    return network_of("decoder_params.causal=true")
+    return trainer_of("decoder_params.causal=true")
 
 
 @given(st.sets(st.integers(1, FRAMES - 1)))
@@ -41,11 +43,16 @@ def test_a_causal_decoder_gives_the_same_samples_in_any_blocks(causal, cuts):
     assert (in_blocks(causal, cuts) - whole).norm() < 1e-3 * whole.norm()
 
 
-@pytest.mark.parametrize("is_causal", [False, True])
-def test_no_sample_depends_on_frames_beyond_the_declared_look_ahead(is_causal):
-    network = network_of(f"decoder_params.causal={is_causal}")
-    first = int((in_blocks(network, []) != in_blocks(network, [], changed_from=20)).nonzero()[0]) // HOP - 1  # the lag
-    assert first == 20 - network.look_ahead
+# The synthesizer reads one frame ahead. Otherwise two layers read three each, and the sharpening one.
+@pytest.mark.parametrize(("is_causal", "look_ahead"), [(False, 8), (True, 1)])
+@torch.no_grad()
+def test_a_sample_depends_on_only_so_many_later_frames(is_causal, look_ahead):
+    trainer, batch = (
+        trainer_of(f"decoder_params.causal={is_causal}"),
+        made_up_batch(tiny_settings("source_filter"), [24]),
+    )
+    changed = replace(batch, energy=batch.energy + (torch.arange(24) >= 20))
+    assert int((trainer.synthesize(batch) != trainer.synthesize(changed))[0].nonzero()[0]) // HOP == 20 - look_ahead
 
 
 @pytest.mark.parametrize("hz", [65.4, 220, 1318.5])

@@ -65,8 +65,7 @@ def test_a_causal_decoder_starts_with_the_taps_of_the_present_in_place():
     offline, causal = (fresh_voice(one).trainer.eval() for one in settings)
     for block in offline.network.blocks:
         block.depthwise.weight.data[..., 4:] = 0  # it reads no later frame, so the two should agree
-    causal.load_state_dict(offline.state_dict())
-    causal.network.adapt(offline.network.mean_envelope, was_causal=False)
+    causal.load_base(offline.state_dict(), offline.settings)
     batch = made_up_batch(settings[0], [30])
     torch.testing.assert_close(causal._controls(batch), offline._controls(batch))
 

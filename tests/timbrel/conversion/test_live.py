@@ -182,7 +182,7 @@ def test_the_cached_graph_serves_another_voice_and_gives_torchs_samples(voice_fi
         step.LiveStep(voice)
     for tensor in [*voice.trainer.parameters(), voice.trainer.network.mean_envelope]:
         tensor.data *= 0.8
-    run, module = step.LiveStep(voice), LiveVoice.of(voice)
+    run, module = step.LiveStep(voice), LiveVoice(voice)
     (graph,) = tmp_path.iterdir()
     assert caplog.text.count("is done once") == 1 and graph.stat().st_size < voice_file.stat().st_size / 4
 

@@ -26,7 +26,7 @@ class _Step(nn.Module):
 
     def __init__(self, voice: Voice) -> None:
         super().__init__()
-        self.voice, count = LiveVoice.of(voice), len(voice.statistics.speakers)
+        self.voice, count = LiveVoice(voice), len(voice.statistics.speakers)
         self.initial = self.voice.initial_state()
         self.embeddings = torch.stack([torch.from_numpy(voice.blended({index: 1.0})).float() for index in range(count)])
         self.ranges = torch.stack([controls_for(0, True, one) for one in voice.statistics.pitch_ranges])

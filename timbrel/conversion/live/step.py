@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from model.content.whisper import STRIDE
 from model.live import LiveVoice
+from model.registry import TRAINERS
 from model.voice import Voice
 from timbrel.conversion.live.fourier import FourierAsProducts
 from timbrel.conversion.live.onnx import onnx_graph
@@ -25,6 +26,7 @@ from util.files import write_bytes
 from util.log import log
 
 _ROOT = Path(__file__).parents[3]
+_DECIDING = {"trainer", "decoder_params", "spectrum", "prosody_inputs"}  # the settings that shape a graph
 _KEPT_GRAPHS = 8  # each upgrade leaves one behind
 _exporting = threading.Lock()  # the exporter changes torch's global state
 
@@ -33,12 +35,16 @@ class LiveStep:
     """A voice's step on the CPU, with arrays in place of the tensors of `LiveVoice`. Streams and threads share it."""
 
     def __init__(self, voice: Voice) -> None:
-        live = LiveVoice.of(voice)
+        live = LiveVoice(voice)
         self.rate, self.hop, self.lag_seconds = live.rate, live.hop, live.lag_seconds
         self.initial_state = [one.cpu().numpy() for one in live.initial_state()]
         flat = _Flat(live)
         weights = flat.weights()
-        graph = _cached_graph(flat, _architecture(voice, live, weights))
+        if voice.settings.trainer in TRAINERS.built_in:
+            graph = _cached_graph(flat, _architecture(voice, live, weights))
+        else:  # another package's code may change, and its constants may belong to the voice
+            with _exporting:
+                graph = _graph_without_weights(flat)
         options, names = (
             onnxruntime.SessionOptions(),
             [one.name for one in graph.graph.initializer if one.name in weights],
@@ -75,14 +81,14 @@ class _Flat(nn.Module):
         return dict([*self.named_parameters(), *self.named_buffers()])
 
     def example_inputs(self) -> Sequence[Tensor]:
-        shapes = (1, STRIDE), (1, self.voice.decoder.speaker_dim), (4,), (1, 2, self.voice.hop)
+        shapes = (1, STRIDE), (1, self.voice.speaker_dim), (4,), (1, 2, self.voice.hop)
         # Copies, since the exporter would take a tensor that is given twice for one input.
         return [*map(torch.zeros, shapes), *(one.clone() for one in self.voice.initial_state())]
 
 
 def _architecture(voice: Voice, live: LiveVoice, weights: Mapping[str, Tensor]) -> str:
     """Return a digest of all that decides the graph: the settings, the shapes and the code, but no weight's value."""
-    settings = [live.encoder.sizes, live.decoder.settings, voice.settings.spectrum, voice.settings.prosody_inputs]
+    settings = [live.encoder.sizes, voice.settings.model_dump(include=_DECIDING)]
     shapes = [one.shape for one in (*weights.values(), *live.initial_state())]
     digest = hashlib.sha256(repr([settings, shapes, torch.__version__, onnxruntime.__version__]).encode())
     for package in ("timbrel/conversion/live", "model", "decoder", "util"):
