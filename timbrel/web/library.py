@@ -17,9 +17,8 @@ from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.files import patiently
 from util.seeds import derive_seed
 
@@ -97,7 +96,8 @@ class Library:
         try:
             return {**found, **state, **_facts(*_stamped(place)), "ready": True}
         except (TimbrelError, OSError) as error:
-            return {**found, **state, "ready": False, "error": in_words(str(error), self._workspace.root)}
+            problem = error.problem if isinstance(error, TimbrelError) else Problem(str(error))
+            return {**found, **state, "ready": False, "error": self._workspace.describe(problem)}
 
     def rename(self, voice: str, name: str) -> Path:
         place = self._idle(voice)

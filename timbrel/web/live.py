@@ -13,7 +13,6 @@ from starlette.concurrency import run_in_threadpool
 from timbrel.conversion.controls import Pitch
 from timbrel.conversion.live.stream import Stream
 from timbrel.web.library import Library
-from timbrel.web.wording import in_words
 from util.errors import TimbrelError
 
 socket_api = APIRouter(prefix="/api/v1")
@@ -69,7 +68,7 @@ async def live(socket: WebSocket) -> None:
         try:
             result = await run_in_threadpool(work, given)
         except TimbrelError as error:
-            result = {"error": in_words(str(error), workspace.root)}
+            result = {"error": workspace.describe(error.problem)}
         with suppress(WebSocketDisconnect, RuntimeError):  # the other end has gone
             await (socket.send_bytes(result) if isinstance(result, bytes) else socket.send_json(result))
 

@@ -20,10 +20,9 @@ from timbrel.web.jobs import Job
 from timbrel.web.library import Library
 from timbrel.web.orders import Order, recipes
 from timbrel.web.recordings import describe_recordings
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name, new_id
 from util.audio.reader import AUDIO_SUFFIXES
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.files import atomic_write, clear_partial_files, remove_folder
 
 MOST_UPLOAD_BYTES = 8_000_000_000
@@ -58,7 +57,8 @@ async def import_voice(name: str, request: Request, folder: Folder) -> Json:
         try:
             read_voice_file(partial).voice()
         except TimbrelError as error:
-            raise TimbrelError(str(error).replace(str(partial), name).replace(partial.name, name)) from error
+            cause = error.problem.cause.replace(str(partial), name).replace(partial.name, name)
+            raise TimbrelError(cause, error.problem.remedy, error.problem.key) from error
 
     await _receive(request, path := folder.place(f"voices/{checked_name(name[: -len(SUFFIX)])}{SUFFIX}"), check)
     return await run_in_threadpool(Library(folder).describe, path)
@@ -106,7 +106,7 @@ def describe_run(run: str, folder: Folder) -> Json:
     if not runs.is_voice_run(place) and not (jobs and (jobs[-1].is_active or jobs[-1].status()["state"] != "done")):
         raise NotFoundError(f"There is no run {run}.")
     progress = runs.progress_of(place)
-    progress["last_line"] = in_words(progress["last_line"], folder.root)
+    progress["last_line"] = folder.describe(Problem(progress["last_line"]))
     facts = Library(folder).describe(place) | {"kind": "run", "name": place.name}
     return {**facts, **progress, "last_job": _described(jobs[-1]) if jobs else None}
 

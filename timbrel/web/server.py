@@ -25,9 +25,8 @@ from timbrel.web.erasing import clear_leftovers
 from timbrel.web.guard import Guard
 from timbrel.web.live import socket_api
 from timbrel.web.routes import api
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.log import activity, log
 
 _LARGEST_MESSAGE = 2**20  # bytes on the WebSocket
@@ -42,8 +41,8 @@ def create_app(workspace: Workspace, names: Collection[str]) -> Guard:
     app.state.workspace = workspace
 
     def explain(_request: Request, error: Exception) -> JSONResponse:
-        status, message = _explained(error)
-        return JSONResponse({"error": in_words(message, workspace.root)}, status)
+        status, problem = _explained(error)
+        return JSONResponse({"error": workspace.describe(problem)}, status)
 
     for kind in (TimbrelError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, explain)
@@ -54,16 +53,19 @@ def create_app(workspace: Workspace, names: Collection[str]) -> Guard:
     return Guard(app, workspace.token(), names)
 
 
-def _explained(error: Exception) -> tuple[int, str]:
+def _explained(error: Exception) -> tuple[int, Problem]:
+    """Return the HTTP status for an error, and what to tell the caller."""
+    if isinstance(error, TimbrelError):
+        return {NotFoundError: 404, ConflictError: 409}.get(type(error), 400), error.problem
     if isinstance(error, HTTPException):
-        return error.status_code, error.detail
+        return error.status_code, Problem(error.detail)
     if isinstance(error, RequestValidationError):
-        return 422, " ".join(f"{str(one['loc'][-1]).capitalize()}: {one['msg']}." for one in error.errors())
+        return 422, Problem(" ".join(f"{str(one['loc'][-1]).capitalize()}: {one['msg']}." for one in error.errors()))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return 507, "The disk is full, so nothing was saved. Make room, and try again."
+        return 507, Problem("The disk is full, so nothing was saved.", "Make room, and try again.")
     if isinstance(error, OSError):
-        return 500, f"Cannot use {error.filename or 'the folder'}: {error.strerror}."
-    return 404 if isinstance(error, NotFoundError) else 409 if isinstance(error, ConflictError) else 400, str(error)
+        return 500, Problem(f"Cannot use {error.filename or 'the folder'}: {error.strerror}.")
+    return 400, Problem("The connection was closed.")
 
 
 def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:

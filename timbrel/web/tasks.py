@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from timbrel.web.jobs import Job
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
 from util.errors import TimbrelError
 from util.files import atomic_write
@@ -47,7 +46,7 @@ def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
             write_preview(output, job.folder / "previews" / f"{done}_result.flac")
             results.append({"source": source.name, "file": output.name})
         except TimbrelError as error:
-            results.append({"source": source.name, "error": in_words(str(error), workspace.root)})
+            results.append({"source": source.name, "error": workspace.describe(error.problem)})
         tell(results=results)
     if not (files := [one["file"] for one in results if "file" in one]):
         raise TimbrelError(results[0]["error"] if count == 1 else "None of the files could be converted.")

@@ -15,9 +15,8 @@ from typing import Any
 from filelock import FileLock
 
 from timbrel.web.jobs import Job, is_training
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.log import log, log_to_terminal
 
 _POLL_SECONDS = 0.3
@@ -29,7 +28,7 @@ class Status(logging.Handler):
 
     def __init__(self, job: Job, workspace: Workspace) -> None:
         super().__init__(logging.WARNING)
-        self._job, self._root = job, workspace.root
+        self._job, self._workspace = job, workspace
         self.fields: dict[str, Any] = {"state": "queued", "notes": []}
 
     def set(self, **fields: Any) -> None:
@@ -37,12 +36,13 @@ class Status(logging.Handler):
         with suppress(OSError):  # the work itself will tell of a full disk
             self._job.tell(self.fields)
 
-    def fail(self, message: str) -> None:
-        self.set(state="failed", error=in_words(message, self._root))
+    def fail(self, problem: Problem) -> None:
+        self.set(state="failed", error=self._workspace.describe(problem))
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING and len(self.fields["notes"]) < _MOST_NOTES:
-            self.set(notes=[*self.fields["notes"], in_words(record.getMessage(), self._root)])
+            problem = record.msg if isinstance(record.msg, Problem) else Problem(record.getMessage())
+            self.set(notes=[*self.fields["notes"], self._workspace.describe(problem)])
 
 
 def main(folder: Path) -> None:
@@ -65,6 +65,8 @@ def main(folder: Path) -> None:
                 with log_to_terminal():
                     log.addHandler(status)
                     TASKS[job.request["kind"]](job, workspace, status.set)
+            except TimbrelError as error:  # worded while the uploads that it may name are still there
+                raise TimbrelError(workspace.describe(error.problem)) from error
             finally:
                 job.reserve.unlink()
                 Job.sweep_uploads(workspace, ending=job)
@@ -72,10 +74,11 @@ def main(folder: Path) -> None:
         except KeyboardInterrupt:
             status.set(state="stopped")
         except TimbrelError as error:
-            status.fail(str(error))
+            status.fail(error.problem)
         except Exception as error:
             is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            status.fail("The disk is full. Make room, and try again." if is_full else f"Timbrel has failed: {error!r}")
+            cause = "The disk is full. Make room, and try again." if is_full else f"Timbrel has failed: {error!r}"
+            status.fail(Problem(cause))
             traceback.print_exc()
 
 

@@ -9,13 +9,27 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.files import patiently, remove_folder, write_bytes
 from util.text import nfc
 
 _NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
 _LONGEST_NAME = 200  # bytes
 _TOKEN_LENGTH = 64  # earlier releases gave their shorter tokens away, so those are replaced
+# The page's words for remedies that name a flag, a setting or a command, by `Problem.key`.
+_REMEDIES = {
+    "speaker": "Choose a speaker.",
+    "mode": "Choose “Song” for singing.",
+    "pitch": "Change the pitch.",
+    "retrieval": "Move “Closer to” to the words.",
+    "live": "Make a voice with “Also live” chosen.",
+    "data": "Choose the recordings that it was trained on, or put them back as they were.",
+    "single_speaker": "Keep each person's recordings in a folder of their own.",
+    "sample_rate": "For more, train a voice on recordings with higher frequencies.",
+    "dump_dir": "Make room on the disk.",
+    "optimizer.lr": "Train a new voice with a lower optimizer.lr.",
+    "retry": "Try again.",
+}
 
 
 class NotFoundError(TimbrelError):
@@ -73,6 +87,13 @@ class Workspace:
 
     def id_of(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+    def describe(self, problem: Problem) -> str:
+        """Word a problem for the page, which has no flags and knows files by their short names."""
+        text = f"{problem.cause} {_REMEDIES.get(problem.key, '') if problem.key else problem.remedy}"
+        for folder in (*self.own.glob("uploads/*"), *self.own.glob("jobs/*/results"), self.root):
+            text = text.replace(f"{folder}{os.sep}", "")
+        return text.strip()
 
     def token(self) -> str:
         """It outlasts the server, so that an open page finds it again after a restart."""

@@ -21,9 +21,9 @@ from tests.helpers import demo_audio, demo_path, names_in
 from tests.processes import wait_until
 from tests.timbrel.web.conftest import TINY
 from timbrel.web.runs import trend
-from timbrel.web.wording import in_words
 from timbrel.web.workspace import Workspace
 from util.audio.writer import SYNTHETIC_COMMENT, write_audio
+from util.errors import Problem
 
 pytestmark = pytest.mark.slow
 VOICE = "exp/live/two"
@@ -278,6 +278,15 @@ def test_the_trend_follows_the_last_validations(errors, word):
     assert trend(errors) == word
 
 
-def test_messages_lose_their_flags_and_keep_their_cause(tmp_path):
-    message = f"{tmp_path}/.studio/uploads/1f/a-b.wav exists. Choose another -o, or add --overwrite. Or wait."
-    assert in_words(message, tmp_path) == "a-b.wav exists. Or wait."
+@pytest.mark.parametrize(
+    ("remedy", "key", "shown"),
+    [
+        ("Add --overwrite.", "overwrite", ""),
+        ("Add --speaker.", "speaker", " Choose a speaker."),
+        ("Wait.", "", " Wait."),
+    ],
+)
+def test_the_page_words_a_remedy_by_its_key_and_keeps_the_cause(tmp_path, remedy, key, shown):
+    (upload := tmp_path / ".studio/uploads/1f").mkdir(parents=True)
+    problem = Problem(f"{upload / 'a --b.wav'} is in the way.", remedy, key)
+    assert Workspace(tmp_path).describe(problem) == f"a --b.wav is in the way.{shown}"
