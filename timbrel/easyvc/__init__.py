@@ -1,1 +1,1 @@
-"""Taking over from EasyVC: its configs, its dumps and its eval lists. docs/easyvc.md lists what differs."""
+"""Reading EasyVC's configs, dumps and eval lists. docs/easyvc.md lists what differs."""

@@ -1,4 +1,4 @@
-"""Finding, by an audio file's path, what EasyVC has dumped of it."""
+"""Looking up an audio file's dumped features by its path."""
 
 import os
 from collections import defaultdict
@@ -19,6 +19,8 @@ from util.log import log
 
 @dataclass(frozen=True)
 class Listed:
+    """A row of a metadata.csv, with the dump that holds its features."""
+
     recording: Recording
     dump: Dump
 
@@ -27,10 +29,10 @@ class Listed:
 
 
 class Catalogue:
-    """The rows of a run's own metadata, and of every data/<dataset>/<split>/metadata.csv beside it."""
+    """Indexes the rows of a run's metadata, and of every data/<dataset>/<split>/metadata.csv beside it."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        """`config` is a checkpoint's. The catalogue of one that did not come from EasyVC is empty."""
+        """`config` is a checkpoint's. The catalogue is empty if the run did not come from an EasyVC config."""
         self._config, section = config, config.get("easyvc")
         self.settings = None if section is None else parse_settings(EasyVCSettings, section, "easyvc")
 

@@ -1,4 +1,4 @@
-"""A corpus over an EasyVC dump."""
+"""Building a training corpus from an EasyVC dump."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,9 +16,8 @@ from model.content.easyvc import dumped_clock
 from model.settings import ModelSettings
 from model.speaker.easyvc import EasyVCSpeakerSettings
 from timbrel.easyvc.dump import BadDumpError, Dump, content_period, read_vector
-from timbrel.easyvc.features import SLACK_SECONDS, Gatherer, UnusableError, digest
+from timbrel.easyvc.features import SLACK_SECONDS, DumpStore, Entry, Gatherer, UnusableError, digest
 from timbrel.easyvc.metadata import is_too_long, stated_seconds
-from timbrel.easyvc.store import DumpStore, Entry
 from util.audio.decoding import UnreadableAudioError
 from util.errors import TimbrelError, name_few
 from util.log import log, with_progress
@@ -29,13 +28,13 @@ _MOST_WARNINGS = 10
 
 @dataclass(frozen=True)
 class DumpCorpus(Corpus):
-    speaker_vectors: tuple[tuple[float, ...], ...] = ()  # the mean of each speaker's dumped ones
+    speaker_vectors: tuple[tuple[float, ...], ...] = ()  # the mean of each speaker's dumped embeddings
 
 
 @dataclass(frozen=True)
 class _Found:
     entry: Entry
-    content: tuple[int, ...]  # its shape
+    content: tuple[int, ...]  # the shape of its content frames
     seconds: float
 
 
@@ -46,15 +45,13 @@ def prepare_dumped(
     settings: ModelSettings,
     kept_speakers: Sequence[str] | None = None,
 ) -> DumpCorpus:
-    """`kept_speakers` are those of a run that goes on."""
+    """Build the corpus of all usable `recordings`. A resumed run passes its speakers as `kept_speakers`."""
     if kept_speakers is not None:
         recordings = _of_speakers(recordings, kept_speakers, "a resumed run keeps its speakers")
     skipped: list[str] = []
     found, period, width = _consistent(_gather(recordings, dumps, gatherer, settings, skipped), skipped)
-    for reason in skipped[:_MOST_WARNINGS]:
-        log.warning(f"Skipping an item. {reason}")
-    for reason in skipped[_MOST_WARNINGS:]:
-        log.warning(f"Skipping an item. {reason}", extra={"file_only": True})
+    for number, reason in enumerate(skipped):
+        log.warning(f"Skipping an item. {reason}", extra={"file_only": number >= _MOST_WARNINGS})
     entries = {_key(one.entry.recording): one.entry for one in found}
     usable = [entry.recording for entry in entries.values()]
     if not (speakers := {one.speaker for one in usable if one.split == "train"}):
@@ -98,7 +95,7 @@ def prepare_dumped(
 
 
 def _key(recording: Recording) -> str:
-    """Not a hash of the audio, which need not be there."""
+    """Return a recording's key in the store. It is no hash of the audio, which may be missing."""
     return digest((recording.split, recording.speaker, recording.id or recording.name))
 
 
@@ -115,6 +112,7 @@ def _gather(
     settings: ModelSettings,
     skipped: list[str],
 ) -> list[_Found]:
+    """Gather the features of each recording that is not too long, and add each failure to `skipped`."""
     found = []
     for recording in with_progress(recordings, "Checking the dump"):
         dump = dumps[recording.split or "train"]
@@ -129,7 +127,7 @@ def _gather(
 
 
 def _consistent(found: Sequence[_Found], skipped: list[str]) -> tuple[list[_Found], float, int]:
-    """Those whose content has the period and width that most have, with these two."""
+    """Keep the items whose content has the commonest frame period and width, and return those two as well."""
     kinds = Counter((content_period(one.content[0], one.seconds), one.content[1]) for one in found)
     period, width = max(kinds, key=kinds.__getitem__, default=(0.0, 0))
     kept = []
@@ -147,7 +145,7 @@ def _consistent(found: Sequence[_Found], skipped: list[str]) -> tuple[list[_Foun
 def _mean_vectors(
     recordings: Sequence[Recording], dumps: Mapping[Split, Dump], speaker: EasyVCSpeakerSettings
 ) -> dict[str, tuple[float, ...]]:
-    """Over a speaker's training items, if there are any."""
+    """Average each speaker's dumped embeddings, over their training items if they have any."""
     trained = {one.speaker for one in recordings if one.split == "train"}
     vectors, faults = defaultdict(list), []
     for one in recordings:

@@ -1,45 +1,74 @@
-"""EasyVC's `decoder_params` for each of its six decoders, and Timbrel's of the same size."""
+"""The `decoder_params` of EasyVC's six decoders, each key annotated with the Timbrel settings that it sets."""
 
-from typing import ClassVar, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from timbrel.easyvc.spectra import HOP, SAMPLE_RATE
+from timbrel.easyvc.dump import HOP, SAMPLE_RATE
 from util.config.settings import Fraction, Settings, Sizes
 from util.config.tree import Tree
 
 
-class Params(Settings):
-    """A key that a file lacks has the value that EasyVC's other files give it."""
+class To:
+    """Marks an EasyVC key with the dotted Timbrel `keys`, within `section`, that get its value after `convert`."""
+
+    def __init__(self, *keys: str, section: str = "decoder_params.", convert: Callable = lambda value: value) -> None:
+        self.keys, self.convert = [section + key for key in keys], convert
+
+
+# Timbrel takes these widths from the features, so the stated ones are only checked against them.
+ContentWidth = Annotated[PositiveInt | None, To("content", section="widths.")]
+SpeakerWidth = Annotated[PositiveInt | None, To("speaker", section="widths.")]
+MelWidth = Annotated[PositiveInt | None, To("mel", section="widths.")]
+_SegmentSize = Annotated[PositiveInt, Field(multiple_of=HOP), To("segment_frames", convert=lambda size: size // HOP)]
+
+_ADAMW = {"optimizer.type": "adamw", "optimizer.weight_decay": 0.01}  # torch's default decay
+_INFER_NOISE = (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.2, 0.5)
+
+
+class _Section(Settings):
+    def translated(self) -> Tree:
+        """Return the Timbrel settings that this section and its subsections imply, by dotted key."""
+        settings: Tree = {}
+        for name, value in self:
+            if isinstance(value, _Section):
+                settings |= value.translated()
+            for target in type(self).model_fields[name].metadata:
+                if isinstance(target, To):
+                    settings |= dict.fromkeys(target.keys, target.convert(value))
+        return settings
+
+
+class Params(_Section):
+    """One decoder's keys. A key that a file lacks has the value that EasyVC's other files give it."""
 
     trainer: ClassVar[str]
-    unused: ClassVar[tuple[str, ...]]  # dead in EasyVC, or about a part that Timbrel builds differently
-
-    def translated(self) -> Tree:
-        """A part of a Timbrel config."""
-        raise NotImplementedError
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        """As stated: of the content, the speaker embedding and the output's mel."""
-        raise NotImplementedError
+    unused: ClassVar[tuple[str, ...]] = ()  # keys that are dead in EasyVC, or size a part that Timbrel lacks
+    fixed: ClassVar[Tree] = {}  # Timbrel settings for what EasyVC's code hard-codes
+    lengths: ClassVar[dict[str, list[str]]] = {}  # the Timbrel keys that a top-level length of EasyVC's sets
 
 
-class _Prenet(Settings):
-    input_dim: PositiveInt | None = None
-    conv_kernel_size: PositiveInt = 3
+def _twice(kernel: int) -> list[int]:
+    return [kernel, kernel]
 
 
-class _Transformer(Settings):
-    encoder_layer: PositiveInt = 4
-    encoder_head: PositiveInt = 2
-    encoder_hidden: PositiveInt = 256
-    encoder_dropout: Fraction = 0.1
-    decoder_layer: PositiveInt = 4
-    decoder_head: PositiveInt = 2
+class _Prenet(_Section):
+    input_dim: ContentWidth = None
+    conv_kernel_size: Annotated[PositiveInt, To("content_kernel")] = 3
+
+
+class _Transformer(_Section):
+    encoder_layer: Annotated[PositiveInt, To("encoder.layers")] = 4
+    encoder_head: Annotated[PositiveInt, To("encoder.heads")] = 2
+    encoder_hidden: Annotated[PositiveInt, To("width")] = 256
+    encoder_dropout: Annotated[Fraction, To("encoder.dropout")] = 0.1
+    decoder_layer: Annotated[PositiveInt, To("decoder.layers")] = 4
+    decoder_head: Annotated[PositiveInt, To("decoder.heads")] = 2
     decoder_hidden: PositiveInt = 256
-    decoder_dropout: Fraction = 0.1
-    conv_filter_size: PositiveInt = 1024
-    conv_kernel_size: tuple[PositiveInt, PositiveInt] = (3, 1)
+    decoder_dropout: Annotated[Fraction, To("decoder.dropout")] = 0.1
+    conv_filter_size: Annotated[PositiveInt, To("encoder.filter_channels", "decoder.filter_channels")] = 1024
+    conv_kernel_size: Annotated[tuple[PositiveInt, PositiveInt], To("encoder.kernels", "decoder.kernels")] = (3, 1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -47,186 +76,118 @@ class _Transformer(Settings):
             raise ValueError("the encoder feeds the decoder directly. Make encoder_hidden and decoder_hidden equal.")
         return self
 
-    def stack(self, layers: int, heads: int, dropout: float) -> Tree:
-        filters = {"filter_channels": self.conv_filter_size, "kernels": self.conv_kernel_size}
-        return {"layers": layers, "heads": heads, "dropout": dropout, **filters}
 
-
-class _Postnet(Settings):
-    n_layers: NonNegativeInt = 5
-    n_filts: PositiveInt = 5
-    n_chans: PositiveInt = 256
-    dropout_rate: Fraction = 0.5
+class _Postnet(_Section):
+    n_layers: Annotated[NonNegativeInt, To("postnet.layers")] = 5
+    n_filts: Annotated[PositiveInt, To("postnet.kernel")] = 5
+    n_chans: Annotated[PositiveInt, To("postnet.channels")] = 256
+    dropout_rate: Annotated[Fraction, To("postnet.dropout")] = 0.5
 
 
 class FastSpeech2(Params):
     trainer = "FS2Trainer"
     unused = ("input_dim", "use_text_encoder", "max_len", "prenet.dropout", "postnet.idim", "postnet.odim")
+    fixed = {"optimizer.type": "adam", "scheduler.type": "noam"}
 
-    out_dim: PositiveInt | None = None
-    spk_emb_dim: PositiveInt | None = None
-    max_seq_len: PositiveInt = 1000
+    out_dim: MelWidth = None
+    spk_emb_dim: SpeakerWidth = None
+    max_seq_len: Annotated[PositiveInt, To("crop_frames", section="")] = 1000
     prenet: _Prenet = _Prenet()
     transformer: _Transformer = _Transformer()
     postnet: _Postnet = _Postnet()
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        return self.prenet.input_dim, self.spk_emb_dim, self.out_dim
-
-    def translated(self) -> Tree:
-        both, postnet = self.transformer, self.postnet
-        params = {
-            "width": both.encoder_hidden,
-            "content_kernel": self.prenet.conv_kernel_size,
-            "encoder": both.stack(both.encoder_layer, both.encoder_head, both.encoder_dropout),
-            "decoder": both.stack(both.decoder_layer, both.decoder_head, both.decoder_dropout),
-            "postnet": {
-                "layers": postnet.n_layers,
-                "channels": postnet.n_chans,
-                "kernel": postnet.n_filts,
-                "dropout": postnet.dropout_rate,
-            },
-        }
-        return {"decoder_params": params, "crop_frames": self.max_seq_len}
 
 
 class TacoAR(Params):
     trainer = "TacoARTrainer"
     unused = ("resample_ratio",)
+    fixed = {**_ADAMW, "scheduler.type": "linear"}
 
-    input_dim: PositiveInt | None = None
-    output_dim: PositiveInt | None = None
-    spk_emb_dim: PositiveInt | None = None
-    spk_emb_integration_type: Literal["concat", "add"] = "concat"
-    encoder_type: Literal["taco2", "ffn"] = "taco2"
-    ar: bool = True
-    hidden_dim: PositiveInt = 1024
+    input_dim: ContentWidth = None
+    output_dim: MelWidth = None
+    spk_emb_dim: SpeakerWidth = None
+    spk_emb_integration_type: Annotated[Literal["concat", "add"], To("speaker_join")] = "concat"
+    encoder_type: Annotated[Literal["taco2", "ffn"], To("encoder.recurrent", convert=lambda x: x == "taco2")] = "taco2"
+    ar: Annotated[bool, To("autoregressive")] = True
+    hidden_dim: Annotated[PositiveInt, To("width", "lstm.channels")] = 1024
     prenet_layers: PositiveInt = Field(default=2, le=100)
     prenet_dim: PositiveInt = 256
-    prenet_dropout_rate: Fraction = 0.5
-    lstmp_layers: PositiveInt = 2
-    lstmp_dropout_rate: Fraction = 0.2
-    lstmp_layernorm: bool = False
-    lstmp_proj_dim: PositiveInt = 256
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        return self.input_dim, self.spk_emb_dim, self.output_dim
+    prenet_dropout_rate: Annotated[Fraction, To("prenet.dropout")] = 0.5
+    lstmp_layers: Annotated[PositiveInt, To("lstm.layers")] = 2
+    lstmp_dropout_rate: Annotated[Fraction, To("lstm.dropout")] = 0.2
+    lstmp_layernorm: Annotated[bool, To("lstm.layer_norm")] = False
+    lstmp_proj_dim: Annotated[PositiveInt, To("lstm.projection")] = 256
 
     def translated(self) -> Tree:
-        params = {
-            "width": self.hidden_dim,
-            "speaker_join": self.spk_emb_integration_type,
-            "autoregressive": self.ar,
-            "encoder": {"recurrent": self.encoder_type == "taco2"},
-            "prenet": {"channels": [self.prenet_dim] * self.prenet_layers, "dropout": self.prenet_dropout_rate},
-            "lstm": {
-                "layers": self.lstmp_layers,
-                "channels": self.hidden_dim,
-                "projection": self.lstmp_proj_dim,
-                "dropout": self.lstmp_dropout_rate,
-                "layer_norm": self.lstmp_layernorm,
-            },
-        }
-        return {"decoder_params": params}
+        return super().translated() | {"decoder_params.prenet.channels": [self.prenet_dim] * self.prenet_layers}
 
 
 class TacoMOL(Params):
+    """EasyVC hard-codes this decoder's sizes, and they are Timbrel's defaults."""
+
     trainer = "TacoMOLTrainer"
-    unused = ()
+    fixed = TacoAR.fixed
+    lengths = {"frames_per_step": ["decoder_params.frames_per_step"]}
 
-    bottle_neck_feature_dim: PositiveInt | None = None
-    spk_embed_dim: PositiveInt | None = None
-    out_dim: PositiveInt | None = None
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        return self.bottle_neck_feature_dim, self.spk_embed_dim, self.out_dim
-
-    def translated(self) -> Tree:
-        return {}  # EasyVC's sizes are fixed, and are Timbrel's defaults
+    bottle_neck_feature_dim: ContentWidth = None
+    spk_embed_dim: SpeakerWidth = None
+    out_dim: MelWidth = None
 
 
 class GradTTS(Params):
     trainer = "GradTTSTrainer"
     unused = ("filter_channels_dp", "use_text_encoder", "window_size", "use_prior_loss")
+    fixed = {"optimizer.type": "adam", "scheduler.type": "constant", "clip_norm": 1.0}
+    lengths = {"mel_segment_length": ["crop_frames", "decoder_params.segment_frames"]}
 
-    input_dim: PositiveInt | None = None
-    spk_emb_dim: PositiveInt | None = None
-    n_feats: PositiveInt | None = None
-    n_enc_channels: PositiveInt = 192
-    filter_channels: PositiveInt = 768
-    n_enc_layers: PositiveInt = 6
-    n_heads: PositiveInt = 2
-    enc_kernel: PositiveInt = 3
-    enc_dropout: Fraction = 0.1
-    dec_dim: PositiveInt = 64
-    beta_min: PositiveFloat = 0.05
-    beta_max: PositiveFloat = 20.0
-    pe_scale: PositiveFloat = 1000.0
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        return self.input_dim, self.spk_emb_dim, self.n_feats
-
-    def translated(self) -> Tree:
-        params = {
-            "width": self.n_enc_channels,
-            "beta_min": self.beta_min,
-            "beta_max": self.beta_max,
-            "prior": _encoder(self.n_enc_layers, self.n_heads, self.filter_channels, self.enc_kernel, self.enc_dropout),
-            "unet": {"channels": [self.dec_dim * times for times in (1, 2, 4)], "time_scale": self.pe_scale},
-        }
-        return {"decoder_params": params, "clip_norm": 1.0}
+    input_dim: ContentWidth = None
+    spk_emb_dim: SpeakerWidth = None
+    n_feats: MelWidth = None
+    n_enc_channels: Annotated[PositiveInt, To("width")] = 192
+    filter_channels: Annotated[PositiveInt, To("prior.filter_channels")] = 768
+    n_enc_layers: Annotated[PositiveInt, To("prior.layers")] = 6
+    n_heads: Annotated[PositiveInt, To("prior.heads")] = 2
+    enc_kernel: Annotated[PositiveInt, To("prior.kernels", convert=_twice)] = 3
+    enc_dropout: Annotated[Fraction, To("prior.dropout")] = 0.1
+    dec_dim: Annotated[PositiveInt, To("unet.channels", convert=lambda dim: [dim, 2 * dim, 4 * dim])] = 64
+    beta_min: Annotated[PositiveFloat, To("beta_min")] = 0.05
+    beta_max: Annotated[PositiveFloat, To("beta_max")] = 20.0
+    pe_scale: Annotated[PositiveFloat, To("unet.time_scale")] = 1000.0
 
 
-class _WaveformParams(Params):
-    input_dim: PositiveInt | None = None
-    spk_emb_dim: PositiveInt | None = None
-    n_heads: PositiveInt = 2
-    n_layers: PositiveInt = 6
-    kernel_size: PositiveInt = 3
-    p_dropout: Fraction = 0.1
-    filter_channels: PositiveInt
-    segment_size: PositiveInt
-
-    @model_validator(mode="after")
-    def _check_segment(self) -> Self:
-        if self.segment_size % HOP:
-            raise ValueError(f"segment_size must be a whole number of frames. Make it a multiple of {HOP}.")
-        return self
-
-    def widths(self) -> tuple[int | None, int | None, int | None]:
-        return self.input_dim, self.spk_emb_dim, None
-
-    def encoder(self) -> Tree:
-        return _encoder(self.n_layers, self.n_heads, self.filter_channels, self.kernel_size, self.p_dropout)
-
-
-class VITS(_WaveformParams):
+class VITS(Params):
     trainer = "VITSTrainer"
     unused = ("n_layers_q", "use_spectral_norm")
+    fixed = {**_ADAMW, "scheduler.type": "exponential"}
+    fixed |= {"decoder_params.generator.type": "hifigan", "decoder_params.sampling.temperature": 1.0}
+    lengths = {"spec_max_len": ["crop_frames"]}
 
-    filter_channels: PositiveInt = 768
-    segment_size: PositiveInt = 9600
-    spec_channels: PositiveInt = 513
-    inter_channels: PositiveInt = 192
-    hidden_channels: PositiveInt = 192
-    resblock: PositiveInt = 1
-    resblock_kernel_sizes: Sizes = (3, 7, 11)
+    input_dim: ContentWidth = None
+    spk_emb_dim: SpeakerWidth = None
+    segment_size: _SegmentSize = 9600
+    inter_channels: Annotated[PositiveInt, To("latent_channels")] = 192
+    hidden_channels: Annotated[PositiveInt, To("width", "posterior.channels", "flow.channels")] = 192
+    filter_channels: Annotated[PositiveInt, To("prior.filter_channels")] = 768
+    n_heads: Annotated[PositiveInt, To("prior.heads")] = 2
+    n_layers: Annotated[PositiveInt, To("prior.layers")] = 6
+    kernel_size: Annotated[PositiveInt, To("prior.kernels", convert=_twice)] = 3
+    p_dropout: Annotated[Fraction, To("prior.dropout")] = 0.1
+    resblock: Annotated[PositiveInt, To("generator.resblock")] = 1
+    resblock_kernel_sizes: Annotated[Sizes, To("generator.resblock_kernels")] = (3, 7, 11)
     resblock_dilation_sizes: tuple[Sizes, ...] = ((1, 3, 5),)
-    upsample_initial_channel: PositiveInt = 512
-    upsample_rates: Sizes = (8, 5, 3, 2)
-    upsample_kernel_sizes: Sizes = (15, 15, 5, 5)
-    filter_length: PositiveInt = 1024
-    win_length: PositiveInt = 1024
+    upsample_initial_channel: Annotated[PositiveInt, To("generator.channels")] = 512
+    upsample_rates: Annotated[Sizes, To("generator.upsample_rates")] = (8, 5, 3, 2)
+    upsample_kernel_sizes: Annotated[Sizes, To("generator.upsample_kernels")] = (15, 15, 5, 5)
+    filter_length: Annotated[PositiveInt, To("n_fft", section="spectrum.")] = 1024
+    win_length: Annotated[PositiveInt, To("win_length", section="spectrum.")] = 1024
+    n_mels_channels: Annotated[PositiveInt, To("n_mels", section="spectrum.")] = 80
+    spec_channels: PositiveInt = 513
     hop_length: PositiveInt = HOP
-    n_mels_channels: PositiveInt = 80
     sampling_rate: PositiveInt = SAMPLE_RATE
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(set(self.resblock_dilation_sizes)) != 1:
-            raise ValueError(
-                "all residual blocks share their dilations here. Make resblock_dilation_sizes' rows equal."
-            )
+            raise ValueError("all residual blocks share their dilations. Make resblock_dilation_sizes' rows equal.")
         if (self.sampling_rate, self.hop_length) != (SAMPLE_RATE, HOP):
             raise ValueError(f"EasyVC's features need sampling_rate {SAMPLE_RATE} and hop_length {HOP}. Set those.")
         if self.spec_channels != (bins := self.filter_length // 2 + 1):
@@ -234,63 +195,36 @@ class VITS(_WaveformParams):
         return self
 
     def translated(self) -> Tree:
-        params = {
-            "width": self.hidden_channels,
-            "latent_channels": self.inter_channels,
-            "segment_frames": self.segment_size // HOP,
-            "prior": self.encoder(),
-            "posterior": {"channels": self.hidden_channels},
-            "flow": {"channels": self.hidden_channels},
-            "generator": {
-                "type": "hifigan",
-                "channels": self.upsample_initial_channel,
-                "upsample_rates": self.upsample_rates,
-                "upsample_kernels": self.upsample_kernel_sizes,
-                "resblock": self.resblock,
-                "resblock_kernels": self.resblock_kernel_sizes,
-                "resblock_dilations": self.resblock_dilation_sizes[0],
-            },
-            "sampling": {"temperature": 1.0},
-        }
-        spectrum = {"n_fft": self.filter_length, "win_length": self.win_length, "n_mels": self.n_mels_channels}
-        return {"decoder_params": params, "spectrum": spectrum}
+        return super().translated() | {"decoder_params.generator.resblock_dilations": self.resblock_dilation_sizes[0]}
 
 
-class DiffWave(_WaveformParams):
+class DiffWave(Params):
     trainer = "DiffWaveTrainer"
     unused = ("inter_channels",)
+    fixed = {"optimizer.type": "adam", "scheduler.type": "constant"}
+    lengths = VITS.lengths
 
-    filter_channels: PositiveInt = 128
-    segment_size: PositiveInt = 14400
+    input_dim: ContentWidth = None
+    spk_emb_dim: SpeakerWidth = None
+    segment_size: _SegmentSize = 14400
     use_text_encoder: bool = True
-    hidden_channels: PositiveInt = 64
-    residual_channels: PositiveInt = 64
-    residual_layers: PositiveInt = 30
-    dilation_cycle_length: PositiveInt = 10
-    noise_steps: PositiveInt = 100
-    noise_start: PositiveFloat = 1e-5
-    noise_end: PositiveFloat = 0.05
-    infer_noise: tuple[PositiveFloat, ...] = (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.2, 0.5)
-    fast_sampling: bool = True
+    hidden_channels: Annotated[PositiveInt, To("width")] = 64
+    filter_channels: Annotated[PositiveInt, To("encoder.filter_channels")] = 128
+    n_heads: Annotated[PositiveInt, To("encoder.heads")] = 2
+    n_layers: Annotated[PositiveInt, To("encoder.layers")] = 6
+    kernel_size: Annotated[PositiveInt, To("encoder.kernels", convert=_twice)] = 3
+    p_dropout: Annotated[Fraction, To("encoder.dropout")] = 0.1
+    residual_channels: Annotated[PositiveInt, To("denoiser.channels")] = 64
+    residual_layers: Annotated[PositiveInt, To("denoiser.layers")] = 30
+    dilation_cycle_length: Annotated[PositiveInt, To("denoiser.dilation_cycle")] = 10
+    noise_steps: Annotated[PositiveInt, To("noise.steps")] = 100
+    noise_start: Annotated[PositiveFloat, To("noise.start")] = 1e-5
+    noise_end: Annotated[PositiveFloat, To("noise.end")] = 0.05
+    infer_noise: Annotated[tuple[PositiveFloat, ...], To("sampling.fast_betas")] = _INFER_NOISE
+    fast_sampling: Annotated[bool, To("sampling.fast")] = True
 
     def translated(self) -> Tree:
-        params = {
-            "width": self.hidden_channels,
-            "segment_frames": self.segment_size // HOP,
-            "encoder": self.encoder() if self.use_text_encoder else None,
-            "denoiser": {
-                "channels": self.residual_channels,
-                "layers": self.residual_layers,
-                "dilation_cycle": self.dilation_cycle_length,
-            },
-            "noise": {"steps": self.noise_steps, "start": self.noise_start, "end": self.noise_end},
-            "sampling": {"fast": self.fast_sampling, "fast_betas": self.infer_noise},
-        }
-        return {"decoder_params": params}
-
-
-def _encoder(layers: int, heads: int, filters: int, kernel: int, dropout: float) -> Tree:
-    return {"layers": layers, "heads": heads, "filter_channels": filters, "kernels": [kernel] * 2, "dropout": dropout}
+        return super().translated() | ({} if self.use_text_encoder else {"decoder_params.encoder": None})
 
 
 DECODERS: dict[str, type[Params]] = {

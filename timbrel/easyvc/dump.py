@@ -1,4 +1,4 @@
-"""Finding and reading the files of an EasyVC dump. Nothing here writes to it."""
+"""EasyVC's kinds of spectrogram, and reading the files of its dump. Nothing here writes to the dump."""
 
 import math
 from dataclasses import dataclass
@@ -9,29 +9,39 @@ import numpy as np
 
 from dataset.recordings import Recording
 from timbrel.easyvc.settings import EasyVCSettings
-from timbrel.easyvc.spectra import HOP, SAMPLE_RATE, SPECTRA, as_log_mel
 from util.audio.core import SPEECH_LEVEL
 from util.audio.features import ENERGY, PITCH, VOICED
+from util.audio.spectrum import Spectrum
 from util.errors import TimbrelError
 
+SAMPLE_RATE, HOP = 24000, 240
 FRAME_SECONDS = HOP / SAMPLE_RATE
+_SHARED = {"sample_rate": SAMPLE_RATE, "hop_length": HOP, "win_length": 1024, "n_fft": 1024}
+_OWN: dict[str, dict[str, float]] = {
+    "mel": {"n_fft": 2048, "win_length": 1200, "fmin": 80, "fmax": 7600, "log_floor": 1e-10},
+    "ppgvc_mel": {"fmax": 8000},
+    "bigvgan_mel": {"n_mels": 100},
+    "vits_spec": {},  # linear; the mel bands are those of VITS's loss
+}
+SPECTRA = {name: Spectrum.model_validate({**_SHARED, **own, "convention": name}) for name, own in _OWN.items()}
+_PPGVC_LOGS, _PPGVC_VALUES = (-12.0, 2.5), (-4.0, 4.0)  # ppgvc_mel maps the first range onto the second
 _STANDARDISED = "norm_"
 _PITCH_AND_ENERGY = "fastspeech2_pitch_energy"
-_UNVOICED_HZ = 150.0  # the contour where nothing is voiced
+_UNVOICED_HZ = 150.0  # the F0 of a recording without a voiced frame
 _LOWEST_HZ = 10.0  # undoing the standardisation leaves an unvoiced frame only near zero
 # By Parseval's theorem: the norm of a 2048-point half spectrum, under a Hann window of 1200, at an RMS of 1.
 _NORM_AT_UNIT_RMS = math.sqrt(2048 / 2 * 1200 * 3 / 8)
-_ACTIVE_POWER_SHARE, _LEAST_RMS = 0.05, 1e-5  # as where Timbrel measures audio
+_ACTIVE_POWER_SHARE, _LEAST_RMS = 0.05, 1e-5  # the same as in Timbrel's own measure of level
 
 
 class BadDumpError(TimbrelError):
     def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"Cannot use {path}: {reason}. Dump it again, or remove it.")
+        super().__init__(f"Cannot use {path}: {reason}.", "Dump it again, or remove it.")
 
 
 @dataclass(frozen=True)
 class Dump:
-    """One split's features, each at `folder`/<feature>/<speaker>/<ID>.npy."""
+    """One split of a dump, whose features lie at `folder`/<feature>/<speaker>/<ID>.npy."""
 
     folder: Path
     settings: EasyVCSettings
@@ -43,7 +53,7 @@ class Dump:
         return cls(root / (dataset or settings.dataset) / split, settings, root / settings.dataset / settings.train_set)
 
     def find(self, feature: str, recording: Recording) -> Path | None:
-        """The plain feature, or else the standardised one if its statistics are there."""
+        """Return the file of the plain feature, or else of the standardised one if its statistics exist."""
         for name in (feature, _STANDARDISED + feature):
             for speaker in _speaker_folders(self.folder / name, recording.speaker):
                 path = speaker / f"{recording.id}.npy"
@@ -56,7 +66,7 @@ class Dump:
         return Path(given) if given else self.training_folder / feature / f"{self.settings.train_set}.npy"
 
     def read_mel(self, path: Path) -> np.ndarray:
-        """Natural logarithms (T, n_mels)."""
+        """Read a dumped mel spectrogram as natural-log magnitudes (T, n_mels)."""
         name, is_standardised = _feature_of(path)
         mel = _finite(path, (None, SPECTRA[name].n_mels))
         if is_standardised:
@@ -65,7 +75,7 @@ class Dump:
         return as_log_mel(mel, name).astype(np.float32)
 
     def read_prosody(self, path: Path) -> np.ndarray:
-        """Frames (T, 3), as Timbrel's own extractor gives them. Without energy in the dump, that column is flat."""
+        """Read dumped F0 and energy as Timbrel's prosody frames (T, 3). Energy is constant if the dump has none."""
         name, is_standardised = _feature_of(path)
         hz, *norms = _finite(path, (2, None)) if name == _PITCH_AND_ENERGY else [_finite(path, (None,))]
         if is_standardised:
@@ -80,34 +90,43 @@ class Dump:
         return prosody
 
 
+def as_log_mel(values: np.ndarray, name: str) -> np.ndarray:
+    """Map the values (T, n_mels) of the dumped spectrogram `name` to natural-log magnitudes."""
+    if name == "mel":
+        return values * math.log(10)
+    return np.interp(values, _PPGVC_VALUES, _PPGVC_LOGS) if name == "ppgvc_mel" else values
+
+
 def read_content(path: Path, width: int | None = None) -> np.ndarray:
-    """Frames (U, width), memory-mapped."""
+    """Memory-map dumped content frames (U, width)."""
     return _load(path, (None, width))
 
 
 def read_vector(path: Path, width: int) -> np.ndarray:
-    """A speaker embedding (width,)."""
+    """Read a dumped speaker embedding (width,)."""
     return _finite(path, (width,))
 
 
 def flat_prosody(frames: int) -> np.ndarray:
+    """Return unvoiced prosody frames (T, 3) of constant F0 and energy."""
     prosody = np.zeros((frames, 3), np.float32)
     prosody[:, PITCH], prosody[:, ENERGY] = _UNVOICED_HZ, math.log(SPEECH_LEVEL)
     return prosody
 
 
 def content_period(content_frames: int, seconds: float) -> float:
-    """Seconds a frame. A dump does not record it, but it is a whole number of mel frames."""
+    """Infer the seconds per content frame, which a dump does not record. It is a whole number of mel frames."""
     return FRAME_SECONDS * max(1, round(seconds / FRAME_SECONDS / content_frames))
 
 
 def _feature_of(path: Path) -> tuple[str, bool]:
+    """Return the name of a dumped file's feature, and whether it is standardised."""
     folder = path.parents[1].name
     return folder.removeprefix(_STANDARDISED), folder.startswith(_STANDARDISED)
 
 
 def _speaker_folders(feature: Path, speaker: str) -> list[Path]:
-    """With a `dataset` column in the metadata, some extractors write to <dataset>_<speaker>."""
+    """Find a speaker's folder, which some of EasyVC's extractors name <dataset>_<speaker>."""
     if (own := feature / speaker).is_dir():
         return [own]
     return _prefixed_folders(feature, speaker, feature.stat().st_mtime_ns) if feature.is_dir() else []
@@ -119,7 +138,7 @@ def _prefixed_folders(feature: Path, speaker: str, _changed: int) -> list[Path]:
 
 
 def _levelled_log_rms(norms: np.ndarray) -> np.ndarray:
-    """EasyVC leaves recordings at their own gain, while conversion measures them at the standard level."""
+    """Turn STFT norms (T,) at the recording's own gain into ln RMS at the level that conversion uses."""
     power = np.square(norms.clip(0) / _NORM_AT_UNIT_RMS)
     active = max(power[power >= _ACTIVE_POWER_SHARE * power.mean()].mean(), _LEAST_RMS**2)
     return 0.5 * np.log(power * SPEECH_LEVEL**2 / active + _LEAST_RMS**2)
@@ -133,7 +152,7 @@ def _finite(path: Path, shape: tuple[int | None, ...]) -> np.ndarray:
 
 
 def _load(path: Path, shape: tuple[int | None, ...]) -> np.ndarray:
-    """None in `shape` is any size but zero."""
+    """Memory-map a float array and check its shape, in which None stands for any size but zero."""
     try:
         values = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
     except (OSError, ValueError, EOFError) as error:

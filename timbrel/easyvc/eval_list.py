@@ -1,4 +1,4 @@
-"""EasyVC's eval list: a JSON array of conversions."""
+"""Reading EasyVC's eval list, which is a JSON array of conversions."""
 
 import json
 from collections import Counter
@@ -36,7 +36,7 @@ def read_eval_list(path: Path) -> list[Conversion]:
 
 
 def shard(conversions: Sequence[Conversion], number: int, count: int) -> Sequence[Conversion]:
-    """The `number`-th, from 1, of `count` contiguous parts."""
+    """Divide the list into `count` contiguous parts, and return part `number`, counted from 1."""
     if not 1 <= number <= count:
         raise TimbrelError(f"--sge_task_id is {number}. It must be from 1 to --sge_n_tasks, which is {count}.")
     return conversions[len(conversions) * (number - 1) // count : len(conversions) * number // count]

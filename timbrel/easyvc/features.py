@@ -1,8 +1,9 @@
-"""Gathering a recording's features: from the dump where they are there, else computed into Timbrel's cache."""
+"""A recording's features, read from the dump where it has them, and else computed into Timbrel's cache."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,13 +17,11 @@ from dataset.extractors import MelExtractor, WaveExtractor
 from dataset.recordings import Recording
 from model.content.easyvc import EasyVCContentSettings
 from model.settings import ModelSettings
-from timbrel.easyvc.dump import FRAME_SECONDS, Dump, read_content
+from timbrel.easyvc.dump import FRAME_SECONDS, SPECTRA, Dump, flat_prosody, read_content
 from timbrel.easyvc.settings import EasyVCSettings
-from timbrel.easyvc.spectra import SPECTRA
-from timbrel.easyvc.store import Entry
 from util.audio.core import SPEECH_LEVEL
 from util.audio.decoding import UnreadableAudioError
-from util.audio.features import Extractor
+from util.audio.features import Extractor, with_frame_count
 from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
@@ -30,8 +29,25 @@ from util.errors import TimbrelError
 SLACK_SECONDS = 0.15
 
 
+class UnusableError(TimbrelError):
+    """One recording's features are missing, or do not belong together."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Says where each feature of one recording is stored."""
+
+    recording: Recording
+    dump: Dump
+    frames: int
+    dumped: dict[str, str]  # files, by feature
+    computed: tuple[str, ...]  # the features that are in Timbrel's cache
+    cache_key: str
+    audio_hash: str | None  # None where the audio is not there
+
+
 def dump_folders(settings: ModelSettings, easyvc: EasyVCSettings) -> dict[str, str]:
-    """The folder of each feature that this model can take from a dump."""
+    """Return the name of the dump's folder for each feature that this model can read from a dump."""
     folders, spectrum = {}, settings.spectrum
     if isinstance(settings.content, EasyVCContentSettings):
         folders["content"] = settings.content.name
@@ -44,6 +60,8 @@ def dump_folders(settings: ModelSettings, easyvc: EasyVCSettings) -> dict[str, s
 
 
 class Gatherer:
+    """Finds each recording's `wanted` features in a dump, and computes those that are missing."""
+
     def __init__(
         self,
         settings: ModelSettings,
@@ -69,7 +87,7 @@ class Gatherer:
         self._hash_file = lru_cache(1)(hash_file)  # rows of one long file follow each other
 
     def gather(self, recording: Recording, dump: Dump) -> Entry:
-        """Raises UnusableError, BadDumpError or UnreadableAudioError if the recording cannot be used."""
+        """Locate or compute one recording's features, or raise UnusableError, BadDumpError or UnreadableAudioError."""
         found = {name: dump.find(folder, recording) for name, folder in self._folders.items() if name in self._wanted}
         dumped = {name: path for name, path in found.items() if path is not None}
         computed = tuple(name for name in self._wanted if name not in dumped)
@@ -81,9 +99,8 @@ class Gatherer:
         if "prosody" in self._wanted:
             prosody = dump.read_prosody(dumped["prosody"]) if "prosody" in dumped else self._cached(key, "prosody")
             if abs(len(prosody) - frames) * self._period > SLACK_SECONDS:
-                raise UnusableError(
-                    f"{recording.id} has {frames} mel frames, but {len(prosody)} of prosody. Dump it again."
-                )
+                cause = f"{recording.id} has {frames} mel frames, but {len(prosody)} of prosody."
+                raise UnusableError(cause, "Dump it again.")
         self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
         self.sources.update(f"{'pitch' if name == 'prosody' else name} from audio" for name in computed)
         return Entry(
@@ -98,6 +115,7 @@ class Gatherer:
         return self.cache.read(key, [name])[name]
 
     def _hash(self, recording: Recording, to_compute: Collection[str]) -> str | None:
+        """Return the audio's hash, or None if the audio is missing and nothing has to be computed from it."""
         try:
             whole = self._hash_file(recording.path)
         except UnreadableAudioError as error:
@@ -108,6 +126,7 @@ class Gatherer:
         return whole if recording.span is None else hash_of_part(whole, recording.span)
 
     def _compute(self, recording: Recording, audio_hash: str | None, names: Collection[str]) -> str:
+        """Compute those of the features `names` that the cache lacks, and return their cache key."""
         key = digest(("easyvc", audio_hash, sorted(self._levelled)))
         if missing := [name for name in self.cache.missing(key) if name in names]:
             audio = read_audio(recording.path, recording.span)
@@ -120,8 +139,39 @@ class Gatherer:
         return key
 
 
-class UnusableError(TimbrelError):
-    """One recording's features are missing, or do not belong together."""
+class DumpStore(FeatureStore):
+    """A feature store that reads the dump in place, and Timbrel's cache for what the dump lacks."""
+
+    def __init__(self, cache: FeatureStore, entries: Mapping[str, Entry], sample_rate: int) -> None:
+        self.root = cache.root
+        self._cache, self._entries, self._sample_rate = cache, dict(entries), sample_rate
+
+    @property
+    def names(self) -> Collection[str]:
+        return ("content", "prosody", "mel", "wave")
+
+    def read(self, audio_hash: str, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """Read an item's features. "wave" is left out if the audio is missing, which only previews notice."""
+        entry = self._entries[audio_hash]
+        features = {name: self._read(entry, name) for name in names}
+        return {name: values for name, values in features.items() if values is not None}
+
+    def _read(self, entry: Entry, name: str) -> np.ndarray | None:
+        if name in entry.computed:
+            values = self._cache.read(entry.cache_key, [name])[name]
+        elif name in entry.dumped:
+            reader = {"content": read_content, "mel": entry.dump.read_mel, "prosody": entry.dump.read_prosody}[name]
+            values = reader(Path(entry.dumped[name]))
+        else:
+            return flat_prosody(entry.frames) if name == "prosody" else self._decode(entry.recording)
+        return with_frame_count(values, entry.frames) if name == "prosody" else values
+
+    def _decode(self, recording: Recording) -> np.ndarray | None:
+        try:
+            audio = read_audio(recording.path, recording.span)
+        except UnreadableAudioError:
+            return None
+        return WaveExtractor(self._sample_rate)(audio.at_level(SPEECH_LEVEL))
 
 
 def digest(identity: object) -> str:

@@ -1,4 +1,4 @@
-"""The recordings that an EasyVC config trains and validates on."""
+"""Listing the recordings that an EasyVC config trains and validates on."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,7 @@ from util.log import log
 
 
 def read_metadata(train_meta: str, settings: EasyVCSettings) -> list[Recording]:
-    """Each is fixed in its split."""
+    """Read train_meta and dev_meta, fix each recording in its split, and leave out those that are too long."""
     listed = [*_read(Path(train_meta), "train_meta", "train"), *_read(Path(settings.dev_meta), "dev_meta", "valid")]
     kept = [one for one in listed if not is_too_long(stated_seconds(one), settings)]
     if len(kept) < len(listed):
@@ -28,7 +28,7 @@ def is_too_long(seconds: float, settings: EasyVCSettings) -> bool:
 
 
 def stated_seconds(recording: Recording) -> float:
-    """0 where the metadata gives no end."""
+    """Return the duration that the metadata states, or 0 if it gives no end."""
     start, end = recording.span or (0, math.inf)
     return end - start if math.isfinite(end) else 0.0
 

@@ -1,4 +1,4 @@
-"""The `easyvc` section, which keeps what an EasyVC config says about its data. `data` is its train_meta."""
+"""The `easyvc` section, which keeps what an EasyVC config says about its data. Its train_meta becomes `data`."""
 
 from typing import Literal
 

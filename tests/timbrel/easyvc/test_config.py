@@ -114,5 +114,5 @@ def test_a_config_that_cannot_work_gets_the_reason_and_the_fix(load, decoder, ov
 
 def test_a_preprocess_config_is_told_apart(tmp_path):
     (tmp_path / "features.yaml").write_text("hop_size: 240\nnum_mels: 80\n")
-    with pytest.raises(TimbrelError, match="give the training config"):
+    with pytest.raises(TimbrelError, match="Give the training config"):
         load_config(tmp_path / "features.yaml")

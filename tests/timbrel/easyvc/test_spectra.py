@@ -5,7 +5,7 @@ import torch
 from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings
 from tests.helpers import demo_audio
 from tests.timbrel.easyvc.workspace import HOP, RATE, spectrum_of
-from timbrel.easyvc.spectra import SPECTRA, as_log_mel
+from timbrel.easyvc.dump import SPECTRA, as_log_mel
 from util.audio.spectrum import Spectrogram
 
 
