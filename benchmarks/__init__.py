@@ -1,1 +1,1 @@
-"""Timing each stage beside its baseline. docs/results.md has the method and the results."""
+"""The programs that measure the figures in docs/results.md."""

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import timbrel
-from benchmarks.harness.table import heading, row
+from benchmarks.table import heading, row
 from dataset.cache.hashing import hash_file
 from dataset.layouts import find_recordings
 from dataset.recordings import Recording
@@ -30,8 +30,8 @@ from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run
 from timbrel.evaluation.metrics.speaker import equal_error_rate
 from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.report.statistics import Bootstrap, Draws, resample_weights, weighted_means
 from timbrel.evaluation.settings import EvaluationModelSettings
-from timbrel.evaluation.statistics import RESAMPLES, Bootstrap, Draws
 from timbrel.evaluation.testset.clips import is_cut, speech_up_to
 from timbrel.evaluation.utterance import Scores
 from util.audio.core import Audio
@@ -50,8 +50,8 @@ _BATCH = 8
 class Trial:
     source: Recording
     target: str
-    enrolment: Recording  # genuine speech of the target, against which the conversion is verified,
-    genuine: Recording  # and so is this other utterance of theirs
+    enrolment: Recording  # the target's speech against which the conversion is verified
+    genuine: Recording  # another utterance of the target, verified against the same enrolment
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Protocol:
 
     @classmethod
     def draw(cls, root: Path, speakers: int | None, utterances: int, targets: int | None, minutes: float) -> "Protocol":
-        """By the hashes of the names, so that it is the same anywhere, and chosen by nobody."""
+        """Choose speakers and utterances by the hashes of their names, which is unbiased and repeatable."""
         by_speaker = defaultdict(list)
         for recording in sorted(find_recordings(root), key=lambda one: derive_seed(one.path.stem)):
             by_speaker[recording.speaker].append(recording)
@@ -85,8 +85,8 @@ class Protocol:
         return cls(trials, references)
 
 
-class Judges:
-    """Each file's hypothesis and embedding are kept in `cache`, by its bytes."""
+class CachedModels:
+    """The ASR and speaker models, which keep each file's hypothesis and embedding in `cache` by the file's hash."""
 
     def __init__(self, settings: EvaluationModelSettings, device: str | None, cache: Path) -> None:
         models = EvaluationModels.load(settings, choose_device(device), only=["asr", "speaker"])
@@ -98,7 +98,7 @@ class Judges:
 
     def hypotheses(self, files: Sequence[Path]) -> list[str]:
         kept = {file: self._cache / f"{hash_file(file)}.txt" for file in files}
-        # By length, since a batch takes as long as its longest clip.
+        # They are sorted by length, since a batch takes as long as its longest clip.
         unread = sorted((file for file in kept if not kept[file].exists()), key=lambda file: file.stat().st_size)
         for batch in with_progress([unread[at : at + _BATCH] for at in range(0, len(unread), _BATCH)], "Transcribing"):
             for file, text in zip(batch, self.asr.read([(read_audio(one), "en") for one in batch]), strict=True):
@@ -106,7 +106,7 @@ class Judges:
         return [kept[file].read_text(encoding="utf-8") for file in files]
 
     def embeddings(self, files: Sequence[Path]) -> np.ndarray:
-        """(N, dim), of unit length."""
+        """Return the speaker embeddings (N, dim), each of unit length."""
         kept = {file: self._cache / f"{hash_file(file)}.json" for file in files}
         for file in with_progress([file for file in kept if not kept[file].exists()], "Embedding"):
             write_bytes(kept[file], json.dumps(self._speaker.embed(read_audio(file)).tolist()).encode())
@@ -114,7 +114,7 @@ class Judges:
 
 
 def check_unheard(voice: Candidate, protocol: Protocol) -> None:
-    """By a speaker's number in any name, and by the bytes of the recordings."""
+    """Refuse a voice that has trained on these speakers, going by their numbers and by the recordings' hashes."""
     numbers = {number for name in voice.statistics.speakers for number in re.split(r"[\W_]", name)}
     heard = numbers.intersection(protocol.references)
     for name, own in protocol.references.items():
@@ -140,7 +140,7 @@ def converted(voice: str, protocol: Protocol, folder: Path, device: str | None) 
 
 
 def rates_by_target(conversions: np.ndarray, genuine: np.ndarray, targets: Sequence[str]) -> np.ndarray:
-    """Each target's EER of telling its `genuine` cosines (N,) from those of the `conversions` (N,). 0.5 is the best."""
+    """Return each target's EER of telling its `genuine` cosines (N,) from those of the `conversions` (N,)."""
     rates = []
     for name in dict.fromkeys(targets):
         own = np.array(targets) == name
@@ -149,21 +149,22 @@ def rates_by_target(conversions: np.ndarray, genuine: np.ndarray, targets: Seque
     return np.array(rates)
 
 
-def cells(files: Sequence[Path], protocol: Protocol, judges: Judges) -> Iterator[str]:
+def cells(files: Sequence[Path], protocol: Protocol, models: CachedModels) -> Iterator[str]:
+    """Yield a system's WER, CER, EER and mean cosines, formatted for the table."""
     trials = protocol.trials
     scores = [Scores(number) for number in range(len(trials))]
-    for one, trial, hypothesis in zip(scores, trials, judges.hypotheses(files), strict=True):
-        one.add_text(judges.asr.normalise(trial.source.text or "", "en"), hypothesis)
+    for one, trial, hypothesis in zip(scores, trials, models.hypotheses(files), strict=True):
+        one.add_text(models.asr.normalise(trial.source.text or "", "en"), hypothesis)
     bootstrap = Bootstrap({number: trial.source.name for number, trial in enumerate(trials)})
     yield from (_percent(bootstrap.draws(key, scores)) for key in ("wer", "cer"))
 
-    enrolled = judges.embeddings([trial.enrolment.path for trial in trials])
+    enrolled = models.embeddings([trial.enrolment.path for trial in trials])
     own, genuine = (
-        (enrolled * judges.embeddings(paths)).sum(axis=1) for paths in (files, [one.genuine.path for one in trials])
+        (enrolled * models.embeddings(paths)).sum(axis=1) for paths in (files, [one.genuine.path for one in trials])
     )
     rates = rates_by_target(own, genuine, [trial.target for trial in trials])
-    resampled = np.random.default_rng(0).choice(rates, (RESAMPLES, len(rates))).mean(axis=1)
-    yield _percent(Draws(np.append(rates.mean(), resampled), len(trials), len(rates)))
+    weights = resample_weights(range(len(rates)), np.random.default_rng(0))
+    yield _percent(Draws(weighted_means(rates.tolist(), weights), len(trials), len(rates)))
     yield f"{own.mean():.3f} / {genuine.mean():.3f}"
 
 
@@ -174,7 +175,7 @@ def _percent(draws: Draws | None) -> str:
 
 
 def _folders(voices: Sequence[str], protocol: Protocol, output: Path) -> Mapping[str, Path]:
-    """Named after the weights and the references too, so that no audio of others is taken up."""
+    """Name each voice's folder by a hash of its weights and the references, so that stale audio is never reused."""
     references = [one.path.stem for own in protocol.references.values() for one in own]
     folders = {}
     for voice in voices:
@@ -206,11 +207,11 @@ def main(words: Sequence[str] | None = None) -> None:
     protocol = Protocol.draw(given.corpus, given.speakers, given.utterances, given.targets, given.minutes)
     folders = _folders(given.voices, protocol, given.output)
     settings = EvaluationModelSettings(asr=given.asr, language="en", speaker=given.speaker_model)
-    judges = Judges(settings, given.device, given.output / "scores")
+    models = CachedModels(settings, given.device, given.output / "scores")
     sources = [trial.source.path for trial in protocol.trials]
-    rows = {"Unconverted": list(cells(sources, protocol, judges))}
+    rows = {"Unconverted": list(cells(sources, protocol, models))}
     for voice, folder in folders.items():
-        rows[voice] = list(cells(converted(voice, protocol, folder, given.device), protocol, judges))
+        rows[voice] = list(cells(converted(voice, protocol, folder, given.device), protocol, models))
     title = f"{len(sources)} conversions of {len(set(sources))} utterances among {', '.join(protocol.references)}."
     heading(title, "System", "WER %", "CER %", "EER %", "Cosine, converted / genuine")
     for name, own in rows.items():

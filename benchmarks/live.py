@@ -1,4 +1,4 @@
-"""A live voice, fed 10 ms at a time on one thread: its delay, its real-time factor, and its late blocks."""
+"""Feed a live voice 10 ms at a time on one CPU thread, and measure its delay, speed and late blocks."""
 
 import argparse
 import gc
@@ -12,7 +12,7 @@ import soxr
 import torch
 
 import timbrel
-from benchmarks.harness.table import heading, row
+from benchmarks.table import heading, row
 from dataset.corpora import find_sources
 from timbrel.evaluation.testset.clips import speech_up_to
 from util.audio.core import Audio
@@ -27,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def streamed(converter: timbrel.Converter, audio: Audio, speaker: str | None, pitch: str | float) -> Audio:
-    """By a new stream, which knows nothing of the talker yet, and moved back by its delay."""
+    """Convert `audio` with a new stream, which has not yet adapted to the speaker, and remove the stream's delay."""
     stream = converter.stream(_RATE, speaker=speaker, pitch=pitch)
     late = round(stream.latency * _RATE)
     return Audio(stream.process(np.pad(audio.at_rate(_RATE), (0, late)))[late:], _RATE)
 
 
-def run(given: argparse.Namespace) -> None:
+def run(given: argparse.Namespace, _device: torch.device) -> None:
     if not (given.voice and given.readers):
         raise TimbrelError("The live stage needs --voice and --readers.")
     threads = torch.get_num_threads()
@@ -63,7 +63,7 @@ def run(given: argparse.Namespace) -> None:
 
 
 def measured_delay(*waves: np.ndarray) -> float:
-    """Seconds by which the second's envelope best matches the first's."""
+    """Return the lag in seconds at which the second wave's envelope best matches the first's."""
     first, second = (
         np.sqrt(np.convolve(soxr.resample(np.square(one), _RATE, _ENVELOPE_RATE).clip(0), np.hanning(80), "same"))
         for one in waves

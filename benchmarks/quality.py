@@ -13,13 +13,13 @@ import torch
 from scipy.signal import fftconvolve
 
 import timbrel
-from benchmarks.harness.table import heading, row
 from benchmarks.live import streamed
+from benchmarks.table import heading, row
 from dataset.corpora import find_sources
 from dataset.layouts.folders import audio_files
-from timbrel.evaluation.metrics.bandwidth import high_band_share
 from timbrel.evaluation.metrics.f0 import share_in_tune, track_pitch
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
+from timbrel.evaluation.metrics.spectral import high_band_share
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.testset.clips import read_clip, speech_up_to

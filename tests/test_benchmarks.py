@@ -5,22 +5,23 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import librispeech, quality
-from tests.helpers import ROOT, copy_demo, python, tone
+from benchmarks import librispeech, quality, steps
+from benchmarks.__main__ import main
+from tests.helpers import copy_demo, tone
 from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_benchmarks_print_a_table_for_each_stage(small_corpus):
-    """Of stages that need no download. Their timings are for people to read."""
-    small = ["content.type=cepstral", "decoder_params.width=16", "num_workers=0", "--decoders", "fastspeech2"]
-    stages = ["--stages", "loading", "large_corpus", "--items", "2000", "--device", "cpu"]
-    result = python("-m", "benchmarks", *small, "--data", small_corpus, *stages, cwd=ROOT)
-    assert result.returncode == 0, result.stderr
-    rows = [line.split(" | ")[0] for line in result.stdout.splitlines() if line.startswith("| ")]
-    assert rows == ["| Decoder", "| fastspeech2", "| Items", "| 20", "| 2000"]
+def test_the_steps_stage_times_each_precision(monkeypatch, capsys):
+    small = ["decoder_params={width: 16, encoder: {layers: 1}, decoder: {layers: 1}, postnet: {layers: 0}}"]
+    monkeypatch.setitem(steps._FRAMES, "fastspeech2", 20)
+    monkeypatch.setattr("sys.argv", ["benchmarks", *small, "--decoders", "fastspeech2", "--device", "cpu"])
+    main()
+    _, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| "))
+    assert [row[:3] for row in rows] == [["| fastspeech2", "8 x 20", f"fp16_run={on}"] for on in ("false", "true")]
+    assert all(float(row[3]) > 0 for row in rows)
 
 
 def test_the_quality_stage_scores_each_condition(train, small_corpus, tmp_path, capsys, whisper, ge2e):
@@ -43,7 +44,9 @@ def test_the_eer_is_a_half_for_conversions_like_genuine_speech_whatever_each_tar
     assert librispeech.rates_by_target(genuine - 0.15, genuine, targets) == pytest.approx([0, 0])
 
 
-def test_the_librispeech_protocol_keeps_sources_out_of_references_and_refuses_a_voice_that_heard_them(train, tmp_path):
+def test_the_librispeech_protocol_keeps_sources_out_of_references_and_refuses_a_voice_that_heard_them(
+    finished_runs, tmp_path
+):
     data = copy_demo(tmp_path / "data", ["cori", "john", "ljspeech"], range(1, 7))
     protocol = librispeech.Protocol.draw(data, None, 2, None, 10)
     assert Counter(trial.target for trial in protocol.trials) == {"cori": 4, "john": 4, "ljspeech": 4}
@@ -52,4 +55,6 @@ def test_the_librispeech_protocol_keeps_sources_out_of_references_and_refuses_a_
         assert trial.source.speaker != trial.target == trial.enrolment.speaker == trial.genuine.speaker
         assert trial.enrolment != trial.genuine and not sources & {trial.genuine, *protocol.references[trial.target]}
     with pytest.raises(TimbrelError, match="was trained on john"):
-        librispeech.main([str(data), str(train("fastspeech2")), "-o", str(tmp_path / "out"), "--utterances", "2"])
+        librispeech.main(
+            [str(data), str(finished_runs["fastspeech2"]), "-o", str(tmp_path / "out"), "--utterances", "2"]
+        )

@@ -10,10 +10,10 @@ from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from dataset.splits import listed_splits, split_key, split_recordings, without_held_out_speakers
 from timbrel.evaluation.candidate import Candidate
-from timbrel.evaluation.caveats import FEW_SENTENCES
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.testset.material import check_targets, hash_recordings
+from timbrel.evaluation.report.caveats import FEW_SENTENCES
 from timbrel.evaluation.testset.pairs import read_pairs, sources_elsewhere
+from timbrel.evaluation.testset.pool import check_targets, hash_recordings
 from timbrel.evaluation.testset.protocol import Selection
 from timbrel.training.config.settings import RunSettings
 from util.config.settings import parse_settings

@@ -37,11 +37,12 @@ def evaluate(
     device: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """What `timbrel evaluate` does, with arguments named after its flags. Returns what metrics.json holds.
+    """Score a voice as `timbrel evaluate` does, and return what metrics.json holds. Arguments mirror its flags.
 
     `judges` changes keys of the config's section, such as {"asr": "openai/whisper-small"}.
     """
-    request = request_of(output, selection_of(data, sources, test_list, pairs, count, targets), judges, device, seed)
+    selection = selection_of(count, data=data, sources=sources, targets=targets, test_list=test_list, pairs=pairs)
+    request = request_of(output, selection, judges, device, seed, {})
     changes = Changes(sampling or {}, None if vocoder is None else os.fspath(vocoder), retrieval)
     with log_to_terminal():
         evaluate_once([load_voice(user_path(voice), changes)], request, overwrite)
@@ -59,27 +60,20 @@ def score(
     device: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """What `timbrel score` does. `systems` gives each one's folder by name. Returns what metrics.json holds."""
+    """Score the folders in `systems`, by name, as `timbrel score` does, and return what metrics.json holds."""
     if not isinstance(systems, Mapping) or not systems:
         raise TimbrelError('Name the folders to score, such as {"rvc": "rvc_output"}.')
-    request = request_of(output, selection_of(data, sources, None, pairs, 1, None), judges, device, 0, systems)
+    request = request_of(output, selection_of(1, data=data, sources=sources, pairs=pairs), judges, device, 0, systems)
     with log_to_terminal():
         evaluate_once([], request, overwrite)
     return json.loads(request.folder.metrics.read_bytes())
 
 
-def selection_of(
-    data: Place | None,
-    sources: Place | None,
-    test_list: Place | None,
-    pairs: Place | None,
-    count: int,
-    targets: Place | None,
-) -> Selection:
+def selection_of(count: int, **places: Place | None) -> Selection:
+    """Check `count`, and make each of the `places` that is given absolute."""
     if not isinstance(count, Integral) or count < 1:
         raise TimbrelError(f"count is a whole number above 0, and not {count!r}.")
-    places = {"data": data, "sources": sources, "test_list": test_list, "pairs": pairs, "targets": targets}
-    return Selection(count=int(count), **{key: None if one is None else _path(key, one) for key, one in places.items()})
+    return Selection(count=int(count), **{key: _path(key, one) for key, one in places.items() if one is not None})
 
 
 def request_of(
@@ -88,9 +82,9 @@ def request_of(
     judges: Mapping[str, Any] | None,
     device: str | None,
     seed: int,
-    systems: Mapping[str, Place] | None = None,
+    systems: Mapping[str, Place],
 ) -> Request:
-    external = {str(name): Path(_path("system", place)) for name, place in (systems or {}).items()}
+    external = {str(name): Path(_path("system", place)) for name, place in systems.items()}
     folder = ReportFolder(Path(_path("output", output)))
     return Request(folder, selection, judges or {}, choose_device(device), seed, external)
 

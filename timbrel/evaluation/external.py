@@ -1,4 +1,4 @@
-"""Other tools' systems: the list of conversions that they are given, and finding their audio in a folder."""
+"""Scoring other tools: writing the list of conversions for them, and finding their audio in a folder."""
 
 import codecs
 import re
@@ -29,15 +29,15 @@ _SAME_LENGTH_SECONDS = 0.1  # tools drop or add a few frames at the end, and enc
 
 
 def write_pairs(protocol: Protocol, path: Path) -> None:
-    """A source that is only part of a file is cut out, into a folder beside the list."""
+    """Write the conversions as CSV. A source that is part of a longer file is cut out into a folder beside it."""
     rows, names = [["source", "target", "reference", "output"]], output_names(protocol.pairs)
     with exporting(path):
         for pair in protocol.pairs:
             speech = protocol.prompts.get(pair.target) or protocol.references[pair.target]
-            # The last, since the target's centroid comes from the first.
+            # The last recording is the reference, since the target's centroid comes from the first ones.
             reference = [_as_file(one, path) for one in speech[-1:]]
             rows.append([_as_file(pair.source, path), pair.target, "".join(reference), f"{names[pair.number]}.wav"])
-        write_bytes(path, csv_bytes(rows).removeprefix(codecs.BOM_UTF8))  # scripts read it, and trip on the mark
+        write_bytes(path, csv_bytes(rows).removeprefix(codecs.BOM_UTF8))  # a byte-order mark would trip up scripts
     log.info(f"Wrote {len(protocol.pairs)} conversions to {path}. Have each tool name its files as `output` says.")
 
 
@@ -52,13 +52,13 @@ def _as_file(recording: Recording, pairs: Path) -> str:
 
 
 def output_names(pairs: Sequence[Pair]) -> dict[int, str]:
-    """Without an extension, by pair: anna_001_to_ben. Sources of one name are told apart by their folders."""
+    """Name each pair's output, as in anna_001_to_ben. Sources of one name get a hash of their folders as well."""
     uses = Counter(_words(_names(pair)[0]) for pair in pairs)
     return {pair.number: _names(pair)[uses[_words(_names(pair)[0])] > 1] for pair in pairs}
 
 
 def _names(pair: Pair) -> tuple[str, str]:
-    """The short one and the long one. Neither depends on a pair's place, so rows may be deleted from a list."""
+    """Return a pair's short and long output names. Neither depends on its number, so a list's rows may be deleted."""
     source = pair.source
     short = as_file_name(f"{source.speaker}_{_stem(source)}_to_{pair.target}")
     return short, f"{short}_{derive_seed(*source.path.parts[-3:]) % 16**6:06x}"
@@ -71,9 +71,10 @@ def check_folders(folders: Mapping[str, Path]) -> None:
 
 
 def find_outputs(folder: Path, pairs: Sequence[Pair], speakers: Collection[str]) -> dict[int, Path]:
-    """Each pair's file. One with the name from `output_names` comes first; any other must fit a single pair.
+    """Find each pair's file in `folder`, by the pair's number.
 
-    A file that names another of the data's `speakers` is another conversion.
+    A file with the name from `output_names` comes first, and any other must fit a single pair. A file that names
+    another of the data's `speakers` is taken for another conversion.
     """
     names, files = output_names(pairs), sorted(audio_files(folder))
     numbers, found = {_words(name): number for number, name in names.items()}, defaultdict[int, list[Path]](list)
@@ -105,7 +106,7 @@ def find_outputs(folder: Path, pairs: Sequence[Pair], speakers: Collection[str])
 
 
 def read_output(file: Path, pair: Pair) -> Audio:
-    """With the source's length, if it nearly has that, so that their F0 frames can be paired."""
+    """Read a tool's output. If it is nearly as long as the source, it gets that length, so that F0 frames pair up."""
     audio, seconds = read_audio(file, (0, WINDOW_SECONDS + 1)), read_clip(pair.source)[0].seconds
     is_aligned = abs(audio.seconds - seconds) <= _SAME_LENGTH_SECONDS or (
         is_cut(pair.source) and audio.seconds > seconds
@@ -115,10 +116,10 @@ def read_output(file: Path, pair: Pair) -> Audio:
 
 
 def _fitting(file: Path, pairs: Sequence[Pair], speakers: Collection[str]) -> list[Pair]:
-    """Those whose source's name is in the file's, and which its path contradicts by no speaker's name."""
+    """List the pairs whose source is named in the file's name, unless its path names speakers who contradict them."""
     stem = _words(file.stem)
     stems = {own for pair in pairs if (own := _words(_stem(pair.source))) in stem}
-    # The first, since Seed-VC adds the reference's; and the longest, since 001 is not 001_b.
+    # Take the first name, since Seed-VC appends the reference's, and then the longest, since 001 is not 001_b.
     own = min(stems, key=lambda one: (stem.index(one), -len(one)), default="")
     fitting = []
     for pair in (one for one in pairs if _words(_stem(one.source)) == own):
@@ -132,7 +133,7 @@ def _fitting(file: Path, pairs: Sequence[Pair], speakers: Collection[str]) -> li
 
 
 def _words(name: str) -> str:
-    """Between spaces, so that `in` finds whole words, whatever their case and whatever parts them."""
+    """Lower-case a name and put spaces around each word, so that `in` matches whole words only."""
     words = re.findall(r"[^\W_]+", nfc(name).casefold())
     return f" {' '.join(words) or name} "
 

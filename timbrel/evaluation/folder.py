@@ -28,7 +28,7 @@ def as_file_name(wanted: str) -> str:
 
 
 def unique_name(wanted: str, taken: Collection[str], reference: bool = False, detail: str = "") -> str:
-    """A name that is safe as a folder's, even where case is ignored, and that no other row has."""
+    """Return a row's name that is safe as a folder's, and differs from all `taken` even where case is ignored."""
     name = as_file_name(f"{as_file_name(wanted[:_LONGEST_NAME]) or 'voice'} {detail}")
     used = {one.casefold() for one in (*taken, *(() if reference else REFERENCE_NAMES))}
     candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
@@ -36,12 +36,12 @@ def unique_name(wanted: str, taken: Collection[str], reference: bool = False, de
 
 
 def name_of_run(place: Path) -> str:
-    """exp/vits/exp1 is vits-exp1, and its ckpt/epoch_3.pth is vits-exp1-epoch_3."""
+    """Name a run or checkpoint: exp/vits/exp1 is vits-exp1, and its ckpt/epoch_3.pth is vits-exp1-epoch_3."""
     path = place.resolve()
     if not path.is_dir():
         return f"{name_of_run(path.parent)}-{path.stem}" if path.parent.name == FOLDER_NAME else path.stem
     run = path.parent if path.name == FOLDER_NAME else path
-    is_entry = (run.parent.parent / _MARKER).exists()  # of an earlier comparison, which has named it already
+    is_entry = (run.parent.parent / _MARKER).exists()  # an earlier comparison has already named this run
     return run.name if is_entry else "-".join(run.parts[1:][-2:])
 
 
@@ -83,14 +83,9 @@ class ReportFolder:
         return self.path / "scores" / f"{system}.json"
 
     def clear(self, system: str) -> None:
-        """The scores go first, so that they never vouch for audio that has gone."""
-        for path in (
-            self.metrics,
-            self.page,
-            self.utterances,
-            *(self.path / one for one in _TABLES),
-            self.scores(system),
-        ):
+        """Delete a system's files and the report that shows them. The scores go first, so none outlives its audio."""
+        tables = [self.path / name for name in _TABLES]
+        for path in (self.metrics, self.page, self.utterances, *tables, self.scores(system)):
             patiently(partial(path.unlink, missing_ok=True))
         for kind in _PER_SYSTEM:
             shutil.rmtree(self.path / kind / system, ignore_errors=True)
@@ -101,6 +96,7 @@ class ReportFolder:
                 self.clear(path.stem)
 
     def check_apart(self, corpora: Iterable[Path | str | None]) -> None:
+        """Refuse a report that lies inside one of the `corpora`, or whose audio holds one."""
         own = self.path.resolve()
         for corpus in (Path(place).resolve() for place in corpora if place is not None):
             if own.is_relative_to(corpus):
@@ -112,10 +108,12 @@ class ReportFolder:
     def claimed(self) -> Iterator[None]:
         """Create the folder and keep other commands out of it. Files that Timbrel did not write are never replaced."""
         marker = self.path / _MARKER
-        # os.path's, which takes a folder that cannot be read for an empty one: the lock then reports it.
+        # Unlike Path.exists, os.path.exists passes over a folder that cannot be read, which the lock then reports.
         clashes = [one for one in (*_OWN_NAMES, *_TABLES) if os.path.exists(self.path / one)]
         if clashes and not os.path.exists(marker):
-            raise TimbrelError(f"{self.path} holds {clashes[0]}, which is not from a report. Choose another -o.")
+            raise TimbrelError(
+                f"{self.path} holds {clashes[0]}, which is not from a report.", "Choose another -o.", key="output"
+            )
         busy = f"Another command is using {self.path}. Stop it, or choose another -o."
         with folder_lock(self.path / f"{_MARKER}.lock", busy, "Choose another -o."):
             marker.touch()

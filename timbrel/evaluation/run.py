@@ -1,4 +1,4 @@
-"""An evaluation from start to end: draw up the protocol, score each system, write the report."""
+"""Running an evaluation: building the test set, scoring each system, and writing the report."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,16 +9,18 @@ from typing import Any
 import torch
 
 from timbrel.evaluation.candidate import Candidate, Changes
-from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.external import check_folders, find_outputs
 from timbrel.evaluation.folder import ReportFolder, name_of_run, unique_name
+from timbrel.evaluation.listening.merging import add_listening_results
 from timbrel.evaluation.models import EvaluationModels
-from timbrel.evaluation.report import write_report
+from timbrel.evaluation.report.caveats import caveats
+from timbrel.evaluation.report.files import write_report
+from timbrel.evaluation.report.summary import GroupSummary, PairFacts, Summary, SystemFacts
+from timbrel.evaluation.report.tables import leaderboard_text
 from timbrel.evaluation.scoring import Scorer
 from timbrel.evaluation.settings import EvaluationModelSettings
-from timbrel.evaluation.summary import GroupSummary, PairFacts, Summary, SystemFacts
 from timbrel.evaluation.systems import RANKED, Renderer, Result, System, list_systems, obtain, rows_of
-from timbrel.evaluation.testset.protocol import GROUPS, Protocol, Selection, build_protocol, protocol_of_pairs
+from timbrel.evaluation.testset.protocol import Protocol, Selection, build_protocol, protocol_of_pairs
 from timbrel.version import __version__
 from util.config.settings import parse_settings
 from util.devices import describe_device
@@ -28,7 +30,7 @@ from util.log import log
 
 @dataclass(frozen=True)
 class Request:
-    """What `evaluate`, `score` and `compare` are all told."""
+    """The options that `evaluate`, `score` and `compare` share."""
 
     folder: ReportFolder
     selection: Selection
@@ -38,7 +40,7 @@ class Request:
     external: Mapping[str, Path] = field(default_factory=dict)  # other tools' folders, by name
 
     def check_folders(self, corpora: Iterable[Path], names: Iterable[str] = ()) -> None:
-        """`names` are those of the other entries."""
+        """Check the other tools' names against the entries' `names`, and that the report overlaps no input folder."""
         taken = list(names)
         for name in self.external:
             if (free := unique_name(name, taken)) != name:
@@ -56,7 +58,7 @@ def load_voice(place: Path, changes: Changes) -> Candidate:
 
 
 def evaluate_once(voices: Sequence[Candidate], request: Request, overwrite: bool) -> None:
-    """If another tool's folder failed, the report on the rest is written before the error is raised."""
+    """Evaluate into a new report. If another tool's audio fails, the report on the rest is written before the error."""
     if request.folder.metrics.exists() and not overwrite:
         raise TimbrelError(f"{request.folder.path} already holds a report. Choose another -o, or add --overwrite.")
     request.check_folders(root for voice in voices for root in voice.corpora)
@@ -65,11 +67,10 @@ def evaluate_once(voices: Sequence[Candidate], request: Request, overwrite: bool
 
 
 def check_complete(summary: Summary, entries: Iterable[str]) -> None:
-    """Unlike one of `entries`, a reference row may be left out, as where the targets have no recordings."""
+    """Raise an error if any of `entries` failed. A reference row may fail, as where a target has no recordings."""
     if failed := [name for name in dict.fromkeys(entries) if name in summary.failures]:
-        raise TimbrelError(
-            f"The report lacks {', '.join(failed)}, for the reasons above. Fix that, and run the same command again."
-        )
+        cause = f"The report lacks {', '.join(failed)}, for the reasons above."
+        raise TimbrelError(cause, "Fix that, and run the same command again.", key="retry")
 
 
 def draw_protocol(voices: Sequence[Candidate], selection: Selection) -> Protocol:
@@ -78,14 +79,13 @@ def draw_protocol(voices: Sequence[Candidate], selection: Selection) -> Protocol
 
 
 def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Mapping[str, str]) -> Summary:
-    """The first voice, if there is one, decides the test recordings. The folder must be claimed."""
+    """Score all systems and write the report into its claimed folder. The first voice decides the test set."""
     settings = request.evaluation_models(voices[0].config.get("judges", {}) if voices else {})
     protocol, external = draw_protocol(voices, request.selection), dict[str, dict[int, Path]]()
-    for name, place in request.external.items():  # now, so that a misnamed file does not wait for the scoring
+    for name, place in request.external.items():  # before any scoring, so that a misnamed file fails early
         external[name] = find_outputs(place, protocol.pairs, protocol.speakers)
-    counts = {group: sum(pair.group == group for pair in protocol.pairs) for group in GROUPS}
-    if voices:
-        log.info(f"Conversions: {counts['seen']} from seen speakers, {counts['unseen']} from unseen ones.")
+    for group, pairs in protocol.groups.items():
+        log.info(f"Conversions from {group} speakers: {len(pairs)}.")
     models = EvaluationModels.load(settings, request.device)
     described = {**models.identities(), **{role: {"missing": reason} for role, reason in models.missing.items()}}
     scorer = Scorer(protocol, models, request.folder)
@@ -109,19 +109,18 @@ def evaluate(voices: Sequence[Candidate], request: Request, earlier_failures: Ma
             warnings=list(caveats(scored, protocol, models)),
             failures=failures,
             systems={row.name: SystemFacts.of(row) for row in rows},
-            groups={
-                group: GroupSummary.of([pair for pair in protocol.pairs if pair.group == group], rows)
-                for group in GROUPS
-                if counts[group]
-            },
+            groups={group: GroupSummary.of(pairs, rows) for group, pairs in protocol.groups.items()},
             pairs=PairFacts.of(protocol.pairs),
         )
         write_report(summary, protocol, rows, request.folder)
+        add_listening_results(request.folder)
     except OSError as error:
         raise TimbrelError(
-            f"Cannot write to {request.folder.path}: {error.strerror or error}. "
-            "Free some space; the same command goes on from what is scored."
+            f"Cannot write to {request.folder.path}: {error.strerror or error}.",
+            "Free some space; the same command goes on from what is scored.",
+            key="retry",
         ) from error
+    log.info(f"{leaderboard_text(summary)}\nOpen {request.folder.page} to see every metric and to listen.")
     return summary
 
 
@@ -133,13 +132,14 @@ def _score_all(
     terms: str,
     failures: dict[str, str],
 ) -> list[Result]:
-    """A system that fails is added to `failures`, and the rest go on as long as a voice is left."""
+    """Score each system. One that fails is added to `failures`, and the rest go on as long as a ranked one is left."""
     results, rivals = [], [system.name for system in systems if system.kind in RANKED]
     targets = {pair.target for pair in protocol.pairs}.difference(protocol.prompts)
     for system in systems:
         try:
             if system.voice and (absent := sorted(targets.difference(system.voice.statistics.speakers))):
-                raise TimbrelError(f"It has no speaker '{absent[0]}'. Name targets that all voices have with --pairs.")
+                remedy = "Name targets that all voices have with --pairs."
+                raise TimbrelError(f"{system.name} has no speaker '{absent[0]}'.", remedy, key="pairs")
             results.append(obtain(system, scorer, folder, terms))
         except TimbrelError as error:
             failures[system.name] = str(error)

@@ -1,4 +1,4 @@
-"""Scoring one system's audio."""
+"""Computing every metric of one system's audio."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,9 @@ from dataset.recordings import Recording
 from model.settings import ModelSettings
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
-from timbrel.evaluation.metrics.bandwidth import high_band_share
 from timbrel.evaluation.metrics.f0 import TRACK_CLOCK, compare_pitch, share_in_tune, track_pitch
-from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
+from timbrel.evaluation.metrics.spectral import high_band_share, mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.models.whisper import CLIPS_FOR_A_LANGUAGE, WINDOW_SECONDS
 from timbrel.evaluation.testset.clips import REFERENCE_SECONDS, read_clip, speech_up_to
@@ -34,13 +33,16 @@ _FILES_AT_ONCE = 8
 class Scorer:
     def __init__(self, protocol: Protocol, models: EvaluationModels, folder: ReportFolder) -> None:
         self._protocol, self._models, self._folder = protocol, models, folder
-        # By the audio's hash. Every system is held against the same sources, and a source may have several targets.
+        # These are cached by the audio's hash, since every system is compared with the same sources.
         self._hypotheses: dict[str, str] = {}
         self._tracks: dict[str, np.ndarray] = {}
-        self._ranges: dict[str, PitchRange | None] = {}  # of the targets that no voice knows
+        self._ranges: dict[str, PitchRange | None] = {}  # the F0 ranges of targets that no voice has
 
     def score(self, name: str, made_from: str, voice: Candidate | None, seconds: Mapping[int, float]) -> list[Scores]:
-        """`made_from` is SOURCE or TARGET: the row whose words and F0 contour this one should have kept."""
+        """Score the audio of the system `name`, whose conversions took `seconds` by pair.
+
+        `made_from` is SOURCE or TARGET, the row whose words and F0 contour this one should have kept.
+        """
         pairs = [pair for pair in self._protocol.pairs if self._folder.audio(name, pair.number).is_file()]
         results = []
         for index, pair in enumerate(with_progress(pairs, f"Evaluating {name}")):
@@ -88,7 +90,7 @@ class Scorer:
 
     @cached_property
     def languages(self) -> dict[str, str]:
-        """By speaker. It needs the ASR model."""
+        """The language of each speaker, as the ASR model detects it."""
         assert self._models.asr is not None
         pairs, speech = self._protocol.pairs, defaultdict[str, list[Audio]](list)
         for recording in dict.fromkeys(one for pair in pairs for one in (pair.source, pair.real) if one):
@@ -97,7 +99,7 @@ class Scorer:
         return self._models.asr.languages(speech)
 
     def _read(self, files: Sequence[tuple[Path, Recording]]) -> list[str]:
-        """Each file comes with the recording whose words it should have."""
+        """Transcribe each file in the language of the recording that it was made from."""
         if self._models.asr is None:
             return []
         hashes = [hash_file(path) for path, _ in files]
@@ -112,7 +114,7 @@ class Scorer:
         return self._tracks[key]
 
     def _intended_pitch(self, source: Audio, voice: Candidate | None, target: str) -> np.ndarray:
-        """The contour in Hz that the voice's decoder is given, or that one would be, on TRACK_CLOCK."""
+        """Return the source's F0 in Hz on TRACK_CLOCK, moved into the target's range as conversion moves it."""
         settings, protocol = voice.settings if voice else ModelSettings(trainer=""), self._protocol
         spectrum = settings.spectrum
         tracker = {"prosody": settings.prosody.build(spectrum)}

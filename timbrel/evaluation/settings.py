@@ -9,6 +9,6 @@ NO_MODEL = "none"
 
 class EvaluationModelSettings(Settings):
     asr: str = "openai/whisper-base"  # a Whisper model, on the hub or in a folder
-    language: str | None = None  # None has Whisper tell it from the sources
+    language: str | None = None  # with None, Whisper detects it in the sources
     speaker: str = "ge2e"  # or an x-vector model, on the hub or in a folder
     naturalness: Literal["distill_mos", "dnsmos", "none"] = "distill_mos"

@@ -17,18 +17,18 @@ class Scores:
 
     pair: int
     values: dict[str, float] = field(default_factory=dict)
-    weights: dict[str, float] = field(default_factory=dict)  # in a mean, where it is not 1: words, or seconds
+    weights: dict[str, float] = field(default_factory=dict)  # a value's weight in a mean, such as its words; else 1
     impostors: list[float] = field(default_factory=list)  # cosines to every speaker but the target
     expected: str | None = None
-    has_transcript: bool = False  # else `expected` is an ASR hypothesis too
-    reading: str | None = None
+    has_transcript: bool = False  # if not, `expected` is the ASR hypothesis for the source
+    reading: str | None = None  # the ASR hypothesis
 
     def add_ratio(self, key: str, amount: float, total: float) -> None:
         if total > 0:
             self.values[key], self.weights[key] = amount / total, total
 
     def add_text(self, expected: str, hypothesis: str) -> None:
-        """WER and CER. Both texts are normalised."""
+        """Add the WER and CER of two normalised texts."""
         self.expected, self.reading = expected, hypothesis
         if expected:
             self.add_ratio("wer", *word_errors(expected, hypothesis))
@@ -37,7 +37,7 @@ class Scores:
     def add_audio(
         self, audio: Audio, models: EvaluationModels, centroids: Mapping[str, np.ndarray], target: str, source: str
     ) -> None:
-        """Predicted MOS, and speaker similarity to each of the speakers' `centroids`."""
+        """Add the predicted MOS, and the metrics that compare the speaker embedding with the speakers' `centroids`."""
         if models.speaker is not None:
             embedding = models.speaker.embed(audio)
             cosines = {speaker: float(embedding @ centroid) for speaker, centroid in centroids.items()}
@@ -53,7 +53,7 @@ class Scores:
 
 
 def pooled(utterances: Sequence[Scores], key: str) -> float:
-    """The weighted mean, or NaN. It is rounded, so that equal counts of errors give equal rates."""
+    """Return a metric's weighted mean, or NaN. It is rounded, so that equal counts of errors give equal rates."""
     found = [one for one in utterances if key in one.values]
     values, weights = [one.values[key] for one in found], [one.weights.get(key, 1) for one in found]
     return round(fmean(values, weights), 12) if found else np.nan

@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import demo_audio, tone
-from timbrel.evaluation.metrics.bandwidth import high_band_share
 from timbrel.evaluation.metrics.f0 import compare_pitch, share_in_tune, track_pitch
-from timbrel.evaluation.metrics.mcd import mel_cepstral_distortion, speech_frames
 from timbrel.evaluation.metrics.speaker import centroid, equal_error_rate
+from timbrel.evaluation.metrics.spectral import high_band_share, mel_cepstral_distortion, speech_frames
 from util.audio.core import Audio
 from util.error_rates import character_errors, word_errors
 

@@ -9,8 +9,7 @@ from tests.helpers import demo_audio, tone
 from tests.model.tiny_models import save_tiny_speaker_model
 from timbrel.evaluation.metrics.speaker import centroid
 from timbrel.evaluation.models import EvaluationModels
-from timbrel.evaluation.models.distill_mos import DistillMos
-from timbrel.evaluation.models.dnsmos import Dnsmos
+from timbrel.evaluation.models.naturalness import DistillMos, Dnsmos
 from timbrel.evaluation.settings import EvaluationModelSettings
 from util.audio.core import RATE, Audio, to_16k
 from util.error_rates import word_errors

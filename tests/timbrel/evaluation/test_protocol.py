@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from tests.helpers import copy_demo, demo_audio, demo_path, write_lines
 from tests.model.tiny_models import save_tiny_speaker_model
 from timbrel.evaluation.candidate import Candidate, Changes, curves_of
-from timbrel.evaluation.caveats import caveats
 from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.report.caveats import caveats
 from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.testset.clips import read_clip
 from timbrel.evaluation.testset.protocol import Selection, build_protocol, spread_evenly

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from timbrel.evaluation import statistics, summary
-from timbrel.evaluation.columns import HEADLINE
-from timbrel.evaluation.statistics import Bootstrap, GroupStatistics
+from timbrel.evaluation.metrics.columns import HEADLINE
+from timbrel.evaluation.report import statistics, summary
+from timbrel.evaluation.report.statistics import Bootstrap, GroupStatistics
 from timbrel.evaluation.utterance import Scores
 
 

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from tests.helpers import metrics_in
-from timbrel.evaluation.typesetting import Cell, Table
+from timbrel.evaluation.report.typesetting import Cell, Table
 
 
 def table_of(name):

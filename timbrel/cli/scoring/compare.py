@@ -4,15 +4,7 @@ import argparse
 import os
 
 from timbrel.cli.options import add_json_overrides, positive_number, whole_number
-from timbrel.cli.scoring.options import (
-    add_judges,
-    add_output,
-    add_selection,
-    add_systems,
-    read_judges,
-    read_selection,
-    read_systems,
-)
+from timbrel.cli.scoring.options import add_judges, add_output, add_selection, add_systems, read_request
 from util.errors import TimbrelError
 
 
@@ -25,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_json_overrides(parser)
     budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--minutes", metavar="M", type=positive_number, help="of training for each config")
-    budget.add_argument("--steps", metavar="N", type=whole_number, help="in place of --minutes")
+    budget.add_argument("--minutes", metavar="M", type=positive_number, help="train each config for this long")
+    budget.add_argument("--steps", metavar="N", type=whole_number, help="train each config for this many steps")
     parser.add_argument(
         "--vary",
         metavar="KEY=A,B",
@@ -42,21 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
     add_selection(parser, data_default="the configs' own, else the demo corpus")
     add_judges(parser)
-    # Before there was --seeds, argparse took these for --seed.
-    parser.add_argument("--se", "--see", dest="seed", type=int, default=0, help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.comparison.entries import Budget
     from timbrel.comparison.run import compare
     from timbrel.comparison.sweep import Sweep
-    from timbrel.evaluation.api import request_of
 
     overrides = [word for word in arguments.entries if "=" in word and not os.path.exists(word)]
     if not (places := [word for word in arguments.entries if word not in overrides]):
         raise TimbrelError("Name the configs or runs to compare, such as: fastspeech2 flow --minutes 5")
     overrides = [*arguments.flagged_overrides, *overrides]
-    selection, judges, systems = read_selection(arguments), read_judges(arguments), read_systems(arguments)
-    request = request_of(arguments.output, selection, judges, arguments.device, arguments.seed, systems)
     sweep = Sweep.parse(arguments.vary, arguments.seeds)
-    compare(places, Budget(arguments.minutes, arguments.steps), overrides, request, sweep)
+    compare(places, Budget(arguments.minutes, arguments.steps), overrides, read_request(arguments), sweep)

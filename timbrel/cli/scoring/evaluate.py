@@ -3,7 +3,7 @@
 import argparse
 
 from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
-from timbrel.cli.scoring.options import add_judges, add_output, add_selection, read_judges, read_selection
+from timbrel.cli.scoring.options import add_judges, add_output, add_selection, read_request, read_selection
 from util.errors import TimbrelError
 from util.files import output_path, user_path
 
@@ -25,20 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output is None and not arguments.write_pairs:
         raise TimbrelError("Name a folder for the report with -o.")
-    from timbrel.evaluation.api import request_of
     from timbrel.evaluation.candidate import Changes
     from timbrel.evaluation.external import write_pairs
     from timbrel.evaluation.run import draw_protocol, evaluate_once, load_voice
 
-    selection, changes = (
-        read_selection(arguments),
-        Changes(read_sampling(arguments), arguments.vocoder, arguments.retrieval),
-    )
+    changes = Changes(read_sampling(arguments), arguments.vocoder, arguments.retrieval)
     voices = [load_voice(user_path(arguments.voice), changes)]
     if arguments.write_pairs:
         if (path := output_path(arguments.write_pairs)).exists() and not arguments.overwrite:
             raise TimbrelError(f"{path} exists. Choose another name, or add --overwrite.")
-        write_pairs(draw_protocol(voices, selection), path)
+        write_pairs(draw_protocol(voices, read_selection(arguments)), path)
     if arguments.output is not None:
-        request = request_of(arguments.output, selection, read_judges(arguments), arguments.device, arguments.seed)
-        evaluate_once(voices, request, arguments.overwrite)
+        evaluate_once(voices, read_request(arguments), arguments.overwrite)

@@ -7,6 +7,7 @@ from timbrel.cli.options import whole_number
 from util.errors import TimbrelError
 
 if TYPE_CHECKING:
+    from timbrel.evaluation.run import Request
     from timbrel.evaluation.testset.protocol import Selection
 
 _MODEL_FLAGS = {"asr": "asr", "language": "language", "speaker_model": "speaker", "naturalness": "naturalness"}
@@ -18,36 +19,40 @@ def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 def add_selection(parser: argparse.ArgumentParser, data_default: str) -> None:
     what = parser.add_argument_group("what is converted")
-    what.add_argument("--data", metavar="PATH", help=f"a folder with a subfolder a speaker (default: {data_default})")
+    what.add_argument("--data", metavar="PATH", help=f"a subfolder for each speaker (default: {data_default})")
     what.add_argument("--sources", metavar="PATH", help="others' speech to convert as well: a folder or a file")
     what.add_argument("--targets", metavar="PATH", help="speakers never trained on, to convert to by reference")
-    what.add_argument("--test-list", metavar="FILE", help="recordings to use in place of the test split, one a line")
-    what.add_argument("--pairs", metavar="FILE", help="the conversions themselves: a recording and a target a line")
+    what.add_argument("--test-list", metavar="FILE", help="recordings to use in place of the test split, one per line")
+    what.add_argument("--pairs", metavar="FILE", help="the conversions themselves: a recording and a target per line")
     what.add_argument(
         "--count", type=whole_number, default=60, help="the most conversions from seen, and from unseen speakers (60)"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the decoders' noise in conversion")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the decoders' noise in conversion")
 
 
 def read_selection(arguments: argparse.Namespace) -> "Selection":
     from timbrel.evaluation.api import selection_of
 
-    return selection_of(
-        arguments.data, arguments.sources, arguments.test_list, arguments.pairs, arguments.count, arguments.targets
-    )
+    paths = {name: getattr(arguments, name, None) for name in ("data", "sources", "targets", "test_list", "pairs")}
+    return selection_of(getattr(arguments, "count", 1), **paths)
+
+
+def read_request(arguments: argparse.Namespace) -> "Request":
+    """Read the flags that `evaluate`, `score` and `compare` share. Each of them lacks a few."""
+    from timbrel.evaluation.api import request_of
+
+    judges = {key: value for flag, key in _MODEL_FLAGS.items() if (value := getattr(arguments, flag))}
+    systems, seed = _systems(getattr(arguments, "system", [])), getattr(arguments, "seed", 0)
+    return request_of(arguments.output, read_selection(arguments), judges, arguments.device, seed, systems)
 
 
 def add_judges(parser: argparse.ArgumentParser) -> None:
     models = parser.add_argument_group("evaluation models", "These replace the config's `judges`. Each can be none.")
     models.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
-    models.add_argument("--language", metavar="CODE", help="such as en (default: Whisper tells it from the sources)")
+    models.add_argument("--language", metavar="CODE", help="such as en (default: Whisper detects it in the sources)")
     models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
     models.add_argument("--naturalness", choices=["distill_mos", "dnsmos", "none"])
     parser.add_argument("--device", help="to convert and score on: cpu, cuda or cuda:N (default: a GPU if any)")
-
-
-def read_judges(arguments: argparse.Namespace) -> dict[str, str]:
-    return {key: value for flag, key in _MODEL_FLAGS.items() if (value := getattr(arguments, flag))}
 
 
 def add_systems(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -61,9 +66,9 @@ def add_systems(parser: argparse.ArgumentParser, required: bool) -> None:
     )
 
 
-def read_systems(arguments: argparse.Namespace) -> dict[str, str]:
+def _systems(words: list[str]) -> dict[str, str]:
     systems = {}
-    for word in arguments.system:
+    for word in words:
         name, _, folder = word.partition("=")
         if not name.strip() or not folder:
             raise TimbrelError(f"Cannot read --system {word}. Write a name and a folder: --system rvc=rvc_output")

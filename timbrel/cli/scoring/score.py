@@ -2,13 +2,13 @@
 
 import argparse
 
-from timbrel.cli.scoring.options import add_judges, add_output, add_systems, read_judges, read_systems
+from timbrel.cli.scoring.options import add_judges, add_output, add_systems, read_request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_systems(parser, required=True)
     add_output(parser)
-    parser.add_argument("--pairs", metavar="FILE", required=True, help="a source recording and a target a line")
+    parser.add_argument("--pairs", metavar="FILE", required=True, help="a source recording and a target per line")
     parser.add_argument("--data", metavar="PATH", required=True, help="the targets' real speech, a subfolder each")
     parser.add_argument("--sources", metavar="PATH", help="the sources' corpus, for its transcripts and speakers")
     add_judges(parser)
@@ -16,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.evaluation.api import score
+    from timbrel.evaluation.run import evaluate_once
 
-    flags = {name: getattr(arguments, name) for name in ("pairs", "data", "sources", "device", "overwrite")}
-    score(read_systems(arguments), arguments.output, judges=read_judges(arguments), **flags)
+    evaluate_once([], read_request(arguments), arguments.overwrite)

@@ -1,1 +1,1 @@
-"""A listening study: the page for listeners, and their votes in the report."""
+"""A listening study: making the page for listeners, and adding their votes to the report."""

@@ -1,4 +1,4 @@
-"""A report's audio under names that tell a listener nothing."""
+"""Reading a finished report, and giving its audio files names that tell a listener nothing."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 from dataset.cache.hashing import hash_file
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.summary import FORMAT, FORMAT_VERSION
+from timbrel.evaluation.report.summary import FORMAT, FORMAT_VERSION
 from util.errors import TimbrelError
 
 
@@ -22,7 +22,7 @@ class Clip:
 
     @property
     def id(self) -> str:
-        """It follows from the audio, so there is no key to lose, and no vote can count for audio that has changed."""
+        """A hash of the system, pair and audio, so that no key can be lost and no vote counts for changed audio."""
         return hashlib.sha256(json.dumps([self.system, self.pair, self.digest]).encode()).hexdigest()[:16]
 
 

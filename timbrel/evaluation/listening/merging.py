@@ -8,20 +8,19 @@ from typing import Any
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.listening.clips import clips_of, read_metrics
 from timbrel.evaluation.listening.votes import Listener, results_of
-from timbrel.evaluation.typesetting import Cell, Table, template, write_tables
+from timbrel.evaluation.report.typesetting import Cell, Table, template, write_tables
 from util.errors import TimbrelError
 from util.files import exporting, write_bytes
 from util.log import log
 
-# The results' place in report.html. No name can imitate it, since the page escapes them.
+# These mark the results' place in report.html. No system's name can imitate them, since the page escapes names.
 _START, _END = "<!-- listening -->", "<!-- /listening -->"
-NO_RESULTS = _START + _END
 _FEW_LISTENERS = 10
 _SCALES = {"naturalness": "Naturalness MOS, 1 to 5", "similarity": "Similarity, 1 to 4"}
 
 
 def merge_votes(report: ReportFolder, places: Sequence[Path]) -> None:
-    """The report keeps a copy of each file. Of one listener's files, the one with the most votes counts."""
+    """Copy listeners' files into the report and add their results. A listener's file with the most votes counts."""
     known = {clip.id for clip in clips_of(report, read_metrics(report))}
     listeners = []
     for place in places:
@@ -42,9 +41,9 @@ def merge_votes(report: ReportFolder, places: Sequence[Path]) -> None:
 
 
 def add_listening_results(report: ReportFolder) -> list[Table]:
-    """From the files that the report has kept, if any. The folder must be claimed."""
+    """Add the results of the votes that the report has kept, if any, and return their tables. The folder is claimed."""
     files = [Listener.read(path) for path in sorted(filter(_is_votes, report.listeners.glob("*")))]
-    # The files that were sent back may have been put here too.
+    # The user may have copied the returned files here too, so a listener can have several.
     fullest = {(one.study, one.listener): one for one in sorted(files, key=lambda one: len(one.votes))}
     if not (listeners := [fullest[key] for key in sorted(fullest)]):
         return []

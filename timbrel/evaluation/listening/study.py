@@ -1,4 +1,4 @@
-"""The folder that listeners get: a page and its audio, with no score and no system's name."""
+"""Writing the folder that listeners get: a page and its audio, without scores or the names of systems."""
 
 import os
 from collections import defaultdict
@@ -10,8 +10,8 @@ from typing import Any
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
 from timbrel.evaluation.listening.clips import Clip, clips_of, read_metrics
 from timbrel.evaluation.listening.votes import FORMAT, FORMAT_VERSION
+from timbrel.evaluation.report.typesetting import template
 from timbrel.evaluation.systems import RANKED
-from timbrel.evaluation.typesetting import template
 from util.audio.core import SPEECH_LEVEL
 from util.audio.reader import read_audio
 from util.audio.writer import write_audio
@@ -24,7 +24,7 @@ _SECONDS_TO_VOTE = 2
 
 
 def write_study(report: ReportFolder, output: Path, only: Sequence[str], rounds: int) -> None:
-    """The source and the ground truth always take part, as anchors of the scales."""
+    """Write a study of the rows in `only`, or of all. The source and the ground truth always take part as anchors."""
     metrics = read_metrics(report)
     kinds = {name: facts["kind"] for name, facts in metrics["systems"].items()}
     for name in only:
@@ -67,7 +67,7 @@ def write_study(report: ReportFolder, output: Path, only: Sequence[str], rounds:
 
 
 def _references(clips: Sequence[Clip], pairs: Sequence[Mapping[str, Any]]) -> dict[Clip, str]:
-    """The target's real speech that each clip is held against: another sentence, where the report has one."""
+    """Choose the target's real speech that each clip is compared with, from another sentence where there is one."""
     targets = {pair["number"]: pair["target"] for pair in pairs}
     real = {clip.pair: clip for clip in clips if clip.system == TARGET}
     found = {}

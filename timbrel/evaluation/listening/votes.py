@@ -1,4 +1,4 @@
-"""A listener's file, and the means over all listeners."""
+"""Reading a listener's file of votes, and averaging the votes of all listeners."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from timbrel.evaluation.listening.clips import Clip
-from timbrel.evaluation.statistics import OUTCOMES, RESAMPLES, Draws
+from timbrel.evaluation.report.statistics import OUTCOMES, Draws, resample_weights, weighted_means
 from util.errors import TimbrelError
 from util.text import read_text
 
@@ -65,7 +65,7 @@ class _Rating(NamedTuple):
 
 
 def results_of(listeners: Sequence[Listener], clips: Mapping[str, Clip]) -> dict[str, Any]:
-    """As metrics.json has them. Votes on other audio than `clips` are left out."""
+    """Return the `listening` section of metrics.json. Votes on other audio than `clips` are left out."""
     ratings: dict[tuple[str, ...], list[_Rating]] = defaultdict(list)
     order = {name: place for place, name in enumerate(dict.fromkeys(clip.system for clip in clips.values()))}
     for place, listener in enumerate(listeners):
@@ -91,12 +91,8 @@ def results_of(listeners: Sequence[Listener], clips: Mapping[str, Clip]) -> dict
 
 
 def _draws(ratings: Sequence[_Rating]) -> Draws:
-    """Listeners and sentences are both resampled, since the votes of each go together."""
-    generator, weights, fewest = np.random.default_rng(0), np.ones((1 + RESAMPLES, len(ratings))), len(ratings)
+    """Bootstrap the mean over both listeners and sentences, since the votes of each are correlated."""
     listeners, sentences, values = zip(*ratings, strict=True)
-    for owners in (listeners, sentences):
-        kinds, places = np.unique(owners, return_inverse=True)
-        weights[1:] *= generator.multinomial(len(kinds), np.full(len(kinds), 1 / len(kinds)), RESAMPLES)[:, places]
-        fewest = min(fewest, len(kinds))
-    with np.errstate(invalid="ignore"):  # a resample may miss every vote
-        return Draws(weights @ np.array(values) / weights.sum(axis=1), len(ratings), fewest)
+    generator = np.random.default_rng(0)
+    weights = resample_weights(listeners, generator) * resample_weights(sentences, generator)
+    return Draws(weighted_means(values, weights), len(ratings), min(len(set(listeners)), len(set(sentences))))

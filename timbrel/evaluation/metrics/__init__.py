@@ -1,1 +1,1 @@
-"""The metrics themselves: plain functions, each with answers that can be worked out by hand."""
+"""The table of all metrics, and the functions that compute those that need no evaluation model."""

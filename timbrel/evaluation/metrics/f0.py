@@ -1,4 +1,4 @@
-"""Whether the F0 contour survives. pYIN tracks it, since the tracker that conditions a model should not score it."""
+"""Metrics of the F0 contour. pYIN tracks it, since the tracker that conditions a model should not also score it."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from util.audio.features import FrameClock
 _HOP = 160
 TRACK_CLOCK = FrameClock(_HOP / RATE)
 _LOWEST_HZ, _HIGHEST_HZ = 50, 1100
-_STEP_SEMITONES = 0.2  # half that takes four times as long
+_STEP_SEMITONES = 0.2  # pYIN's resolution; halving it would take four times as long
 _FEWEST_FRAMES = 10
 _IN_TUNE_CENTS = 50
 _UNVOICED = {"pitch_error": 1200.0, "f0_correlation": 0.0}
 
 
 def track_pitch(audio: Audio, highest_hz: float = _HIGHEST_HZ) -> np.ndarray:
-    """Hz (T,) on TRACK_CLOCK, and NaN where unvoiced."""
+    """Return F0 in Hz (T,) on TRACK_CLOCK, with NaN in unvoiced frames."""
     import librosa
 
     return librosa.pyin(
@@ -30,10 +30,10 @@ def track_pitch(audio: Audio, highest_hz: float = _HIGHEST_HZ) -> np.ndarray:
 
 
 def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -> dict[str, float]:
-    """From three tracks in Hz, NaN where unvoiced. A metric is left out if the source is too little voiced to give it.
+    """Compute voicing error, pitch error and F0 correlation from tracks (T,) in Hz that are NaN where unvoiced.
 
-    Speech of another length, from a decoder that chooses its own timing, has no frames to pair and gets none,
-    unless it is unvoiced.
+    A metric is left out if the source has too few voiced frames. Output of another length than the source has no frames
+    to pair and gets no metrics, unless it has lost all voicing.
     """
     if abs(len(found) - len(source)) > 1:
         is_lost = (~np.isnan(found)).sum() < _FEWEST_FRAMES <= (~np.isnan(source)).sum()
@@ -47,13 +47,13 @@ def compare_pitch(found: np.ndarray, source: np.ndarray, intended: np.ndarray) -
         metrics["pitch_error"] = 1200 * float(np.abs(found - intended).mean())
         if np.ptp(source) > 0:  # a monotone has kept nothing of an F0 contour
             metrics["f0_correlation"] = float(np.corrcoef(found, source)[0, 1]) if np.ptp(found) > 0 else 0.0
-    elif (~np.isnan(source + intended)).sum() >= _FEWEST_FRAMES:  # or a whisper would score as its few good files do
+    elif (~np.isnan(source + intended)).sum() >= _FEWEST_FRAMES:  # leaving it out would flatter a system that whispers
         metrics |= _UNVOICED
     return metrics
 
 
 def share_in_tune(found: np.ndarray, intended: np.ndarray) -> float | None:
-    """Of the frames that `intended` voices, those that `found` has within 50 cents. Both are as in `compare_pitch`."""
+    """Return the share of the voiced frames of `intended` that `found` has within 50 cents, or None if too few."""
     frames = min(len(found), len(intended))
     if (sung := ~np.isnan(intended[:frames])).sum() < _FEWEST_FRAMES or abs(len(found) - len(intended)) > 1:
         return None

@@ -1,4 +1,4 @@
-"""Who is speaking, by the cosines between speaker embeddings."""
+"""Speaker verification from the cosines between speaker embeddings."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,19 @@ CENTROID_SECONDS = 60  # of a speaker's real speech, from which their centroid i
 
 
 def centroid(embeddings: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the mean of the embeddings, scaled to unit length."""
     mean = np.mean(embeddings, axis=0)
     return mean / max(float(np.linalg.norm(mean)), 1e-12)
 
 
 def equal_error_rate(cosines: np.ndarray, is_genuine: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The rate (R,) at which genuine trials are refused as often as the others are accepted.
+    """Return the rate (R,) at which genuine trials are refused as often as the others are accepted.
 
     `cosines` and `is_genuine` are (N,); each row of `weights` (R, N) says how often each trial counts.
     Between two thresholds the rates are joined by a straight line. A row without both kinds of trial gives NaN.
     """
     order = np.argsort(cosines)
-    ends = np.flatnonzero(np.append(np.diff(cosines[order]) > 0, True))  # no threshold parts equal cosines
+    ends = np.flatnonzero(np.append(np.diff(cosines[order]) > 0, True))  # no threshold lies between equal cosines
 
     def share_refused(kind: np.ndarray) -> np.ndarray:
         refused = np.pad(np.cumsum((weights * kind)[:, order], axis=1)[:, ends], ((0, 0), (1, 0)))

@@ -1,4 +1,4 @@
-"""The pretrained models that score speech. Each levels its input, so that loudness sways none."""
+"""The pretrained models that score speech. Each normalises the level of its input."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -9,9 +9,8 @@ import torch
 
 from model.speaker.ge2e import GE2E
 from model.speaker.xvector import XVector
-from timbrel.evaluation.models.distill_mos import DistillMos
-from timbrel.evaluation.models.dnsmos import Dnsmos
 from timbrel.evaluation.models.hub import open_model
+from timbrel.evaluation.models.naturalness import DistillMos, Dnsmos
 from timbrel.evaluation.models.whisper import Whisper
 from timbrel.evaluation.settings import NO_MODEL, EvaluationModelSettings
 from util.errors import TimbrelError
@@ -30,7 +29,7 @@ class EvaluationModels:
     def load(
         cls, settings: EvaluationModelSettings, device: torch.device, only: Collection[str] = ROLES
     ) -> "EvaluationModels":
-        """One that cannot load is left out, with its reason."""
+        """Load the models for the roles in `only`. One that cannot load is left out, and `missing` says why."""
         loaders: dict[str, Callable[[], Any]] = {
             "asr": partial(Whisper, settings.asr, settings.language, device),
             "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
@@ -48,7 +47,7 @@ class EvaluationModels:
         return models
 
     def identities(self) -> dict[str, dict[str, str]]:
-        """The name and revision of each that is present, by role."""
+        """Return the name and revision of each loaded model, by role."""
         present = {role: model for role in ROLES if (model := getattr(self, role)) is not None}
         return {role: {"name": model.name, "revision": model.revision} for role, model in present.items()}
 

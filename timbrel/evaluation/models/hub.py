@@ -11,7 +11,7 @@ _ROLE = Role("judges", "evaluation model", "Without the hub, name a folder that 
 
 
 def open_model(name: str, processor_class: Any) -> tuple[str, str, Any, Any]:
-    """The place, exact revision, config and processor of a model on the hub or in a folder."""
+    """Return the location, exact revision, config and processor of a model on the hub or in a folder."""
     from transformers import AutoConfig
 
     place = str(user_path(name).resolve()) if is_folder(name) else name

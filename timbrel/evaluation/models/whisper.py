@@ -1,4 +1,4 @@
-"""Whisper transcribes speech, to tell whether its words have survived."""
+"""Transcribing speech with Whisper, for the word and character error rates."""
 
 from collections.abc import Mapping, Sequence
 from statistics import mode
@@ -13,10 +13,10 @@ from util.error_rates import without_case_and_punctuation
 from util.errors import TimbrelError, name_choices
 from util.pretrained import load_network, quiet_transformers
 
-WINDOW_SECONDS = 30  # it takes no more at once
+WINDOW_SECONDS = 30  # the longest audio that Whisper takes
 CLIPS_FOR_A_LANGUAGE = 4
 _BATCH_SIZE = 8
-_MOST_TOKENS = 440  # with the prompt, all that its decoder has positions for
+_MOST_TOKENS = 440  # the decoder's 448 positions must also hold the prompt
 
 
 class Whisper:
@@ -41,7 +41,7 @@ class Whisper:
 
     @torch.inference_mode()
     def languages(self, speech: Mapping[str, Sequence[Audio]]) -> dict[str, str]:
-        """That of each speaker, from real speech: left to guess each time, Whisper would err on poor conversions.
+        """Detect each speaker's language from real speech, since Whisper would guess wrongly on poor conversions.
 
         An accent misleads it too, so a speaker gets the commonest language unless all their clips agree on another.
         """
@@ -56,7 +56,7 @@ class Whisper:
 
     @torch.inference_mode()
     def read(self, clips: Sequence[tuple[Audio, str]]) -> list[str]:
-        """Greedy hypotheses, normalised, of clips that each come with their language."""
+        """Transcribe each (audio, language) pair by greedy decoding, and return the normalised texts."""
         hypotheses = []
         for first in range(0, len(clips), _BATCH_SIZE):
             audio, languages = zip(*clips[first : first + _BATCH_SIZE], strict=True)
@@ -72,7 +72,7 @@ class Whisper:
         return hypotheses
 
     def normalise(self, text: str, language: str) -> str:
-        """For English, Whisper's own rules of spelling, numbers and contractions; else case and punctuation."""
+        """Apply Whisper's rules for English spelling and numbers, or else just remove case and punctuation."""
         tokenizer = self._processor.tokenizer
         has_english_rules = language == "en" and tokenizer.english_spelling_normalizer is not None
         return " ".join((tokenizer.normalize if has_english_rules else without_case_and_punctuation)(text).split())
@@ -83,6 +83,6 @@ class Whisper:
 
 
 def _most_tokens(clip: Audio, language: str) -> int:
-    """Above any speech. On noise Whisper can repeat itself without end, and one such file would swamp the rest."""
+    """Bound a hypothesis's length. On noise Whisper can repeat itself endlessly, which would swamp the mean WER."""
     a_second = 14 if language == "en" else 60  # some scripts take several tokens a letter
     return min(round(clip.seconds * a_second) + 10, _MOST_TOKENS)

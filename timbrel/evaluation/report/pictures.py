@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from timbrel.evaluation.candidate import Candidate
-from timbrel.evaluation.columns import COLUMNS, Column
 from timbrel.evaluation.folder import TARGET
-from timbrel.evaluation.statistics import Estimate
-from timbrel.evaluation.summary import GroupSummary, Summary
+from timbrel.evaluation.metrics.columns import COLUMNS, Column
+from timbrel.evaluation.report.statistics import Estimate
+from timbrel.evaluation.report.summary import GroupSummary, Summary
 from timbrel.evaluation.systems import RANKED
 from util.audio.core import Audio, to_16k
 from util.audio.spectrum import Spectrogram, Spectrum
@@ -34,7 +34,7 @@ Chart = dict[str, bytes]  # by format: svg for the page, and pdf for a paper
 
 
 def write_spectrogram(path: Path, audio: Audio) -> None:
-    """A pixel a frame and band, on one colour scale for all."""
+    """Write a JPEG with one pixel for each frame and mel band. All spectrograms share one colour scale."""
     from matplotlib.image import imsave
 
     log_mel = Spectrogram(_SHOWN).log_mel(torch.from_numpy(to_16k(audio))[None])[0].numpy()
@@ -45,7 +45,7 @@ def write_spectrogram(path: Path, audio: Audio) -> None:
 
 
 def quality_against_speed(summary: Summary, group: GroupSummary, column: Column) -> Chart:
-    """Empty if no system has the metric."""
+    """Plot a metric against the real-time factor. The chart is empty if no system has both."""
     axes = _axes("Real-time factor (lower is faster)", _title(column))
     for name, facts in summary.systems.items():
         quality, speed = group.figures[name][column.key], group.figures[name]["rtf"]
@@ -64,7 +64,7 @@ def quality_against_speed(summary: Summary, group: GroupSummary, column: Column)
 
 
 def learning_curves(summary: Summary, rows: Mapping[str, Sequence[Candidate]], metric: str) -> Chart:
-    """A line for each seed of each row. Empty if no voice was validated by this metric."""
+    """Plot a validation metric for each seed of each row. The chart is empty if no voice logged the metric."""
     column = COLUMNS.get(metric)
     by_steps = all(voice.has_step_budget for voices in rows.values() for voice in voices if voice.curves)
     title = _title(column) if column else "Spectral distance: lower is better"
@@ -104,7 +104,7 @@ def _style(summary: Summary, name: str) -> dict[str, Any]:
 
 
 def _label(name: str) -> str:
-    """matplotlib would hide a label that starts with an underscore, and read one with dollar signs as mathematics."""
+    """Shorten a name for the legend, which would hide a leading underscore and read dollar signs as mathematics."""
     short = name if len(name) <= 48 else f"{name[:16]}…{name[-31:]}"
     return " " + short.replace("$", r"\$")
 
@@ -116,6 +116,7 @@ def _error_bar(estimate: Estimate, scale: int) -> np.ndarray | None:
 
 
 def _drawn(axes: "Axes") -> Chart:
+    """Add the legend, and encode the figure as SVG and PDF."""
     from matplotlib import rc_context
 
     figure, chart = axes.get_figure(root=True), {}
@@ -124,7 +125,7 @@ def _drawn(axes: "Axes") -> Chart:
     columns = 3 if (longest := max(map(len, labels))) < 14 else 2 if longest < 24 else 1
     figure.set_figheight(3.6 + 0.2 * math.ceil(len(labels) / columns))
     figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-    # As text, so that the browser finds a font for a name in any script. Publishers refuse Type 3 fonts.
+    # SVG text stays text, so that the browser finds a font for any script. Publishers refuse Type 3 fonts.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "timbrel", "pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         for kind, date in (("svg", "Date"), ("pdf", "CreationDate")):

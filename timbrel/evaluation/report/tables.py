@@ -1,48 +1,36 @@
-"""The results as text: a CSV of every utterance, the tables for papers, and the leaderboard for a terminal."""
+"""The results as CSV rows, as tables for papers, and as a leaderboard for the terminal."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from timbrel.evaluation.columns import COLUMNS, HEADLINE, TABULATED, Column
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.statistics import Difference, Estimate
-from timbrel.evaluation.summary import GroupSummary, Summary
+from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE, TABULATED, Column
+from timbrel.evaluation.report.statistics import Estimate
+from timbrel.evaluation.report.summary import Summary
+from timbrel.evaluation.report.typesetting import Cell, Table, padded
 from timbrel.evaluation.systems import RANKED, Row
 from timbrel.evaluation.testset.protocol import Protocol
-from timbrel.evaluation.typesetting import Cell, Table, padded
-from util.tables import as_text
 
 _PER_UTTERANCE = [key for key in COLUMNS if key != "eer"]
 _SHORT_TITLES = {"similarity": "SECS", "pitch_error": "F0 error, cents"}
 
 
-def utterances_csv(protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> str:
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(
-        [
-            *("system", "pair", "group", "source", "source_speaker", "target", "audio"),
-            *("transcript", "expected", "reading", "words", *_PER_UTTERANCE),
-        ]
-    )
+def utterance_rows(protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> Iterator[list[object]]:
+    """Yield the header of utterances.csv, and then a row for each system, seed and pair."""
+    labels = ["system", "pair", "group", "source", "source_speaker", "target", "audio"]
+    yield [*labels, "transcript", "expected", "reading", "words", *_PER_UTTERANCE]
     for result in (one for row in rows for one in row.results.values()):
         system = result.system
         for scores in result.scores:
             pair = protocol.pairs[scores.pair - 1]
             audio = folder.audio(system.name, pair.number).relative_to(folder.path).as_posix()
-            names = [pair.group, pair.source.name, pair.source.speaker, pair.target, audio]
+            names = [system.name, pair.number, pair.group, pair.source.name, pair.source.speaker, pair.target, audio]
             texts = [pair.spoken_in(system.made_from).text, scores.expected, scores.reading]
-            values = [f"{scores.values[key]:.6g}" if key in scores.values else "" for key in _PER_UTTERANCE]
-            writer.writerow(
-                [as_text(system.name), pair.number, *map(as_text, names + texts), scores.weights.get("wer"), *values]
-            )
-    return table.getvalue()
+            yield [*names, *texts, scores.weights.get("wer"), *map(scores.values.get, _PER_UTTERANCE)]
 
 
 def summary_rows(summary: Summary) -> Iterator[list[object]]:
-    """Every metric, in the units of metrics.json."""
+    """Yield the header and rows of summary.csv, which has every metric in the units of metrics.json."""
     parts = ("mean", "low", "high", "count")
     titles = [key if part == "mean" else f"{key}_{part}" for key in COLUMNS for part in parts]
     yield ["group", "system", "kind", "rank", "conversions", "seeds", "steps", "minutes", "parameters", *titles]
@@ -54,20 +42,19 @@ def summary_rows(summary: Summary) -> Iterator[list[object]]:
             yield [name, system, *about, facts.parameters, *values]
 
 
-def summary_tables(summary: Summary) -> list[Table]:
-    tables = []
-    for name, group in summary.groups.items():
-        keys = [key for key in TABULATED if any(metrics[key] for metrics in group.figures.values())]
-        blocks: list[list[list[Cell]]] = [[], []]
-        for system, metrics in group.figures.items():
-            cells = [_estimate(COLUMNS[key], metrics[key], system in group.leaders.get(key, ())) for key in keys]
-            for place, key in enumerate(keys):
-                if (found := metrics[key]) and found.count < group.conversions:
-                    cells[place] = replace(cells[place], interval=f"{cells[place].interval} n={found.count}".strip())
-            blocks[summary.systems[system].kind not in RANKED].append([Cell(system), *cells])
-        bold = " Bold is the best, and any that tie with it." if group.leaders.keys() & keys else ""
-        tables.append(Table(_caption(summary, name, group) + bold, ["System", *map(_heading, keys)], blocks))
-    return tables
+def summary_table(summary: Summary, name: str) -> Table:
+    """Tabulate the means of the group `name`, with the ranked systems above the reference rows."""
+    group = summary.groups[name]
+    keys = [key for key in TABULATED if any(metrics[key] for metrics in group.figures.values())]
+    blocks: list[list[list[Cell]]] = [[], []]
+    for system, metrics in group.figures.items():
+        cells = [_estimate(COLUMNS[key], metrics[key], system in group.leaders.get(key, ())) for key in keys]
+        for place, key in enumerate(keys):
+            if (found := metrics[key]) and found.count < group.conversions:
+                cells[place] = replace(cells[place], interval=f"{cells[place].interval} n={found.count}".strip())
+        blocks[summary.systems[system].kind not in RANKED].append([Cell(system), *cells])
+    bold = " Bold is the best, and any that tie with it." if group.leaders.keys() & keys else ""
+    return Table(_caption(summary, name) + bold, ["System", *map(_heading, keys)], blocks)
 
 
 def difference_rows(summary: Summary) -> Iterator[list[object]]:
@@ -78,21 +65,21 @@ def difference_rows(summary: Summary) -> Iterator[list[object]]:
             yield [name, one.first, one.second, one.figure, *values, one.better]
 
 
-def difference_tables(summary: Summary) -> list[Table]:
-    tables = []
-    for name, group in summary.groups.items():
-        by_pair: dict[tuple[str, str], dict[str, Difference]] = {}
-        for one in group.differences:
-            by_pair.setdefault((one.first, one.second), {})[one.figure] = one
-        caption = f"First minus second, paired. {_caption(summary, name, group)} Bold intervals exclude zero."
-        for wanted in (HEADLINE, TABULATED[len(HEADLINE) :]):  # one table would be wider than a page
-            if keys := [key for key in wanted if any(key in own for own in by_pair.values())]:
-                rows = [[*map(Cell, two), *(_difference(own.get(key)) for key in keys)] for two, own in by_pair.items()]
-                tables.append(Table(caption, ["First", "Second", *map(_heading, keys)], [rows], labels=2))
-    return tables
+def difference_tables(summary: Summary, name: str) -> Iterator[Table]:
+    """Tabulate the paired differences of the group `name`, in two tables since one would be wider than a page."""
+    cells: dict[tuple[str, str], dict[str, Cell]] = {}
+    for one in summary.groups[name].differences:
+        cell = _estimate(COLUMNS[one.figure], one.estimate, one.better in ("first", "second"), signed=True)
+        cells.setdefault((one.first, one.second), {})[one.figure] = cell
+    caption = f"First minus second, paired. {_caption(summary, name)} Bold differences are significant."
+    for wanted in (HEADLINE, TABULATED[len(HEADLINE) :]):
+        if keys := [key for key in wanted if any(key in own for own in cells.values())]:
+            rows = [[*map(Cell, two), *(own.get(key, Cell("")) for key in keys)] for two, own in cells.items()]
+            yield Table(caption, ["First", "Second", *map(_heading, keys)], [rows], labels=2)
 
 
-def _caption(summary: Summary, name: str, group: GroupSummary) -> str:
+def _caption(summary: Summary, name: str) -> str:
+    group = summary.groups[name]
     seeds = max(facts.seeds or 1 for facts in summary.systems.values())
     judges = ", ".join(model["name"] for model in summary.judges.values() if "name" in model)
     return (
@@ -106,12 +93,6 @@ def _heading(key: str) -> str:
     return f"{_SHORT_TITLES.get(key, column.title)} {'↑' if column.better > 0 else '↓'}"
 
 
-def _difference(found: Difference | None) -> Cell:
-    if found is None:
-        return Cell("")
-    return _estimate(COLUMNS[found.figure], found.estimate, found.better in ("first", "second"), signed=True)
-
-
 def _estimate(column: Column, estimate: Estimate | None, is_bold: bool = False, signed: bool = False) -> Cell:
     if estimate is None:
         return Cell("")
@@ -120,12 +101,13 @@ def _estimate(column: Column, estimate: Estimate | None, is_bold: bool = False, 
 
 
 def leaderboard_text(summary: Summary) -> str:
-    """A Markdown table a group, padded so that it reads as it is."""
+    """Format each group's headline metrics and verdict for the terminal."""
     columns, lines = [COLUMNS[key] for key in (*HEADLINE, "rtf")], []
+    missing = [role for role, model in summary.judges.items() if "missing" in model]
     for name, group in summary.groups.items():
         rows = [["Rank", "System", *(column.title for column in columns)]]
         for system, metrics in group.figures.items():
-            cells = [_cell(column, metrics[column.key], summary) for column in columns]
+            cells = ["missing" if one.role in missing else str(_estimate(one, metrics[one.key])) for one in columns]
             rows.append([str(group.ranks.get(system, "")), system, *cells])
         if not group.ranks:
             rows = [row[1:] for row in rows]
@@ -134,10 +116,3 @@ def leaderboard_text(summary: Summary) -> str:
         lines += ["", *([group.verdict] if group.verdict else [])]
         lines += [f"{system}: {text}" for system, text in group.diagnoses.items() if group.ranks.get(system, 1) == 1]
     return "\n".join([*lines, ""])
-
-
-def _cell(column: Column, estimate: Estimate | None, summary: Summary) -> str:
-    if estimate is None:
-        return "missing" if "missing" in summary.judges.get(column.role or "", ()) else ""
-    cell = _estimate(column, estimate)
-    return f"{cell.text} ({cell.interval})" if cell.interval else cell.text

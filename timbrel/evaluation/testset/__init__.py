@@ -1,1 +1,1 @@
-"""The test set: what an evaluation converts, and the real speech that it is held against."""
+"""The test set: what an evaluation converts, and the real speech that the results are compared with."""

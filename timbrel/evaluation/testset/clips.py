@@ -15,7 +15,7 @@ REFERENCE_SECONDS = 90  # of a target's speech, for a system that converts by re
 
 
 def read_clip(recording: Recording) -> tuple[Audio, str | None]:
-    """The recording and its words. Of a long one, the opening alone, whose words are not known."""
+    """Return a recording's audio and transcript. A long one is cut to Whisper's window, and loses its transcript."""
     audio = _read_speech(recording, WINDOW_SECONDS + 1)
     if audio.seconds <= WINDOW_SECONDS:
         return audio, recording.text
@@ -39,7 +39,7 @@ def is_usable(recording: Recording) -> bool:
 
 
 def speech_up_to(seconds: float, recordings: Iterable[Recording]) -> Iterator[tuple[Recording, Audio]]:
-    """Recordings until they last so long together; only a long one is cut. Unusable ones are passed over."""
+    """Yield recordings with their audio until they last `seconds` in all, skipping those that are unusable."""
     for recording in recordings:
         if seconds <= 0:
             return
@@ -52,7 +52,7 @@ def speech_up_to(seconds: float, recordings: Iterable[Recording]) -> Iterator[tu
 
 
 def _read_speech(recording: Recording, most_seconds: float) -> Audio:
-    """Like `read_audio`, but it also refuses what is too short or silent."""
+    """Read up to `most_seconds` of a recording, and refuse it if it is too short or silent."""
     start, end = recording.span or (0, math.inf)
     audio = read_audio(recording.path, (start, min(end, start + most_seconds)))
     if audio.seconds < MIN_SECONDS:

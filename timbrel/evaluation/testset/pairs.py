@@ -1,4 +1,4 @@
-"""Reading a list of conversions: a source recording and a target a row."""
+"""Reading a list of conversions, in which each row names a source recording and a target."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -26,7 +26,7 @@ _EXAMPLE = "Write each line as a recording, a tab or a comma, then the target: a
 def read_pairs(
     path: Path, recordings: Sequence[Recording], targets: Collection[str], owner: str = "the voice"
 ) -> list[Conversion]:
-    """A bare file name stands for that file of every speaker but the target."""
+    """Read the list at `path`. A bare file name stands for that file of every speaker but the target."""
     names = RecordingNames(recordings)
     table = _table(path, names.__contains__)
     rows = [(place, cells[PATH], nfc(" ".join(cells["target"].split()))) for place, cells in table.records()]
@@ -48,7 +48,7 @@ def read_pairs(
 
 
 def sources_elsewhere(path: Path, recordings: Sequence[Recording]) -> list[Recording]:
-    """Files that the list names, and that are none of `recordings`. Each one's speaker is its folder."""
+    """Find the files that the list names outside `recordings`. Each one's speaker is the name of its folder."""
     names = RecordingNames(recordings)
 
     def file_of(name: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""What an evaluation converts, and what it holds the results against."""
+"""Choosing the conversions of an evaluation, and the real speech that they are compared with."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from dataset.corpora import find_sources
 from dataset.layouts import find_recordings
@@ -16,26 +16,25 @@ from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.folder import SOURCE
 from timbrel.evaluation.models.whisper import WINDOW_SECONDS
 from timbrel.evaluation.testset import clips
-from timbrel.evaluation.testset.material import RecordingPool, VoicePool
 from timbrel.evaluation.testset.pairs import Conversion, read_pairs, sources_elsewhere
+from timbrel.evaluation.testset.pool import RecordingPool, VoicePool
 from util.errors import TimbrelError, name_few
 from util.log import log
 from util.seeds import derive_seed
 
-# Whether the voice was trained on the source's speaker. Of other tools' systems alone, that is not known.
+# Whether the voice was trained on the source's speaker. It is "all" if only other tools' audio is scored.
 Group = Literal["seen", "unseen", "all"]
-GROUPS: tuple[Group, ...] = ("seen", "unseen", "all")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The user's say in the protocol. Paths are absolute."""
+    """The user's choices about the test set, named after their flags. All paths are absolute."""
 
-    data: str | None
-    sources: str | None
-    test_list: str | None
-    pairs: str | None
-    count: int  # the most conversions in each group, unless `pairs` lists them
+    data: str | None = None
+    sources: str | None = None
+    test_list: str | None = None
+    pairs: str | None = None
+    count: int = 60  # the most conversions in each group, unless `pairs` lists them
     targets: str | None = None
 
     @property
@@ -49,16 +48,18 @@ class Selection:
 
 @dataclass(frozen=True)
 class Pair:
+    """One conversion of the test set."""
+
     number: int  # from 1
     source: Recording
     target: str
     group: Group
     sentence: str  # pairs that share it are resampled together
-    real: Recording | None  # the target's own speech
-    is_parallel: bool  # whether that is the same sentence
+    real: Recording | None  # the ground truth, which is the target's own speech
+    is_parallel: bool  # whether `real` is the same sentence as the source
 
     def spoken_in(self, row: str) -> Recording:
-        """The recording in the SOURCE or the TARGET row, which must have one."""
+        """Return the recording that the row SOURCE or TARGET plays for this pair, which must have one."""
         recording = self.source if row == SOURCE else self.real
         assert recording is not None
         return recording
@@ -67,13 +68,20 @@ class Pair:
 @dataclass(frozen=True)
 class Protocol:
     pairs: Sequence[Pair]
-    references: Mapping[str, Sequence[Recording]]  # of every source and target, for centroids and nearest neighbours
+    references: Mapping[str, Sequence[Recording]]  # each speaker's real speech, for centroids and for kNN
     hashes: Mapping[Recording, str]
     warnings: Sequence[str]
-    prompts: Mapping[str, Sequence[Recording]]  # of targets that no voice was trained on: its references for them
-    speakers: Collection[str]  # all that the data has
+    prompts: Mapping[str, Sequence[Recording]]  # the reference speech of each zero-shot target
+    speakers: Collection[str]  # every speaker of the data
+
+    @property
+    def groups(self) -> dict[Group, list[Pair]]:
+        """The pairs of each group that has any."""
+        return {name: own for name in get_args(Group) if (own := [one for one in self.pairs if one.group == name])}
 
     def fingerprint(self) -> int:
+        """Hash all recordings, speakers and transcripts, so that kept scores are reused only for the same test set."""
+
         def known_by(recording: Recording | None) -> str:
             return "" if recording is None else f"{self.hashes[recording]} {recording.speaker} {recording.text}"
 
@@ -83,6 +91,7 @@ class Protocol:
 
 
 def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
+    """Build the test set from the recordings that `voice` has held out, and from those that `selection` names."""
     pool = VoicePool(voice, selection.data, selection.test_list, selection.sources is not None)
     speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
     # A speaker that a fine-tuned voice has inherited is a target only where there is real speech to compare with.
@@ -91,7 +100,7 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
     targets = list(prompts) or targets
     outside = pool.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
     if selection.pairs is not None:
-        conversions = _listed(Path(selection.pairs), pool, outside, prompts or speakers, "the voice")
+        conversions = _read_conversions(Path(selection.pairs), pool, outside, prompts or speakers, "the voice")
     elif not (conversions := _choose(pool, speakers, targets, selection.count, is_usable)) and not selection.sources:
         place = voice.config.get("sources")
         origin = place or "the demo corpus, which is synthetic speech"
@@ -103,8 +112,9 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
         conversions = _choose(pool, speakers, targets, selection.count, is_usable)
     if not conversions:
         raise TimbrelError(
-            "There is no held-out recording of anyone but the target to convert. "
-            "Give --sources a folder of others' speech, or train with split.test above 0."
+            "There is no held-out recording of anyone but the target to convert.",
+            "Give --sources a folder of others' speech, or train with split.test above 0.",
+            key="sources",
         )
     if renamed := pool.renamed_speakers():
         warnings.append(
@@ -115,23 +125,23 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
 
 
 def protocol_of_pairs(selection: Selection) -> Protocol:
-    """Without a voice. The speakers of `data` are the targets."""
+    """Build the test set from a list of pairs alone, without a voice. The speakers of `data` are the targets."""
     if selection.pairs is None or selection.data is None:
-        raise TimbrelError("Name the conversions with --pairs, and the targets' real speech with --data.")
+        raise TimbrelError("Without a voice, nothing says what to score.", "Give --pairs and --data.", key="pairs")
     pool = RecordingPool.of_folder(selection.data)
     targets = list(pool.references)
     outside = pool.add_sources(find_sources(selection.sources, targets)) if selection.sources else []
-    conversions = _listed(Path(selection.pairs), pool, outside, targets, selection.data)
+    conversions = _read_conversions(Path(selection.pairs), pool, outside, targets, selection.data)
     return _assembled(pool, conversions, None, {}, [], cache(clips.is_usable))
 
 
-def _listed(
+def _read_conversions(
     path: Path, pool: RecordingPool, outside: Sequence[Recording], targets: Collection[str], owner: str
 ) -> list[Conversion]:
     known = [*pool.given, *outside]
     conversions = read_pairs(path, [*known, *pool.add_sources(sources_elsewhere(path, known))], targets, owner)
     for source, _ in conversions:
-        clips.read_clip(source)  # what was asked for by name is not silently skipped
+        clips.read_clip(source)  # an unreadable source that was named is an error, and is not skipped
     return conversions
 
 
@@ -143,6 +153,7 @@ def _assembled(
     warnings: Sequence[str],
     is_usable: Callable[[Recording], bool],
 ) -> Protocol:
+    """Give each conversion its ground truth, and each speaker real speech that is not scored, for their centroid."""
     pairs, times_used = [], Counter[Recording]()
     for number, (source, target) in enumerate(conversions, 1):
         sentence = pool.sentence(source)
@@ -185,8 +196,10 @@ def _choose(
     count: int,
     is_usable: Callable[[Recording], bool],
 ) -> list[Conversion]:
+    """Choose up to `count` conversions from seen speakers, and as many from unseen ones."""
+
     def mixed(names: Collection[str]) -> list[str]:
-        """Where not all can take part, the alphabet's first might share an accent or a sex."""
+        """Shuffle by hash, since speakers whose names come first might share an accent or a sex."""
         return sorted(names, key=lambda name: derive_seed("speaker", name))
 
     conversions: list[Conversion] = []
@@ -197,7 +210,7 @@ def _choose(
 
 
 def _real_speech(pool: RecordingPool, target: str) -> Sequence[Recording]:
-    """No model touches these rows, so training recordings will do, as long as some are left for the centroid."""
+    """List the candidates for a target's ground truth. Training data will do, if some is left for the centroid."""
     references = pool.references.get(target, [])
     choices = pool.real.get(target) or pool.validated.get(target) or references
     leaves_none = set(references) <= set(choices)
@@ -210,7 +223,7 @@ def spread_evenly(
     sentence: Callable[[Recording], str],
     is_usable: Callable[[Recording], bool],
 ) -> Iterator[Conversion]:
-    """Every conversion once, in an order whose every beginning is balanced.
+    """Yield every conversion once, in an order that is balanced wherever it is cut off.
 
     Source speakers take turns, each goes through the targets in turn, and the least used sentence comes first.
     """

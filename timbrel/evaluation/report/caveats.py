@@ -1,12 +1,12 @@
-"""What could make a report's metrics mislead."""
+"""Warnings about what could make a report's metrics misleading."""
 
 from collections.abc import Iterator, Sequence
 
 from model.files.checkpoints import BEST_NAME
 from timbrel.evaluation.candidate import Candidate
-from timbrel.evaluation.columns import COLUMNS
+from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE
 from timbrel.evaluation.models import EvaluationModels
-from timbrel.evaluation.testset.protocol import GROUPS, Protocol
+from timbrel.evaluation.testset.protocol import Protocol
 
 FEW_SENTENCES = 20
 _EQUAL_BUDGETS = 1.25  # a run may end a tenth early, on a whole epoch
@@ -18,12 +18,12 @@ def caveats(voices: Sequence[Candidate], protocol: Protocol, models: EvaluationM
         titles = ", ".join(column.title for column in COLUMNS.values() if column.role == role)
         yield f"There is no {role} evaluation model, so these are missing: {titles}. {reason}"
     for voice in {voice.row: voice for voice in voices}.values():  # one of each row's seeds
-        yield from _familiar_audio(voice, protocol)
+        yield from _test_set_leaks(voice, protocol)
         yield from _biased_models(voice, models)
         if set(voice.statistics.speakers) != set(voices[0].statistics.speakers):
             yield f"{voice.name} has other speakers than {voices[0].name}, which decides who counts as seen."
-    for group in GROUPS:
-        if 0 < (count := len({pair.sentence for pair in protocol.pairs if pair.group == group})) < FEW_SENTENCES:
+    for group, pairs in protocol.groups.items():
+        if (count := len({pair.sentence for pair in pairs})) < FEW_SENTENCES:
             speakers = "speakers" if group == "all" else f"{group} speakers"
             yield f"The {speakers} have only {count} sentence(s), so their intervals are too narrow to trust."
     if not voices:
@@ -36,7 +36,7 @@ def caveats(voices: Sequence[Candidate], protocol: Protocol, models: EvaluationM
         )
 
 
-def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
+def _test_set_leaks(voice: Candidate, protocol: Protocol) -> Iterator[str]:
     splits = {
         pair.source: voice.split_record.splits_of(pair.source, protocol.hashes[pair.source]) for pair in protocol.pairs
     }
@@ -51,12 +51,7 @@ def _familiar_audio(voice: Candidate, protocol: Protocol) -> Iterator[str]:
 
 
 def _biased_models(voice: Candidate, models: EvaluationModels) -> Iterator[str]:
-    if (metric := voice.config.get("best_by")) in (
-        "wer",
-        "cer",
-        "similarity",
-        "naturalness",
-    ) and voice.path.name == BEST_NAME:
+    if (metric := voice.config.get("best_by")) in (*HEADLINE, "cer") and voice.path.name == BEST_NAME:
         yield f"The checkpoint of {voice.name} was selected by {metric}, on other sentences, so that metric favours it."
     encoders = [voice.settings.content.model_dump(), voice.settings.speaker.model_dump()]
     marks = {one.get(key) for one in encoders for key in ("type", "name", "revision")}

@@ -1,4 +1,4 @@
-"""DNSMOS P.808, which predicts listeners' rating of overall quality, with the weights in Microsoft's speechmos."""
+"""The models that predict listeners' mean opinion score, each with the weights from its makers' package."""
 
 import numpy as np
 import torch
@@ -10,8 +10,28 @@ from util.pretrained import packaged_weights
 _WINDOW = 9 * RATE
 
 
+class DistillMos:
+    """Distill-MOS (Stahl and Gamper, 2025). Unlike DNSMOS, it detects wrong phases, such as Griffin-Lim's."""
+
+    name = "distill_mos"
+
+    def __init__(self, device: torch.device) -> None:
+        path, self.revision = packaged_weights("distillmos", "weights/distill_mos_v7.pt", "distillmos")
+        from distillmos import ConvTransformerSQAModel
+
+        with torch.random.fork_rng(devices=[]):  # a run's own random numbers must not depend on its validation
+            network = ConvTransformerSQAModel(load_weights=False)  # which would print
+        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True)["model"])
+        self._network, self._device = network.to(device).eval(), device
+
+    @torch.inference_mode()
+    def rate(self, audio: Audio) -> float:
+        """Return a MOS from 1 to 5, averaged over windows of 7.68 seconds. A shorter clip is padded."""
+        return float(self._network(torch.from_numpy(to_16k(audio))[None].to(self._device)))
+
+
 class Dnsmos:
-    """The package's own function also runs its P.835 network, which takes many times as long."""
+    """DNSMOS P.808. The function in speechmos is not used, since it also runs the far slower P.835 network."""
 
     name = "dnsmos"
 
@@ -25,10 +45,10 @@ class Dnsmos:
         try:
             self._network = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base
-            raise TimbrelError(f"Cannot read {path}. Install speechmos again.") from error
+            raise TimbrelError(f"Cannot read {path}.", "Install speechmos again.") from error
 
     def rate(self, audio: Audio) -> float:
-        """From 1 to 5: the mean over nine-second windows a second apart. A shorter clip is repeated."""
+        """Return a MOS from 1 to 5, averaged over windows of 9 seconds. A shorter clip is repeated."""
         import librosa
 
         wave = to_16k(audio)

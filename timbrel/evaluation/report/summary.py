@@ -1,4 +1,4 @@
-"""All that a report says, as plain data. metrics.json is this, and docs/developing.md describes it."""
+"""The contents of metrics.json, which docs/developing.md describes, and the report's verdicts in words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from operator import add
 from statistics import fmean
 from typing import Any
 
-from timbrel.evaluation.columns import COLUMNS, HEADLINE
 from timbrel.evaluation.folder import KNN, SOURCE, TARGET
-from timbrel.evaluation.statistics import (
+from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE
+from timbrel.evaluation.report.statistics import (
     FEWEST_SENTENCES_FOR_A_VERDICT,
     Bootstrap,
     Difference,
@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
 _NAMES = {"wer": "WER", "similarity": "speaker similarity", "naturalness": "predicted MOS"}
 _UNITS = {"wer": "points of WER", "similarity": "of speaker similarity", "naturalness": "of predicted MOS"}
 _LOWEST_RATING = 1
-_NARROWEST_RANGE = 0.02  # a share of less would be mostly noise
+_NARROWEST_RANGE = 0.02  # a share of a smaller range would be mostly noise
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class SystemFacts:
     description: str
     peak_memory_bytes: int | None
     peak_gpu_bytes: int | None
-    audio: str  # the folder that has it, within audio/
+    audio: str  # the name of its folder within audio/
     checkpoint: str | None = None  # of the first seed
     parameters: int | None = None
     steps: int | None = None  # the mean over the seeds
@@ -78,7 +78,7 @@ class GroupSummary:
     sentences: int
     without_transcript: int
     figures: dict[str, dict[str, Estimate | None]]  # by system, the voices first and in order of rank
-    ranks: dict[str, int]  # empty for a single voice, or where nothing can tell; without those that do not convert
+    ranks: dict[str, int]  # empty for one voice or too few sentences; a voice that fails to convert has none
     leaders: dict[str, list[str]]
     differences: list[Difference]
     verdict: str | None  # None for a single voice
@@ -125,13 +125,14 @@ class Summary:
     seed: int
     judges: dict[str, dict[str, str]]  # by role: `name` and `revision`, or the reason why it is `missing`
     warnings: list[str]
-    failures: dict[str, str]  # the reason, by the entry that has no row
+    failures: dict[str, str]  # why each entry without a row failed
     systems: dict[str, SystemFacts]
     groups: dict[str, GroupSummary]
     pairs: list[PairFacts]
 
 
 def winners(stats: GroupStatistics, ranks: Mapping[str, int], names: Sequence[str]) -> str:
+    """Say which voices are first, and why any has no rank."""
     reasons = [f"{name} has no rank: {reason}." for name in names if (reason := why_unranked(stats, name))]
     return " ".join(["None is first." if len(reasons) == len(names) else _first_place(stats, ranks), *reasons])
 
@@ -166,10 +167,10 @@ def _first_place(stats: GroupStatistics, ranks: Mapping[str, int]) -> str:
 
 
 def weakest_stage(stats: GroupStatistics, name: str, vocoder_row: str | None, is_external: bool = False) -> str:
-    """The vocoder loses what the ground truth loses in copy synthesis. The rest is the encoder's and decoder's."""
+    """Say whether the vocoder, judged by copy synthesis, or the encoder and decoder lose more quality."""
 
     def losses(after: str, words_from: str) -> dict[str, Draws]:
-        """The voice and the sound to reach are always the target's."""
+        """Return how far the row `after` falls short of the ground truth, or in WER of the row `words_from`."""
         found = {key: stats.difference(words_from if key == "wer" else TARGET, after, key) for key in HEADLINE}
         return {key: loss * COLUMNS[key].better for key, loss in found.items() if loss}
 
@@ -193,6 +194,7 @@ def weakest_stage(stats: GroupStatistics, name: str, vocoder_row: str | None, is
 
 
 def against_baseline(stats: GroupStatistics, name: str) -> str:
+    """Say in which headline metrics a voice is better or worse than the untrained kNN baseline."""
     parts = [
         f"{standing} in {_listed(named)}"
         for outcome, standing in ((1, "better"), (0, "tied"), (-1, "worse"))
@@ -202,7 +204,7 @@ def against_baseline(stats: GroupStatistics, name: str) -> str:
 
 
 def _range(stats: GroupStatistics, key: str) -> float:
-    """All that there is to lose, which makes losses in different metrics comparable."""
+    """Return the most that a system could lose in a metric, which makes losses in different metrics comparable."""
     if key == "similarity":
         return gap.mean if (gap := stats.difference(TARGET, SOURCE, key)) else 0.0
     if key == "naturalness":

@@ -1,4 +1,4 @@
-"""Every metric of a report: its key, how it is shown, and its definition."""
+"""The key, format and definition of every metric in a report."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ class Column:
     key: str
     title: str
     better: Literal[1, -1]  # 1 if higher is better
-    role: str | None  # of the evaluation model without which it is missing
+    role: str | None  # the evaluation model that it needs, if any
     decimals: int
     definition: str
     scale: int = 1  # 100 shows a share as a percentage
@@ -23,7 +23,7 @@ class Column:
 
 _ALL = (
     Column(
-        "wer", "WER %", -1, "asr", 1, scale=100, chance=0.9,  # a stock phrase has a few words right
+        "wer", "WER %", -1, "asr", 1, scale=100, chance=0.9,  # even a stock phrase gets a few words right
         definition="Word error rate, in which each character of a script without spaces is a word: "
         "words substituted, dropped or added by Whisper, over all words expected. Both "
         "texts are normalised. Without a transcript, the ASR hypothesis for the unconverted recording is expected.",
@@ -90,8 +90,7 @@ _ALL = (
     ),
 )  # fmt: skip
 COLUMNS = {column.key: column for column in _ALL}
-# The words, the voice and the sound. They decide the ranks.
-HEADLINE = ("wer", "similarity", "naturalness")
-TABULATED = (*HEADLINE, "f0_correlation", "pitch_error", "mcd")  # where all would be too wide
-# Those in which converting should improve on the source. In the others, it can at best keep what the source has.
+HEADLINE = ("wer", "similarity", "naturalness")  # these decide the ranks
+TABULATED = (*HEADLINE, "f0_correlation", "pitch_error", "mcd")  # a printed table has room only for these
+# Conversion should improve on the source in these. In the others, it can at best keep the source's value.
 IMPROVING = ("similarity", "identification", "eer", "pitch_error", "in_tune", "mcd")

@@ -1,4 +1,4 @@
-"""Setting results as text: tables in Markdown and LaTeX, and the templates of pages."""
+"""Typesetting tables as Markdown and LaTeX, and loading the templates of the HTML pages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -22,18 +22,20 @@ class Cell:
     interval: str = ""
     is_bold: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.text} ({self.interval})" if self.interval else self.text
+
 
 @dataclass(frozen=True)
 class Table:
     caption: str
     header: Sequence[str]
-    blocks: Sequence[Sequence[Sequence[Cell]]]  # of rows, with a rule between blocks
-    labels: int = 1  # columns of names, which are set flush left
+    blocks: Sequence[Sequence[Sequence[Cell]]]  # groups of rows, with a rule between them
+    labels: int = 1  # how many leading columns hold names, and are set flush left
 
     def markdown(self) -> str:
         def shown(cell: Cell) -> str:
-            text = f"**{_markdown(cell.text)}**" if cell.is_bold else _markdown(cell.text)
-            return f"{text} ({cell.interval})" if cell.interval else text
+            return str(Cell(f"**{_markdown(cell.text)}**" if cell.is_bold else _markdown(cell.text), cell.interval))
 
         rows = [list(map(shown, row)) for block in self.blocks for row in block]
         return "\n".join([_markdown(self.caption), "", *padded([list(map(_markdown, self.header)), *rows]), ""])
@@ -53,7 +55,7 @@ class Table:
 
 
 def write_tables(stem: Path, tables: Sequence[Table], rows: Iterable[Sequence[object]]) -> None:
-    """STEM.md and STEM.tex show the `tables`, and STEM.csv holds the unrounded `rows`."""
+    """Write the `tables` to STEM.md and STEM.tex, and the unrounded `rows` to STEM.csv."""
     write_bytes(stem.with_suffix(".csv"), csv_bytes(rows))
     latex = ["% This needs \\usepackage{booktabs}.", *(table.latex() for table in tables)]
     for suffix, parts in ((".md", [table.markdown() for table in tables]), (".tex", latex)):
@@ -61,21 +63,22 @@ def write_tables(stem: Path, tables: Sequence[Table], rows: Iterable[Sequence[ob
 
 
 def template(path: Path) -> Template:
-    loader = FileSystemLoader(path.parent)
+    """Load a Jinja template, which may also import those of the report."""
+    loader = FileSystemLoader([path.parent, Path(__file__).parent / "web"])
     return Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     ).get_template(path.name)
 
 
 def padded(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a Markdown table that reads as it is. The first row is its header."""
+    """Return the lines of a Markdown table with aligned columns. The first row is its header."""
     widths = [max(3, *map(len, cells)) for cells in zip(*rows, strict=True)]
     lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in lines]
 
 
 def _markdown(text: str) -> str:
-    """An underscore within a word is no emphasis."""
+    """Escape Markdown's special characters. An underscore within a word is not one."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 

@@ -1,28 +1,45 @@
-"""report.html. Its styles and scripts are inside it, and its pictures and audio beside it."""
+"""Writing the files of a report."""
 
+import json
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from timbrel.evaluation.columns import COLUMNS, HEADLINE, TABULATED
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.listening.merging import NO_RESULTS
+from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE
+from timbrel.evaluation.report import tables
 from timbrel.evaluation.report.pictures import Chart, learning_curves, quality_against_speed, write_spectrogram
-from timbrel.evaluation.statistics import RESAMPLES
-from timbrel.evaluation.summary import Summary
+from timbrel.evaluation.report.statistics import RESAMPLES
+from timbrel.evaluation.report.summary import FORMAT, FORMAT_VERSION, Summary
+from timbrel.evaluation.report.typesetting import template, write_tables
 from timbrel.evaluation.systems import RANKED, Row
 from timbrel.evaluation.testset.protocol import Protocol
-from timbrel.evaluation.typesetting import template
 from util.audio.reader import read_audio
 from util.files import write_bytes
 from util.seeds import derive_seed
+from util.tables import csv_bytes
 
 _CURVES = ("spectral_distance", "wer", "cer", "similarity", "naturalness")  # losses differ from decoder to decoder
 
 
-def write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> None:
+def write_report(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> None:
+    """Write the page, the tables and metrics.json. That file comes last, so a folder that has it is complete."""
+    _write_page(summary, protocol, rows, folder)
+    write_bytes(folder.utterances, csv_bytes(tables.utterance_rows(protocol, rows, folder)))
+    means = [tables.summary_table(summary, group) for group in summary.groups]
+    write_tables(folder.path / "summary", means, tables.summary_rows(summary))
+    differences = [table for group in summary.groups for table in tables.difference_tables(summary, group)]
+    write_tables(folder.path / "differences", differences, tables.difference_rows(summary))
+    contents = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(summary)}
+    write_bytes(folder.metrics, json.dumps(contents, indent=1, allow_nan=False).encode())
+
+
+def _write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> None:
+    """Write report.html, which holds its styles and scripts, and links to the pictures and audio beside it."""
+
     def link(path: Path) -> str:
         return quote(path.relative_to(folder.path).as_posix())
 
@@ -39,7 +56,7 @@ def write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder
     folder.charts.mkdir(exist_ok=True)
 
     def save(prefix: str, charts: Mapping[str, Chart]) -> dict[str, str]:
-        """Each one's link, without the extension."""
+        """Write the charts that are not empty, and return the link of each without its extension."""
         for key, chart in charts.items():
             for kind, encoded in chart.items():
                 write_bytes(folder.charts / f"{prefix}-{key}.{kind}", encoded)
@@ -50,8 +67,7 @@ def write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder
         summary=summary,
         columns=COLUMNS,
         headline=HEADLINE,
-        tabulated=TABULATED,
-        listening_results=NO_RESULTS,
+        differences={group: list(tables.difference_tables(summary, group)) for group in summary.groups},
         resamples=RESAMPLES,
         voices=[row.name for row in rows if row.kind in RANKED],
         pairs=protocol.pairs,
@@ -69,7 +85,7 @@ def write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder
 def _listening_test(
     summary: Summary, protocol: Protocol, rows: Sequence[Row], clips: Mapping[int, Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """What the page's script needs. Its `id` keeps votes on other audio apart in the browser's storage."""
+    """Return the data for the page's A/B test. Its `id` keeps a browser from mixing in votes on other audio."""
     rivals = {row.name: row.first.system for row in rows if row.kind in (*RANKED, "knn")}
     digests = {name: one.digest or (one.voice and one.voice.digest) for name, one in rivals.items()}
     voices = [f"{name} {digest} {summary.systems[name].sampling}" for name, digest in digests.items()]

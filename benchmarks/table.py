@@ -1,4 +1,4 @@
-"""Printing results as Markdown, a row at a time, since each can take minutes."""
+"""Printing results as a Markdown table, a row at a time, since each row can take minutes."""
 
 
 def heading(title: str, *columns: str) -> None:

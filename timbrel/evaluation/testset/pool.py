@@ -1,4 +1,4 @@
-"""Sorting the recordings at hand by what a voice has done with them."""
+"""Sorting the available recordings by speaker, and by whether a voice has trained on them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -23,19 +23,19 @@ _LEAST_HALF_SECONDS = 3
 
 
 class RecordingPool:
-    """Each list is in the order of its files' hashes, which is fixed and mixes the sessions of a corpus."""
+    """Recordings by their role in an evaluation. Each list is ordered by hash, which mixes a corpus's sessions."""
 
     def __init__(self) -> None:
         self.hashes: dict[Recording, str] = {}
         self.given: list[Recording] = []
-        self.held_out: BySpeaker = {}  # what may be converted
-        self.references: BySpeaker = {}  # what shows how a speaker sounds
-        self.validated: BySpeaker = {}
+        self.held_out: BySpeaker = {}  # the recordings that may be converted
+        self.references: BySpeaker = {}  # the recordings from which centroids are taken
+        self.validated: BySpeaker = {}  # the validation split
         self.real: BySpeaker = {}  # speech of the targets that no voice has learnt from
 
     @classmethod
     def of_folder(cls, data: str) -> "RecordingPool":
-        """For systems whose training is not known."""
+        """Pool a folder's recordings for systems whose training data is not known."""
         pool = cls()
         pool.given = pool._hashed(find_recordings(Path(data)))
         pool.references = {speaker: pool._halved(own) for speaker, own in _by_speaker(pool.given).items()}
@@ -49,7 +49,7 @@ class RecordingPool:
         return set()
 
     def add_sources(self, sources: Sequence[Recording]) -> list[Recording]:
-        """Recordings from outside the data. Those that validation converted are used only if there are no others."""
+        """Add sources from outside the data. Those that validation converted are used only if there are no others."""
         hashed = self._hashed(sources)
         for speaker, recordings in _by_speaker(hashed).items():
             self.references.setdefault(speaker, recordings)
@@ -59,7 +59,7 @@ class RecordingPool:
         return hashed
 
     def _halved(self, recordings: list[Recording]) -> list[Recording]:
-        """A speaker's only recording as two, so that the part that is scored is no part of their centroid."""
+        """Cut a speaker's only recording in two, so that the half that is scored is no part of their centroid."""
         if len(recordings) != 1 or not clips.is_usable(whole := recordings[0]):
             return recordings
         start = whole.span[0] if whole.span else 0.0
@@ -77,7 +77,7 @@ class RecordingPool:
 
 
 class VoicePool(RecordingPool):
-    """Sorted by the splits that a voice has recorded."""
+    """A pool that is divided by the splits that a voice has recorded."""
 
     def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
         super().__init__()
@@ -85,11 +85,13 @@ class VoicePool(RecordingPool):
         own_roots = voice.corpora
         if data is None and voice.is_exported:
             raise TimbrelError(
-                f"{voice.name} is exported, and names no data. Give its speakers' recordings with --data."
+                f"{voice.name} is exported, and names no data.", "Give its recordings with --data.", key="data"
             )
         gone = [root for root in own_roots if not root.exists()]
         if data is None and gone and not has_sources:
-            raise TimbrelError(f"{voice.name} was trained on {gone[0]}, which is not there now. Give it with --data.")
+            raise TimbrelError(
+                f"{voice.name} was trained on {gone[0]}, which is gone.", "Give it with --data.", key="data"
+            )
         own_roots = [root for root in own_roots if root not in gone]
         roots = own_roots if data is None else [Path(data)]
         self.given = self._corpus(roots)
@@ -108,12 +110,12 @@ class VoicePool(RecordingPool):
         return self._voice.split_record.splits_of(recording, self.hashes[recording])
 
     def renamed_speakers(self) -> list[str]:
-        """Speakers of the data whom the voice does not have, though it was trained on their recordings."""
+        """List the data's speakers whom the voice does not have, though it was trained on their recordings."""
         speakers = {recording.speaker for recording in self._in_split(self.given, "train")}
         return sorted(speakers.difference(self._voice.statistics.speakers))
 
     def add_targets(self, recordings: Sequence[Recording]) -> BySpeaker:
-        """Speakers to convert to by reference. Returns each one's references, from which no metric comes."""
+        """Add zero-shot targets, and return the third of each one's recordings that serves only as the reference."""
         prompts = {}
         recordings = self._hashed(recordings)
         check_targets(recordings, {*self._voice.statistics.speakers, *_by_speaker(self._in_split(recordings, "train"))})
@@ -134,7 +136,7 @@ class VoicePool(RecordingPool):
             self.validated[speaker] = self._in_split(recordings, "valid")
 
     def _borrow(self, own_corpus: Sequence[Recording]) -> None:
-        """The targets' real speech from the run's own data, where the data given lacks it."""
+        """Take the targets' real speech from the run's own data, where the data that was given lacks it."""
         for speaker, recordings in _by_speaker(own_corpus).items():
             if not self._was_trained(speaker) and (trained := self._in_split(recordings, "train")):
                 self.references[speaker] = trained
@@ -167,7 +169,7 @@ class VoicePool(RecordingPool):
         return [renamed.get(recording, recording) for recording in recordings]
 
     def _sliced(self, recordings: Sequence[Recording]) -> list[Recording]:
-        """With its slices in place of each recording that training divided among the splits."""
+        """Replace each recording that training divided among the splits by its slices."""
         parts: list[Recording] = []
         for whole in recordings:
             slices = dict(self._voice.split_record.slices_of(whole, self.hashes[whole]))
