@@ -15,7 +15,7 @@ from util.errors import TimbrelError, is_out_of_memory
 
 
 def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
-    """A voice with fresh weights, on the CPU."""
+    """Build a model with fresh weights, on the CPU."""
     speakers = (
         SpeakerTable(settings.speaker, statistics.speakers)
         if isinstance(settings.speaker, TableSettings)
@@ -39,7 +39,7 @@ def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
 
 
 def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapping[str, Tensor], name: str) -> Voice:
-    """In eval mode, with the weights from the file of that `name`. Those that only training needs may be absent."""
+    """Build a model in eval mode with the weights of the file `name`, which may lack those only for training."""
     try:
         with SizeBudget(weights, name):
             voice = build_model(settings, statistics)
@@ -47,13 +47,13 @@ def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapp
         if is_out_of_memory(error):
             raise TimbrelError(f"The model in {name} is too large for this machine, or the file is damaged.") from error
         raise
-    fresh, speaking = voice.trainer.state_dict(), voice.speaking_weights()
+    fresh, needed = voice.trainer.state_dict(), voice.inference_weights()
     try:
-        voice.trainer.load_state_dict({**{key: fresh[key] for key in fresh.keys() - speaking.keys()}, **weights})
+        voice.trainer.load_state_dict({**{key: fresh[key] for key in fresh.keys() - needed.keys()}, **weights})
     except RuntimeError as error:
         raise TimbrelError(
-            f"The weights in {name} do not fit the {settings.trainer} that is installed here. "
-            f"Install the version of its package that trained them. {error}"
+            f"The weights in {name} do not fit the {settings.trainer} that is installed here. {error}",
+            "Install the version of its package that trained them.",
         ) from error
     voice.trainer.eval()
     return voice

@@ -54,8 +54,9 @@ class LiveVoice(nn.Module):
         super().__init__()
         if obstacle := obstacle_to_live(voice.settings):
             raise TimbrelError(
-                f"This voice cannot run live: {obstacle}. Train one that can on the same recordings, "
-                "with configs/live.yaml: timbrel train -c live --data FOLDER"
+                f"This voice cannot run live: {obstacle}.",
+                "Train one that can on the same recordings: timbrel train -c live --data FOLDER",
+                key="live",
             )
         content, spectrum = voice.settings.content, voice.settings.spectrum
         assert isinstance(content, CausalContentSettings)

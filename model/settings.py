@@ -47,7 +47,7 @@ class ModelSettings(Settings):
         return TRAINERS[self.trainer]
 
     def pinned(self) -> Self:
-        """With the exact weights of the encoders named, and of a recogniser's language model."""
+        """Return these settings with the exact revisions of the encoders and of a recogniser's language model."""
         pinned = self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
         return pinned if (prior := self.language_model()) is None else pinned.with_language_model(prior.pinned())
 
@@ -62,22 +62,22 @@ class ModelSettings(Settings):
         )
 
     def own_encoder(self) -> StoredEncoder | None:
-        """The content encoder, if Timbrel has trained it."""
+        """Open the content encoder if Timbrel has trained it, and else return None."""
         return self.content.open() if isinstance(self.content, OwnEncoderSettings) else None
 
     def with_encoder_in(self, file: TensorFile | None) -> Self:
-        """Reading such an encoder from this copy of it."""
+        """Return settings that read an encoder of Timbrel's own from the copy in `file`."""
         if not isinstance(self.content, OwnEncoderSettings):
             return self
         return self.model_copy(update={"content": self.content.kept_in(file)})
 
     def with_encoder_near(self, checkpoint: Path) -> Self:
-        """Reading it from the copy that goes with a decoder's checkpoint, if that is there."""
+        """Return settings that read an encoder of Timbrel's own from the copy near `checkpoint`, if there is one."""
         revision = self.content.revision if isinstance(self.content, OwnEncoderSettings) else None
         return self.with_encoder_in(find_copy(checkpoint, revision)) if revision else self
 
     def with_vocoders_spectrum(self) -> Self:
-        """A neural vocoder dictates `spectrum`, unless the config has one of its own. That must then fit."""
+        """Take `spectrum` from a neural vocoder, or check that it fits the vocoder if the config sets its own."""
         if not isinstance(self.vocoder, NeuralSettings):
             return self
         self.check_takes_vocoder()
@@ -92,7 +92,7 @@ class ModelSettings(Settings):
             raise TimbrelError(f"{self.trainer} gives no mel spectrogram, and so takes no vocoder. Leave that out.")
 
     def decoder_settings(self) -> Settings:
-        """`decoder_params`, checked by the trainer that they are for."""
+        """Validate `decoder_params` with the settings class of the trainer."""
         settings = parse_settings(self.trainer_class.settings_class, self.decoder_params, "decoder_params")
         self.trainer_class.check(settings, self.spectrum)
         if not self.trainer_class.takes_discrete_inputs and (self.content_units or self.prosody_bins):

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
 from decoder.base import Trainer
@@ -28,7 +28,7 @@ _EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding 
 
 
 class Statistics(Settings):
-    """Facts of the training set."""
+    """What was measured on the training set, and is needed to build the model."""
 
     speakers: tuple[str, ...]
     pitch_ranges: tuple[PitchRange | None, ...]  # one a speaker
@@ -41,12 +41,6 @@ class Statistics(Settings):
     alphabet: str = ""  # of a recogniser
     content_mean: tuple[float, ...] = ()  # of each channel, where the encoder's are raw
     content_deviation: tuple[float, ...] = ()
-
-    @field_validator("speakers", "inherited")
-    @classmethod
-    def _in_one_unicode_form(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Unless an earlier run has learnt two spellings apart."""
-        return tuple(map(nfc, names)) if len(set(map(nfc, names))) == len(names) else names
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +61,7 @@ class Statistics(Settings):
         return (torch.tensor(self.content_mean), torch.tensor(self.content_deviation)) if self.content_mean else None
 
     def with_speakers_of(self, other: "Statistics") -> "Statistics":
+        """Append the speakers of a fine-tuned model that this training set lacks, as inherited ones."""
         ranges = dict(zip(other.speakers, other.pitch_ranges, strict=True))
         vectors = dict(zip(other.speakers, other.speaker_vectors, strict=False)) if self.speaker_vectors else {}
         more = tuple(name for name in other.speakers if name not in self.speakers)
@@ -82,6 +77,8 @@ class Statistics(Settings):
 
 @dataclass(frozen=True)
 class Voice:
+    """A trainer with its settings, its statistics and its vocoder."""
+
     settings: ModelSettings
     statistics: Statistics
     trainer: Trainer
@@ -94,7 +91,7 @@ class Voice:
 
     @cached_property
     def vocoder(self) -> Vocoder:
-        """Loaded on first use, onto the trainer's device at that time."""
+        """The vocoder, which is loaded on first use onto the trainer's device at that time."""
         return self.vocoder_on(self.device)
 
     def vocoder_on(self, device: torch.device) -> Vocoder:
@@ -115,15 +112,15 @@ class Voice:
         """The sample rate of converted files, in Hz."""
         return self.trainer.output_rate(self.settings.spectrum.sample_rate, self.top_hz)
 
-    def speaking_weights(self) -> dict[str, Tensor]:
-        """Without those of discriminators and the like."""
-        silent = {module for phase in self.trainer.phases().values() if not phase.averaged for module in phase.modules}
-        prefixes = tuple(f"{name}." for name, module in self.trainer.named_modules() if module in silent)
+    def inference_weights(self) -> dict[str, Tensor]:
+        """Return the state dict without the modules that only training needs, such as discriminators."""
+        unused = {module for phase in self.trainer.phases().values() if not phase.averaged for module in phase.modules}
+        prefixes = tuple(f"{name}." for name, module in self.trainer.named_modules() if module in unused)
         return {name: weight for name, weight in self.trainer.state_dict().items() if not name.startswith(prefixes)}
 
     @torch.no_grad()
     def blended(self, shares: Mapping[int, float]) -> np.ndarray:
-        """The embedding (dim,) between those of these speakers."""
+        """Return the weighted mean (dim,) of the embeddings of the speakers with these indices."""
         table = next(one for one in self.trainer.modules() if isinstance(one, SpeakerTable | FixedVectors))
         vectors = table(torch.tensor(list(shares), device=self.device)).cpu().numpy()
         return np.average(vectors, axis=0, weights=list(shares.values()))
@@ -133,24 +130,26 @@ class Voice:
         return next(self.trainer.parameters()).device
 
     def speaker_index(self, name: str | None) -> int:
-        """A voice with one speaker needs no name."""
+        """Find a speaker by name. A voice with one speaker needs no name."""
         speakers = self.statistics.speakers
         if name is None and len(speakers) == 1:
             return 0
         name = name if name is None or name in speakers else nfc(name)
         if name not in speakers:
-            problem = "Name the target with --speaker." if name is None else f"This voice has no speaker '{name}'."
-            raise TimbrelError(f"{problem} {name_choices(name or '', speakers)}")
+            if name is None:
+                remedy = f"Name the target with --speaker. {name_choices('', speakers)}"
+                raise TimbrelError(f"This voice has {len(speakers)} speakers.", remedy, key="speaker")
+            raise TimbrelError(f"This voice has no speaker '{name}'.", name_choices(name, speakers))
         return speakers.index(name)
 
     def to_mel(self, output: Tensor) -> Tensor:
-        """What `Trainer.synthesize` gave, as log-mel (B, T, n_mels)."""
+        """Turn the output of `Trainer.synthesize` into log-mel (B, T, n_mels)."""
         if self.trainer.output == "mel":
             return output.float()
         return Spectrogram(self.settings.spectrum).to(output.device).log_mel(output)
 
     def to_wave(self, output: Tensor, batch: Batch | None) -> np.ndarray:
-        """What `synthesize` gave for a `batch` of one, as samples (T * hop_length,). None if it was made freely."""
+        """Turn the output for a batch of one into samples (T * hop_length,). Free timing has no `batch`."""
         if self.trainer.output == "wave":
             return output[0].float().cpu().numpy()
         if batch is None or "pitch" not in self.settings.prosody_inputs:
@@ -158,7 +157,7 @@ class Voice:
         return self.vocoder(output[0], F0(batch.pitch[0], batch.voiced[0])).numpy()
 
     def speak(self, batch: Batch, freely: bool = False) -> np.ndarray:
-        """Samples (T * hop_length,) for a batch of one."""
+        """Synthesise a batch of one item, and return its samples (T * hop_length,)."""
         return self.to_wave(self.synthesize(batch, freely), None if freely else batch)
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from util.errors import TimbrelError, name_choices
 from util.files import absolute_path, user_path
 from util.hub import Role, hub_file
 
-FORMAT = TensorFormat("timbrel-base", 1, has_digest=True)
+FORMAT = TensorFormat("timbrel-base", has_digest=True)
 _SHIPPED = Path(__file__).resolve().parents[1] / "bases"
 _ROLE = Role("base", "pretrained base", "On the hub, it is the file base.safetensors.", main_file=f"base{SUFFIX}")
 
@@ -23,7 +23,7 @@ def is_local(name: str) -> bool:
     return name not in shipped_bases() and user_path(name).exists()
 
 
-# A shipped one's, a hub name, or a path that means the same from any folder.
+# The name of a shipped base, a hub name, or a path, which is made absolute.
 BaseName = Annotated[
     str, Field(min_length=1), AfterValidator(lambda name: absolute_path(name) if is_local(name) else name)
 ]
@@ -36,7 +36,9 @@ def open_base(name: str) -> TensorFile:
     if (path := user_path(name)).is_file() and path.suffix != ".pth":
         return FORMAT.read(path)
     if path.exists():
-        raise TimbrelError(f"{name} is no base. Make one of a run with: timbrel export {name} --as-base -o FILE")
+        raise TimbrelError(
+            f"{name} is no base.", f"Make one with: timbrel export {name} --as-base -o FILE", key="export"
+        )
     if name.count("/") != 1 or name.endswith(SUFFIX) or name.startswith(("/", ".", "~")):
         raise TimbrelError(
             f"There is no base '{name}'. Give a file, a hub name or a shipped one. {name_choices(name, shipped)}"

@@ -17,7 +17,7 @@ _COUNTED = {torch.arange, torch.linspace, torch.hann_window}
 
 
 class SizeBudget(TorchFunctionMode):
-    """In its block, making many more tensors or numbers than the file of that `name` has `weights` is refused."""
+    """A context in which allocating far more than a file's `weights` hold raises an error that gives its `name`."""
 
     def __init__(self, weights: Mapping[str, Tensor], name: str) -> None:
         super().__init__()

@@ -1,15 +1,19 @@
-"""Finding, checking and reading checkpoint files. docs/developing.md describes the format."""
+"""Writing, finding, checking and reading checkpoints. docs/developing.md describes the format."""
 
 import pickletools
 import re
 import zipfile
 from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
+from model.files.migrations import header, migrate
 from util.errors import TimbrelError
+from util.files import atomic_write
 from util.log import log
 
 FORMAT = "timbrel-checkpoint"
@@ -25,29 +29,58 @@ class EasyVCCheckpointError(TimbrelError):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} was not written by Timbrel, but looks like EasyVC's. EasyVC's checkpoints cannot be loaded, since "
-            "the networks differ. Train anew under another -e: the same config and dump work as they are."
+            "the networks differ.",
+            "Train anew under another -e: the same config and dump work as they are.",
+            key="exp_name",
         )
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run's whole state, in tensors and plain types only, so that `torch.load(weights_only=True)` reads it."""
+
+    config: dict[str, Any]  # every setting, resolved
+    statistics: dict[str, Any]
+    model: dict[str, Tensor]
+    ema: dict[str, Tensor]  # averaged values of some of `model`'s entries
+    epochs: int  # completed
+    iters: int  # steps completed
+    training: dict[str, Any]  # the rest of the loop's state, by name
+    score: float | None  # the validation score of these weights, if they were validated
+    scored_on: str | None  # a fingerprint of the metric, items and settings behind that score
+    run_id: str
+    saved_as: str  # the file's name; a copy under another name is the user's own
+    recordings: dict[str, Tensor]  # a SplitRecord's digests, by split
+    versions: dict[str, str]  # of the software that wrote it
+
+    def save(self, path: Path) -> None:
+        torch.serialization.set_crc32_options(True)  # the default, on which `check_whole` relies
+        with atomic_write(path) as file:
+            torch.save(header(FORMAT) | vars(self), file)
+
+    @classmethod
+    def load(cls, path: Path, lazily: bool = False) -> Self:
+        """Read a checkpoint of any version.
+
+        `lazily` maps the tensors and checks none of them. That is quick, but Windows cannot then move the file.
+        """
+        (_check_present if lazily else check_whole)(path)
+        try:
+            contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+        except Exception as error:  # a damaged archive or pickle can raise almost anything
+            raise (EasyVCCheckpointError(path) if _is_easyvcs(path) else _unreadable(path)) from error
+        if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+            refuse_easyvcs([path])
+            raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
+        contents = migrate(FORMAT, contents.get("format_version"), contents, path)
+        names = [entry.name for entry in fields(cls)]
+        if absent := [name for name in names if name not in contents]:
+            raise TimbrelError(f"{path} is incomplete: it lacks {', '.join(absent)}.", "Use another checkpoint.")
+        return cls(**{name: contents[name] for name in names})
 
 
 def read_checkpoint(path: Path, required: Iterable[str], lazily: bool = False) -> dict[str, Any]:
-    """`lazily` maps the tensors and checks none of them: quick, but on Windows the file cannot then be moved."""
-    (_check_present if lazily else check_whole)(path)
-    try:
-        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
-    except Exception as error:  # a damaged archive or pickle can raise almost anything
-        raise (EasyVCCheckpointError(path) if _is_easyvcs(path) else _unreadable(path)) from error
-    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-        if _is_easyvcs(path):
-            raise EasyVCCheckpointError(path)
-        raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
-    if contents.get("format_version") != FORMAT_VERSION:
-        raise TimbrelError(
-            f"{path} has checkpoint format {contents.get('format_version')}, "
-            f"and this Timbrel reads up to {FORMAT_VERSION}. Upgrade Timbrel."
-        )
-    if absent := [name for name in required if name not in contents]:
-        raise TimbrelError(f"{path} is incomplete: it lacks {', '.join(absent)}. Use another checkpoint.")
-    return contents
+    return vars(Checkpoint.load(path, lazily))
 
 
 def refuse_easyvcs(paths: Iterable[Path]) -> None:
@@ -56,7 +89,7 @@ def refuse_easyvcs(paths: Iterable[Path]) -> None:
 
 
 def check_whole(path: Path) -> None:
-    """Hold the file against its checksums. torch.load ignores them, and would take flipped bits for weights."""
+    """Check the file against its checksums. torch.load ignores them, and would take flipped bits for weights."""
     _check_present(path)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -79,7 +112,7 @@ def _is_easyvcs(path: Path) -> bool:
 
 
 def _words_in(path: Path) -> set[str]:
-    """Those of its pickle, which is only listed: it may hold objects that are unsafe to load."""
+    """Return the strings in the file's pickle, without loading it: it may hold objects that are unsafe."""
     try:
         with zipfile.ZipFile(path) as archive:
             (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
@@ -96,7 +129,7 @@ def _unreadable(path: Path) -> TimbrelError:
 
 
 def find_checkpoint(place: Path) -> Path:
-    """`place` itself if it is a file; for a run's folder, its best checkpoint or else its latest."""
+    """Return `place` itself if it is a file, and for a run's folder its best checkpoint or else its latest."""
     if not place.exists():
         raise TimbrelError(f"{place} does not exist. Give a run's folder, such as exp/vits/exp1, or a checkpoint.")
     if not place.is_dir():
@@ -108,7 +141,7 @@ def find_checkpoint(place: Path) -> Path:
     for path in folder.iterdir():
         if NUMBERED_NAME.fullmatch(path.name):
             try:
-                steps[path] = read_checkpoint(path, ["iters"], lazily=True)["iters"]
+                steps[path] = Checkpoint.load(path, lazily=True).iters
             except TimbrelError as error:
                 faults.append(error)
     if not steps and faults and isinstance(faults[0], EasyVCCheckpointError):
@@ -121,7 +154,7 @@ def find_checkpoint(place: Path) -> Path:
 
 
 def is_run(place: Path) -> bool:
-    """Whether this is a run's folder, its folder of checkpoints or one of them, and not another toolkit's."""
+    """Say whether this is a run's folder, its folder of checkpoints or one of them, and not another toolkit's."""
     if place.is_dir():
         return (place / FOLDER_NAME).is_dir() or (place.name == FOLDER_NAME and any(place.glob("*.pth")))
     return FORMAT in _words_in(place)

@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from model.files.migrations import header, migrate
 from util.errors import TimbrelError
-from util.files import exporting, write_bytes
+from util.files import write_bytes
 
 SUFFIX = ".safetensors"
 _RECORD, _DIGEST = "timbrel", "timbrel_sha256"
@@ -21,11 +22,13 @@ _RECORD, _DIGEST = "timbrel", "timbrel_sha256"
 
 @dataclass(frozen=True)
 class TensorFile:
+    """A file whose record has been read and migrated. Its tensors are read on demand."""
+
     path: Path
     record: dict[str, Any]
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
-        """Those whose names begin so, without that beginning. The others are not read."""
+        """Read the tensors whose names begin with `prefix`, and return them without it."""
         try:
             with safe_open(self.path, "pt") as file:
                 names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118 (it is no dict)
@@ -36,21 +39,18 @@ class TensorFile:
 
 @dataclass(frozen=True)
 class TensorFormat:
+    """A kind of file, by its name in `migrations`."""
+
     name: str
-    version: int
+    version: int = 0
     has_digest: bool = False  # of the tensors. safetensors has no checksum, and would take flipped bits for weights.
 
     def write(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor], replace: bool = True) -> None:
-        text = json.dumps({"format": self.name, "format_version": self.version, **record})
+        text = json.dumps({**header(self.name), **record})
         # Copies, since safetensors refuses tensors that share memory.
         apart = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         digest = {_DIGEST: _digest(apart, apart.__getitem__)} if self.has_digest else {}
         write_bytes(path, save(apart, {_RECORD: text, **digest}), replace=replace)
-
-    def export(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor], replace: bool) -> None:
-        """`write`, to a place that the user has named."""
-        with exporting(path):
-            self.write(path, record, tensors, replace)
 
     def read(self, path: Path) -> TensorFile:
         try:
@@ -63,12 +63,8 @@ class TensorFormat:
             raise damaged(path) from error
         if not isinstance(record, dict) or record.get("format") != self.name:
             raise TimbrelError(f"{path} is no {self.name} file. Other toolkits' files cannot be loaded.")
-        if record.get("format_version") not in range(1, self.version + 1):
-            raise TimbrelError(
-                f"{path} has format {record.get('format_version')}, and this Timbrel reads up to {self.version}. "
-                "Upgrade Timbrel."
-            )
-        return TensorFile(path, {key: record[key] for key in record.keys() - {"format", "format_version"}})
+        del record["format"]
+        return TensorFile(path, migrate(self.name, record.pop("format_version", None), record, path))
 
 
 def _digest(names: Iterable[str], tensor_of: Callable[[str], Tensor]) -> str:
@@ -82,7 +78,7 @@ def _digest(names: Iterable[str], tensor_of: Callable[[str], Tensor]) -> str:
 
 
 def format_of(path: Path) -> str | None:
-    """The name in its record: empty in another program's file, and None in one that cannot be read."""
+    """Return the format's name, which is empty for another program's file and None for an unreadable one."""
     try:
         with safe_open(path, "pt") as file:
             return str(json.loads((file.metadata() or {}).get(_RECORD, "{}")).get("format", ""))
@@ -91,7 +87,7 @@ def format_of(path: Path) -> str | None:
 
 
 def is_tensor_file(path: Path) -> bool:
-    """By its name, or by its header: eight bytes of length, then JSON."""
+    """Tell a safetensors file by its suffix, or by its header of eight bytes of length and then JSON."""
     try:
         with path.open("rb") as file:
             return path.suffix == SUFFIX or file.read(9)[4:] == b"\0\0\0\0{"
@@ -100,4 +96,4 @@ def is_tensor_file(path: Path) -> bool:
 
 
 def damaged(path: Path) -> TimbrelError:
-    return TimbrelError(f"Cannot read {path}: it is cut short or damaged. Get the file again.")
+    return TimbrelError(f"Cannot read {path}: it is cut short or damaged.", "Get the file again.")

@@ -1,14 +1,18 @@
 """Pretrained bases: exporting one from any run, and starting from it."""
 
 import json
+import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
 
 import timbrel
-from model.base import Base
+from model.base import misfits
+from model.files import bases
 from model.files.bases import shipped_bases
+from model.stored import StoredModel
 from tests.helpers import copy_demo, demo_path, fresh_voice, load, made_up_batch, tiny_settings
 from timbrel.cli import main
 from timbrel.training.config.loading import load_config
@@ -39,7 +43,7 @@ def test_a_run_starts_from_a_bases_weights_and_knows_none_of_its_speakers(finish
     assert any("discriminator" in name for name in expected) == (model == "vits")
     for name, weight in expected.items():
         if name.endswith(".vectors"):
-            assert Base.named(str(base)).weights[name].shape == (1, weight.size(1))
+            assert StoredModel.of_base(str(base)).weights[name].shape == (1, weight.size(1))
         else:
             torch.testing.assert_close(found["model"][name], weight, atol=1e-3, rtol=1e-3)
 
@@ -50,7 +54,9 @@ def test_a_run_starts_from_a_bases_weights_and_knows_none_of_its_speakers(finish
 def test_an_encoders_base_trains_further_and_serves_a_decoder_which_keeps_it(encoder_run, train, tmp_path):
     base = exported(encoder_run, tmp_path / "encoder.safetensors")
     further = load(train("causal_encoder", f"base={base}", *STILL) / "ckpt/best.pth")["model"]
-    torch.testing.assert_close(further, {name: one.float() for name, one in Base.named(str(base)).weights.items()})
+    torch.testing.assert_close(
+        further, {name: one.float() for name, one in StoredModel.of_base(str(base)).weights.items()}
+    )
 
     run = train("source_filter", f"content={{type: causal, name: {base}}}", "decoder_params.causal=true", "max_steps=1")
     base.unlink()
@@ -88,11 +94,30 @@ def test_what_is_no_fitting_base_is_refused_with_the_fix(finished_runs, train, t
 def test_the_shipped_bases_are_small_and_fit_their_recipes():
     assert sum(path.stat().st_size for path in shipped_bases().values()) <= 30e6
     for base, config in [("base_decoder", "live"), ("base_decoder", "voice"), ("causal_encoder", "causal_encoder")]:
-        assert Base.named(base).misfits(load_config(config).settings) == []
-        assert Base.named(base).statistics.speakers == ("",)
+        assert misfits(StoredModel.of_base(base), load_config(config).settings) == []
+        assert StoredModel.of_base(base).statistics.speakers == ("",)
 
 
 def test_a_recipe_whose_model_is_changed_does_without_its_base(small_corpus, dump_dir, tmp_path, caplog):
     overrides = [f"dump_dir={dump_dir}", "content.type=cepstral", "perturbation.copies=0", "valid_previews=0", *STILL]
     run = timbrel.train("live", data=small_corpus, log_dir=tmp_path, overrides=overrides)
     assert "Leaving out the base" in caplog.text and load(run / "ckpt/best.pth")["config"]["base"] is None
+
+
+@pytest.mark.slow
+def test_a_voice_converts_and_resumes_as_before_when_its_shipped_bases_are_replaced(live_run, tmp_path, monkeypatch):
+    run, file = shutil.copytree(live_run, tmp_path / "live" / "default"), tmp_path / "voice.safetensors"
+    assert main(["export", str(run), "-o", str(file)]) == 0
+    before = timbrel.Converter(run, device="cpu").convert(demo_path("cori", 1), speaker="john")[0]
+
+    (shipped := tmp_path / "bases").mkdir()
+    for path in shipped_bases().values():
+        old = bases.FORMAT.read(path)
+        bases.FORMAT.write(shipped / path.name, old.record, {name: -one for name, one in old.tensors("").items()})
+    monkeypatch.setattr(bases, "_SHIPPED", shipped)
+    for voice in (run, file):
+        after = timbrel.Converter(voice, device="cpu").convert(demo_path("cori", 1), speaker="john")[0]
+        assert np.array_equal(after, before)
+    assert main(["train", "--resume", str(run), "max_steps=13"]) == 0
+    resumed = load(run / "ckpt" / "step_13.pth")
+    assert resumed["config"]["content"] == load(live_run / "ckpt" / "best.pth")["config"]["content"]

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 
 from dataset.extractors import MelExtractor, extract
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import find_checkpoint
 from model.recognizer.priors import MOST_ORDER, CausalModelSettings, NgramSettings, PriorSettings
 from model.recognizer.search import Symbols, beam_search, greedy
 from model.recognizer.trainer import RecognizerTrainer
+from model.stored import StoredModel
 from timbrel.conversion.analysis.sources import Source
 from util.errors import TimbrelError
 from util.files import user_path
@@ -19,11 +18,16 @@ _CHARACTER_BONUS = 2.0  # nats: about what a prior takes for a character, which 
 
 
 class Transcriber:
+    """Reads speech with the recogniser of a run.
+
+    The search is greedy without a `beam`. `prior` names a text file, a language model or "none", and None takes the
+    run's own.
+    """
+
     def __init__(
         self, place: Path, device: torch.device, beam: int | None, prior: str | None, prior_weight: float
     ) -> None:
-        """Without a `beam` it is greedy. `prior` is a text file, a language model or "none"; None is the run's own."""
-        voice = Checkpoint.load(find_checkpoint(place)).voice()
+        voice = StoredModel.of_checkpoint(place).voice()
         if not isinstance(trainer := voice.trainer, RecognizerTrainer):
             raise TimbrelError(f"{place} is no recogniser. Give a run of configs/recognizer.yaml.")
         if not trainer.alphabet.characters.strip():
@@ -38,7 +42,7 @@ class Transcriber:
 
     @torch.inference_mode()
     def read(self, path: Path) -> str:
-        """A long recording is transcribed in chunks, cut at its pauses."""
+        """Transcribe a recording. A long one is cut into chunks at its pauses."""
         hypotheses = []
         for audio in Source.of_file(path).segments():
             log_mel = torch.from_numpy(extract(audio, {"mel": self._mel})["mel"])[None].to(self._device)

@@ -6,7 +6,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from model.voice_file import open_voice
+from model.stored import open_voice
 from tests.helpers import ROOT, demo_path, made_up_batch
 from tests.model.vocoder.published import summary
 from timbrel import Converter, TimbrelError
@@ -95,7 +95,7 @@ def test_a_flipped_bit_in_the_tensors_is_noticed(finished_runs, tmp_path):
 def test_a_speaker_answers_to_either_unicode_form(finished_runs, tmp_path):
     file = export(finished_runs["fastspeech2"], tmp_path / "voice.safetensors")
     (record := record_of(file))["statistics"]["speakers"][1] = "Jose\N{COMBINING ACUTE ACCENT}"
-    save_file(load_file(file), tmp_path / "mac.safetensors", {"timbrel": json.dumps(record)})
+    save_file(load_file(file), tmp_path / "mac.safetensors", {"timbrel": json.dumps(record | {"format_version": 1})})
     voice = open_voice(tmp_path / "mac.safetensors").voice()
     assert voice.speaker_index("Jos\xe9") == voice.speaker_index("Jose\N{COMBINING ACUTE ACCENT}") == 1
 
