@@ -10,7 +10,6 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from scipy.signal import fftconvolve
 
 import timbrel
 from benchmarks.live import streamed
@@ -26,6 +25,7 @@ from timbrel.evaluation.testset.clips import read_clip, speech_up_to
 from timbrel.evaluation.utterance import Scores, pooled
 from util.audio.core import Audio
 from util.audio.reader import read_audio
+from util.audio.rooms import add_noise, reverberate
 from util.errors import TimbrelError
 
 _SNR_DB, _LONGEST_SECONDS, _HIGHEST_SUNG_HZ, _RESAMPLES = 10, 12, 2000, 2000
@@ -100,16 +100,12 @@ def conditions_of(given: argparse.Namespace) -> Iterator[tuple[str, list[Clip]]]
 
 
 def in_real_room(audio: Audio, room: Audio | None, noise: Audio | None, random: np.random.Generator) -> Audio:
-    """With the same timing and level."""
-    wave = audio.samples
-    if room is not None:
-        response = room.at_rate(audio.rate)
-        wave = fftconvolve(wave, response)[np.abs(response).argmax() :][: len(wave)].astype(np.float32)
+    """Apply a measured impulse response and mix in recorded noise, keeping the timing and the level."""
+    wet = audio if room is None else reverberate(audio, room.at_rate(audio.rate))
     if noise is not None:
-        under = noise.at_rate(audio.rate)
-        under = np.resize(np.roll(under, random.integers(len(under))), len(wave))
-        wave = wave + under * np.float32(wave.std() / under.std() * 10 ** (-_SNR_DB / 20))
-    return Audio(wave, audio.rate).at_level(audio.level())
+        samples = noise.at_rate(audio.rate)
+        wet = add_noise(wet, np.roll(samples, random.integers(len(samples))), _SNR_DB, float(wet.samples.std()))
+    return wet.at_level(audio.level())
 
 
 def _clips(place: Path, language: str, count: int) -> list[Clip]:

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from decoder.layers.convolution import convolve_block
 from model.causal.pitch import PitchTracker
 from model.causal.settings import MOST_LOOK_AHEAD, CausalSizes
-from model.content.whisper import FFT, STRIDE, mel_filters
+from util.audio.spectrum import Spectrum
 
-MELS = 80
+STRIDE = 320  # samples in one block, which gives one frame
+_WHISPER_MEL = Spectrum(hop_length=STRIDE // 2, win_length=400, n_fft=400, n_mels=80)
 CENTRE = -200  # samples from the start of a block to the centre of its frame, without look-ahead
 _HISTORY = 720  # samples before a block that its mel frames cover
 _KERNEL = 5
@@ -63,7 +64,7 @@ class CausalEncoder(nn.Module):
     def __init__(self, sizes: CausalSizes, content_dim: int) -> None:
         super().__init__()
         self.sizes, width = sizes, sizes.width
-        self.conv1, self.conv2 = nn.Conv1d(MELS, width, 3), nn.Conv1d(width, width, 3, stride=2)
+        self.conv1, self.conv2 = nn.Conv1d(_WHISPER_MEL.n_mels, width, 3), nn.Conv1d(width, width, 3, stride=2)
         self.offset = nn.Parameter(torch.zeros(width))
         self.layers = nn.ModuleList(_Layer(sizes) for _ in range(sizes.layers))
         # Halfway up, each frame waits for the next few and takes them in.
@@ -71,8 +72,8 @@ class CausalEncoder(nn.Module):
         self.look_aheads = nn.Parameter(torch.zeros(MOST_LOOK_AHEAD + 1, width))
         self.norm, self.content, self.speech = nn.LayerNorm(width), nn.Linear(width, content_dim), nn.Linear(width, 1)
         self.pitch = PitchTracker(sizes.pitch_width)
-        self.register_buffer("hann", torch.hann_window(FFT), persistent=False)
-        self.register_buffer("filters", mel_filters(MELS), persistent=False)
+        self.register_buffer("hann", torch.hann_window(_WHISPER_MEL.n_fft), persistent=False)
+        self.register_buffer("filters", _WHISPER_MEL.mel_filters(), persistent=False)
         self.register_buffer("slopes", 2 ** -torch.linspace(0, 5, sizes.heads)[:, None, None], persistent=False)
         self.register_buffer("content_mean", torch.zeros(content_dim))
         self.register_buffer("content_deviation", torch.ones(content_dim))
@@ -89,7 +90,8 @@ class CausalEncoder(nn.Module):
         history, unseen, waiting, *rest = state
         seen = torch.cat([history, wave], dim=1)
         with torch.autocast(wave.device.type, enabled=False):
-            power = torch.view_as_real(torch.fft.rfft(seen.unfold(1, FFT, STRIDE // 2) * self.hann)).square().sum(dim=3)
+            windows = seen.unfold(1, _WHISPER_MEL.n_fft, _WHISPER_MEL.hop_length) * self.hann
+            power = torch.view_as_real(torch.fft.rfft(windows)).square().sum(dim=3)
             # As a ratio, since the ONNX exporter drops so small a summand.
             log_mel = ((power @ self.filters / _FLOOR + 1).log10() + math.log10(_FLOOR)) / 4 + 1
         gelu = nn.functional.gelu

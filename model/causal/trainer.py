@@ -9,10 +9,9 @@ from decoder.base import Setup, Step, Trainer
 from decoder.conditioning import align
 from decoder.layers.masking import masked, sample_mask, take_frames
 from model.causal import network, pitch
-from model.causal.augmentation import Heard, augmented, resampled
-from model.causal.network import CausalEncoder
+from model.causal.augmentation import EncoderInput, augmented, resampled
+from model.causal.network import STRIDE, CausalEncoder
 from model.causal.settings import MOST_LOOK_AHEAD, CausalEncoderSettings
-from model.content.whisper import STRIDE
 from util.audio.core import RATE, SPEECH_LEVEL
 from util.audio.spectrum import Spectrum
 from util.batch import Batch
@@ -57,11 +56,11 @@ class CausalEncoderTrainer(Trainer):
 
         advice = "Set decoder_params.pretrained to a Whisper model's folder, or to null for random weights."
         whisper, own = load_network(WhisperModel, name, advice, decoder_layers=0).encoder, self.encoder
-        config, sizes = whisper.config, own.sizes
+        config, sizes, n_mels = whisper.config, own.sizes, own.conv1.in_channels
         theirs = {"width": config.d_model, "heads": config.encoder_attention_heads}
         theirs |= {"filter_channels": config.encoder_ffn_dim, "layers": min(sizes.layers, config.encoder_layers)}
-        if sizes.model_dump(include=set(theirs)) != theirs or config.num_mel_bins != network.MELS:
-            raise TimbrelError(f"{name} needs decoder_params.encoder={theirs}, and {network.MELS} mel bands. {advice}")
+        if sizes.model_dump(include=set(theirs)) != theirs or config.num_mel_bins != n_mels:
+            raise TimbrelError(f"{name} needs decoder_params.encoder={theirs}, and {n_mels} mel bands. {advice}")
         pairs = [(own.conv1, whisper.conv1), (own.conv2, whisper.conv2)]
         own.offset.copy_(whisper.embed_positions.weight[:_MEAN_POSITIONS].mean(dim=0))
         for layer, given in zip(own.layers.children(), whisper.layers, strict=False):
@@ -86,26 +85,26 @@ class CausalEncoderTrainer(Trainer):
     def synthesize(self, batch: Batch) -> Tensor:
         return self.encoder.as_teacher(self._analysed(self._heard(batch), self.settings.look_ahead).content)
 
-    def _heard(self, batch: Batch) -> Heard:
-        wave = masked(batch.wave, sample_mask(batch.mask, self._spectrum.hop_length))
+    def _heard(self, batch: Batch) -> EncoderInput:
+        wave, rate = masked(batch.wave, sample_mask(batch.mask, self._spectrum.hop_length)), self._spectrum.sample_rate
         with torch.autocast(wave.device.type, enabled=False):
-            return (augmented if self.training else resampled)(wave, self._spectrum.sample_rate)
+            return augmented(wave, rate, batch.seeds) if self.training else resampled(wave, rate)
 
-    def _analysed(self, heard: Heard, look_ahead: int) -> network.Analysis:
+    def _analysed(self, heard: EncoderInput, look_ahead: int) -> network.Analysis:
         wave = nn.functional.pad(heard.wave, (0, -heard.wave.size(1) % STRIDE))
         return self.encoder(wave, self.encoder.initial_state(len(wave), look_ahead, goes_on=False))[0]
 
-    def _places(self, batch: Batch, heard: Heard, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _places(self, batch: Batch, heard: EncoderInput, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The mel frames (B, S) at these `samples` (S,) of what is heard, whether they exist, and have their speech."""
         places, last = self._frames(heard) * samples, batch.mask.sum(dim=1) - 1
         exists = (places >= 0) & (places <= last)
         return places.clamp_min(0).minimum(last), exists, exists & (samples >= heard.onset)
 
-    def _frames(self, heard: Heard) -> float:
+    def _frames(self, heard: EncoderInput) -> float:
         """Mel frames to a sample of what is heard."""
         return heard.speed / RATE / self._spectrum.clock.period
 
-    def _encoder_losses(self, batch: Batch, heard: Heard, look_ahead: int) -> dict[str, Tensor]:
+    def _encoder_losses(self, batch: Batch, heard: EncoderInput, look_ahead: int) -> dict[str, Tensor]:
         encoder, (content, speech) = self.encoder, self._analysed(heard, look_ahead)
         centres = network.CENTRE + STRIDE * (torch.arange(content.size(1), device=content.device) - look_ahead)
         places, exists, is_said = self._places(batch, heard, centres)
@@ -129,7 +128,7 @@ class CausalEncoderTrainer(Trainer):
         is_loud = batch.energy > _QUIETEST_SPEECH
         return widened(widened(batch.voiced, _CONSONANT_SECONDS) * is_loud, _MARGIN_SECONDS)[..., None]
 
-    def _pitch_losses(self, batch: Batch, heard: Heard, transposition: int, step: Step) -> dict[str, Tensor]:
+    def _pitch_losses(self, batch: Batch, heard: EncoderInput, transposition: int, step: Step) -> dict[str, Tensor]:
         tracker, wave = self.encoder.pitch, nn.functional.avg_pool1d(heard.wave, transposition, ceil_mode=True)
         wave = nn.functional.pad(wave, (0, -wave.size(1) % pitch.HOP))
         logits, voicing, _ = tracker(wave, tracker.initial_state(len(wave)))

@@ -5,10 +5,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from model.causal.network import CENTRE, CausalEncoder
+from model.causal.network import CENTRE, STRIDE, CausalEncoder
 from model.causal.settings import LookAhead
 from model.content.stored import CausalArchitecture, OwnEncoderSettings, StoredEncoder
-from model.content.whisper import STRIDE
 from model.files.bases import FORMAT, BaseName, is_local, open_base
 from model.files.tensors import format_of, is_tensor_file
 from util.audio.core import RATE, Audio

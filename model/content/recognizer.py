@@ -1,18 +1,20 @@
 """Content as the bottleneck of a recogniser that Timbrel has trained."""
 
+import math
 from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from model.content.stored import OwnEncoderSettings, StoredEncoder
 from model.recognizer.network import Encoder
-from model.recognizer.streaming import EncoderStream
 from util.audio.core import Audio
+from util.audio.spectrum import Spectrogram
 from util.config.settings import Place
 from util.errors import TimbrelError
 
-_CHUNK_SECONDS = 30
+_CHUNK_FRAMES = 1500
 
 
 class RecognizerContentSettings(OwnEncoderSettings):
@@ -34,6 +36,19 @@ class RecognizerEncoder:
         self.dim, self.clock = network.to_bottleneck.out_features, network.clock
 
     def __call__(self, audio: Audio) -> np.ndarray:
-        rate, stream = self._network.spectrum.sample_rate, EncoderStream(self._network)
-        *chunks, last = torch.from_numpy(audio.at_rate(rate)).to(self._device).split(_CHUNK_SECONDS * rate)
-        return torch.cat([*map(stream.feed, chunks), stream.feed(last, is_last=True)]).half().cpu().numpy()
+        wave = torch.from_numpy(audio.at_rate(self._network.spectrum.sample_rate)).to(self._device)
+        return encode_in_chunks(self._network, wave, _CHUNK_FRAMES).half().cpu().numpy()
+
+
+@torch.inference_mode()
+def encode_in_chunks(encoder: Encoder, wave: Tensor, chunk_frames: int) -> Tensor:
+    """Give the frames (U, dim) of one pass over `wave` (N,), with memory that does not grow with its length."""
+    sizes, spectrogram = encoder.settings, Spectrogram(encoder.spectrum).to(wave.device)
+    step = sizes.stride * encoder.spectrum.hop_length
+    context, chunks = sizes.layers * (sizes.kernel - 1) + math.ceil(encoder.spectrum.win_length / step), []
+    for start in range(0, math.ceil(len(wave) / step), chunk_frames):
+        first = max(0, start - context)
+        log_mel = spectrogram.log_mel(wave[None, first * step : (start + chunk_frames + context) * step])
+        content, _ = encoder(log_mel, torch.ones_like(log_mel[..., :1], dtype=torch.bool))
+        chunks.append(content[0, start - first :][:chunk_frames])
+    return torch.cat(chunks)

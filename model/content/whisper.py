@@ -16,7 +16,7 @@ from util.audio.core import RATE
 
 STRIDE = 320  # samples a frame
 WINDOW_FRAMES = 1500  # it takes nothing but 30 seconds
-FFT = 400
+_FFT = 400
 
 
 def batch_encoder(encoder: Any) -> Callable[[Sequence[np.ndarray]], Tensor]:
@@ -31,11 +31,6 @@ def batch_encoder(encoder: Any) -> Callable[[Sequence[np.ndarray]], Tensor]:
         return encoder(mel.to(encoder.device)).last_hidden_state
 
     return run_encoder
-
-
-def mel_filters(bands: int) -> Tensor:
-    """Whisper's (FFT // 2 + 1, bands)."""
-    return melscale_fbanks(FFT // 2 + 1, 0, RATE / 2, bands, RATE, "slaney", "slaney")
 
 
 def read_encoder(path: Path, layers: int) -> dict[str, Tensor]:
@@ -65,7 +60,8 @@ class UnpaddedLayers:
             name: one.to(device, torch.bfloat16 if in_bfloat16 and re.search(r"_proj|\.fc", name) else torch.float32)
             for name, one in weights.items()
         }
-        self._filters = mel_filters(self._weights["conv1.weight"].size(1)).T.to(device)
+        bands = self._weights["conv1.weight"].size(1)
+        self._filters = melscale_fbanks(_FFT // 2 + 1, 0, RATE / 2, bands, RATE, "slaney", "slaney").T.to(device)
         self._positions = self._weights["embed_positions.weight"][:most_frames]
         # What the layers make of the positions alone is half of the variance, and says nothing of the speech.
         self._of_positions = self._through_layers(torch.zeros_like(self._positions))
@@ -73,8 +69,8 @@ class UnpaddedLayers:
     def __call__(self, wave: np.ndarray) -> Tensor:
         """Samples (N,) at 16 kHz, of at most `most_frames`, to the last layer's output (N // STRIDE + 1, dim)."""
         samples = torch.from_numpy(wave).to(self._filters.device)
-        window = torch.hann_window(FFT, device=samples.device)
-        spectrum = torch.stft(samples, FFT, STRIDE // 2, window=window, pad_mode="constant", return_complex=True)
+        window = torch.hann_window(_FFT, device=samples.device)
+        spectrum = torch.stft(samples, _FFT, STRIDE // 2, window=window, pad_mode="constant", return_complex=True)
         log_mel = (self._filters @ spectrum.abs().square()).clamp_min(1e-10).log10()
         frames = (log_mel.maximum(log_mel.max() - 8) + 4) / 4
         for stride in (1, 2):

@@ -11,6 +11,7 @@ from decoder.conditioning import align
 from decoder.layers.masking import masked, sample_mask
 from model.recognizer.settings import AugmentationSettings
 from util.audio.core import SPEECH_LEVEL
+from util.audio.formants import shift_spectrogram
 from util.audio.spectrum import Spectrogram, Spectrum
 from util.batch import Batch
 
@@ -54,7 +55,9 @@ class Augmentation(nn.Module):
             size = _signed(batch, "size")
             pitch, formants = ((0.7 * size + 0.5 * _signed(batch, name)).clamp(-1, 1) for name in ("pitch", "formants"))
             ratios = speeds * 2 ** (settings.pitch / 12 * pitch), speeds * settings.formants**formants
-            mel = shifted(self.spectrogram.magnitude(wave), *ratios, self.spectrum) @ self.spectrogram.filters
+            log_magnitude = self.spectrogram.log(self.spectrogram.magnitude(wave))
+            order = round(_ENVELOPE_SECONDS * self.spectrum.sample_rate)
+            mel = shift_spectrogram(log_magnitude, *ratios, order).exp_() @ self.spectrogram.filters
             log_mel = self.spectrogram.log(self._in_other_room(mel, batch))
             log_mel = torch.where(self._hidden(batch), self.mel_mean, log_mel)
 
@@ -90,24 +93,6 @@ class Augmentation(nn.Module):
             first = (batch.uniform(f"band {number}")[:, None, None] * (n_mels - width + 1)).floor()
             hidden = hidden | ((first <= bands) & (bands < first + width))
         return hidden
-
-
-def shifted(magnitude: Tensor, pitch: Tensor, formants: Tensor, spectrum: Spectrum) -> Tensor:
-    """Magnitudes (B, T, bins) with the harmonics and the envelope each stretched by its own ratio (B, 1)."""
-    top, logarithm = spectrum.bins - 1, magnitude.clamp_min(spectrum.log_floor).log()
-    bins = torch.arange(spectrum.bins, device=magnitude.device)
-    orders = torch.arange(1, round(_ENVELOPE_SECONDS * spectrum.sample_rate), device=magnitude.device)[:, None]
-
-    def cosines(places: Tensor) -> Tensor:
-        return (math.pi / top * orders * places[..., None, :]).cos()
-
-    places = top - (top - bins / pitch % (2 * top)).abs()  # past the top, it is mirrored
-    below = places.long().clamp_max(top - 1)
-    lower, upper = (logarithm.gather(2, index[:, None].expand_as(logarithm)) for index in (below, below + 1))
-    stretched = lower.lerp_(upper, (places - below)[:, None])
-    # That has taken the envelope along, so its cepstrum is read there and at the wanted places.
-    cepstrum = logarithm @ (cosines(bins) * torch.where(bins % top == 0, 1, 2) / top).T
-    return stretched.baddbmm_(cepstrum, cosines((bins / formants).clamp_max(top)) - cosines(places)).exp_()
 
 
 def _signed(batch: Batch, purpose: str) -> Tensor:

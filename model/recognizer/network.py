@@ -24,13 +24,9 @@ class Block(nn.Module):
         self.contract = nn.Linear(settings.filter_channels, width)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
-        """(B, U, width) to the same."""
-        return self.within(nn.functional.pad(masked(frames, mask), (0, 0, self.behind, self.ahead)))
-
-    def within(self, context: Tensor) -> Tensor:
-        """(B, behind + U + ahead, width) to the U frames whose whole kernel it covers."""
-        change = self.contract(nn.functional.silu(self.expand(self.norm(convolve(self.depthwise, context)))))
-        return context.narrow(1, self.behind, change.size(1)) + change
+        frames = masked(frames, mask)
+        mixed = convolve(self.depthwise, nn.functional.pad(frames, (0, 0, self.behind, self.ahead)))
+        return frames + self.contract(nn.functional.silu(self.expand(self.norm(mixed))))
 
 
 class Encoder(nn.Module):
@@ -53,30 +49,18 @@ class Encoder(nn.Module):
         period = self.spectrum.clock.period
         return FrameClock(self.stride * period, (self.stride - 1) / 2 * period)
 
-    @property
-    def look_ahead_seconds(self) -> float:
-        """How much audio past a frame's centre decides it."""
-        window = self.spectrum.win_length / 2 / self.spectrum.sample_rate
-        return sum(self.settings.frames_ahead()) * self.clock.period + self.clock.first + window
-
     def frame_count(self, mel_frames: int) -> int:
         return -(-mel_frames // self.stride)
 
     def forward(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, n_mels) to the content (B, U, bottleneck), each frame standardised, and its mask."""
-        frames, mask = self.begin(log_mel, mask)
-        for block in self.blocks:
-            frames = block(frames, mask)
-        return self.end(frames), mask
-
-    def begin(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         standard = ((log_mel - self.mel_mean) / self.mel_deviation).clamp_min(_QUIETEST)
         stacked, mask = stack_frames(standard, mask, self.stride)
-        return self.stem(stacked), mask
-
-    def end(self, frames: Tensor) -> Tensor:
+        frames = self.stem(stacked)
+        for block in self.blocks:
+            frames = block(frames, mask)
         content = self.to_bottleneck(frames).float()
-        return nn.functional.layer_norm(content, content.shape[-1:])
+        return nn.functional.layer_norm(content, content.shape[-1:]), mask
 
 
 class Recognizer(nn.Module):

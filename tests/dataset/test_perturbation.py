@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from dataset.perturbation import PerturbationSettings, PerturbedContent, in_room, shifted
+from dataset.perturbation import PerturbationSettings, PerturbedContent, shifted
 from model.content.cepstral import CepstralSettings
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, tiny_settings, tone
@@ -39,12 +39,6 @@ def test_a_copy_has_the_originals_frames_and_is_the_same_each_time(samples):
     assert first(audio).shape == encoder(audio).shape and np.isfinite(first(audio)).all()
     np.testing.assert_array_equal(first(audio), first(audio))
     assert samples < 30000 or not np.allclose(first(audio), second(audio), atol=0.1)
-
-
-def test_a_room_adds_a_tail_and_noise_at_the_level_asked_for():
-    wet = in_room(Audio(vowel(), 16000), 0.5, 30, np.random.default_rng(0))
-    before, after = wet.samples[:3900].std(), wet.samples[12100:13000].std()
-    assert before == pytest.approx(wet.level() * 10**-1.5, rel=0.25) and after > 3 * before
 
 
 @pytest.mark.slow

@@ -53,10 +53,9 @@ def test_it_forgets_what_lies_before_its_windows(encoder):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_augmentation_keeps_time_by_its_speed(seed):
-    torch.manual_seed(seed)
     wave = torch.zeros(16, 96000)
     wave[:, 72000:74400] = 20 * torch.from_numpy(tone(300, 0.05, 48000).samples)
-    heard = augmented(wave, 48000)
+    heard = augmented(wave, 48000, range(16 * seed, 16 * seed + 16))
     power = torch.nn.functional.avg_pool1d(heard.wave.square(), 160, 1)
     onsets = (power > 0.3 * power.amax(dim=1, keepdim=True)).float().argmax(dim=1) + 160
     assert float(onsets.median()) * heard.speed / 16000 == pytest.approx(1.5, abs=0.012)

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from decoder.base import Step
 from model import build_model
-from model.recognizer.augmentation import shifted
+from model.content.recognizer import encode_in_chunks
 from model.recognizer.network import Encoder
 from model.recognizer.search import greedy
 from model.recognizer.settings import EncoderSettings
-from model.recognizer.streaming import EncoderStream
 from tests.helpers import fresh_voice, made_up_batch, tiny_settings, with_nan_padding, write_lines
+from util.audio.formants import shift_spectrogram
 from util.audio.spectrum import Spectrogram, Spectrum
 
 SPECTRUM = Spectrum()
@@ -38,27 +38,18 @@ def recognizer(*overrides):
     return settings, build_model(settings, voice.statistics.model_copy(update={"alphabet": " ab"})).trainer
 
 
-@given(
-    st.lists(st.integers(0, 1500), max_size=5),
-    st.integers(1, 1500),
-    st.booleans(),
-    st.integers(0, 6),
-    st.integers(1, 3),
-)
-def test_chunks_give_the_features_of_one_pass(sizes, last, causal, look_ahead, stride):
-    encoder, wave = small_encoder(causal=causal, look_ahead=look_ahead, stride=stride), NOISE[: sum(sizes) + last]
-    stream, (*chunks, rest) = EncoderStream(encoder), wave.split([*sizes, last])
-    streamed = torch.cat([*map(stream.feed, chunks), stream.feed(rest, is_last=True)])
-    torch.testing.assert_close(streamed, in_one_pass(encoder, wave), atol=2e-4, rtol=0)
+@given(st.integers(1, 12), st.integers(1, len(NOISE)), st.booleans(), st.integers(0, 6), st.integers(1, 3))
+def test_chunks_give_the_features_of_one_pass(chunk_frames, samples, causal, look_ahead, stride):
+    encoder, wave = small_encoder(causal=causal, look_ahead=look_ahead, stride=stride), NOISE[:samples]
+    torch.testing.assert_close(
+        encode_in_chunks(encoder, wave, chunk_frames), in_one_pass(encoder, wave), atol=2e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("look_ahead", [0, 3])
-def test_a_causal_frame_comes_just_when_its_stated_look_ahead_has_arrived(look_ahead):
+def test_a_causal_frame_depends_on_just_its_look_ahead(look_ahead):
     encoder, frame = small_encoder(causal=True, look_ahead=look_ahead), 10
-    assert encoder.look_ahead_seconds == pytest.approx(0.025 + 0.02 * look_ahead)
-    needed = round(16000 * (encoder.clock.times(frame, 1)[0] + encoder.look_ahead_seconds))
-    stream = EncoderStream(encoder)
-    assert [len(stream.feed(part)) for part in (NOISE[: needed - 1], NOISE[needed - 1 : needed])] == [frame, 1]
+    needed = round(16000 * (encoder.clock.times(frame, 1)[0] + 0.025 + 0.02 * look_ahead))
 
     def with_silence_from(sample):
         return in_one_pass(encoder, NOISE * (torch.arange(len(NOISE)) < sample))[frame]
@@ -74,7 +65,7 @@ def test_pitch_and_formants_move_apart(pitch, formants):
     def vowel(fundamental, stretch):
         return (torch.cos(2 * math.pi * hz / fundamental) + 3 * torch.exp(-(((hz / stretch - 2000) / 500) ** 2))).exp()
 
-    found = shifted(vowel(200, 1)[None, None], *ratios, SPECTRUM)[0, 0]
+    found = shift_spectrogram(vowel(200, 1).log()[None, None], *ratios, 26)[0, 0].exp()
     assert (found / vowel(200 * pitch, formants)).log().abs().max() < 0.15
 
 

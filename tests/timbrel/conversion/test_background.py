@@ -11,6 +11,7 @@ from tests.timbrel.conversion.sounds import RATE, hiss, likeness, music, said, s
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
 from timbrel.conversion.analysis.sources import Source
+from util.audio.formants import SpectralEnvelope
 
 
 @pytest.fixture(scope="module")
@@ -110,10 +111,9 @@ def analysed(wave):
 def test_whispers_laughs_screams_and_sung_notes_are_no_background():
     import librosa
 
-    from dataset.perturbation import _envelope
-
     speech, random = said("cori"), np.random.default_rng(0)
-    envelope = np.exp(_envelope(librosa.stft(speech, n_fft=512)))
+    log_magnitude = torch.tensor(np.abs(librosa.stft(speech, n_fft=512)).T + 1e-5).log()
+    envelope = SpectralEnvelope(log_magnitude, 30, rounds=10).stretched().exp().numpy().T
     whisper = np.diff(librosa.istft(envelope * librosa.stft(random.normal(size=len(speech)), n_fft=512)))
     time = np.arange(5 * RATE) / RATE
     phase = 2 * np.pi * np.cumsum(440 * 2 ** (0.4 / 12 * np.sin(2 * np.pi * 5.5 * time))) / RATE

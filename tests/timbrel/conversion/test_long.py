@@ -6,7 +6,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataset.perturbation import in_room
 from decoder.waveform.excitation import pitch_phase
 from tests.helpers import demo_audio, tiny_settings, tone
 from timbrel.conversion.analysis.chunks import cross_faded, cut_into_chunks, end_to_end
@@ -16,6 +15,7 @@ from timbrel.conversion.controls import Pitch
 from timbrel.conversion.pipeline import Pipeline, Synthesizer
 from util.audio.core import Audio
 from util.audio.pitch import PitchRange
+from util.audio.rooms import in_room
 from util.audio.spectrum import Spectrum
 from util.audio.streams import limited, stretches
 
