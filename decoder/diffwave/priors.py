@@ -4,15 +4,12 @@ Shaped noise with a loss weighted to match, as in PriorGrad, is the same as whit
 So a prior is a pair of functions between samples (B, T * hop): `flatten` for training and `shape` for synthesis.
 """
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from decoder.diffwave.settings import PriorKind
 from decoder.layers.masking import interpolate_frames, masked, sample_mask
-from decoder.waveform.excitation import FrameFilter
+from decoder.waveform.synthesizer import HarmonicPlusNoise, frequency_response, minimum_phase
 from util.audio.core import SPEECH_LEVEL
 from util.audio.spectrum import Spectrogram, Spectrum
 from util.batch import Batch
@@ -62,16 +59,15 @@ class SpectrumPrior(StandardPrior):
     """Noise through a minimum-phase filter shaped like the mel spectrogram (after SpecGrad; Koizumi et al., 2022)."""
 
     spread = 1.0
-    bands_to_bins: Tensor
-    causal: Tensor
+    to_power: Tensor
 
     def __init__(self, spectrum: Spectrum) -> None:
         super().__init__(spectrum)
-        self.spectrogram, self.filter = Spectrogram(spectrum), FrameFilter(self.hop)
-        self.register_buffer("bands_to_bins", _bands_to_bins(spectrum, self.filter.n_fft), persistent=False)
-        causal = torch.full((self.filter.n_fft // 2 + 1,), 2.0)
-        causal[[0, -1]] = 1
-        self.register_buffer("causal", causal, persistent=False)
+        self.spectrogram, self.synthesizer = Spectrogram(spectrum), HarmonicPlusNoise(spectrum, spectrum.centroid_at)
+        tilt = torch.tensor(1 / (1 + (self.synthesizer.bin_hz / _TILT_HZ) ** 2), dtype=torch.float32)
+        # This maps squared mel magnitudes to the squared gain that gives them to a flattened waveform.
+        to_power = self.synthesizer.to_bins / spectrum.mel_of_noise()[:, None] ** 2 * tilt.mean() / tilt
+        self.register_buffer("to_power", to_power, persistent=False)
 
     def flatten(self, wave: Tensor, batch: Batch) -> Tensor:
         return self._filter(wave, batch.mask, self.spectrogram.log_mel(self._masked(wave, batch), batch.mask), -1)
@@ -83,23 +79,9 @@ class SpectrumPrior(StandardPrior):
 
     def _filter(self, wave: Tensor, mask: Tensor, log_mel: Tensor, power: int) -> Tensor:
         with torch.autocast(wave.device.type, enabled=False):
-            log_gain = ((2 * log_mel.float()).exp() @ self.bands_to_bins).clamp_min(1e-20).log() / 2
-            # Folding the cepstrum onto positive times gives the minimum phase, which is about a vocal tract's.
-            cepstrum = torch.fft.irfft(log_gain)[..., : len(self.causal)] * self.causal
-            return self.filter(mask, (wave, torch.exp(power * torch.fft.rfft(cepstrum, self.filter.n_fft))))
+            log_gain = ((2 * log_mel.float()).exp() @ self.to_power).clamp_min(1e-20).log() * (power / 2)
+            return self.synthesizer.filter(mask, (wave, frequency_response(log_gain, minimum_phase(log_gain))))
 
 
 def build_prior(kind: PriorKind, spectrum: Spectrum) -> StandardPrior:
     return {"standard": StandardPrior, "energy": EnergyPrior, "spectrum": SpectrumPrior}[kind](spectrum)
-
-
-def _bands_to_bins(spectrum: Spectrum, n_fft: int) -> Tensor:
-    """Weights (n_mels, bins) from squared mel magnitudes to the squared gain that gives them to a flattened wave."""
-    filters = spectrum.mel_filters().numpy()
-    centres = np.fft.rfftfreq(spectrum.n_fft, 1 / spectrum.sample_rate) @ filters / filters.sum(axis=0)
-    hz = np.fft.rfftfreq(n_fft, 1 / spectrum.sample_rate)
-    weights = np.stack([np.interp(hz, centres, band) for band in np.eye(len(centres))])
-    # The mean of a Rayleigh magnitude under a Hann window, through each band.
-    of_white_noise = math.sqrt(math.pi / 4 * 3 / 8 * spectrum.win_length) * filters.sum(axis=0)
-    tilt = 1 / (1 + (hz / _TILT_HZ) ** 2)
-    return torch.tensor(weights / of_white_noise[:, None] ** 2 * tilt.mean() / tilt, dtype=torch.float32)

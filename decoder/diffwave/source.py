@@ -5,14 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
-from decoder.layers.masking import interpolate_frames, masked, sample_mask
-from decoder.waveform.excitation import pitch_phase, pulse_train
+from decoder.layers.masking import interpolate_frames
+from decoder.waveform.excitation import phase_locked, pitch_phase, pulse_train
 from util.audio.spectrum import Spectrum
 from util.batch import Batch
 
 _ECHO_PERIODS = (1, 2, 3)
 SOURCE_CHANNELS = 3 + len(_ECHO_PERIODS)
-_LOCK_SECONDS = 0.04  # two periods of the lowest voice
 
 
 def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = None) -> Tensor:
@@ -22,9 +21,8 @@ def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = No
     say nothing about any one sample, and the denoiser would learn to ignore it.
     """
     hop, rate = spectrum.hop_length, spectrum.sample_rate
-    hz, phase = pitch_phase(batch.pitch, batch.mask, hop, rate)
-    if locked_to is not None:
-        phase = (phase + _phase_lead(locked_to, phase, batch.mask, spectrum) + math.pi) % (2 * math.pi) - math.pi
+    cycle = pitch_phase(batch.pitch, batch.mask, hop, rate)
+    hz, phase = cycle if locked_to is None else phase_locked(cycle, locked_to, batch.voiced[..., None], batch.mask)
     voiced = interpolate_frames(batch.voiced[..., None], batch.mask, hop)[..., 0]
     return torch.stack([pulse_train(hz, phase, rate), phase.cos(), phase.sin(), rate / hz, voiced], dim=2)
 
@@ -48,13 +46,3 @@ def periodic_signals(noisy: Tensor, source: Tensor) -> Tensor:
 
     echoes = (shifted(lags) + shifted(-lags)).unflatten(1, (-1, len(_ECHO_PERIODS))) * math.sqrt(0.5)
     return torch.cat([waves, echoes], dim=2) * voiced
-
-
-def _phase_lead(wave: Tensor, phase: Tensor, mask: Tensor, spectrum: Spectrum) -> Tensor:
-    """How far the wave's fundamental is ahead of `phase`, in radians (B, T * hop)."""
-    hop, half = spectrum.hop_length, round(_LOCK_SECONDS * spectrum.sample_rate / 2)
-    turned = masked(wave, sample_mask(mask, hop))[:, None] * torch.stack([phase.cos(), -phase.sin()], dim=1)
-    windows = nn.functional.pad(turned, (half, half)).unfold(2, 2 * half, hop)[:, :, : mask.size(1)]
-    averaged = (windows * torch.hann_window(2 * half, device=wave.device)).sum(dim=3)
-    real, imaginary = interpolate_frames(averaged.transpose(1, 2), mask, hop).unbind(2)
-    return torch.atan2(imaginary, real)

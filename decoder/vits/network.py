@@ -12,9 +12,8 @@ from decoder.layers.slices import Slices
 from decoder.layers.transformer import Transformer
 from decoder.vits.flow import Flow
 from decoder.vits.hifigan import HifiGan
-from decoder.vits.mel_filter import MelFilter
 from decoder.vits.settings import HifiGanSettings, VITSSettings
-from decoder.vits.source_filter import SourceFilter
+from decoder.vits.source_filter import FilterGenerator, MelGenerator
 from decoder.vits.wavenet import WaveNet
 from util.audio.spectrum import Spectrogram
 from util.batch import Batch
@@ -58,13 +57,13 @@ class Synthesizer(nn.Module):
             setup.spectrum.bins, 2 * latent, posterior.channels, posterior.layers, posterior.kernel, speaker_dim
         )
         self.flow = Flow(latent, settings.flow, speaker_dim)
-        self.generator: HifiGan | MelFilter | SourceFilter
+        self.generator: HifiGan | MelGenerator | FilterGenerator
         if isinstance(settings.generator, HifiGanSettings):
             self.generator = HifiGan(latent, settings.generator, speaker_dim)
         elif settings.generator.predicts == "mel":
-            self.generator = MelFilter(latent, settings.width, settings.generator, setup)
+            self.generator = MelGenerator(latent, settings.width, settings.generator, setup)
         else:
-            self.generator = SourceFilter(latent, settings.generator, setup)
+            self.generator = FilterGenerator(latent, settings.generator, setup)
 
     def forward(self, batch: Batch, slices: Slices, renders: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The training pass: the slices (B, S * hop), real and from the posterior, and losses summed over frames.
@@ -78,7 +77,7 @@ class Synthesizer(nn.Module):
         latent = posterior.sample(batch.noise(self.settings.latent_channels, "posterior"))
         kl = kl_divergence(self.flow(latent, batch.mask, speaker), posterior, prior)
         real = slices.of(batch.wave.unflatten(1, (-1, self.hop))).flatten(1)
-        if isinstance(self.generator, MelFilter):
+        if isinstance(self.generator, MelGenerator):
             controls = self.generator(latent, encoded, batch.mask, speaker)
             mel, generated = frame_l1(controls[..., : batch.mel.size(2)], batch.mel, batch.mask), real[:, :0]
             if renders:
@@ -99,13 +98,13 @@ class Synthesizer(nn.Module):
             """The controls of a generator that has any, else the latent."""
             encoded, prior = self._prior(frames, batch.mask, speaker)
             latent = self.flow.inverse(prior.sample(noise), batch.mask, speaker)
-            is_raw = not isinstance(self.generator, MelFilter)
+            is_raw = not isinstance(self.generator, MelGenerator)
             return latent if is_raw else self.generator(latent, encoded, batch.mask, speaker)
 
         controls = decoded(speaker)
         if sampling.guidance:
             controls = controls.lerp(decoded(torch.zeros_like(speaker)), -sampling.guidance)
-        if not isinstance(self.generator, MelFilter):
+        if not isinstance(self.generator, MelGenerator):
             return self._generate(controls, speaker, batch)
         return self.generator.render(controls, self._excitation(batch), batch.mask, postfilter=sampling.postfilter)
 
@@ -120,7 +119,7 @@ class Synthesizer(nn.Module):
 
     def _generate(self, latent: Tensor, speaker: Tensor, batch: Batch, slices: Slices | None = None) -> Tensor:
         inputs, mask = [latent], batch.mask
-        if isinstance(self.generator, SourceFilter):
+        if isinstance(self.generator, FilterGenerator):
             inputs.append(self._excitation(batch))
         if slices is not None:
             inputs, mask = [slices.of(frames) for frames in inputs], slices.mask

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from decoder.base import Setup
 from decoder.layers.slices import Slices
-from decoder.vits.mel_filter import MelFilter
 from decoder.vits.network import Synthesizer
 from decoder.vits.settings import (
     SCALE_GROUP_CHANNELS,
@@ -15,6 +14,7 @@ from decoder.vits.settings import (
     HifiGanSettings,
     VITSSettings,
 )
+from decoder.vits.source_filter import MelGenerator
 from decoder.waveform.discriminators import Discriminators, PeriodDiscriminator, row_conv
 from decoder.waveform.gan import ADVERSARIAL_LOSSES, DISCRIMINATOR_LOSSES, GANTrainer
 from util.audio.spectrum import Spectrum
@@ -35,7 +35,7 @@ class VITSTrainer(GANTrainer):
         super().__init__(settings, setup)
         self.settings = settings
         self.network = Synthesizer(settings, setup)
-        if settings.sampling.postfilter and not isinstance(self.network.generator, MelFilter):
+        if settings.sampling.postfilter and not isinstance(self.network.generator, MelGenerator):
             log.warning("Ignoring sampling.postfilter, which is for a generator with `predicts: mel`.")
         self.discriminators = build_discriminators(settings.discriminator)
 
@@ -50,7 +50,7 @@ class VITSTrainer(GANTrainer):
                 )
 
     def loss_count(self, name: str, batch: Batch) -> int:
-        if name == "kl" or (name == "mel" and isinstance(self.network.generator, MelFilter)):
+        if name == "kl" or (name == "mel" and isinstance(self.network.generator, MelGenerator)):
             return sum(batch.lengths)
         if name == "mel":
             return Slices.count(batch, self.settings.segment_frames)

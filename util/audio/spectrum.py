@@ -124,6 +124,17 @@ class Spectrum(Settings):
         low, high = mel(np.array([self.fmin, self.top_hz]))
         return (mel(hz) - low) / (high - low) * (self.n_mels + 1) - 1
 
+    def centroid_at(self, hz: np.ndarray) -> np.ndarray:
+        """Return each frequency's fractional band index, interpolated in Hz between the mel filters' centroids."""
+        filters = self.mel_filters().numpy()
+        centroids = np.fft.rfftfreq(self.n_fft, 1 / self.sample_rate) @ filters / filters.sum(axis=0)
+        return np.interp(hz, centroids, np.arange(self.n_mels))
+
+    def band_hz(self) -> Tensor:
+        """Return the centre frequencies (n_mels,) of the mel bands."""
+        hz = np.linspace(0, self.top_hz, 4096)
+        return torch.tensor(np.interp(np.arange(self.n_mels), self.band_at(hz), hz), dtype=torch.float32)
+
     def differences(self, vocoders: "Spectrum") -> list[str]:
         """Why a vocoder with the settings `vocoders` cannot take these: a line for each setting, or none."""
         ours, theirs = ({**one.model_dump(), "fmax": one.top_hz} for one in (self, vocoders))
@@ -176,7 +187,8 @@ class Spectrogram(nn.Module):
         """Samples (B, N) to (B, T, bins)."""
         if (peak := self._convention.peak) is not None:
             wave = wave * (peak / wave.abs().amax(dim=1, keepdim=True).clamp_min(1e-9))
-        return self._magnitude_of(self.stft(wave, mask))
+        frames = self.stft(wave, mask)
+        return (frames.real.square() + frames.imag.square() + self._convention.added_power).sqrt()
 
     def log(self, magnitude: Tensor) -> Tensor:
         logarithm, ceiling = magnitude.clamp_min(self.spectrum.log_floor).log(), self._convention.log_ceiling
@@ -186,13 +198,6 @@ class Spectrogram(nn.Module):
         """Samples (B, N) to (B, T, n_mels)."""
         with torch.autocast(wave.device.type, enabled=False):
             return self.log(self.magnitude(wave, mask) @ self.filters)
-
-    def log_mel_of_windows(self, windows: Tensor) -> Tensor:
-        """The samples under each frame's window (T, win_length) to (T, n_mels), for audio that comes in chunks."""
-        return self.log(self._magnitude_of(torch.fft.rfft(windows * self.window, self.spectrum.n_fft)) @ self.filters)
-
-    def _magnitude_of(self, frames: Tensor) -> Tensor:
-        return (frames.real.square() + frames.imag.square() + self._convention.added_power).sqrt()
 
     def _reflected(self, wave: Tensor, mask: Tensor | None) -> Tensor:
         """The samples under all the frames. Unlike torch's padding, it takes audio shorter than a window."""
@@ -206,3 +211,12 @@ class Spectrogram(nn.Module):
         covered = (spectrum.frame_count(samples) - 1) * spectrum.hop_length + spectrum.n_fft
         places = (torch.arange(covered, device=wave.device) + spectrum.first_centre - spectrum.n_fft // 2) % period
         return wave.gather(1, torch.minimum(places, period - places))
+
+
+def overlap_add(frames: Tensor, hop: int) -> Tensor:
+    """Sum frames (B, T, size) that start `hop` samples apart into samples (B, (T - 1) * hop + size)."""
+    (_, count, size), spare = frames.shape, -frames.size(2) % hop
+    parts = (nn.functional.pad(frames, (0, spare)) if spare else frames).unflatten(2, (-1, hop)).unbind(2)
+    # Shifted sums are much quicker than `fold` on a CPU.
+    first, *others = (nn.functional.pad(part, (0, 0, late, len(parts) - 1 - late)) for late, part in enumerate(parts))
+    return sum(others, first).flatten(1)[:, : (count - 1) * hop + size]

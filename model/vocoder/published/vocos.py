@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import fold, gelu
+from torch.nn.functional import gelu
 
 from model.vocoder.published.base import PublishedArchitecture, Width
-from util.audio.spectrum import Spectrum
+from util.audio.spectrum import Spectrum, overlap_add
 from util.config.parsing import shortened
 
 # For each part of the config: the one class that is known, its arguments' defaults, and its other arguments.
@@ -121,10 +121,8 @@ def _inverse_stft(frames: Tensor, spectrum: Spectrum) -> Tensor:
     """Complex (B, T, bins) to samples (B, T * hop_length). torch.istft cannot start at a shifted frame."""
     count, size, hop = frames.size(1), spectrum.n_fft, spectrum.hop_length
     window, start = torch.hann_window(size, device=frames.device), size // 2 - spectrum.first_centre
-
-    def overlap_add(windows: Tensor) -> Tensor:
-        added = fold(windows.mT, (1, (count - 1) * hop + size), (1, size), stride=(1, hop))
-        return added[:, 0, 0, start : start + count * hop]
-
-    cover = overlap_add(window.square().expand(1, count, size))
-    return overlap_add(torch.fft.irfft(frames, size) * window) / cover.clamp_min(_LEAST_COVER)
+    wave, cover = (
+        overlap_add(one, hop)[:, start : start + count * hop]
+        for one in (torch.fft.irfft(frames, size) * window, window.square().expand(1, count, size))
+    )
+    return wave / cover.clamp_min(_LEAST_COVER)

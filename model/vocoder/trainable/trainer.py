@@ -6,7 +6,7 @@ from torch import Tensor
 from decoder.base import Setup
 from decoder.layers.slices import Slices
 from decoder.waveform.discriminators import Discriminators, PeriodDiscriminator, ResolutionDiscriminator
-from decoder.waveform.excitation import locked_phase, pitch_phase
+from decoder.waveform.excitation import phase_locked, pitch_phase
 from decoder.waveform.gan import ADVERSARIAL_LOSSES, DISCRIMINATOR_LOSSES, GANTrainer
 from decoder.waveform.spectral_loss import SpectralLoss
 from model.vocoder.trainable.generator import Generator
@@ -39,8 +39,8 @@ class VocoderTrainer(GANTrainer):
         slices = Slices.draw(batch, self.settings.segment_frames)
         real = slices.of(batch.wave.unflatten(1, (-1, self.hop))).flatten(1)
         f0, noise = slices.of(_f0(batch)), slices.of(batch.noise(self.hop, "source")).flatten(1)
-        hz, phase = pitch_phase(f0[..., 0], slices.mask, self.hop, self.sample_rate)
-        cycle = hz, locked_phase(phase, real, f0[..., 1:], slices.mask)
+        cycle = pitch_phase(f0[..., 0], slices.mask, self.hop, self.sample_rate)
+        cycle = phase_locked(cycle, real, f0[..., 1:], slices.mask)
         generated = self.generator.render(slices.of(batch.mel), f0, slices.mask, cycle, noise)
         # A slice's ends are cut off, which its input mel does not show.
         generated, real = (wave[:, EDGE_FRAMES * self.hop : -EDGE_FRAMES * self.hop] for wave in (generated, real))

@@ -5,7 +5,7 @@ import torch
 from dataset.batching import collate
 from dataset.extractors import MelExtractor, extract
 from decoder.base import Step
-from decoder.waveform.excitation import locked_phase, pitch_phase
+from decoder.waveform.excitation import phase_locked, pitch_phase
 from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
 from model.vocoder.base import F0
@@ -63,9 +63,9 @@ def test_it_learns_a_batch_with_every_parameter_and_without_its_padding():
 
 def test_the_source_locks_to_a_voice_that_is_off_the_tracked_pitch():
     mask, real = torch.ones(1, 50, 1, dtype=torch.bool), 2 * np.pi * 203 * torch.arange(8000) / 16000 + 1
-    _, phase = pitch_phase(torch.full((1, 50), 200.0), mask, 160, 16000)
-    locked = locked_phase(phase, real.cos()[None], mask.float(), mask)
-    assert (locked - real).cos()[0, 400:-400].min() > 0.99 > 0 > (phase - real).cos().min()
+    cycle = pitch_phase(torch.full((1, 50), 200.0), mask, 160, 16000)
+    locked = phase_locked(cycle, real.cos()[None], mask.float(), mask).phase
+    assert (locked - real).cos()[0, 400:-400].min() > 0.99 > 0 > (cycle.phase - real).cos().min()
 
 
 @pytest.mark.parametrize("is_told", [True, False])
