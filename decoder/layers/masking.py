@@ -44,6 +44,13 @@ def interpolate_frames(frames: Tensor, mask: Tensor, factor: int) -> Tensor:
     return held[:, :-1].addcmul(held.diff(dim=1), ramp).flatten(1, 2)
 
 
+def blend_neighbours(frames: Tensor, mask: Tensor, weight: float) -> Tensor:
+    """Move each frame of (B, T, C) this far towards the mean of the two beside it. A negative weight sharpens."""
+    held = hold_last(frames, mask, frames.size(1) + 1)
+    before, after = torch.cat([held[:, :1], held[:, :-2]], dim=1), held[:, 1:]
+    return held[:, :-1].lerp((before + after) / 2, weight)
+
+
 def stack_frames(frames: Tensor, mask: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """(B, T, C) as (B, ceil(T / count), count * C), filled up with zeros, and its mask."""
     frames = nn.functional.pad(masked(frames, mask), (0, 0, 0, -frames.size(1) % count))
