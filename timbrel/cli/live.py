@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from io import BufferedIOBase
 from typing import BinaryIO, cast
 
-from timbrel.cli.options import add_speakers, positive_number, read_speakers
+from timbrel.cli.options import add_conversion_options, positive_number, read_speakers
 from util.errors import TimbrelError
 
 _LONGEST_BUFFER = 10_000  # ms; all the sound within it is held in memory
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--buffer", metavar="MS", type=positive_number, default=30, help="more delay for fewer dropouts (30)"
     )
-    add_speakers(parser)
+    add_conversion_options(parser, ["speaker", "pitch"])
 
 
 def run(arguments: argparse.Namespace) -> None:

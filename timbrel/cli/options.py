@@ -1,12 +1,14 @@
-"""Arguments that several commands share."""
+"""Command-line arguments that several commands share."""
 
 import argparse
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from util.errors import TimbrelError
 from util.text import nfc
+
+_NUMBER_TYPES: dict[object, type] = {int: int, int | None: int, float: float, float | None: float}
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -60,22 +62,33 @@ def add_voice(parser: argparse.ArgumentParser, also: str = "") -> None:
     )
 
 
-def add_speakers(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--speaker",
-        metavar="NAME[=WEIGHT]",
-        action="append",
-        default=[],
-        help="the target; needless if the voice has only one speaker. Repeat it for a blend",
-    )
-    parser.add_argument(
-        "--pitch", default="target", help="target: into their range (default); keep; semitones, such as -5; or target+2"
-    )
+def add_conversion_options(parser: argparse.ArgumentParser, names: Iterable[str] | None = None) -> None:
+    """Add a flag for each of these fields of `ConversionOptions`, or for all of them under their headings."""
+    from timbrel.conversion.options import GROUPS, ConversionOptions, Flag  # late: other commands need no pydantic
+
+    groups = {title: parser if names else parser.add_argument_group(title) for title in GROUPS}
+    for name in names or ConversionOptions.model_fields:
+        field = ConversionOptions.model_fields[name]
+        flag = next(one for one in field.metadata if isinstance(one, Flag))
+        how: dict[str, Any] = {"action": flag.action, "metavar": flag.metavar, "nargs": flag.nargs}
+        if field.annotation is bool:
+            how = {"action": "store_true"}
+        elif choices := ConversionOptions.choices(name):
+            how |= {"choices": choices, "type": type(choices[0])}
+        else:
+            how["type"] = _NUMBER_TYPES.get(field.annotation)
+        text = f"{field.description} Repeat it for several." if flag.action == "append" else field.description
+        groups[flag.group].add_argument(f"--{name.replace('_', '-')}", default=field.default, help=text, **how)
+
+
+def add_retrieval(parser: argparse.ArgumentParser) -> None:
+    add_conversion_options(parser, ["retrieval"])
 
 
 def read_speakers(arguments: argparse.Namespace, speakers: Collection[str]) -> dict[str, float] | None:
+    """Read the `--speaker` flags as names with weights. A speaker's own name may hold an equals sign."""
     weights = {}
-    for word in arguments.speaker:
+    for word in arguments.speaker or ():
         name, _, weight = word.rpartition("=")
         if nfc(word) in speakers or not name:
             weights[word] = 1.0
@@ -96,15 +109,6 @@ def _number(text: str) -> float | None:
 def add_vocoder(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vocoder", metavar="NAME", help="in place of the voice's: a vocoder's run, hub name or folder, or griffin_lim"
-    )
-
-
-def add_retrieval(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--retrieval",
-        metavar="RATIO",
-        type=float,
-        help="0 to 1: mix in the target's nearest frames (default: the voice's)",
     )
 
 

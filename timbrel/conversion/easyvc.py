@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
@@ -9,18 +10,17 @@ from statistics import fmean
 import numpy as np
 
 from model.speaker.easyvc import EasyVCSpeakerSettings
-from model.voice_file import open_voice
-from timbrel.conversion.analysis.dumps import DumpedInput, DumpExtractor
-from timbrel.conversion.models.references import References
+from model.stored import open_voice
+from timbrel.conversion.analysis.dumps import DumpExtractor
 from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
-from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.conversion.pipeline import Pipeline
+from timbrel.conversion.synthesis import Synthesizer
 from timbrel.easyvc.catalogue import Catalogue
 from timbrel.easyvc.dump import read_vector
 from timbrel.easyvc.eval_list import Conversion
 from util.audio.core import Audio
 from util.audio.features import PITCH, VOICED
 from util.audio.pitch import PitchRange
-from util.audio.reader import read_audio
 from util.audio.writer import write_audio
 from util.devices import choose_device
 from util.errors import TimbrelError, name_few
@@ -32,12 +32,15 @@ _REMEMBERED = 1024  # an eval list names the same references again and again
 
 
 class ReferenceConverter:
-    """Without a speaker encoder, a reference must have a dumped embedding, or be by a speaker of the voice."""
+    """Converts to the speaker of some reference files, as EasyVC does.
+
+    Without a speaker encoder, a reference must have a dumped embedding, or be by a speaker of the voice.
+    """
 
     def __init__(self, voice: Path, device: str) -> None:
         where, stored = choose_device(device), open_voice(user_path(voice))
         log.info(f"Using {stored.path}, from step {stored.steps}.")
-        self._model = TrainedModel(stored, where)
+        self._model = TrainedModel.load(stored, where)
         self._extractor, self._voice = self._model.extractor, self._model.voice
         extractor = self._extractor
         self._catalogue = (
@@ -47,14 +50,15 @@ class ReferenceConverter:
         self._synthesizer = lru_cache(_REMEMBERED)(self._synthesizer_for)
 
     def convert(self, source: Path, references: Sequence[Path], output: Path) -> float:
-        """The pitch moves into the range of all the references. Returns the source's length in seconds."""
-        pipeline = Pipeline(self._extractor, self._synthesizer(tuple(references)))
-        pipeline.to_file(given := self._extractor.open(source), output)
-        return given.source.seconds
+        """Convert a file into the F0 range of all the references, and return the source's length in seconds."""
+        pipeline = Pipeline.of(self._synthesizer(tuple(references)), overwrite=True)
+        pipeline.check(source, output)
+        pipeline.to_file(opened := pipeline.open(source), output)
+        return opened.seconds
 
     def copy_synthesis(self, source: Path) -> Audio:
-        given = self._extractor.open(source)
-        audio = read_audio(source, given.row.recording.span if isinstance(given, DumpedInput) else None)
+        opened = self._extractor.open(source)
+        (audio,) = opened.read([(0, opened.length)])
         return copy_synthesis(audio, self._voice.settings, self._voice.vocoder)
 
     def _synthesizer_for(self, references: Sequence[Path]) -> Synthesizer:
@@ -63,7 +67,7 @@ class ReferenceConverter:
                 raise TimbrelError(f"There is no target file {path}. Check its path.")
         settings = self._voice.settings.speaker
         if settings.takes_references:
-            return self._model.as_references(References(references, self._extractor), retrieval=0)
+            return self._model.as_references(references, retrieval=None)
         pitch = PitchRange.measure(one[one[:, VOICED] > 0, PITCH] for one in map(self._prosody_of, references))
         if isinstance(settings, EasyVCSpeakerSettings):
             return self._model.synthesizer(
@@ -72,7 +76,7 @@ class ReferenceConverter:
         names = {self._name(path) for path in references}
         if len(names) > 1:
             raise TimbrelError(f"The target files are by several speakers: {name_few(names)}. Give those of one.")
-        return self._model.synthesizer(self._voice.speaker_index(names.pop()), None, pitch)
+        return replace(self._model.as_speakers(names.pop(), retrieval=None), pitch_range=pitch)
 
     def _vector(self, path: Path, settings: EasyVCSpeakerSettings) -> np.ndarray:
         catalogue = self._catalogue
@@ -98,7 +102,7 @@ class ReferenceConverter:
 def convert_listed(
     converter: ReferenceConverter, conversions: Sequence[Conversion], folder: Path, one_shot: bool, resynthesise: bool
 ) -> None:
-    """With `one_shot`, only an entry's first target counts."""
+    """Convert each entry of an eval list into `folder`. With `one_shot`, only an entry's first target counts."""
     inputs = set(map(file_identity, {path for entry in conversions for path in (entry.source, *entry.targets)}))
     for entry in conversions:
         for output in (folder / f"{entry.id}_{end}.wav" for end in ("gen", "resyn")[: 1 + resynthesise]):

@@ -1,39 +1,35 @@
-"""Converting several files: finding them, where each result goes, and going on past a bad one."""
+"""Finding the sources of a conversion, and naming the output of each."""
 
 import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dataset.layouts.folders import audio_files
 from timbrel.conversion.analysis.sources import AudioLike, is_samples
-from timbrel.conversion.job import Job, Progress
-from timbrel.conversion.pipeline import NotFiniteError
-from util.audio.decoding import UnreadableAudioError
+from timbrel.conversion.options import ConversionOptions
 from util.audio.reader import AUDIO_SUFFIXES, is_audio_file
-from util.audio.writer import OUTPUT_FORMATS, UnwritableAudioError, is_tagged_synthetic, output_format
+from util.audio.writer import OUTPUT_FORMATS, is_tagged_synthetic, output_format
 from util.errors import TimbrelError
-from util.files import clear_partial_files, file_identity, output_path, user_path
-from util.log import log
-
-_MOST_LISTED = 50
+from util.files import file_identity, output_path, user_path
 
 Sources = AudioLike | Sequence[AudioLike]
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
+    """A recording that the user has named, or that a folder or glob holds."""
+
     audio: AudioLike  # a Path, or samples
-    name: Path | None = None  # of its result within a folder, but for the extension
-    folder: Path | None = None  # where it was not named itself
+    name: Path | None = None  # its output's path within an output folder, with the source's extension
+    folder: Path | None = None  # the folder that was searched for it
 
 
 def expand(given: Sources) -> list[Found]:
-    """Folders and globs as their audio files, each file once."""
+    """List the recordings once each, with folders and globs replaced by their audio files."""
     found: dict[object, Found] = {}
     listed: Sequence[Any] = given if isinstance(given, list | tuple) and not is_samples(given) else [given]
     for one in listed:
@@ -69,9 +65,10 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def plan_outputs(
-    sources: Sequence[Found], output: str, extension: str | None, may_exist: bool, others: Sequence[Found]
-) -> dict[Path, Found]:
-    """Each output file with its source. Every clash is refused here, before any work is done."""
+    sources: Sequence[Found], output: str, options: ConversionOptions, other_inputs: Sequence[AudioLike]
+) -> dict[Path, AudioLike]:
+    """Map each output file to its source. Every clash is refused here, before any work is done."""
+    extension = options.format
     if not output:
         raise TimbrelError("The output's path is empty. Name a file or a folder.")
     place, suffix = output_path(output), "." + (extension or "wav").lower().removeprefix(".")
@@ -88,76 +85,29 @@ def plan_outputs(
         raise TimbrelError(f"The name {place} decides its format. End it with {suffix}, or leave out --format.")
     stems = Counter(source.name.with_suffix("") for source in sources if source.name)
     sources = [source for source in sources if not (to_folder and _is_earlier_result(source, place, stems))]
-    inputs = {file_identity(one.audio) for one in (*sources, *others) if isinstance(one.audio, Path)}
-    outputs: dict[Path, Found] = {}
+    inputs = {file_identity(one) for one in (*(one.audio for one in sources), *other_inputs) if isinstance(one, Path)}
+    outputs: dict[Path, AudioLike] = {}
     for source in sources:
         if to_folder and source.name is None:
             raise TimbrelError("An array has no name for its result. Convert each alone, to a file or to an array.")
         target = place / source.name.with_suffix(suffix) if to_folder and source.name else place
         output_format(target)
         if target in outputs:
-            raise TimbrelError(
-                f"{outputs[target].audio} and {source.audio} would both become {target}. Convert them apart."
-            )
+            raise TimbrelError(f"{outputs[target]} and {source.audio} would both become {target}. Convert them apart.")
         if file_identity(target) in inputs:
             raise TimbrelError(f"{target} is one of the sources or references. Choose another output.")
-        if target.exists() and not may_exist:
+        if target.exists() and not (options.overwrite or options.skip_existing):
             advice = ", or go on with a batch by --skip-existing" if to_folder else ""
-            raise TimbrelError(f"{target} exists. Choose another output, or add --overwrite (overwrite=True){advice}.")
-        outputs[target] = source
+            remedy = f"Choose another output, or add --overwrite (overwrite=True){advice}."
+            raise TimbrelError(f"{target} exists.", remedy, "overwrite")
+        outputs[target] = source.audio
     if not outputs:
         raise TimbrelError(f"All the sources are in the output folder {place}. Choose another.")
     return outputs
 
 
-def convert_files(
-    job: Job, outputs: Mapping[Path, Found], overwrite: bool, skip_existing: bool, progress: Progress
-) -> None:
-    """A file takes its name only once it is whole, so one that exists needs no second look."""
-    skipped = [target for target in outputs if skip_existing and target.exists()]
-    wanted = {target: source.audio for target, source in outputs.items() if not (skip_existing and target.exists())}
-    written, failed = list[Path](), list[Path]()
-
-    @contextmanager
-    def going_on(target: Path) -> Iterator[None]:
-        try:
-            yield
-        except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
-            if len(outputs) == 1:
-                raise
-            log.warning(str(error))
-            failed.append(target)
-
-    for target, source in wanted.items():
-        with going_on(target):
-            job.check(source, target)
-    for folder in {target.parent for target in outputs}:
-        clear_partial_files(folder)
-    try:
-        for done, (target, source) in enumerate(wanted.items()):
-            if target not in failed:
-                with going_on(target):
-                    job.to_file(source, target, overwrite, lambda share: progress((done + share) / len(wanted)))  # noqa: B023
-                    written.append(target)
-                    log.info(f"Wrote {target}" + (f" ({done + 1} of {len(wanted)})" if len(outputs) > 1 else ""))
-    finally:
-        if len(outputs) > 1 or skipped:
-            _tell_outcome(written, skipped, [Path(str(wanted[target])) for target in failed], len(outputs))
-    if failed:
-        raise TimbrelError(f"{len(failed)} of {len(outputs)} sources could not be converted, for the reasons above.")
-
-
-def _tell_outcome(written: Sequence[Path], skipped: Sequence[Path], failed: Sequence[Path], total: int) -> None:
-    """Every failure is named, since those are what the user has to act on."""
-    for title, paths in {"Written": written, "Skipped, as they exist": skipped, "Failed": failed}.items():
-        named = paths if paths is failed else paths[:_MOST_LISTED]
-        more = [f"and {len(paths) - len(named)} more"] if len(paths) > len(named) else []
-        log.info("\n  ".join([f"{title}: {len(paths)}", *map(str, named), *more]))
-    if left := total - len(written) - len(skipped) - len(failed):
-        log.info(f"Not begun or not finished: {left}. The same command with --skip-existing goes on.")
-
-
 def _is_earlier_result(source: Found, output: Path, stems: Mapping[Path, int]) -> bool:
+    """Whether a file in a source folder is the output of an earlier conversion into the same output folder."""
     if source.folder is None or not isinstance(source.audio, Path):
         return False
     folder, output = source.folder.resolve(), output.resolve()

@@ -1,157 +1,278 @@
-"""From a source to its conversion, a chunk at a time, with any Synthesizer."""
+"""The path from one recording to its output. `Converter`, validation, evaluation and EasyVC's commands all take it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from timbrel.conversion.analysis.chunks import ChunkBounds, cross_faded, end_to_end
-from timbrel.conversion.analysis.features import FeatureExtractor, Input
-from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
-from timbrel.conversion.controls import Pitch, Scale, with_formants_moved
-from timbrel.conversion.loudness import gated, match_loudness
-from util.audio.core import PEAK_LIMIT, Audio
-from util.audio.features import PITCH, FrameClock
-from util.audio.pitch import F0_LIMITS, PitchRange, move_between, move_by_octaves
-from util.audio.streams import limited, resampled, with_length
-from util.audio.writer import SYNTHETIC_COMMENT, output_format, output_rate, write_blocks
-from util.errors import TimbrelError
+from timbrel.conversion.analysis.recording import SourceAnalysis
+from timbrel.conversion.analysis.routing import Routing
+from timbrel.conversion.analysis.sources import AudioLike, Source
+from timbrel.conversion.mixing import Output, Part, Stretch, accompanied, overlaid
+from timbrel.conversion.options import ConversionOptions
+from timbrel.conversion.synthesis import Curve, Synthesizer
+from timbrel.conversion.timing.f0_curve import F0Curve
+from timbrel.conversion.timing.segments import Segment
+from util.audio.metadata import Keep
+from util.audio.reader import AudioReader
+from util.audio.streams import BlockReader
+from util.audio.writer import (
+    SYNTHETIC_COMMENT,
+    UnwritableAudioError,
+    check_video,
+    output_format,
+    output_rate,
+    write_blocks,
+)
+from util.errors import Problem, TimbrelError
 from util.log import log
-from util.seeds import derive_seed
 
-_REACH, _MUCH_BEYOND = 0.5, 0.15  # in ln Hz from a voice's median, about nine semitones; and a share of the frames
+_ARRAY = Path("array.wav")  # an array has the limits of a WAV file: any rate, full scale and no picture
+_GAP_SECONDS = 0.3  # of silence between the joined stretches of a label
+_FULL_BAND_RATE = 44100
+_LATE_SECONDS = 1.0  # past the source's end, from where a segment seems to be of another recording
+_LONGEST_CURVE = 10  # times the source's duration
+_MUCH_OUT_OF_RANGE = 0.15  # a share of the voiced frames
 _ANALYSIS_SHARE = 0.25  # of a conversion's time
 
-
-class NotFiniteError(TimbrelError):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class FrameFeatures:
-    """A Synthesizer's input, over T mel frames."""
-
-    content: np.ndarray  # (U, D)
-    clock: FrameClock  # the content's
-    prosody: np.ndarray  # (T, 3), at the pitch that is wanted
-    voice: np.ndarray  # (T,), False in pauses
-    seed: int
-    sung: np.ndarray | None = None  # (T,), True in sung phrases
-
-
-@dataclass(frozen=True)
-class Synthesizer:
-    """A model, set to one target."""
-
-    synthesize: Callable[[FrameFeatures], np.ndarray]  # gives samples (T * hop_length,)
-    pitch_range: PitchRange | None
-    decides_length: bool = False
-    has_learnt_pitch: bool = False  # without an oscillator, so that it can say only what it has heard
+Progress = Callable[[float], object]  # is told the share that is done
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    extractor: FeatureExtractor
-    synthesizer: Synthesizer
-    pitch: Pitch = field(default_factory=Pitch)
-    seed: int = 0
-    is_song: bool | None = None  # None finds that out for each phrase
-    scale: Scale | None = None
-    curve: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # from Hz and their times to the wanted Hz
-    formant: float = 0.0  # semitones
-    follows_loudness: bool = True
-    keeps_background: bool | None = None  # None leaves that to the recording
-    advance: Callable[[float], None] = lambda seconds: None  # told of the work done, in seconds of the source
+    """Decides which stretches and channels of a recording go to which target, what stays, and the output's rate."""
 
-    def to_audio(self, given: Input, rate: int | None = None) -> Audio:
-        rate = rate or self.extractor.spectrum.sample_rate
-        return Audio(np.concatenate([*self._voice_alone(given, rate, PEAK_LIMIT)]), rate)
+    synthesizers: Mapping[str, Synthesizer]  # by label
+    options: ConversionOptions = field(default_factory=ConversionOptions)
+    turns: Sequence[Segment] | None = None  # None converts the whole recording with the only synthesizer
+    curve: F0Curve | None = None
+    backing: Source | None = None
+    # Validation converts the same sources after each update. It keeps their analyses here, and gets no warnings.
+    analyses: dict[Source, SourceAnalysis] | None = None
 
-    def to_file(self, given: Input, path: Path) -> None:
-        rate = output_rate(path, self.extractor.spectrum.sample_rate)
-        blocks = self._voice_alone(given, rate, output_format(path).peak)
-        write_blocks(path, blocks, rate, given.source.length_at(rate), SYNTHETIC_COMMENT)
+    @classmethod
+    def of(cls, synthesizer: Synthesizer, **options: Any) -> Self:
+        """Make a pipeline that converts whole recordings to one target."""
+        return cls({"": synthesizer}, ConversionOptions.parse(options))
 
-    def analysed(self, given: Input) -> SourceAnalysis:
-        return SourceAnalysis(
-            given,
-            self.extractor if self.is_song is False else self.extractor.for_singing,
-            overlapping=not self.synthesizer.decides_length,
-            is_song=self.is_song,
-            # What is called a song is taken for a lone vocal, unless the user has said that there is more.
-            takes_any_note=bool(self.is_song and not self.keeps_background),
-            advance=lambda seconds: self.advance(_ANALYSIS_SHARE * seconds),
+    def check(self, source: AudioLike, path: Path) -> None:
+        """Refuse an output that cannot be written, without decoding the source."""
+        form = output_format(path, self.options.bits)
+        output_rate(path, self._first.rate, self.options.rate)
+        if form.holds_video and isinstance(source, Path):
+            with closing(AudioReader(source, self.options.track)) as reader:
+                check_video(path, reader.track, self._keep)
+        self._check_timing(form.holds_video)
+
+    def open(self, given: AudioLike) -> Source:
+        return self._first.extractor.open(given, self.options.track)
+
+    def to_array(self, source: Source, progress: Progress = lambda share: None) -> tuple[np.ndarray, int]:
+        """Return the samples (N,), or (N, channels) if there are several, and their rate."""
+        self._check_timing(is_video=False)
+        output = self._convert(source, _ARRAY, progress)
+        samples = np.concatenate([block.reshape(-1, output.channels) for block in output.blocks])
+        return samples if output.channels > 1 else samples[:, 0], output.rate
+
+    def to_file(self, source: Source, path: Path, progress: Progress = lambda share: None) -> None:
+        output = self._convert(source, path, progress)
+        write_blocks(
+            path,
+            output.blocks,
+            output.rate,
+            output.length,
+            SYNTHETIC_COMMENT,
+            replace=self.options.overwrite,
+            channels=output.channels,
+            bits=self.options.bits,
+            like=source.track,
+            keep=self._keep,
         )
 
-    def blocks(self, analysis: SourceAnalysis, rate: int, peak: float) -> Iterator[np.ndarray]:
-        spectrum, is_free = self.extractor.spectrum, self.synthesizer.decides_length
+    @property
+    def _first(self) -> Synthesizer:
+        return next(iter(self.synthesizers.values()))
 
-        def waves() -> Iterator[tuple[ChunkBounds, np.ndarray]]:
-            for chunk in analysis.chunks("Converting"):
-                wave, bounds = self._converted(chunk, analysis), chunk.bounds
-                self.advance((1 - _ANALYSIS_SHARE) * (bounds.end - bounds.start) * spectrum.clock.period)
-                yield bounds, wave
+    @property
+    def _keep(self) -> Keep:
+        return Keep(self.options.keep_metadata, self.options.keep_tracks)
 
-        blocks = resampled((end_to_end if is_free else cross_faded)(waves(), spectrum), spectrum.sample_rate, rate)
-        return limited(blocks if is_free else with_length(blocks, analysis.source.length_at(rate)), rate, peak)
+    def _check_timing(self, is_video: bool) -> None:
+        must_keep_time = is_video or self.turns or self.backing or self.options.background == "keep"
+        if must_keep_time and any(one.decides_length for one in self.synthesizers.values()):
+            raise TimbrelError(
+                "This voice chooses its own timing, so it cannot keep in step with a picture or with the rest of a "
+                "recording.",
+                "Use another decoder.",
+            )
 
-    def tell_limits(self, analysis: SourceAnalysis, keeps_background: bool) -> None:
-        path, own = analysis.source.path, self.synthesizer.pitch_range
-        advice = " If that is singing, add --mode song." if analysis.has_background and not self.is_song else ""
+    def _convert(self, source: Source, path: Path, progress: Progress) -> Output:
+        if self.curve is not None and self.curve.seconds[-1] > _LONGEST_CURVE * source.seconds:
+            raise TimbrelError(
+                f"The F0 curve runs to {self.curve.seconds[-1]:g} s, and {source.path} only to {source.seconds:.2f} s.",
+                "Give its times in seconds, and not in frames or milliseconds.",
+            )
+        routing = None if source.is_mono else Routing.of(source, self._first.extractor.for_singing)
+        dialogue = routing.dialogue(source) if routing and not source.dumped else source
+        has_more_channels = source.channels > 2 or (routing is not None and routing.has_other_sound)
+        is_soundtrack = output_format(path).holds_video or has_more_channels
+        convert = self._convert_whole if self.turns is None else self._convert_turns
+        output = convert(source, dialogue, routing, is_soundtrack, path, progress)
+        return output if self.backing is None else accompanied(output, source, self.backing, output_format(path).peak)
+
+    def _convert_whole(
+        self,
+        source: Source,
+        dialogue: Source,
+        routing: Routing | None,
+        is_soundtrack: bool,
+        path: Path,
+        progress: Progress,
+    ) -> Output:
+        synthesizer, form, background = self._first, output_format(path), self.options.background
+        analysed, synthesised = _counters(source.seconds, progress)
+        analysis, keeps_background = self._analyse(dialogue, synthesizer, background, is_soundtrack, analysed)
+        is_overlay = keeps_background or form.holds_video
+        # A source of a low rate must not narrow the new voice, unless the user has asked for the source's sound.
+        is_wide = background == "keep" or source.rate >= min(synthesizer.rate, _FULL_BAND_RATE)
+        rate = self._rate(source.rate if is_overlay and is_wide else synthesizer.rate, path)
+        curve = self.curve.applied if self.curve else None
+        blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, synthesised)
+        if not is_overlay:
+            return Output(blocks, rate, source.length_at(rate), 1)
+        part = Part(BlockReader(blocks), analysis.presence() if keeps_background else None, not keeps_background)
+        return overlaid(source, routing, [Stretch(0, source.length_at(rate), "", 0)], lambda _: part, rate, form.peak)
+
+    def _convert_turns(
+        self,
+        source: Source,
+        dialogue: Source,
+        routing: Routing | None,
+        is_soundtrack: bool,
+        path: Path,
+        progress: Progress,
+    ) -> Output:
+        """Join each label's stretches, convert them as one recording with one F0 range, and put them back."""
+        rate, peak = self._rate(source.rate, path), output_format(path).peak
+        gap, spans = round(_GAP_SECONDS * source.rate), _spans_by_label(self.turns or (), source)
+        offsets = {label: [0, *accumulate(end - start + gap for start, end in some)] for label, some in spans.items()}
+        analysed, synthesised = _counters(sum(some[-1] for some in offsets.values()) / source.rate, progress)
+
+        def part_of(label: str) -> Part:
+            synthesizer, joined = self.synthesizers[label], dialogue.joined(spans[label], gap)
+            joined = replace(joined, path=Path(f"{source.path} ({label})")) if label else joined
+            synthesizer.extractor.check_can_encode(joined)
+            # A label says that this person speaks here, even if music drowns the voice.
+            background = "silence" if label and self.options.background == "auto" else self.options.background
+            analysis, keeps_background = self._analyse(joined, synthesizer, background, is_soundtrack, analysed)
+            starts = np.array(offsets[label][:-1]) / source.rate
+            original_starts = np.array(spans[label])[:, 0] / source.rate
+            curve = _on_joined_times(self.curve, starts, original_starts) if self.curve else None
+            blocks = synthesizer.blocks(analysis, self.options, rate, peak, curve, synthesised)
+            return Part(BlockReader(blocks), analysis.presence() if keeps_background else None)
+
+        def at_rate(sample: int) -> int:
+            return source.length_at(rate) if sample == source.length else round(sample * rate / source.rate)
+
+        stretches = [
+            Stretch(at_rate(start), at_rate(end), label, round(offset * rate / source.rate))
+            for label, some in spans.items()
+            for (start, end), offset in zip(some, offsets[label], strict=False)
+        ]
+        return overlaid(source, routing, sorted(stretches, key=lambda one: one.start), part_of, rate, peak)
+
+    def _rate(self, least: int, path: Path) -> int:
+        return output_rate(path, max(least, self.backing.rate if self.backing else 0), self.options.rate)
+
+    def _analyse(
+        self,
+        source: Source,
+        synthesizer: Synthesizer,
+        background: str,
+        is_soundtrack: bool,
+        advance: Callable[[float], None],
+    ) -> tuple[SourceAnalysis, bool]:
+        """Analyse a mono source, and decide whether its background stays. By default only plain speech loses it."""
+        mode, extractor = self.options.mode, synthesizer.extractor
+        analysis = (self.analyses or {}).get(source) or SourceAnalysis(
+            source,
+            extractor if mode == "speech" else extractor.for_singing,
+            overlapping=not synthesizer.decides_length,
+            is_song=None if mode == "auto" else mode == "song",
+            # A song is taken for a lone vocal, unless the user has said that there is more.
+            takes_any_note=mode == "song" and background != "keep",
+            keeps_content=self.analyses is not None,
+            advance=advance,
+        )
+        has_background = (is_soundtrack or analysis.has_background) and not synthesizer.decides_length
+        keeps_background = has_background if background == "auto" else background == "keep"
+        if self.analyses is None:
+            self._warn_of_limits(analysis, synthesizer, keeps_background)
+        else:
+            self.analyses[source] = analysis
+        return analysis, keeps_background
+
+    def _warn_of_limits(self, analysis: SourceAnalysis, synthesizer: Synthesizer, keeps_background: bool) -> None:
+        path, may_be_song = analysis.source.path, analysis.has_background and self.options.mode != "song"
+        advice = ("If that is singing, add --mode song.", "mode") if may_be_song else ()
         if not analysis.has_voice:
             outcome = "nothing is converted" if keeps_background else "its conversion is silent"
-            log.warning(f"Found no voice in {path}, so {outcome}.{advice}")
+            log.warning(Problem(f"Found no voice in {path}, so {outcome}.", *advice))
         elif analysis.has_background:
             outcome = "stay as they are" if keeps_background else "are silent"
-            found = f"{analysis.background_seconds:.1f} seconds of {path} sound like music or effects"
-            (log.info if keeps_background else log.warning)(f"{found}, and {outcome}.{advice}")
+            found = f"{analysis.background_seconds:.1f} seconds of {path} sound like music or effects, and {outcome}."
+            (log.info if keeps_background else log.warning)(Problem(found, *advice))
         if analysis.has_music:
-            log.warning(
-                f"{path} seems to have music under the voice, which will be lost there and may roughen it. Separate "
-                "the two first, as with Demucs, and give the music with --accompaniment."
+            found = (
+                f"{path} seems to have music under the voice, which will be lost there and may roughen it. "
+                "Separate the two first, as with Demucs."
             )
-        if self.synthesizer.has_learnt_pitch and own is not None and len(hz := analysis.voiced_hz):
-            hz = self._moved(hz, analysis.voiced_are_sung, analysis)
-            beyond = np.mean(np.abs(np.log(hz) - own.centre) > max(_REACH, 3 * own.spread))
-            if beyond > _MUCH_BEYOND:
-                log.warning(
-                    f"{beyond:.0%} of the pitch of {path} is far from the {np.exp(own.centre):.0f} Hz that this voice "
-                    "has learnt, and may come out rough or out of tune. Move it with --pitch, or train `voice`, "
-                    "whose oscillator sings any note."
-                )
-
-    def _voice_alone(self, given: Input, rate: int, peak: float) -> Iterator[np.ndarray]:
-        self.tell_limits(analysis := self.analysed(given), keeps_background=False)
-        return self.blocks(analysis, rate, peak)
-
-    def _moved(self, hz: np.ndarray, sung: np.ndarray, analysis: SourceAnalysis) -> np.ndarray:
-        """Only whole octaves move what is `sung` into the synthesizer's range, so that it stays in its key."""
-        if self.pitch.to_target:
-            (speech, song), target = analysis.spoken_and_sung_range, self.synthesizer.pitch_range
-            hz = np.where(sung, move_by_octaves(hz, song, target), move_between(hz, speech, target))
-        return hz * 2 ** (self.pitch.semitones / 12)
-
-    def _converted(self, chunk: AnalysedChunk, analysis: SourceAnalysis) -> np.ndarray:
-        spectrum, prosody = self.extractor.spectrum, chunk.prosody
-        if not chunk.voice.any():
-            return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
-        sung = analysis.sung[chunk.bounds.first : chunk.bounds.last]
-        hz = self._moved(prosody[:, PITCH], sung, analysis)
-        if self.curve is not None:
-            hz = self.curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
-        if self.scale is not None:
-            hz = self.scale.snapped(hz, spectrum.clock.period)
-        prosody[:, PITCH] = hz.clip(*F0_LIMITS)
-        seed = derive_seed("convert", self.seed, chunk.bounds.first)
-        wave = self.synthesizer.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, sung))
-        if not np.isfinite(wave).all():
-            raise NotFiniteError(
-                f"The decoder's output for {analysis.source.path} is not finite, so nothing was written. Lower any "
-                "sampling temperature or guidance; if the run diverged, use an earlier checkpoint."
+            log.warning(Problem(found, "Then give the music with --accompaniment.", "accompaniment"))
+        share = synthesizer.share_out_of_range(analysis, self.options.parsed_pitch)
+        if share > _MUCH_OUT_OF_RANGE and synthesizer.pitch_range:
+            found = (
+                f"{share:.0%} of the pitch of {path} is far from the {np.exp(synthesizer.pitch_range.centre):.0f} Hz "
+                "that this voice has learnt, and may come out rough or out of tune."
             )
-        if self.formant:
-            wave = with_formants_moved(wave, spectrum.sample_rate, prosody[:, PITCH], self.formant)
-        if not self.follows_loudness:
-            return gated(wave, chunk.voice, spectrum)
-        return match_loudness(wave, chunk.power, chunk.voice, spectrum)
+            remedy = "Move it with --pitch, or train `voice`, whose oscillator sings any note."
+            log.warning(Problem(found, remedy, "pitch"))
+
+
+def _spans_by_label(turns: Sequence[Segment], source: Source) -> dict[str, list[tuple[int, int]]]:
+    """Collect the start and end of each label's turns, in samples of the source."""
+    spans: dict[str, list[tuple[int, int]]] = {}
+    for turn in turns:
+        start, end = (round(min(time, source.seconds) * source.rate) for time in turn[:2])
+        if end > start:
+            spans.setdefault(turn.label, []).append((start, end))
+    late = sum(turn.start > source.seconds + _LATE_SECONDS for turn in turns)
+    if not spans or 2 * late >= len(turns):
+        raise UnwritableAudioError(
+            f"{source.path} ends at {source.seconds:.2f} s, before most of what is to be converted.",
+            "Give times in seconds, or as 1:15.5.",
+        )
+    if late:
+        log.warning(f"{late} segment(s) begin after the end of {source.path}. Are they of another recording?")
+    return spans
+
+
+def _on_joined_times(curve: F0Curve, starts: np.ndarray, original_starts: np.ndarray) -> Curve:
+    """Apply the curve to joined stretches, which begin at `starts` seconds and came from `original_starts`."""
+    shifts = original_starts - starts
+    return lambda hz, times: curve.applied(hz, times + shifts[np.searchsorted(starts, times, "right").clip(1) - 1])
+
+
+def _counters(seconds: float, progress: Progress) -> tuple[Callable[[float], None], Callable[[float], None]]:
+    """Make two functions that are told how many more seconds were analysed and synthesised, and report `progress`."""
+    done = 0.0
+
+    def advance(more: float) -> None:
+        nonlocal done
+        done += more
+        progress(min(done / seconds, 1.0))
+
+    return lambda more: advance(_ANALYSIS_SHARE * more), lambda more: advance((1 - _ANALYSIS_SHARE) * more)

@@ -1,4 +1,4 @@
-"""A trained voice as evaluation sees it."""
+"""A trained voice that is to be evaluated, with what the report says about it."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,9 @@ from dataset.corpora import folders_of
 from dataset.split_record import SplitRecord
 from model.files.checkpoints import BEST_NAME
 from model.settings import ModelSettings
-from model.stored import StoredVoice
+from model.stored import StoredModel, open_voice
 from model.voice import Statistics, Voice
-from model.voice_file import open_voice
-from timbrel.conversion.models.retrieval import checked_ratio
+from timbrel.conversion.options import ValueOptions
 from util import metrics_log
 from util.errors import TimbrelError
 from util.seeds import derive_seed
@@ -24,7 +23,7 @@ Curves = dict[str, list[tuple[float, float, int]]]  # minutes, value and steps, 
 
 @dataclass(frozen=True)
 class Changes:
-    """To a voice as it is stored, as `timbrel convert` takes them."""
+    """Changes to a stored voice, which mean what the same flags of `timbrel convert` do."""
 
     sampling: Mapping[str, Any] = field(default_factory=dict)
     vocoder: str | None = None
@@ -37,8 +36,8 @@ class Candidate:
     path: Path
     digest: str
     config: Mapping[str, Any]  # empty for an exported file
-    changes: Changes  # which `settings` already has
-    vocoder: str  # the same for voices that have the same one
+    changes: Changes  # already applied to `settings`
+    vocoder: str  # a fingerprint, which voices with the same vocoder share
     settings: ModelSettings
     statistics: Statistics
     split_record: SplitRecord
@@ -47,12 +46,12 @@ class Candidate:
     minutes: float  # of training, up to this checkpoint
     budget: tuple[int, float]  # the steps and minutes that it was chosen from: for best.pth, the whole run's
     curves: Curves
-    row: str  # which it shares with the same config's other seeds
-    replicate: int = 0  # its place among those
+    row: str  # of the report, which it shares with the same config's other seeds
+    replicate: int = 0  # its place among those seeds
 
     @classmethod
     def load(cls, name: str, place: Path, changes: Changes) -> "Candidate":
-        checked_ratio(changes.retrieval)
+        ValueOptions.parse({"retrieval": changes.retrieval})
         stored = open_voice(place).changed(changes.sampling, changes.vocoder)
         path, voice = stored.path, stored.voice()
         if not stored.recordings:
@@ -103,13 +102,13 @@ class Candidate:
 
     @property
     def corpora(self) -> list[Path]:
-        """Where it was trained, as far as it tells."""
+        """The folders of its training data, which an exported file does not name."""
         return [] if self.is_exported else list(folders_of(self.config["data"]))
 
-    def open(self) -> StoredVoice:
+    def open(self) -> StoredModel:
         stored = open_voice(self.path).changed(self.changes.sampling, self.changes.vocoder)
         if hash_file(self.path) != self.digest:
-            raise TimbrelError(f"{self.path} has changed since the command began. Let its run end, or score a copy.")
+            raise TimbrelError(f"{self.path} has changed during the evaluation.", "Let its run end, or score a copy.")
         return stored
 
 

@@ -12,11 +12,11 @@ import torch
 
 from dataset.cache.hashing import hash_file
 from dataset.recordings import Recording
-from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.models.knn import NearestModel
-from timbrel.conversion.models.references import References
 from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
-from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.conversion.pipeline import Pipeline
+from timbrel.conversion.synthesis import Synthesizer
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.external import read_output
 from timbrel.evaluation.folder import KNN, SOURCE, TARGET, VOCODER, ReportFolder, unique_name
@@ -34,7 +34,7 @@ from util.seeds import derive_seed
 
 Kind = Literal["voice", "external", "source", "target", "vocoder", "knn"]
 RANKED: tuple[Kind, ...] = ("voice", "external")
-_SCORING_VERSION = 3  # raise it when a measure changes, and kept scores are made anew
+_SCORING_VERSION = 4  # raise it when a metric or the conversion changes, so that stored scores are computed again
 
 
 @dataclass(frozen=True)
@@ -75,58 +75,53 @@ class Renderer:
         return Cost()
 
     def converted(self, voice: Candidate) -> Cost:
-        model, retrieval = TrainedModel(voice.open(), self.device), voice.retrieval
+        model, retrieval = TrainedModel.load(voice.open(), self.device), voice.retrieval
 
         def synthesizer(target: str) -> Synthesizer:
             if target not in self.protocol.prompts:
                 return model.as_speakers(target, retrieval)
-            model.check_takes_references()
-            return model.as_references(self._references(self.protocol.prompts[target], model.extractor), retrieval)
+            return model.as_references(_references(self.protocol.prompts[target]), retrieval)
 
-        return self._timed(voice.name, model.extractor, synthesizer, self.protocol.pairs)
+        return self._timed(voice.name, synthesizer, self.protocol.pairs)
 
     def nearest_neighbours(self, name: str, voice: Candidate) -> Cost:
-        """With the voice's own encoder and vocoder."""
+        """Write the kNN baseline, which uses the voice's own encoder and vocoder."""
         model = NearestModel.like(voice.settings, voice.open().voice().vocoder_on(self.device), self.device)
         speech = {**self.protocol.references, **self.protocol.prompts}
         if not (pairs := [pair for pair in self.protocol.pairs if any(speech_up_to(1, speech[pair.target]))]):
-            raise TimbrelError("It needs recordings of the targets. Give them with --data.")
+            raise TimbrelError("It needs recordings of the targets.", "Give them with --data.", "data")
 
         def synthesizer(target: str) -> Synthesizer:
-            return model.as_references(self._references(speech[target], model.extractor), retrieval=0)
+            return model.as_references(_references(speech[target]), retrieval=0)
 
-        return self._timed(name, model.extractor, synthesizer, pairs)
+        return self._timed(name, synthesizer, pairs)
 
-    def _references(self, recordings: Sequence[Recording], extractor: FeatureExtractor) -> References:
-        return References(
-            [(one.samples, one.rate) for _, one in speech_up_to(REFERENCE_SECONDS, recordings)], extractor
-        )
-
-    def _timed(
-        self, name: str, extractor: FeatureExtractor, synthesizer: Callable[[str], Synthesizer], pairs: Sequence[Pair]
-    ) -> Cost:
+    def _timed(self, name: str, synthesizer: Callable[[str], Synthesizer], pairs: Sequence[Pair]) -> Cost:
+        """Convert each pair's source as `Converter` does. Setting the model to a target is not timed."""
         pairs, seconds = sorted(pairs, key=lambda pair: pair.target), {}
         synthesizer = lru_cache(1)(synthesizer)
         for pair in with_progress([pairs[0], *pairs], f"Converting with {name}"):  # the first only warms up
-            pipeline = Pipeline(extractor, synthesizer(pair.target), seed=self.seed)
+            pipeline = Pipeline.of(synthesizer(pair.target), seed=self.seed, overwrite=True)
             began = time.perf_counter()
-            pipeline.to_file(
-                extractor.open(self.folder.audio(SOURCE, pair.number)), self.folder.audio(name, pair.number)
-            )
+            source = pipeline.open(self.folder.audio(SOURCE, pair.number))
+            pipeline.to_file(source, self.folder.audio(name, pair.number))
             seconds[pair.number] = time.perf_counter() - began
-        return self._cost(seconds)
-
-    def _cost(self, seconds: dict[int, float]) -> Cost:
         on_gpu = torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
         return Cost(seconds, peak_resident_bytes(), on_gpu)
 
 
+def _references(recordings: Sequence[Recording]) -> list[AudioLike]:
+    return [(one.samples, one.rate) for _, one in speech_up_to(REFERENCE_SECONDS, recordings)]
+
+
 @dataclass(frozen=True)
 class System:
+    """Something whose audio is scored: a voice, another tool's output, or a reference such as the real speech."""
+
     name: str
     kind: Kind
     description: str
-    voice: Candidate | None  # for a row that is none, the one whose encoder, vocoder and pitch ranges it uses
+    voice: Candidate | None  # for a reference, the voice whose encoder, vocoder and F0 ranges it uses
     render: Callable[[], Cost]
     vocoder_row: str | None = None  # copy synthesis by a voice's vocoder, if it has one
     digest: str = ""  # of a voice's file, or of another tool's audio
@@ -153,7 +148,7 @@ class Row:
 
     @property
     def first(self) -> Result:
-        """The one whose audio stands for all."""
+        """The result of the first seed, whose audio the report plays."""
         return next(iter(self.results.values()))
 
     @property
@@ -177,7 +172,7 @@ def rows_of(results: Sequence[Result]) -> list[Row]:
 def list_systems(
     voices: Sequence[Candidate], external: Mapping[str, Mapping[int, Path]], renderer: Renderer
 ) -> list[System]:
-    """Real speech first, since the rest is made from it. Each kind of vocoder among the voices gets a row."""
+    """List the systems, with real speech first since the rest is made from it. Each distinct vocoder gets a row."""
     first = next(iter(voices), None)
     systems = [
         System(SOURCE, "source", "Unconverted", first, partial(renderer.real_speech, SOURCE)),
@@ -206,7 +201,10 @@ def list_systems(
 
 
 def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> Result:
-    """`terms` stands for all that the systems share: the protocol, the evaluation models, the device and the seed."""
+    """Render and score a system, unless the folder already holds its scores under the same conditions.
+
+    `terms` is a fingerprint of what all systems share: the protocol, the evaluation models, the device and the seed.
+    """
     voice = system.voice
     if voice is None:
         own = ""
@@ -217,7 +215,7 @@ def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> 
         own = f"{parts} {voice.statistics.pitch_ranges}"
     vocoder = "" if voice is None or system.kind in ("source", "target", "external") else voice.vocoder
     fingerprint = f"{derive_seed(_SCORING_VERSION, terms, system.kind, system.digest, own, vocoder):x}"
-    if (kept := _kept(system, folder, fingerprint)) is not None:
+    if (kept := _stored_result(system, folder, fingerprint)) is not None:
         log.info(f"{system.name} is scored already.")
         return kept
     log.info(f"Scoring {system.name}.")
@@ -233,7 +231,7 @@ def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> 
     return Result(system, scores, cost.peak_memory_bytes, cost.peak_gpu_bytes)
 
 
-def _kept(system: System, folder: ReportFolder, fingerprint: str) -> Result | None:
+def _stored_result(system: System, folder: ReportFolder, fingerprint: str) -> Result | None:
     try:
         record = json.loads(folder.scores(system.name).read_bytes())
         if record["fingerprint"] != fingerprint:

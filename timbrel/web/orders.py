@@ -1,4 +1,4 @@
-"""The jobs that the API takes, each checked before it joins the queue."""
+"""The request bodies of the studio's jobs. Each is checked before its job joins the queue."""
 
 import math
 import shlex
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from model.files.checkpoints import FOLDER_NAME
-from timbrel.conversion.controls import Pitch, Scale
+from timbrel.conversion.options import ValueOptions
 from timbrel.training.config.loading import SHIPPED_CONFIGS, flag, load_config
 from timbrel.web.jobs import Job
 from timbrel.web.library import Library
@@ -29,7 +29,7 @@ class _Order(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     def checked(self, workspace: Workspace) -> dict[str, Any]:
-        """The job's request."""
+        """Refuse an order that cannot be carried out, and return the request that its job stores."""
         return self.model_dump()
 
 
@@ -100,25 +100,19 @@ class Demo(_Order):
         return _training(self, run, ["demo"], {})
 
 
-class Convert(_Order):
+class Convert(_Order, ValueOptions):
     kind: Literal["convert"]
     voice: str
     uploads: Annotated[list[str], Field(min_length=1, max_length=1000)]
-    speaker: str | None = None
-    pitch: str | float = "target"
-    mode: Literal["auto", "speech", "song"] = "auto"
-    retrieval: Annotated[float, Field(ge=0, le=1)] | None = None
-    background: Literal["auto", "silence", "keep"] = "auto"
-    formant: Annotated[float, Field(ge=-12, le=12)] = 0
-    scale: str | None = None
-    format: Literal["wav", "flac", "mp3", "m4a", "ogg", "opus"] = "wav"
+    format: Literal["wav", "flac", "mp3", "m4a", "ogg", "opus"] = Field(
+        "wav", description="For a source without a picture"
+    )
 
     def checked(self, workspace: Workspace) -> dict[str, Any]:
         speakers = _speakers(workspace, self.voice)
-        if self.speaker not in speakers and (self.speaker or len(speakers) > 1):
-            raise TimbrelError(f"Choose one of this voice's speakers. {name_choices(self.speaker or '', speakers)}")
-        Pitch.parse(self.pitch)
-        Scale.parse(self.scale, None)
+        for name in self.speaker if isinstance(self.speaker, dict) else [self.speaker]:
+            if name not in speakers and (name or len(speakers) > 1):
+                raise TimbrelError("Choose one of this voice's speakers.", name_choices(name or "", speakers))
         names = [workspace.existing(upload, workspace.own / "uploads").name for upload in self.uploads]
         return {**self.model_dump(), "sources": names}
 
@@ -141,7 +135,7 @@ Order = Annotated[Train | Resume | Demo | Convert | Compare, Field(discriminator
 
 
 def _training(order: _Order, run: str, words: list[str], arguments: dict[str, Any]) -> dict[str, Any]:
-    """The `words` of the command that does what `timbrel.train` does with the `arguments`."""
+    """Build a training job's request from the `arguments` of `timbrel.train` and the `words` of the same command."""
     return {**order.model_dump(), "run": run, "arguments": arguments, "command": shlex.join(["timbrel", *words])}
 
 
@@ -158,7 +152,7 @@ def _check_idle(workspace: Workspace, run: str) -> None:
 
 
 def _check_stays_inside(value: object, workspace: Workspace) -> None:
-    """Any text in a config may be a path."""
+    """Refuse overrides that lead out of the studio's folder. Any text in a config may be a path."""
     if isinstance(value, dict | list):
         for one in value.values() if isinstance(value, dict) else value:
             _check_stays_inside(one, workspace)

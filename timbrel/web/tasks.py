@@ -1,4 +1,4 @@
-"""What each kind of job does, by the workflows that the commands call."""
+"""The work of each kind of job in the studio, which calls the same functions as the commands."""
 
 import zipfile
 from collections.abc import Callable
@@ -30,11 +30,12 @@ def demo(job: Job, workspace: Workspace, tell: Tell) -> None:
 
 def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
     from timbrel.conversion.converter import Converter
+    from timbrel.conversion.options import ValueOptions
     from timbrel.evaluation.folder import unique_name
 
     request, results = job.request, list[dict[str, Any]]()
     converter, count = Converter(workspace.existing(request["voice"])), len(request["uploads"])
-    options = {key: request[key] for key in ("speaker", "pitch", "mode", "retrieval", "background", "formant", "scale")}
+    options = {name: value for name, value in request.items() if name in ValueOptions.model_fields and name != "format"}
     for done, upload in enumerate(request["uploads"]):
         source = workspace.existing(upload, workspace.own / "uploads")
         name = unique_name(source.stem, [Path(one["file"]).stem for one in results if "file" in one], reference=True)
@@ -80,7 +81,7 @@ TASKS = {"train": train, "resume": train, "demo": demo, "convert": convert, "com
 
 
 def _suffix_for(source: Path, audio_format: str) -> str:
-    """A video stays one, in its own format if that can be written."""
+    """Choose a result's extension. A video stays a video, in its own format if that can be written."""
     import av
 
     from util.audio.decoding import open_container, picture_start
@@ -105,7 +106,7 @@ def write_preview(path: Path, preview: Path) -> None:
     from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
     from util.log import silenced
 
-    with silenced():  # its flaws have been told
+    with silenced():  # the conversion has given any warnings already
         source = Source.of_file(path)
     blocks = (mix_down(block, source.channel).clip(-1, 1) for block in source.blocks())
     write_blocks(preview, blocks, source.rate, source.length, SYNTHETIC_COMMENT)

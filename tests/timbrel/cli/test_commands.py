@@ -19,7 +19,8 @@ SCRIPT = ROOT / "train.py"
 def test_help_imports_nothing_heavy(tmp_path, words):
     done = python("-X", "importtime", *words, "--help", cwd=tmp_path)
     assert done.returncode == 0 and "usage:" in done.stdout
-    assert not re.search(r"\| +(torch|numpy|pydantic)$", done.stderr, re.MULTILINE)
+    heavy = "torch|numpy" if "convert" in words else "torch|numpy|pydantic"  # its flags come from a pydantic model
+    assert not re.search(rf"\| +({heavy})$", done.stderr, re.MULTILINE)
 
 
 def test_a_checkout_that_is_not_installed_says_how_to_install(tmp_path):

@@ -105,7 +105,7 @@ def test_nothing_passes_through_where_a_label_says_that_someone_speaks(convert, 
 
 def analysed(wave):
     extractor = FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu"))
-    return SourceAnalysis(extractor.open_any((wave.astype(np.float32), RATE)), extractor)
+    return SourceAnalysis(extractor.open((wave.astype(np.float32), RATE)), extractor)
 
 
 def test_whispers_laughs_screams_and_sung_notes_are_no_background():

@@ -5,8 +5,8 @@ import pytest
 import soundfile
 import torch
 
-from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
+from model.stored import open_voice
 from tests.helpers import demo_audio, load, tone
 from timbrel import Converter, TimbrelError
 from util.audio.core import Audio
@@ -82,7 +82,7 @@ def test_conversion_uses_the_averaged_weights(finished_runs):
     path = finished_runs["fastspeech2"] / "ckpt" / "best.pth"
     saved, name = load(path), "network.to_mel.weight"
     assert not torch.equal(saved["ema"][name], saved["model"][name])
-    assert torch.equal(Checkpoint.load(path).voice().trainer.state_dict()[name], saved["ema"][name])
+    assert torch.equal(open_voice(path).voice().trainer.state_dict()[name], saved["ema"][name])
 
 
 def test_weights_from_another_version_of_a_trainer_are_explained(finished_runs, tmp_path):

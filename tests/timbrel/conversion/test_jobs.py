@@ -8,8 +8,9 @@ import timbrel
 from tests.helpers import names_in, write_lines
 from tests.timbrel.conversion.sounds import RATE, music, said
 from timbrel.cli import main
-from timbrel.conversion.controls import Scale, with_formants_moved
+from timbrel.conversion.controls import Scale
 from timbrel.conversion.models import trained
+from timbrel.conversion.synthesis import snap_to_scale, with_formants_moved
 from util.audio.core import Audio
 from util.errors import TimbrelError
 
@@ -111,6 +112,20 @@ def test_an_accompaniment_is_added_in_time_and_to_its_own_end(converter):
     assert 0.9 < np.abs(loud).max() < 1
 
 
+def test_in_surround_sound_a_mono_accompaniment_goes_to_the_front_pair_and_a_mono_voice_to_the_centre(converter):
+    speech, backing = said("cori")[:RATE], music(1)
+    film = np.zeros((RATE, 6), np.float32)
+    film[:, 2] = speech
+    alone, mixed = (
+        converter.convert((film, RATE), speaker="john", accompaniment=one)[0] for one in (None, (backing, RATE))
+    )
+    np.testing.assert_allclose(mixed - alone, backing[:, None] * [1, 1, 0, 0, 0, 0], atol=1e-6)
+
+    surround = backing[:, None] * np.linspace(0.1, 0.6, 6, dtype=np.float32)
+    mixed, _ = converter.convert((speech, RATE), speaker="john", accompaniment=(surround, RATE))
+    assert (mixed != surround).any(axis=0).tolist() == [False, False, True, False, False, False]
+
+
 def test_a_cancelled_batch_goes_on_and_lists_its_outcome(converter, run, tmp_path, capsys):
     (tmp_path / "in").mkdir()
     for name in "abd":
@@ -172,13 +187,13 @@ def test_the_pitch_controls_reach_the_decoder(converter, asked, tmp_path):
     ],
 )
 def test_scales_are_read_as_musicians_write_them(name, notes):
-    assert set(Scale.parse(name, None).notes) == notes
+    assert set(Scale.parse(name, 1).notes) == notes
 
 
 def test_snapping_goes_its_share_of_the_way_and_vibrato_does_not_change_the_note():
     hz = 440 * 2 ** ((0.3 + 0.6 * np.sin(np.arange(200) * 0.38)) / 12)
-    np.testing.assert_allclose(Scale.parse("C", 1).snapped(hz, 0.01), 440)
-    np.testing.assert_allclose(Scale.parse("C", 0.5).snapped(hz, 0.01), np.sqrt(440 * hz))
+    np.testing.assert_allclose(snap_to_scale(hz, Scale.parse("C", 1), 0.01), 440)
+    np.testing.assert_allclose(snap_to_scale(hz, Scale.parse("C", 0.5), 0.01), np.sqrt(440 * hz))
 
 
 @pytest.mark.parametrize("semitones", [-3, 3])

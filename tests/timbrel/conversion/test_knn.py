@@ -6,9 +6,9 @@ from dataset.recordings import DEMO_CORPUS
 from tests.helpers import demo_audio, demo_path
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
+from timbrel.conversion.analysis.features import FrameFeatures
 from timbrel.conversion.models.knn import NearestFrames
 from timbrel.conversion.models.retrieval import ResidualCorrection, Strength, reconstructed
-from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.features import FrameClock
 from util.audio.reader import read_audio
 

@@ -11,8 +11,8 @@ from tests.helpers import demo_audio, tiny_settings, tone
 from timbrel.conversion.analysis.chunks import cross_faded, cut_into_chunks, end_to_end
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
-from timbrel.conversion.controls import Pitch
-from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.conversion.pipeline import Pipeline
+from timbrel.conversion.synthesis import Synthesizer
 from util.audio.core import Audio
 from util.audio.pitch import PitchRange
 from util.audio.rooms import in_room
@@ -29,10 +29,10 @@ def hum():
         pitch = torch.from_numpy(features.prosody[None, :, 0])
         return 0.1 * pitch_phase(pitch, torch.ones(*pitch.shape, 1, dtype=torch.bool), 160, 16000)[1][0].sin().numpy()
 
-    def convert(samples, rate, out_rate=None, semitones=None, is_song=False):
-        pitch = Pitch.parse("target" if semitones is None else semitones)
-        pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(200), 0.5)), pitch, is_song=is_song)
-        return pipeline.to_audio(extractor.open_any((samples, rate)), out_rate).samples
+    def convert(samples, source_rate, **options):
+        synthesizer = Synthesizer(extractor, synthesize, PitchRange(np.log(200), 0.5), 16000)
+        pipeline = Pipeline.of(synthesizer, **{"mode": "speech", "background": "silence", **options})
+        return pipeline.to_array(pipeline.open((samples, source_rate)))[0]
 
     return convert
 
@@ -55,7 +55,7 @@ def test_chunks_that_differ_pass_into_each_other():
 
 @pytest.mark.parametrize("hz", [98, 123.5])  # G2 and B2, beside mains hum
 def test_a_note_held_across_seams_does_not_dip(hum, hz):
-    wave = hum(tone(hz, 33).samples, 16000, semitones=0.3, is_song=True)
+    wave = hum(tone(hz, 33).samples, 16000, pitch=0.3, mode="song")
     levels = np.lib.stride_tricks.sliding_window_view(wave[8000:-8000], 160)[::40].std(axis=1)
     assert levels.min() > 0.8 * levels.max() > 0
 
@@ -71,7 +71,7 @@ def test_a_long_source_keeps_its_length_its_timing_and_its_f0_contour_across_chu
     source = np.zeros(60 * rate + 7, np.float32)
     for second, hz in notes:
         source[second * rate : (second + 1) * rate] = tone(hz, 1, rate).samples
-    wave = hum(source, rate, out_rate=rate)
+    wave = hum(source, rate, rate=rate)
     assert len(wave) == len(source)
     peaks = []
     for second, _ in notes:
@@ -110,7 +110,7 @@ def test_neither_a_click_nor_an_offset_changes_the_energy_that_a_decoder_is_told
     clicked = plain + 0.02
     clicked[-100] = 0.9
     told = [
-        next(SourceAnalysis(extractor.open_any((one, 16000)), extractor).chunks("")).prosody for one in (plain, clicked)
+        next(SourceAnalysis(extractor.open((one, 16000)), extractor).chunks("")).prosody for one in (plain, clicked)
     ]
     np.testing.assert_allclose(told[0][10:190, 2], told[1][10:190, 2], atol=0.1)
 

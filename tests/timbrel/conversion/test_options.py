@@ -1,5 +1,6 @@
 """Pitch, blends, retrieval, references and arrays."""
 
+import argparse
 import shutil
 
 import numpy as np
@@ -11,9 +12,12 @@ from dataset.extractors import MelExtractor, extract
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, demo_path, tone
 from timbrel import Converter, TimbrelError
+from timbrel.cli import convert as convert_command
 from timbrel.cli import main
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import Retrieval
+from timbrel.conversion.options import ConversionOptions
+from timbrel.web.orders import Convert
 from util.audio.core import Audio
 from util.audio.reader import read_audio
 from util.audio.spectrum import Spectrum
@@ -66,6 +70,28 @@ def test_the_command_passes_its_options_on(finished_runs, pitched, tmp_path):
     wave, rate = pitched.convert(SOURCE, speaker={"john": 3, "ljspeech": 1}, pitch=-5, retrieval=0.5, rate=22050)
     assert rate == read_audio(tmp_path / "a.flac").rate == 22050
     np.testing.assert_allclose(read_audio(tmp_path / "a.flac").samples, wave, atol=1e-4)
+
+
+def test_each_option_is_a_flag_with_help_and_the_same_default():
+    convert_command.add_arguments(parser := argparse.ArgumentParser())
+    defaults, text = (
+        vars(parser.parse_args(["voice", "in.wav", "-o", "out.wav"])),
+        " ".join(parser.format_help().split()),
+    )
+    assert ConversionOptions().model_dump().items() <= defaults.items()
+    for name, field in ConversionOptions.model_fields.items():
+        assert f"--{name.replace('_', '-')}" in text and field.description[:40] in text
+
+
+def test_the_studio_takes_every_option_but_those_that_name_or_replace_files():
+    left_out = ConversionOptions.model_fields.keys() - Convert.model_json_schema()["properties"].keys()
+    assert left_out == {"reference", "f0", "accompaniment", "segments", "map", "overwrite", "skip_existing"}
+
+
+def test_numpys_numbers_serve_as_options():
+    plain = {"seed": 3, "track": 1, "rate": 48000, "bits": 24, "pitch": -2, "retrieval": 0.5, "start": 1.5}
+    scalars = {name: np.int64(one) if isinstance(one, int) else np.float32(one) for name, one in plain.items()}
+    assert ConversionOptions.parse(scalars) == ConversionOptions.parse(plain)
 
 
 def test_retrieval_goes_part_of_the_way_to_the_four_nearest_by_cosine():
@@ -159,6 +185,8 @@ def test_any_usual_array_is_audio(pitched):
         ({"pitch": float("nan")}, "target, keep"),
         ({"retrieval": 75}, "from 0 to 1"),
         ({"rate": 44.1}, "in Hz"),
+        ({"rate": 44}, "in Hz, from 8000"),
+        ({"formants": 2}, "no option 'formants'. Did you mean 'formant'"),
         ({"source": np.zeros(100)}, r"\(samples, rate\)"),
         ({"source": (np.full(100, np.nan), 16000)}, "NaN"),
         ({"source": (np.zeros(0), 16000)}, "no samples"),

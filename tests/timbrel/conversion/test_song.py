@@ -5,7 +5,8 @@ from tests.helpers import tone
 from tests.timbrel.conversion.sounds import RATE, said, sung
 from timbrel import Converter, TimbrelError
 from timbrel.conversion.analysis.features import FeatureExtractor
-from timbrel.conversion.pipeline import Pipeline, Synthesizer
+from timbrel.conversion.pipeline import Pipeline
+from timbrel.conversion.synthesis import Synthesizer
 from timbrel.training.config.settings import RunSettings
 from util.audio.pitch import PitchRange
 
@@ -24,8 +25,8 @@ def test_a_song_keeps_its_intervals_and_moves_by_whole_octaves_into_the_range():
         asked.append(features.prosody[25::50, 0])
         return np.ones(160 * len(features.prosody), np.float32)
 
-    pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(105), 0.05)), is_song=True)
-    pipeline.to_audio(extractor.open_any((np.concatenate([note(hz) for hz in MELODY]), 16000)))
+    pipeline = Pipeline.of(Synthesizer(extractor, synthesize, PitchRange(np.log(105), 0.05), 16000), mode="song")
+    pipeline.to_array(pipeline.open((np.concatenate([note(hz) for hz in MELODY]), 16000)))
     np.testing.assert_allclose(asked[0], MELODY / 4, rtol=0.015)
 
 
@@ -55,8 +56,8 @@ def asked_for(wave, **options):
         asked.append(features)
         return np.ones(160 * len(features.prosody), np.float32)
 
-    pipeline = Pipeline(extractor, Synthesizer(synthesize, PitchRange(np.log(150), 0.1)), **options)
-    pipeline.to_audio(extractor.open_any((wave, RATE)))
+    pipeline = Pipeline.of(Synthesizer(extractor, synthesize, PitchRange(np.log(150), 0.1), 16000), **options)
+    pipeline.to_array(pipeline.open((wave, RATE)))
     (features,) = asked
     frames = np.flatnonzero(features.voice & (features.prosody[:, 1] > 0))
     return features.prosody[frames, 0], features.sung[frames], frames / 100
@@ -73,4 +74,4 @@ def test_without_a_mode_a_song_stays_in_its_key_and_the_talk_before_it_takes_the
 def test_a_drawn_out_word_in_speech_is_no_song_and_a_mode_decides_for_all():
     word = np.pad(sung([210], 0.8), RATE // 2)
     assert not asked_for(np.concatenate([said("cori"), word, said("cori", 2)]))[1].any()
-    assert not asked_for(sung(MELODY, 0.6), is_song=False)[1].any() and asked_for(said("cori"), is_song=True)[1].all()
+    assert not asked_for(sung(MELODY, 0.6), mode="speech")[1].any() and asked_for(said("cori"), mode="song")[1].all()

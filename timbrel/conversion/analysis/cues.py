@@ -1,4 +1,4 @@
-"""What each frame shows of a voice or of music: Silero's speech probability, and how the partials behave."""
+"""Cues that tell a voice from music in each frame: Silero's speech probability, and how the partials behave."""
 
 from functools import cache
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
+from timbrel.conversion.analysis.frames import stft
 from util.audio.core import RATE, SPEECH_LEVEL, Audio
 from util.audio.features import PITCH, VOICED, FrameClock
 from util.audio.vad import widened
@@ -34,25 +35,25 @@ _ALONE, _FORMANT = 0.9, 1.25  # a share of the partials' amplitude; a harmonic's
 
 
 def measure_cues(audio: Audio, prosody: np.ndarray, clock: FrameClock) -> np.ndarray:
-    """CUES (T,) for the frames of `prosody` (T, 3)."""
+    """Measure the CUES (T,) of `audio` at the frames of its `prosody` (T, 3)."""
     wave, times = audio.at_rate(RATE), clock.times(0, len(prosody))
     cues = np.empty(len(times), CUES)
-    cues["speech"], cues["tones"] = _speech_chances(_levelled(wave), times), _held_tones(wave, prosody, times)
+    cues["speech"], cues["tones"] = _speech_probabilities(_levelled(wave), times), _held_tones(wave, prosody, times)
     cues["wavers"], cues["is_vowel"], cues["is_chord"] = _harmonic_cues(wave, prosody, times)
     return cues
 
 
-def _speech_chances(wave: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The probability of speech at each of `times`, in seconds into the samples (N,) at 16 kHz."""
+def _speech_probabilities(wave: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Run Silero VAD on samples (N,) at 16 kHz, and return its output at `times` in seconds."""
     padded = np.pad(wave, (_CONTEXT, -len(wave) % _FRAME))
     frames = np.lib.stride_tricks.sliding_window_view(padded, _CONTEXT + _FRAME)[::_FRAME].copy()
     state = np.zeros((1, 1, 128), np.float32)
-    chances = _silero().run(None, {"input": frames, "h": state, "c": state})[0].ravel()
-    return np.interp(times, (np.arange(len(chances)) + 0.5) * _FRAME / RATE, chances)
+    probabilities = _silero().run(None, {"input": frames, "h": state, "c": state})[0].ravel()
+    return np.interp(times, (np.arange(len(probabilities)) + 0.5) * _FRAME / RATE, probabilities)
 
 
 def _levelled(wave: np.ndarray) -> np.ndarray:
-    """Phrase by phrase, since Silero does not hear a talker who is much fainter than the others."""
+    """Bring each phrase to the same level, since Silero misses a talker who is much fainter than the others."""
     power = np.square(np.pad(wave, (0, -len(wave) % _FRAME))).reshape(-1, _FRAME).mean(axis=1)
     peaks = widened(power, _LEVEL_SECONDS, _FRAME / RATE) + _MOST_GAIN**-2 * power.max() + 1e-20
     gain = np.exp(uniform_filter1d(np.log(2 * SPEECH_LEVEL / np.sqrt(peaks)), _GAIN_FRAMES))
@@ -70,14 +71,14 @@ def _silero() -> Any:
 
 
 def _spectrogram(wave: np.ndarray, size: int, hop: int, bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Power (F, bins), the seconds of its frames and the Hz of its bins."""
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, size // 2), size)[::hop]
-    window = np.hanning(size).astype(np.float32)
-    power = np.abs(np.fft.rfft(frames * window)[:, :bins]) ** 2 * (2 / size / np.square(window).sum())
-    return power, np.arange(len(frames)) * hop / RATE, np.arange(bins) * RATE / size
+    """Return the power (F, bins) of the lowest bins, the seconds of its frames and the Hz of its bins."""
+    window_power = np.square(np.hanning(size).astype(np.float32)).sum()
+    power = np.abs(stft(np.pad(wave, size // 2), size, hop)[:, :bins]) ** 2 * (2 / size / window_power)
+    return power, np.arange(len(power)) * hop / RATE, np.arange(bins) * RATE / size
 
 
 def _held_tones(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Measure the power (T,) of steady tones that are neither a constant hum nor harmonics of the tracked F0."""
     power, own_times, hz = _spectrogram(wave, _TONE_FFT, _TONE_HOP, _TONE_BINS)
     f0, period = np.interp(own_times, times, prosody[:, PITCH])[:, None], _TONE_HOP / RATE
     is_own = np.abs((hz + f0 / 2) % f0 - f0 / 2) < 16 + 0.015 * hz
@@ -93,7 +94,10 @@ def _held_tones(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> np.
 
 
 def _harmonic_cues(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
-    """The F0 contour cannot show a waver, since a tracker wavers between the notes of a chord too. The partials can."""
+    """Find the cues `wavers`, `is_vowel` and `is_chord`, each (T,), from the partials.
+
+    The F0 contour cannot show a waver, since a tracker also wavers between the notes of a chord.
+    """
     power, own_times, _ = _spectrogram(wave, _FFT, _HOP, _BINS)
     frame, hz, amplitude = _partials(np.log(power + 1e-24) / 2)
     f0, voiced = (np.interp(own_times, times, prosody[:, column])[frame] for column in (PITCH, VOICED))
@@ -120,7 +124,7 @@ def _harmonic_cues(wave: np.ndarray, prosody: np.ndarray, times: np.ndarray) -> 
 
 
 def _partials(level: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The frame, Hz and amplitude of each clear peak in a spectrogram (F, bins) of ln amplitude."""
+    """Find the frame, Hz and amplitude of each clear peak in a spectrogram (F, bins) of ln amplitude."""
     below, above = np.roll(level, 1, axis=1), np.roll(level, -1, axis=1)
     floor = np.maximum(uniform_filter1d(level, _FLOOR_BINS, axis=1) + _PEAK, level.max(axis=1, keepdims=True) - _RANGE)
     is_peak = (level > below) & (level >= above) & (level > floor)

@@ -1,79 +1,83 @@
 """Extracting a source's content and prosody."""
 
 import copy
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
 
+from dataset.batching import Example
 from dataset.extractors import extract
 from model.settings import ModelSettings
 from timbrel.conversion.analysis.chunks import ChunkBounds
 from timbrel.conversion.analysis.sources import AudioLike, Source
 from util.audio.core import Audio
 from util.audio.features import ContentEncoder, FrameClock, with_frame_count
-from util.audio.reader import Span, read_audio
+from util.audio.reader import read_audio
 from util.errors import TimbrelError
-from util.files import user_path
 
 _HIGHEST_SUNG_HZ = 1600.0  # G6
 
 
-@dataclass(frozen=True)
-class Input:
-    source: Source
-    is_dumped: ClassVar[bool] = False  # its features are read, not computed
+@dataclass(frozen=True, eq=False)
+class FrameFeatures:
+    """A model's input for one chunk of T mel frames."""
+
+    content: np.ndarray  # (U, D)
+    clock: FrameClock  # of the content's frames
+    prosody: np.ndarray  # (T, 3), with the F0 that the output should have
+    voice: np.ndarray  # (T,), False in pauses
+    seed: int
+    sung: np.ndarray | None = None  # (T,), True in sung phrases
 
 
 class FeatureExtractor:
+    """A voice's content encoder and F0 tracker. `DumpExtractor` overrides the methods that can read a dump instead."""
+
     def __init__(self, settings: ModelSettings, content_dim: int | None, device: torch.device) -> None:
         self.spectrum, self.tracker = settings.spectrum, settings.prosody.build(settings.spectrum)
         self._tracker_settings = settings.prosody
         self.encoder = self._build_encoder(settings, device)
         if self.encoder is not None and content_dim not in (None, self.encoder.dim):
             raise TimbrelError(
-                f"This voice takes {content_dim} content channels, but its content encoder gives {self.encoder.dim}. "
-                "Use the encoder that it was trained with."
+                f"This voice takes {content_dim} content channels, but its content encoder gives {self.encoder.dim}.",
+                "Use the encoder that it was trained with.",
             )
 
     @cached_property
     def for_singing(self) -> Self:
-        """With the same encoder, and a tracker that reaches the highest notes."""
+        """An extractor with the same encoder, whose tracker reaches the highest sung notes."""
         other, own = copy.copy(self), self._tracker_settings
         other.tracker = own.model_copy(update={"fmax": max(own.fmax, _HIGHEST_SUNG_HZ)}).build(self.spectrum)
         return other
 
-    def open(self, path: Path, span: Span = None) -> Input:
-        return self.computable(Source.of_file(path, span))
+    def open(self, given: AudioLike, track: int | None = None) -> Source:
+        """Open a file or an array whose features this extractor can provide."""
+        self.check_can_encode(source := Source.of(given, track))
+        return source
 
-    def open_any(self, given: AudioLike, track: int | None = None) -> Input:
-        if isinstance(given, str | os.PathLike) and track is None:
-            return self.open(user_path(given))
-        if isinstance(given, str | os.PathLike):
-            return self.computable(Source.of_file(user_path(given), track=track))
-        if track is not None:
-            raise TimbrelError("An array has no tracks. Leave out track.")
-        return self.computable(Source.of_samples(given))
+    def open_example(self, audio: Audio, example: Example, content_clock: FrameClock) -> Source:
+        """Open the `audio` of an example from a prepared corpus, whose content is on `content_clock`."""
+        return self.open((audio.samples, audio.rate))
 
-    def content(self, given: Input, audio: Audio, start: float) -> tuple[np.ndarray, FrameClock]:
-        """Frames (U, D) for `audio`, which begins `start` seconds into the input, as their clock does."""
+    def check_can_encode(self, source: Source) -> None:
+        """Refuse a source whose content would have to be computed by an encoder that Timbrel lacks."""
+
+    def content(self, source: Source, audio: Audio, start: float) -> tuple[np.ndarray, FrameClock]:
+        """Encode `audio`, which begins `start` seconds into the source, as frames (U, D) timed from its beginning."""
         assert self.encoder is not None
         return extract(audio, {"content": self.encoder})["content"], self.encoder.clock
 
-    def prosody(self, given: Input, audio: Audio, bounds: ChunkBounds) -> np.ndarray:
-        """Frames (T, 3) for `audio`, which is that chunk of the input."""
+    def prosody(self, source: Source, audio: Audio, bounds: ChunkBounds) -> np.ndarray:
+        """Track the prosody (T, 3) of `audio`, which is the chunk of the source within `bounds`."""
         return with_frame_count(extract(audio, {"prosody": self.tracker})["prosody"], bounds.frames)
 
     def prosody_of(self, path: Path) -> np.ndarray:
-        """Frames (T, 3) of a reference."""
+        """Track the prosody (T, 3) of a whole file."""
         return extract(read_audio(path), {"prosody": self.tracker})["prosody"]
 
     def _build_encoder(self, settings: ModelSettings, device: torch.device) -> ContentEncoder | None:
         return settings.content.build(device)
-
-    def computable(self, source: Source) -> Input:
-        return Input(source)

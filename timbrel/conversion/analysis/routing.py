@@ -10,6 +10,7 @@ from dataset.extractors import extract
 from timbrel.conversion.analysis.background import heard_voice
 from timbrel.conversion.analysis.cues import measure_cues
 from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.analysis.frames import interpolate, stft
 from timbrel.conversion.analysis.sources import Source
 from util.audio.core import RATE, Audio
 from util.audio.features import FrameClock
@@ -28,18 +29,18 @@ _AS_LOUD, _MORE_THAN_HISS = 0.1, 1e-3  # shares of the power of the channels wit
 
 @dataclass(frozen=True, eq=False)
 class Routing:
-    """Gains (T, channels) at the frames of `clock`."""
+    """Where the voice is among a source's channels, as gains (T, channels) at the frames of `clock`."""
 
     clock: FrameClock
-    carries: np.ndarray  # the voice is the mean of these channels, and its conversion goes back to each; -1 inverts
-    holds: np.ndarray  # these have some of the voice, and so are muted while it sounds
-    has_more: bool  # whether a channel has a sound of its own, and not the voice
+    gains: np.ndarray  # the voice is the mean of these channels, and its conversion goes back to each; -1 inverts
+    muting: np.ndarray  # 1 for the channels that have some of the voice, and so are muted while it sounds
+    has_other_sound: bool  # whether a channel without the voice has a sound of its own
 
     @classmethod
     def of(cls, source: Source, extractor: FeatureExtractor) -> "Routing":
         clock = extractor.spectrum.clock
-        heard, power, cosines = _measured(source, extractor)
-        near, seconds = _around(heard, clock.period), heard.sum(axis=0)
+        heard, power, cosines = _measure_channels(source, extractor)
+        near, seconds = _widened(heard, clock.period), heard.sum(axis=0)
         has_centre = source.centre is not None and (heard[:, source.centre].any() or not heard.any())
         # A sound in doubt, such as a laugh, counts as a voice only in the channels where the voice usually is.
         usual = np.arange(source.channels) == source.centre if has_centre else seconds >= _OFTEN * seconds.max()
@@ -53,36 +54,32 @@ class Routing:
             is_another = near & ~alike(usual[None], _TRACE) & (power > _AS_LOUD * power[:, usual])
             carries = np.where(near[:, usual], usual | is_another, carries)
         carries[~carries.any(axis=1)] = usual
-        holds = _around(usual | carries | near | alike(carries, _TRACE), clock.period)
+        muting = _widened(usual | carries | near | alike(carries, _TRACE), clock.period)
         inverted = carries & (cosines[np.arange(len(carries)), carries.argmax(axis=1)] < -_SAME)
         total = power.sum(axis=0)
-        has_more = bool((total[~usual] > _MORE_THAN_HISS * total[usual].max()).any())
+        has_other_sound = bool((total[~usual] > _MORE_THAN_HISS * total[usual].max()).any())
         gains = _faded(carries, clock.period) - 2 * _faded(inverted, clock.period)
-        return cls(clock, gains, _faded(holds, clock.period), has_more)
+        return cls(clock, gains, _faded(muting, clock.period), has_other_sound)
 
     def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`carries` and `holds` (N, channels) at these seconds."""
-        places = self.clock.positions(times).clip(0, len(self.carries) - 1)
-        before, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
-        after = np.minimum(before + 1, len(self.carries) - 1)
-        carries, holds = (one[before] + share * (one[after] - one[before]) for one in (self.carries, self.holds))
-        return carries, holds
+        """Interpolate `gains` and `muting` to (N, channels) at `times` in seconds."""
+        return interpolate(self.gains, self.clock, times), interpolate(self.muting, self.clock, times)
 
     def dialogue(self, source: Source) -> Source:
-        """The one channel that is to be converted."""
+        """Mix the channels that carry the voice down to the mono source that is converted."""
 
         def blocks() -> Generator[np.ndarray, None, None]:
             done = 0
             for block in source.blocks():
-                carries, _ = self.at((done + np.arange(len(block))) / source.rate)
+                gains = interpolate(self.gains, self.clock, (done + np.arange(len(block))) / source.rate)
                 done += len(block)
-                yield ((block * carries).sum(axis=1) / np.abs(carries).sum(axis=1).clip(1))[:, None]
+                yield ((block * gains).sum(axis=1) / np.abs(gains).sum(axis=1).clip(1))[:, None]
 
         return Source.measured(source.path, source.rate, blocks)
 
 
-def _measured(source: Source, extractor: FeatureExtractor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whether a voice is heard (T, C), with the results of `_power_and_cosines`."""
+def _measure_channels(source: Source, extractor: FeatureExtractor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find whether a voice is heard (T, C) in each frame and channel, and measure `_power_and_cosines`."""
     spectrum, reader, size = extractor.spectrum, BlockReader(source.blocks()), _BLOCK_SECONDS * source.rate
     times = spectrum.clock.times(0, spectrum.frame_count(source.length_at(spectrum.sample_rate)))
     shape = len(times), source.channels
@@ -105,12 +102,11 @@ def _heard_in(audio: Audio, times: np.ndarray, extractor: FeatureExtractor) -> n
 
 
 def _power_and_cosines(waves: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The power (T, C) of `waves` (C, N), and the mean cosine (T, C, C) of each phase difference between them.
+    """Measure the power (T, C) of `waves` (C, N), and the mean cosine (T, C, C) of each pair's phase difference.
 
-    It is taken where the first of the two is strongest, so that it finds a voice even under louder music.
+    The mean is over the strongest bins of the pair's first channel, so that it finds a voice even under louder music.
     """
-    frames = np.lib.stride_tricks.sliding_window_view(waves, _FFT, axis=1)[:, :: _FFT // 2]
-    spectra, period = np.fft.rfft(frames * np.hanning(_FFT).astype(np.float32)), _FFT / 2 / RATE
+    spectra, period = stft(waves, _FFT, _FFT // 2), _FFT / 2 / RATE
     size = np.abs(spectra)
     phases, is_strong = (
         spectra / (size + 1e-20),
@@ -125,10 +121,10 @@ def _power_and_cosines(waves: np.ndarray, times: np.ndarray) -> tuple[np.ndarray
     return power, cosines / (counts[:, :, None] + _FEWEST_BINS)
 
 
-def _around(frames: np.ndarray, period: float) -> np.ndarray:
+def _widened(frames: np.ndarray, period: float) -> np.ndarray:
     return np.stack([widened(one, _MARGIN_SECONDS, period) for one in frames.T], axis=1)
 
 
 def _faded(gains: np.ndarray, period: float) -> np.ndarray:
-    """Rounded, so that a channel that is left alone keeps its very samples."""
+    """Smooth gains (T, C) in time. They are rounded, so that a channel that is left alone keeps its exact samples."""
     return np.stack([smoothed(one, _FADE_SECONDS, period).round(6) for one in gains.T], axis=1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Audio to convert or to imitate, from a file or an array, which can be gone through again and again in blocks."""
+"""A source or reference, from a file or an array. It is read in blocks on each pass, and never held whole."""
 
 import math
 import operator
@@ -9,21 +9,23 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from util.audio.core import LEVEL_WINDOW_SECONDS, Audio, choose_channel, mix_down, resampled_length
 from util.audio.decoding import Track, UnreadableAudioError
+from util.audio.features import FrameClock
 from util.audio.reader import AudioReader, Span, sample_range
 from util.audio.streams import BlockReader, stretches
 from util.audio.vad import find_segments, has_sound
 from util.errors import TimbrelError
+from util.files import user_path
 from util.log import log
 
 Samples = tuple[Any, int]  # an array, (N,) or with channels on either axis, and its rate in Hz
 AudioLike = str | os.PathLike[str] | Samples
-Blocks = Callable[[], Generator[np.ndarray, None, None]]  # each (N, channels)
+Blocks = Callable[[], Generator[np.ndarray, None, None]]  # starts a pass over blocks (N, channels)
 
 _LOWEST_RATE = 1000  # below it there is no speech, and a small file could stand for years
 _MOST_CHANNELS = 64
@@ -33,17 +35,43 @@ _UNUSED_CENTRE, _SAME, _FAINT = 1e-4, 0.9, 1e-5  # shares of power
 _ARRAY = Path("the array")  # its name in messages
 
 
+class DumpedFeatures(NamedTuple):
+    """A source's features as EasyVC has dumped them."""
+
+    content: np.ndarray  # (U, D)
+    clock: FrameClock  # of the content's frames
+    prosody: np.ndarray | None  # (T, 3)
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A recording whose length and levels are known from a first pass."""
+
     path: Path
     rate: int
-    length: int  # samples
-    power: np.ndarray  # (W,) mean squares of windows of `window` samples
-    channel: int | None
+    length: int  # in samples
+    power: np.ndarray  # (W,) mean squares of its mono mix, in windows of LEVEL_WINDOW_SECONDS
+    channel: int | None  # the one that is its mono mix; None takes the mean of all
     blocks: Blocks
     channels: int
-    is_mono: bool  # in that its channels are all but the same
+    is_mono: bool  # whether its channels are all but the same
     track: Track | None = None  # of a file
+    dumped: DumpedFeatures | None = None
+
+    @classmethod
+    def of(cls, given: AudioLike, track: int | None = None, span: Span = None) -> "Source":
+        """Open an array, or the `span` in seconds of a file's sound `track`."""
+        if isinstance(given, str | os.PathLike):
+            return cls.of_file(user_path(given), span, track)
+        if track is not None:
+            raise TimbrelError("An array has no tracks.", "Leave out track.")
+        channels, rate, scale = _parse_samples(given)
+
+        def blocks() -> Generator[np.ndarray, None, None]:
+            for start in range(0, len(channels), _BLOCK):
+                yield channels[start : start + _BLOCK].astype(np.float32) * np.float32(scale)
+
+        return cls.measured(_ARRAY, rate, blocks)
 
     @classmethod
     def of_file(cls, path: Path, span: Span = None, track: int | None = None) -> "Source":
@@ -62,21 +90,8 @@ class Source:
         return source
 
     @classmethod
-    def of_any(cls, given: AudioLike) -> "Source":
-        return cls.of_file(Path(given)) if isinstance(given, str | os.PathLike) else cls.of_samples(given)
-
-    @classmethod
-    def of_samples(cls, given: Samples) -> "Source":
-        channels, rate, scale = _checked(given)
-
-        def blocks() -> Generator[np.ndarray, None, None]:
-            for start in range(0, len(channels), _BLOCK):
-                yield channels[start : start + _BLOCK].astype(np.float32) * np.float32(scale)
-
-        return cls.measured(_ARRAY, rate, blocks)
-
-    @classmethod
     def measured(cls, path: Path, rate: int, blocks: Blocks, track: Track | None = None) -> "Source":
+        """Make the first pass over the `blocks`, which also refuses samples that are not finite."""
         if rate < _LOWEST_RATE:
             raise UnreadableAudioError(path, f"its rate of {rate} Hz is too low to hold speech")
         window, length, powers, left = _window(rate), 0, [], None
@@ -103,7 +118,7 @@ class Source:
 
     @property
     def centre(self) -> int | None:
-        """In surround sound, the channel of the dialogue."""
+        """The centre channel, which has the dialogue in surround sound."""
         return self.track.centre if self.track else None
 
     def length_at(self, rate: int) -> int:
@@ -113,12 +128,12 @@ class Source:
         return self.power[np.minimum((times * self.rate / _window(self.rate)).astype(int), len(self.power) - 1)]
 
     def segments(self) -> Iterator[Audio]:
-        """As preparation would cut it: without long pauses, and none long."""
+        """Cut the recording as preparation would: into segments of limited length, without its long pauses."""
         window, segments = _window(self.rate), find_segments(self.power) if has_sound(self.power).any() else []
         return self.read([(start * window, min(end * window, self.length)) for start, end in segments])
 
     def joined(self, spans: Sequence[tuple[int, int]], gap: int) -> "Source":
-        """These stretches of samples, in order and apart, each followed by `gap` samples of silence."""
+        """Join these spans of samples, which are in order and apart, as mono. `gap` silent samples follow each."""
 
         def blocks() -> Generator[np.ndarray, None, None]:
             with closing(self.blocks()) as own:
@@ -131,13 +146,13 @@ class Source:
         return self.measured(self.path, self.rate, blocks)
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Iterator[Audio]:
-        """Stretches, in samples and in the order of their starts, for the cost of one pass."""
+        """Read these spans of samples as mono, in one pass. They must be in the order of their starts."""
         blocks = (mix_down(block, self.channel) for block in self.blocks())
         # Asking for one sample too many at the end shows a file that has grown.
         asked = [(start, end + (end == self.length)) for start, end in spans]
         for (start, end), samples in zip(spans, stretches(blocks, asked), strict=True):
             if len(samples) != end - start:
-                raise UnreadableAudioError(self.path, "it changed while it was being read; run the command again")
+                raise UnreadableAudioError(self.path, "it changed while it was being read; try again")
             yield Audio(samples - samples.mean(), self.rate)
 
 
@@ -147,9 +162,9 @@ def is_samples(given: object) -> bool:
 
 
 def fingerprint(given: AudioLike) -> object:
-    """It changes when the audio does."""
+    """Return a value that changes when the audio does."""
     if not isinstance(given, str | os.PathLike):
-        channels, rate, _ = _checked(given)
+        channels, rate, _ = _parse_samples(given)
         return zlib.crc32(channels.tobytes()), channels.shape, rate
     with suppress(OSError):
         status = os.stat(given)
@@ -157,8 +172,8 @@ def fingerprint(given: AudioLike) -> object:
     return given
 
 
-def _checked(given: Any) -> tuple[np.ndarray, int, float]:
-    """Samples (N, channels), their rate, and the factor that brings full scale to 1."""
+def _parse_samples(given: Any) -> tuple[np.ndarray, int, float]:
+    """Check a user's (samples, rate). Return samples (N, channels), the rate, and the gain to a full scale of 1."""
     advice = "Give a path, or (samples, rate): floats or signed integers, shaped (N,) or (N, channels), and whole Hz."
     if not is_samples(given):
         raise TimbrelError(f"Cannot take a {type(given).__name__} as audio. {advice}")
@@ -177,7 +192,7 @@ def _checked(given: Any) -> tuple[np.ndarray, int, float]:
 
 
 def _channel_with_voice(power: np.ndarray, centre: int | None) -> int | None:
-    """None for the mean of the channels. `power` is what `_powers` gave."""
+    """Choose the channel that stands for all, or None for their mean. `power` comes from `_powers`."""
     if centre is not None and power[:, centre].sum() > _UNUSED_CENTRE * power.sum(axis=0).max():
         return centre
     return choose_channel(power[:, :-1].mean(axis=0), power[:, -1].mean())
@@ -188,6 +203,6 @@ def _window(rate: int) -> int:
 
 
 def _powers(block: np.ndarray, window: int) -> np.ndarray:
-    """(W, channels + 1) of whole windows (W * window, channels), with the mean of the channels last."""
+    """Measure the power (W, channels + 1) in each window of a block. The last column is of the channels' mean."""
     columns = np.concatenate([block.T, block.mean(axis=1)[None]])
     return columns.reshape(len(columns), len(block) // window, window).var(axis=2).T

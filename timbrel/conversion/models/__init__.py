@@ -1,1 +1,1 @@
-"""What synthesises a conversion: a trained voice, or kNN."""
+"""The models that conversion can use, a trained voice or kNN, and how each is set to a target."""

@@ -16,10 +16,11 @@ from model.settings import ModelSettings
 from model.vocoder.base import Vocoder
 from model.vocoder.neural import NeuralSettings, NeuralVocoder
 from model.vocoder.settings import vocoder_named
-from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
+from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import NearestRows, content_at_frames
-from timbrel.conversion.pipeline import FrameFeatures, Synthesizer
+from timbrel.conversion.synthesis import Synthesizer
 from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
 from util.errors import TimbrelError
 
@@ -35,6 +36,8 @@ _WEIGHTS = {"pitch": 0.4, "voicing": 0.28, "energy": 0.14}  # of an octave, a ch
 
 
 class NearestModel:
+    """The voice "knn". It has the members of `TrainedModel` that `Converter` uses."""
+
     speakers: tuple[str, ...] = ()
     follows_pitch = False  # it prefers frames near the pitch, but has only the reference's own
 
@@ -53,7 +56,7 @@ class NearestModel:
 
     @classmethod
     def like(cls, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> Self:
-        """With a voice's encoder."""
+        """Build kNN on the encoder of a trained voice, as a baseline for that voice."""
         content = settings.content
         if isinstance(content, HuggingFaceSettings) and content.name == _WAV2VEC2.name:
             content = content.model_copy(update={"layer": _WAV2VEC2.layer})
@@ -62,17 +65,19 @@ class NearestModel:
     def as_speakers(self, speakers: object, retrieval: float | None) -> Synthesizer:
         raise TimbrelError(f"{NAME} has no speakers. Give a minute or more of the target's speech with --reference.")
 
-    def check_takes_references(self) -> None:
-        """It takes nothing else."""
-
-    def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
+    def as_references(self, given: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
         if retrieval:
             raise TimbrelError(f"{NAME} is all retrieval already. Leave out --retrieval.")
+        references = References(given, self.extractor)
         nearest = NearestFrames(references.features, references.mels(), self.extractor.spectrum.clock)
-        return Synthesizer(lambda features: self._vocoder(nearest(features)).numpy(), references.pitch_range)
+        return Synthesizer(
+            self.extractor, lambda features: self._vocoder(nearest(features)).numpy(), references.pitch_range, self.rate
+        )
 
 
 class NearestFrames:
+    """Predicts a log-mel spectrogram from the nearest frames of the references, and a linear map of the content."""
+
     def __init__(self, references: Sequence[FrameFeatures], mels: Sequence[np.ndarray], clock: FrameClock) -> None:
         """`mels` are the references' frames (T, n_mels) on `clock`. Only those that hold a voice are used."""
         self._clock = clock
@@ -86,18 +91,18 @@ class NearestFrames:
         self._nearest = NearestRows(keys, frames - content @ self._map)
 
     def __call__(self, source: FrameFeatures) -> Tensor:
-        """Log-mel (T, n_mels)."""
+        """Predict the log-mel (T, n_mels) of the source in the references' voice."""
         # The mean of a word or a held vowel is that sound, so the references' stands in until there is more.
         own, prior = self._content(source)[source.voice], _PRIOR_SECONDS / self._clock.period
         content = self._centred(source, (own.sum(dim=0) + prior * self._centre) / (len(own) + prior))
         return self._nearest(self._keys(source, content)) + content @ self._map
 
     def _centred(self, features: FrameFeatures, centre: Tensor) -> Tensor:
-        """(T, D). `centre` is the speaker's mean content, which holds much of their timbre and none of the words."""
+        """Standardise the content (T, D) about the speaker's mean, which holds much of their timbre and no words."""
         return (self._content(features) - centre) / self._deviation
 
     def _keys(self, features: FrameFeatures, centred: Tensor) -> Tensor:
-        """(T, C)"""
+        """Build the vectors (T, C) that frames are matched by: their content, their context and their prosody."""
         content = nn.functional.normalize(centred, dim=1)
         frames, reach = torch.arange(len(content)), round(_CONTEXT_SECONDS / self._clock.period)
         around = [content[(frames + step).clamp(0, len(content) - 1)] / 2 for step in (-reach, reach)]
@@ -114,7 +119,7 @@ class NearestFrames:
 
 
 def _envelope(log_mel: Tensor) -> Tensor:
-    """(T, n_mels) without its harmonics, which the content does not tell."""
+    """Smooth the harmonics out of a log-mel (T, n_mels), since the content cannot predict them."""
     window = torch.hann_window(_ENVELOPE_BANDS + 2, periodic=False)[1:-1]
     power = nn.functional.pad((2 * log_mel).double().exp(), (_ENVELOPE_BANDS // 2,) * 2, mode="replicate")
     return (power.unfold(1, _ENVELOPE_BANDS, 1) @ (window / window.sum()).double()).log().float() / 2

@@ -1,4 +1,4 @@
-"""Recordings of a target, without their pauses."""
+"""Analysing the reference recordings of a target, without their pauses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,9 @@ import numpy as np
 
 from dataset.extractors import MelExtractor, extract
 from model.speaker.base import SpeakerEncoder
-from timbrel.conversion.analysis.features import FeatureExtractor
+from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
 from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
 from timbrel.conversion.analysis.sources import AudioLike
-from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.core import Audio
 from util.audio.decoding import UnreadableAudioError
 from util.audio.features import with_frame_count
@@ -43,12 +42,12 @@ class Speech:
 
 
 class References:
-    """One that cannot be read is named and passed over, as long as some speech is left."""
+    """The speech in some references. An unreadable one is skipped with a warning, as long as some speech is left."""
 
     def __init__(self, given: Sequence[AudioLike], extractor: FeatureExtractor) -> None:
         self._spectrum, self.speech = extractor.spectrum, list[Speech]()
         self._period, seconds, held = extractor.spectrum.clock.period, 0.0, 0.0
-        for speech in self._each(given, extractor):
+        for speech in self._speech_in(given, extractor):
             self.speech.append(speech)
             seconds += speech.kept.sum() * self._period
             if (held := held + speech.chunk.audio.seconds) >= _MOST_SECONDS:
@@ -66,35 +65,35 @@ class References:
         return PitchRange.measure(one.chunk.voiced_hz for one in self.speech)
 
     def vector(self, encoder: SpeakerEncoder) -> np.ndarray:
-        """The mean (dim,) of the chunks' speaker embeddings, by their lengths."""
+        """Average the chunks' speaker embeddings (dim,), weighted by their lengths."""
         weights = [one.kept.sum() for one in self.speech]
         return np.average([encoder(one.audio) for one in self.speech], axis=0, weights=weights)
 
     @cached_property
     def features(self) -> list[FrameFeatures]:
-        """Each chunk as it was said. Its `voice` marks what is kept."""
+        """The features of each chunk, at its own F0. Their `voice` marks the frames that are no pause."""
         all_bounds = with_progress(self.speech, _DOING, unit="chunk")
         return [
             FrameFeatures(*one.analysis.content_of(one.chunk), one.chunk.prosody, one.kept, 0) for one in all_bounds
         ]
 
     def mels(self) -> list[np.ndarray]:
-        """Each chunk's log-mel (T, n_mels)."""
+        """Compute each chunk's log-mel (T, n_mels)."""
         analysis = {"mel": MelExtractor(self._spectrum)}
         return [with_frame_count(extract(one.chunk.audio, analysis)["mel"], len(one.kept)) for one in self.speech]
 
     def content_frames(self) -> np.ndarray:
-        """(N, D)"""
+        """Gather the content frames (N, D) of all chunks, without the pauses."""
         frames = []
         for one in self.features:
             places = self._spectrum.clock.positions(one.clock.times(0, len(one.content))).round().astype(int)
             frames.append(one.content[one.voice[places.clip(0, len(one.voice) - 1)]])
         return np.concatenate(frames)
 
-    def _each(self, given: Sequence[AudioLike], extractor: FeatureExtractor) -> Iterator[Speech]:
+    def _speech_in(self, given: Sequence[AudioLike], extractor: FeatureExtractor) -> Iterator[Speech]:
         for one in given:
             try:
-                analysis = SourceAnalysis(extractor.open_any(one), extractor, overlapping=False)
+                analysis = SourceAnalysis(extractor.open(one), extractor, overlapping=False)
                 for chunk in analysis.chunks(_DOING):
                     if chunk.voice.any():
                         yield Speech(analysis, chunk, widened(chunk.voice, _MARGIN_SECONDS, self._period))

@@ -1,7 +1,7 @@
 """Retrieval: moving content towards the target's nearest frames, and the kNN residual correction of the mel."""
 
 from collections.abc import Callable, Iterable
-from numbers import Real
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,27 +10,25 @@ from torch import Tensor, nn
 
 from dataset.batching import Example, collate
 from model.voice import Voice
-from timbrel.conversion.pipeline import FrameFeatures
+from timbrel.conversion.analysis.features import FrameFeatures
 from util.audio.features import FrameClock
 from util.batch import Batch
-from util.errors import TimbrelError
 
 _NEIGHBOURS = 4
 _QUERIES_AT_ONCE = 512  # bounds the matrix of similarities
-
-_MEL_WEIGHT = 0.7  # of the decoder's own mel in finding them, against the content
+_MEL_WEIGHT = 0.7  # of the decoder's own mel against the content, in finding the frames for residual correction
 _SMOOTHING_FRAMES = 3
 
 Scale = tuple[Tensor, Tensor] | None  # each channel's mean and deviation (D,), where the content is raw
 
 
 def standardised(content: Tensor, scale: Scale) -> Tensor:
-    """Else a few large channels would decide which frames are nearest."""
+    """Standardise raw content, in which a few large channels would otherwise decide which frames are nearest."""
     return content.float() if scale is None else (content.float() - scale[0]) / scale[1]
 
 
 def nearest_mean(queries: Tensor, keys: Tensor, values: Tensor, count: int = _NEIGHBOURS) -> Tensor:
-    """For each of `queries` (Q, D), the mean of the `values` (N, C) whose `keys` (N, D) give the greatest products."""
+    """For each of `queries` (Q, D), average the `values` (N, C) whose `keys` (N, D) have the greatest dot products."""
     count = min(count, len(keys))
     return torch.cat(
         [values[(part @ keys.T).topk(count).indices].mean(dim=1) for part in queries.split(_QUERIES_AT_ONCE)]
@@ -38,7 +36,7 @@ def nearest_mean(queries: Tensor, keys: Tensor, values: Tensor, count: int = _NE
 
 
 class NearestRows:
-    """`nearest_mean` by Euclidean distance."""
+    """Averages the `values` whose `keys` are nearest to each query by Euclidean distance."""
 
     def __init__(self, keys: Tensor, values: Tensor, count: int = _NEIGHBOURS) -> None:
         # With this last column, the greatest product is the least distance.
@@ -50,32 +48,23 @@ class NearestRows:
 
 
 def content_at_frames(content: np.ndarray, own_clock: FrameClock, clock: FrameClock, frames: int) -> Tensor:
-    """(U, D) as (frames, D), at the times of `clock`."""
+    """Interpolate content (U, D) on `own_clock` to (frames, D) on `clock`."""
     positions = own_clock.positions(clock.times(0, frames)).clip(0, len(content) - 1)
     before, after = (torch.tensor(content[edge(positions).astype(int)]).float() for edge in (np.floor, np.ceil))
     return before.lerp(after, torch.tensor(positions % 1).float()[:, None])
 
 
-def checked_ratio(ratio: object) -> float | None:
-    if ratio is None:
-        return None
-    if not isinstance(ratio, Real) or not 0 <= float(ratio) <= 1:
-        raise TimbrelError(f"retrieval is a ratio from 0 to 1, such as 0.5, and not {ratio!r}.")
-    return float(ratio)
-
-
 class Retrieval:
-    """As in RVC: each content frame goes `ratio` of the way to the mean of the target's nearest frames."""
+    """Moves each content frame `ratio` of the way to the mean of the target's nearest frames, as RVC does."""
 
     def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None) -> None:
-        """Each speaker of the target has frames (N, D), and a share."""
+        """`pools` holds the frames (N, D) and the share of each speaker in the target."""
         self._ratio, self._scale = ratio, scale
         self._pools = [
             (nn.functional.normalize(standardised(one, scale), dim=1), one.float(), share) for one, share in pools
         ]
 
     def __call__(self, content: Tensor) -> Tensor:
-        """(U, D) to the same."""
         content = content.float()
         nearest = [
             share * nearest_mean(standardised(content, self._scale), keys, frames)
@@ -85,6 +74,8 @@ class Retrieval:
 
 
 class Strength(NamedTuple):
+    """How many frames' residuals a correction averages, and by what it multiplies them."""
+
     neighbours: int
     gain: float
 
@@ -95,17 +86,17 @@ FOR_MERGED_FRAMES = Strength(1, 1.3)
 
 
 class Reconstruction(NamedTuple):
-    """Mel frames of the target's speech."""
+    """The decoder's reconstruction of some of the target's speech, by mel frame."""
 
     content: Tensor  # (T, D)
     decoded: Tensor  # (T, n_mels), the decoder's log-mel
-    residual: Tensor  # (T, n_mels), the real one less that
+    residual: Tensor  # (T, n_mels), the real log-mel minus the decoder's
 
 
 def reconstructed(
     said: Iterable[tuple[FrameFeatures, Tensor]], decode: Callable[[FrameFeatures], Tensor], clock: FrameClock
 ) -> Reconstruction:
-    """Each chunk comes with its real log-mel (T, n_mels) on `clock`, and `decode` gives the decoder's."""
+    """Reconstruct chunks of speech with `decode`. Each comes with its real log-mel (T, n_mels) on `clock`."""
     chunks = []
     for features, real in said:
         content, decoded = content_at_frames(features.content, features.clock, clock, len(real)), decode(features)
@@ -118,15 +109,18 @@ def can_correct(voice: Voice) -> bool:
 
 
 def batch_for(voice: Voice, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Batch:
-    """A `vector` takes the place of the `speaker`."""
+    """Make a batch of one chunk. A speaker embedding, if given as `vector`, replaces the index `speaker`."""
     arrays = {"content": features.content, "prosody": features.prosody}
     arrays |= {} if vector is None else {"speaker": vector}
     example = Example("source", arrays, speaker, 0, len(features.prosody), features.seed)
-    return collate([example], voice.settings.spectrum, features.clock)
+    batch = collate([example], voice.settings.spectrum, features.clock)
+    if features.sung is None or not features.sung.any():
+        return batch
+    return replace(batch, sung=torch.from_numpy(features.sung)[None])
 
 
 def decoded_mel(voice: Voice, speaker: int, vector: np.ndarray | None, features: FrameFeatures) -> Tensor:
-    """(T, n_mels)."""
+    """Run a mel decoder on one chunk, and return its log-mel (T, n_mels)."""
     return voice.synthesize(batch_for(voice, speaker, vector, features))[0].cpu()
 
 
@@ -139,15 +133,15 @@ class ResidualCorrection:
 
     def __init__(self, target: Reconstruction, clock: FrameClock, how: Strength, scale: Scale = None) -> None:
         self._clock, self._scale = clock, scale
-        self._missed = NearestRows(
+        self._residuals = NearestRows(
             self._keys(target.content, target.decoded), how.gain * target.residual, how.neighbours
         )
 
     def __call__(self, features: FrameFeatures, decoded: Tensor) -> Tensor:
-        """What to add to the log-mel (T, n_mels)."""
+        """Return the residual (T, n_mels) to add to the `decoded` log-mel."""
         content = content_at_frames(features.content, features.clock, self._clock, len(decoded))
-        missed = self._missed(self._keys(content, decoded)).T
-        return nn.functional.avg_pool1d(missed, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
+        residual = self._residuals(self._keys(content, decoded)).T
+        return nn.functional.avg_pool1d(residual, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
 
     def _keys(self, content: Tensor, decoded: Tensor) -> Tensor:
         content = standardised(content, self._scale)

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from model.export import export_voice
 from model.files.frames import FILE_NAME, Frames, frames_in
-from model.files.tensors import damaged
+from model.files.tensors import TensorFile, damaged
 from model.live import obstacle_to_live
-from model.stored import StoredVoice
+from model.stored import StoredModel
 from model.voice import Voice
-from model.voice_file import export_voice
+from timbrel.conversion.analysis.features import FrameFeatures
 from timbrel.conversion.models.retrieval import (
     Reconstruction,
     Scale,
@@ -28,7 +29,6 @@ from timbrel.conversion.models.retrieval import (
     reconstructed,
     standardised,
 )
-from timbrel.conversion.pipeline import FrameFeatures
 from util.audio.features import FrameClock
 from util.errors import TimbrelError
 from util.log import log
@@ -39,11 +39,11 @@ _FRAMES_AT_ONCE, _SEEDS_AT_ONCE = 400, 512
 
 
 class NoFramesError(TimbrelError):
-    pass
+    """A voice comes without the frames that retrieval needs for a speaker."""
 
 
 def similar_groups(frames: Frames, clock: FrameClock, scale: Scale) -> Tensor:
-    """Rows (K, 8) of indices: every eighth frame with its nearest in each other eighth of the speech."""
+    """Group every eighth frame with its nearest in each other eighth of the speech, as rows (K, 8) of indices."""
     keys = nn.functional.normalize(standardised(_content_rows(frames, clock), scale), dim=1)
     if "mel" in frames:
         mel = frames["mel"].float()
@@ -58,23 +58,26 @@ def similar_groups(frames: Frames, clock: FrameClock, scale: Scale) -> Tensor:
 
 
 class SpeakerFrames:
-    def __init__(self, stored: StoredVoice, voice: Voice, speaker: int) -> None:
-        self._voice, self._clock, file = voice, stored.settings.spectrum.clock, stored.frames
+    """One speaker's frames from `file`, which came with the voice at `origin`."""
+
+    def __init__(self, voice: Voice, speaker: int, file: TensorFile | None, origin: Path) -> None:
+        self._voice, self._clock = voice, voice.settings.spectrum.clock
         self._decode: Callable[[FrameFeatures], Tensor] = partial(decoded_mel, voice, speaker, None)
         self._frames: Frames = {} if file is None else frames_in(file, speaker)
         content = self._frames.get("centroids", self._frames.get("content"))
-        if file is None or content is None or content.shape[1:] != (stored.statistics.content_dim,) or not len(content):
+        if file is None or content is None or content.shape[1:] != (voice.statistics.content_dim,) or not len(content):
             raise NoFramesError(
-                f"Retrieval needs frames of {stored.statistics.speakers[speaker]}, and {stored.path} comes without "
-                f"them. A run keeps those of its data in {FILE_NAME}. Give the run's folder, or --retrieval 0."
+                f"Retrieval needs frames of {voice.statistics.speakers[speaker]}, and {origin} comes without them.",
+                f"A run keeps those of its data in {FILE_NAME}. Give the run's folder, or --retrieval 0.",
+                "retrieval",
             )
-        if not _is_whole(self._frames, stored.settings.spectrum.n_mels):
+        if not _is_whole(self._frames, voice.settings.spectrum.n_mels):
             raise damaged(file.path)
         self._corrects = can_correct(voice) and ("residual" if "centroids" in self._frames else "mel") in self._frames
         self.is_merged = not self._frames.keys().isdisjoint({"centroids", "groups"})
 
     def for_retrieval(self) -> tuple[Tensor, Reconstruction | None]:
-        """Content (N, D), and what a mel decoder misses in it. Frames that were stored without groups stay single."""
+        """Return the content (N, D), and a mel decoder's reconstruction. Frames stored without groups stay single."""
         if not self.is_merged:
             return self._frames["content"], self._reconstruction() if self._corrects else None
         merged = self.merged()
@@ -82,7 +85,7 @@ class SpeakerFrames:
         return merged["centroids"], Reconstruction(*rows) if self._corrects else None
 
     def merged(self) -> Frames:
-        """`centroids` (K, D), and for a mel decoder their `decoded` log-mel and its `residual`, both (K, n_mels)."""
+        """Merge the groups into `centroids` (K, D), with a mel decoder's `decoded` and `residual` (K, n_mels)."""
         frames = self._frames
         if "centroids" in frames:
             return {name: frames[name] for name in frames.keys() & {"centroids", "decoded", "residual"}}
@@ -95,10 +98,10 @@ class SpeakerFrames:
         return {name: one[order] for name, one in zip(("centroids", "decoded", "residual"), means, strict=False)}
 
     def _reconstruction(self) -> Reconstruction:
-        return reconstructed(self._said(), self._decode, self._clock)
+        return reconstructed(self._chunks(), self._decode, self._clock)
 
-    def _said(self) -> Iterator[tuple[FrameFeatures, Tensor]]:
-        """Stretches of the speech, each with its log-mel (T, n_mels)."""
+    def _chunks(self) -> Iterator[tuple[FrameFeatures, Tensor]]:
+        """Cut the stored speech into chunks, each with its log-mel (T, n_mels)."""
         content, (period, first) = self._frames["content"].numpy(), self._frames["clock"].tolist()
         for start in range(0, len(self._frames["mel"]), _FRAMES_AT_ONCE):
             prosody, mel = (self._frames[name][start : start + _FRAMES_AT_ONCE].float() for name in ("prosody", "mel"))
@@ -106,21 +109,21 @@ class SpeakerFrames:
             yield FrameFeatures(content, clock, prosody.numpy(), np.ones(len(mel), bool), start), mel
 
 
-def export_with_frames(stored: StoredVoice, path: Path, replace: bool = True) -> None:
-    """`export_voice`, with each speaker's merged frames. A live voice has none unless its config retrieves."""
+def export_with_frames(stored: StoredModel, path: Path, replace: bool = True) -> None:
+    """Export a voice with each speaker's merged frames. A live voice gets none, unless its config retrieves."""
     if obstacle_to_live(stored.settings) is None and not stored.settings.retrieval:
         return export_voice(stored, path, None, replace)
     voice, merged = stored.voice(), {}
     for speaker, name in enumerate(stored.statistics.speakers):
         try:
-            merged[speaker] = SpeakerFrames(stored, voice, speaker).merged()
+            merged[speaker] = SpeakerFrames(voice, speaker, stored.frames, stored.path).merged()
         except NoFramesError:
             log.warning(f"The frames of {name} for retrieval are not with {stored.path}, so the file will lack them.")
     return export_voice(stored, path, merged, replace)
 
 
 def _content_rows(frames: Frames, clock: FrameClock) -> Tensor:
-    """The content (N, D) that groups count in: at each mel frame, where there are any."""
+    """Return the content (N, D) that the groups index, which is at the mel frames if there are any."""
     if "mel" not in frames:
         return frames["content"]
     own = FrameClock(*frames["clock"].tolist())
@@ -128,6 +131,7 @@ def _content_rows(frames: Frames, clock: FrameClock) -> Tensor:
 
 
 def _is_whole(frames: Frames, n_mels: int) -> bool:
+    """Whether the tensors of a file, which may be damaged, fit one another."""
     expected: dict[str, tuple[int, ...]] = {}
     count = len(frames["centroids" if "centroids" in frames else "content"])
     if "residual" in frames and "centroids" in frames:

@@ -1,25 +1,27 @@
 """A trained voice, set to a target: one of its speakers, a blend of them, or the voice in some references."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dataset.extractors import MelExtractor, extract
-from decoder.source_filter.trainer import SourceFilterTrainer
-from model.content.easyvc import EasyVCContentSettings
+from model.files.tensors import TensorFile
 from model.settings import ModelSettings
 from model.speaker.base import SpeakerEncoder
-from model.stored import StoredVoice
+from model.stored import StoredModel
 from model.vocoder.base import F0, Vocoder
-from timbrel.conversion.analysis.dumps import DumpExtractor
-from timbrel.conversion.analysis.features import FeatureExtractor
+from model.voice import Voice
+from timbrel.conversion.analysis.dumps import build_extractor
+from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
+from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import (
     FOR_MERGED_FRAMES,
@@ -33,49 +35,43 @@ from timbrel.conversion.models.retrieval import (
     reconstructed,
 )
 from timbrel.conversion.models.stored_frames import NoFramesError, SpeakerFrames
-from timbrel.conversion.pipeline import FrameFeatures, Synthesizer
+from timbrel.conversion.synthesis import Synthesizer
 from util.audio.core import Audio
 from util.audio.pitch import PitchRange
-from util.errors import TimbrelError, name_few
+from util.errors import Problem, TimbrelError, name_few
 from util.log import log
 
 if TYPE_CHECKING:
     from timbrel.conversion.live.step import LiveStep
 
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
-_EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
-_USUAL_RATES, _TOP_SLACK = (16000, 24000), 1.1  # the top band of a mel spectrogram is wide
 
 
 class TrainedModel:
-    def __init__(self, stored: StoredVoice, device: torch.device) -> None:
-        self._stored, self._device, self.voice = stored, device, stored.voice()
-        self.voice.trainer.to(device)
-        self.speakers, self._scale = stored.statistics.speakers, stored.statistics.of_content()
+    """Makes a `Synthesizer` for any target of a voice, whose weights must not change meanwhile.
+
+    `find_frames` opens the file of frames for retrieval, and `origin` names the voice in messages.
+    """
+
+    def __init__(
+        self, voice: Voice, extractor: FeatureExtractor, find_frames: Callable[[], TensorFile | None], origin: Path
+    ) -> None:
+        self.voice, self.extractor, self._find_frames, self._origin = voice, extractor, find_frames, origin
+        self.speakers, self._scale = voice.statistics.speakers, voice.statistics.of_content()
+        self.rate, self.top_hz = voice.rate, voice.top_hz
         self._retrievable: dict[int, tuple[Tensor, ResidualCorrection | None]] = {}
-        self.extractor = _extractor_of(stored, device)
-        # Loaded now, so that one that does not fit is refused before any conversion.
-        vocoder = self.voice.vocoder if self.voice.trainer.output == "mel" else None
-        self.follows_pitch = "pitch" in stored.settings.prosody_inputs or vocoder is None
+        # The vocoder is loaded now, so that one that does not fit is refused before any conversion.
+        vocoder = voice.vocoder if voice.trainer.output == "mel" else None
+        self.follows_pitch = "pitch" in voice.settings.prosody_inputs or vocoder is None
 
-    @cached_property
-    def top_hz(self) -> float:
-        """Up to where its training speech had sound."""
-        spectrum, hz = self.extractor.spectrum, np.linspace(0, self.extractor.spectrum.top_hz, 97)
-        levels = np.exp(self.voice.statistics.mel_mean) / spectrum.mel_of_noise().numpy()
-        last = np.flatnonzero(levels > _EMPTY_LEVEL).max(initial=0)
-        return float(hz[spectrum.band_at(hz) <= last + 1.5].max())
-
-    @property
-    def rate(self) -> int:
-        """Of the output. The source-filter decoder's is the least that holds what its recordings had."""
-        own = self.extractor.spectrum.sample_rate
-        if not isinstance(self.voice.trainer, SourceFilterTrainer):
-            return own
-        return min(own, *(rate for rate in _USUAL_RATES if self.top_hz <= _TOP_SLACK * rate / 2), own)
+    @classmethod
+    def load(cls, stored: StoredModel, device: torch.device) -> Self:
+        (voice := stored.voice()).trainer.to(device)
+        extractor = build_extractor(stored.settings, stored.config or {}, stored.statistics.content_dim, device)
+        return cls(voice, extractor, lambda: stored.frames, stored.path)
 
     def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Synthesizer:
-        """Without a `retrieval`, the voice's own applies."""
+        """Set the voice to a training speaker or a blend. Without a `retrieval`, the voice's own ratio applies."""
         shares = self._shares(speakers)
         pitch = self._pitch_range(shares)
         vector = self.voice.blended(shares) if len(shares) > 1 else None
@@ -83,11 +79,12 @@ class TrainedModel:
         if not (ratio := self.voice.settings.retrieval if retrieval is None else retrieval):
             return synthesizer()
         try:
-            kept = [(*self._kept(index), share) for index, share in shares.items()]
+            kept = [(*self._frames_of(index), share) for index, share in shares.items()]
         except NoFramesError as error:
             if retrieval is not None:
                 raise
-            log.warning(f"{error} Going on without, which sounds less like the target.")
+            cause = f"{error.problem.cause} Going on without, which sounds less like the target."
+            log.warning(Problem(cause, error.problem.remedy, "frames"))
             return synthesizer()
         retrieve = Retrieval([(content, share) for content, _, share in kept], ratio, self._scale)
         return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
@@ -100,22 +97,24 @@ class TrainedModel:
         return LiveStep(self.voice)
 
     def live_target(self, speakers: Speakers | None) -> tuple[np.ndarray, PitchRange | None]:
-        """The embedding (1, dim) and the pitch range."""
+        """Return the speaker embedding (1, dim) and the F0 range of a live stream's target."""
         shares = self._shares(speakers)
         return self.voice.blended(shares)[None].astype(np.float32), self._pitch_range(shares)
 
     def _pitch_range(self, shares: Mapping[int, float]) -> PitchRange | None:
         return PitchRange.blend([(self.voice.statistics.pitch_ranges[index], share) for index, share in shares.items()])
 
-    def check_takes_references(self) -> None:
+    def as_references(self, given: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
+        """Set a zero-shot voice to the speaker of some recordings, which also supply the frames for retrieval."""
         if not self.voice.settings.speaker.takes_references:
             raise TimbrelError(
                 f"This voice knows only the speakers that it was trained on ({name_few(self.speakers)}), and takes no "
-                "--reference. Name one with --speaker. For a new voice, give knn in place of this one, train on that "
-                "voice's recordings (-c voice), or train a zero-shot model (-c any_to_any)."
+                "references.",
+                "Name one with --speaker. For a new voice, give knn in place of this one, train on that voice's "
+                "recordings (-c voice), or train a zero-shot model (-c any_to_any).",
+                "reference",
             )
-
-    def as_references(self, references: References, retrieval: float | None) -> Synthesizer:
+        references = References(given, self.extractor)
         ratio = self.voice.settings.retrieval if retrieval is None else retrieval
         retrieve = (
             Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._scale) if ratio else None
@@ -136,17 +135,13 @@ class TrainedModel:
         retrieve: Retrieval | None = None,
         corrections: Sequence[tuple[ResidualCorrection, float]] = (),
     ) -> Synthesizer:
-        """A `vector` takes the place of the `speaker`. Each of `corrections` comes with its share."""
+        """Set the voice to the index `speaker`, or to the embedding `vector`. Each correction has its weight."""
         voice, is_free = self.voice, self.voice.trainer.decides_length
 
         def synthesize(features: FrameFeatures) -> np.ndarray:
             if retrieve is not None:
                 features = replace(features, content=retrieve(torch.from_numpy(features.content)).numpy())
             batch = batch_for(voice, speaker, vector, features)
-            if features.sung is not None and features.sung.any() and isinstance(voice.trainer, SourceFilterTrainer):
-                sung = torch.from_numpy(features.sung)[None].to(voice.device)
-                with torch.no_grad():
-                    return voice.to_wave(voice.trainer.synthesize(batch.to(voice.device), sung), batch)
             if not corrections:
                 return voice.speak(batch, freely=is_free)
             decoded = voice.synthesize(batch)[0].cpu()
@@ -154,43 +149,38 @@ class TrainedModel:
                 sum((share * one(features, decoded) for one, share in corrections), decoded)[None], batch
             )
 
-        return Synthesizer(
-            synthesize, pitch, is_free, has_learnt_pitch=voice.trainer.output == "mel" and self.follows_pitch
-        )
+        has_learnt_pitch = voice.trainer.output == "mel" and self.follows_pitch
+        return Synthesizer(self.extractor, synthesize, pitch, self.rate, is_free, has_learnt_pitch)
 
-    def _kept(self, speaker: int) -> tuple[Tensor, ResidualCorrection | None]:
-        """The speaker's content frames (N, D), and what the decoder misses in them. That takes seconds, once."""
+    def _frames_of(self, speaker: int) -> tuple[Tensor, ResidualCorrection | None]:
+        """Return the speaker's content frames (N, D) and residual correction, which takes seconds the first time."""
         if speaker not in self._retrievable:
-            frames = SpeakerFrames(self._stored, self.voice, speaker)
+            frames = SpeakerFrames(self.voice, speaker, self._find_frames(), self._origin)
             content, target = frames.for_retrieval()
             how, clock = FOR_MERGED_FRAMES if frames.is_merged else FOR_SINGLE_FRAMES, self.extractor.spectrum.clock
             self._retrievable[speaker] = content, target and ResidualCorrection(target, clock, how, self._scale)
         return self._retrievable[speaker]
 
     def _shares(self, speakers: Speakers | None) -> dict[int, float]:
+        """Map the index of each speaker in the target to their share. The shares add up to 1."""
         if not isinstance(speakers, Mapping):
             return {self.voice.speaker_index(speakers): 1.0}
         weights = {self.voice.speaker_index(name): weight for name, weight in speakers.items()}
         if not all(isinstance(one, Real) and 0 <= one < math.inf for one in weights.values()) or not any(
             weights.values()
         ):
-            raise TimbrelError("A blend needs weights of 0 or more, not all 0: --speaker anna=3 --speaker ben=1.")
+            raise TimbrelError(
+                "A blend needs weights of 0 or more, not all 0.", "Write: --speaker anna=3 --speaker ben=1", "speaker"
+            )
         return {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
 
     @cached_property
     def _speaker_encoder(self) -> SpeakerEncoder:
-        return self.voice.settings.speaker.build(self._device)
-
-
-def _extractor_of(stored: StoredVoice, device: torch.device) -> FeatureExtractor:
-    settings, content_dim = stored.settings, stored.statistics.content_dim
-    if isinstance(settings.content, EasyVCContentSettings):
-        return DumpExtractor(settings, stored.config or {}, content_dim, device)
-    return FeatureExtractor(settings, content_dim, device)
+        return self.voice.settings.speaker.build(self.voice.device)
 
 
 def copy_synthesis(audio: Audio, settings: ModelSettings, vocoder: Vocoder) -> Audio:
-    """As long and as loud as it was."""
+    """Pass audio through the mel spectrogram and the vocoder alone, and keep its length and level."""
     spectrum = settings.spectrum
     features = extract(audio, {"mel": MelExtractor(spectrum), "prosody": settings.prosody.build(spectrum)})
     wave = vocoder(torch.from_numpy(features["mel"]), F0.of(features["prosody"]))

@@ -1,0 +1,136 @@
+"""Converting one analysed mono source to one target, a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from timbrel.conversion.analysis.chunks import ChunkBounds, cross_faded, end_to_end
+from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
+from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
+from timbrel.conversion.controls import Pitch, Scale
+from timbrel.conversion.loudness import gated, match_loudness
+from timbrel.conversion.options import ValueOptions
+from util.audio.features import PITCH
+from util.audio.pitch import F0_LIMITS, PitchRange, move_between, move_by_octaves
+from util.audio.streams import limited, resampled, with_length
+from util.audio.vad import window_frames
+from util.errors import TimbrelError
+from util.seeds import derive_seed
+
+_PITCH_REACH = 0.5  # in ln Hz from a voice's median, which is about nine semitones
+_NOTE_SECONDS, _GLIDE_SECONDS = 0.08, 0.01  # on both sides; the first keeps vibrato from changing the note
+_ENVELOPE_SECONDS, _ENVELOPE_ROUNDS, _MOST_GAIN = 0.032, 6, 3.0  # the last is a logarithm
+_DETAIL_HZ = 200.0  # the envelope follows nothing finer than the harmonics of this F0, or of a higher one
+
+Curve = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from an F0 contour in Hz and its times to the wanted contour
+
+
+class NotFiniteError(TimbrelError):
+    """The decoder has produced NaN or infinite samples."""
+
+
+@dataclass(frozen=True)
+class Synthesizer:
+    """A model that is set to one target, with the extractor that computes its input."""
+
+    extractor: FeatureExtractor
+    synthesize: Callable[[FrameFeatures], np.ndarray]  # gives samples (T * hop_length,) at the extractor's rate
+    pitch_range: PitchRange | None
+    rate: int  # the output's default sample rate
+    decides_length: bool = False
+    has_learnt_pitch: bool = False  # it has no oscillator, and so produces only the pitches that it was trained on
+
+    def blocks(
+        self,
+        analysis: SourceAnalysis,
+        options: ValueOptions,
+        rate: int,
+        peak: float,
+        curve: Curve | None,
+        advance: Callable[[float], None],
+    ) -> Iterator[np.ndarray]:
+        """Convert the source to blocks (N,) at `rate`, within `peak`. `advance` is told the seconds of each chunk."""
+        spectrum = self.extractor.spectrum
+
+        def waves() -> Iterator[tuple[ChunkBounds, np.ndarray]]:
+            for chunk in analysis.chunks("Converting"):
+                wave = self._convert_chunk(chunk, analysis, options, curve)
+                advance((chunk.bounds.end - chunk.bounds.start) * spectrum.clock.period)
+                yield chunk.bounds, wave
+
+        join = end_to_end if self.decides_length else cross_faded
+        blocks = resampled(join(waves(), spectrum), spectrum.sample_rate, rate)
+        if not self.decides_length:
+            blocks = with_length(blocks, analysis.source.length_at(rate))
+        return limited(blocks, rate, peak)
+
+    def share_out_of_range(self, analysis: SourceAnalysis, pitch: Pitch) -> float:
+        """Measure the share of voiced frames whose new F0 is too far from what the model has learnt."""
+        hz, sung = analysis.voiced_frames()
+        if not self.has_learnt_pitch or self.pitch_range is None or not len(hz):
+            return 0.0
+        distance = np.abs(np.log(self._shift_f0(hz, sung, analysis, pitch)) - self.pitch_range.centre)
+        return float(np.mean(distance > max(_PITCH_REACH, 3 * self.pitch_range.spread)))
+
+    def _shift_f0(self, hz: np.ndarray, sung: np.ndarray, analysis: SourceAnalysis, pitch: Pitch) -> np.ndarray:
+        """Apply `pitch` to a contour (T,). Frames that are `sung` move by whole octaves, and so stay in their key."""
+        if pitch.to_target:
+            (speech, song), target = analysis.spoken_and_sung_range, self.pitch_range
+            hz = np.where(sung, move_by_octaves(hz, song, target), move_between(hz, speech, target))
+        return hz * 2 ** (pitch.semitones / 12)
+
+    def _convert_chunk(
+        self, chunk: AnalysedChunk, analysis: SourceAnalysis, options: ValueOptions, curve: Curve | None
+    ) -> np.ndarray:
+        spectrum, prosody = self.extractor.spectrum, chunk.prosody
+        if not chunk.voice.any():
+            return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
+        sung = analysis.sung[chunk.bounds.first : chunk.bounds.last]
+        hz = self._shift_f0(prosody[:, PITCH], sung, analysis, options.parsed_pitch)
+        if curve is not None:
+            hz = curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
+        if (scale := options.parsed_scale) is not None:
+            hz = snap_to_scale(hz, scale, spectrum.clock.period)
+        prosody[:, PITCH] = hz.clip(*F0_LIMITS)
+        seed = derive_seed("convert", options.seed, chunk.bounds.first)
+        wave = self.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, sung))
+        if not np.isfinite(wave).all():
+            raise NotFiniteError(
+                f"The decoder's output for {analysis.source.path} is not finite, so nothing was written.",
+                "Lower any sampling temperature or guidance; if the run diverged, use an earlier checkpoint.",
+            )
+        if options.formant:
+            wave = with_formants_moved(wave, spectrum.sample_rate, prosody[:, PITCH], options.formant)
+        if options.loudness == "voice":
+            return gated(wave, chunk.voice, spectrum)
+        return match_loudness(wave, chunk.power, chunk.voice, spectrum)
+
+
+def snap_to_scale(hz: np.ndarray, scale: Scale, period: float) -> np.ndarray:
+    """Move an F0 contour (T,), of frames `period` seconds apart, towards the nearest notes. A is at 440 Hz."""
+    pitch = 12 * np.log2(hz / 440) + 9
+    held = median_filter(pitch, window_frames(_NOTE_SECONDS, period), mode="nearest")
+    intervals = (np.array(scale.notes) - held[:, None] + 6) % 12 - 6
+    notes = held + np.take_along_axis(intervals, np.abs(intervals).argmin(axis=1)[:, None], axis=1)[:, 0]
+    glided = uniform_filter1d(notes, window_frames(_GLIDE_SECONDS, period))
+    return hz * 2 ** (scale.strength * (glided - pitch) / 12)
+
+
+def with_formants_moved(wave: np.ndarray, rate: int, hz: np.ndarray, semitones: float) -> np.ndarray:
+    """Samples (N,), whose F0 contour `hz` (T,) stays. It works on the waveform, and so with every decoder."""
+    size = 2 ** round(np.log2(_ENVELOPE_SECONDS * rate) + 0.4)
+    window = torch.hann_window(size)
+    spectrum = torch.stft(torch.from_numpy(wave), size, window=window, pad_mode="constant", return_complex=True).T
+    f0 = torch.tensor(np.interp(np.linspace(0, len(hz) - 1, len(spectrum)), np.arange(len(hz)), hz))
+    quefrency = torch.minimum(torch.arange(size), size - torch.arange(size))
+    is_envelope = quefrency < rate / 2 / f0.clamp_min(_DETAIL_HZ)[:, None]
+    envelope = magnitude = (spectrum.abs() + 1e-5).log()
+    for _ in range(_ENVELOPE_ROUNDS):  # until it rests on the harmonics
+        envelope = torch.fft.rfft(torch.fft.irfft(magnitude.maximum(envelope)) * is_envelope).real
+    places = (torch.arange(spectrum.size(1)) / 2 ** (semitones / 12)).clamp_max(spectrum.size(1) - 1.001)
+    wanted = envelope[:, places.long()].lerp(envelope[:, places.long() + 1], places.frac())
+    moved = spectrum * (wanted - envelope).clamp_max(_MOST_GAIN).exp()
+    return torch.istft(moved.T, size, window=window, length=len(wave)).numpy()
