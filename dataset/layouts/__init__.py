@@ -1,4 +1,4 @@
-"""Finding the recordings at a path, and whose they are, in whichever layout they come."""
+"""Listing the recordings at a path with their speakers and transcripts, in any of the layouts in docs/data.md."""
 
 import os
 from collections import Counter
@@ -8,7 +8,7 @@ from pathlib import Path
 from dataset.layouts.folders import list_folder
 from dataset.layouts.kaldi import SCRIPT_NAME, list_kaldi
 from dataset.layouts.manifest import is_manifest, read_manifest
-from dataset.layouts.transcripts import described
+from dataset.layouts.transcripts import with_transcripts
 from dataset.recordings import Listing, Recording, printable
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
@@ -18,7 +18,7 @@ _MANIFEST_NAMES = [f"{stem}.{end}" for stem in ("manifest", "metadata") for end 
 
 
 def list_corpus(root: Path, is_one_speaker: bool = False) -> Listing:
-    """`root` is a folder, a manifest or one recording. docs/data.md has the layouts."""
+    """List the recordings of a folder, a manifest or one audio file, and those that its layout leaves out."""
     if not root.exists():
         raise TimbrelError(f"{root} does not exist. Give a folder of recordings, a manifest or one recording.")
     listing = _list_folder(root, is_one_speaker) if root.is_dir() else _list_file(root)
@@ -35,7 +35,7 @@ def list_corpus(root: Path, is_one_speaker: bool = False) -> Listing:
 
 
 def find_recordings(root: Path) -> list[Recording]:
-    """For a corpus that gets no report."""
+    """List the recordings of a corpus that gets no report, and warn of those that are left out."""
     listing = list_corpus(root)
     for reason, count in Counter(reason for _, reason in listing.left_out).items():
         log.warning(f"Leaving out {count} recording(s) in {root}. Of each: {reason}.")
@@ -47,7 +47,7 @@ def _list_file(path: Path) -> Listing:
         return list_kaldi(path.parent)
     if not is_audio_file(path):
         return _list_manifest(path)
-    found = described([Recording(path, printable(path.name), "", None, is_speaker_guessed=True)], path)
+    found = with_transcripts([Recording(path, printable(path.name), "", None, is_speaker_guessed=True)], path)
     return Listing([replace(one, speaker=one.speaker or printable(path.stem)) for one in found])
 
 

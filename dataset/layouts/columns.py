@@ -1,263 +1,141 @@
-"""What the columns of a table of recordings mean: by their headings, or without a header by what they hold."""
+"""Telling what the columns of a table of recordings hold when it has no header."""
 
-import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import multimode
 
-from dataset.layouts.json_tables import JSON_SUFFIXES, JsonTable
-from dataset.layouts.speaker_names import are_speakers, are_styles
-from dataset.layouts.tables import PATH, Headings, Table, cell_at, plain_heading
-from dataset.recordings import SPLIT_NAMES, Split
-from util.audio.reader import Span
+from dataset.layouts.tables import PATH, RecordingTable
+from dataset.recordings import SPLIT_NAMES
 from util.errors import TimbrelError, name_few
 from util.log import log
-from util.text import nfc
+from util.text import TIME
 
-_IN_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_time_s", "_time_sec")
-ROLES = {
-    PATH: Headings(
-        ("path", "wav_path", "audio_path", "file_path", "audio_filepath", "file", "file_name", "audio", "wav"),
-        (
-            *("wav_file", "audio_file", "wav_filename", "audio_filename", "wav_name", "audio_name", "clip"),
-            *("recording", "id", "utt_id", "utterance_id", "file_id", "utt", "utterance", "name"),
-        ),
-    ),
-    "speaker": Headings(
-        ("speaker", "spk", "spk_id", "speaker_id", "speaker_name", "client_id"),
-        ("spk_name", "spkr", "speaker_label", "sid", "talker", "reader", "singer", "narrator", "voice", "person"),
-    ),
-    "text": Headings(
-        ("text", "transcript", "transcription", "sentence", "wrd"),
-        ("normalized_text", "text_normalized", "normalized_transcription", "raw_text", "words", "prompt"),
-    ),
-    "start": Headings(
-        [f"{word}{unit}" for word in ("start", "begin", "offset") for unit in _IN_SECONDS], ("onset", "from")
-    ),
-    "end": Headings([f"{word}{unit}" for word in ("end", "stop") for unit in _IN_SECONDS], ("to",)),
-    "duration": Headings([f"{word}{unit}" for word in ("duration", "dur") for unit in _IN_SECONDS]),
-    "split": Headings(("split",)),
-    "id": Headings(("id",)),
-}
-_BOUND = "(start|begin|onset|offset|end|stop)"
-_OTHER_UNIT = "(time|t|ms|msecs?|milli[a-z]*|samples?|frames?|min[a-z]*|idx|index|pos[a-z]*|timestamp|seg|segment)"
-OTHER_TIME = re.compile(f"{_BOUND}(in)?{_OTHER_UNIT}+|{_OTHER_UNIT}{_BOUND}|(duration|dur)(in)?{_OTHER_UNIT}|length")
-_TIME = re.compile(r"([0-9]{1,4}:){0,2}[0-9]{0,9}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_SAMPLED_ROWS, _FEW_ROWS = 5000, 10
 _SENTENCE = re.compile(r"(?![\x21-\x7e]*$).{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
 _LANGUAGES = {"en", "zh", "ja", "jp", "ko", "yue", "de", "fr", "es", "it", "nl", "pt", "ru"}
-UNREAD_SUFFIXES = (".parquet", ".xlsx")
-_SAMPLED_ROWS, _FEW_ROWS = 5000, 10
+_SPEAKER_CODE = re.compile(
+    r"\d+|(speaker|spk|spkr|talker|reader|singer|actor|voice|person)[ _-]?(\d+|[a-z])"
+    r"|(p|s|ssb|jvs|id)\d{3,}"  # VCTK, AISHELL, JVS and VoxCeleb
+    r"|[0-9a-f-]{16,}"  # a hash, as in Common Voice
+    r"|[^\W\d]{2,} [^\W\d]\.",  # Anna K.
+    re.IGNORECASE,
+)
+_STYLE = re.compile(
+    r"(very )?(neu(tral)?|ang(ry|er)?|hap(py|piness)?|sad(ness)?|fea(r|rful)?|dis(gust|gusted)?|sur(prised?)?|calm"
+    r"|exc(ited)?|fru(strated)?|amused|sleepy|bored|glad|joy(ful)?|cheerful|confused|afraid|scared|contempt|serious"
+    r"|whisper\w*|shout\w*|laugh\w*|normal|default|positive|negative)[ _-]?\d*"
+)
+# No list tells every name from every other word. Where this one has none of a column's, the user is asked.
+_GIVEN_NAME = re.compile(
+    "adam|ahmed|alex|ali|alice|amy|ana|andrew|anna|anne|ben|bob|carl|carlos|carol|charlie|chris|claire|daniel|dave"
+    "|david|elena|emily|emma|eric|eva|fatima|george|hans|ivan|jack|james|jane|jean|jenny|john|jose|juan|julia|kate"
+    "|laura|linda|lisa|lucy|luis|maria|marie|martin|mary|michael|mike|mohammed|nina|olga|oliver|omar|paul|peter"
+    "|priya|robert|sam|sara|sarah|sofia|sophie|susan|thomas|tom|wei|yuki|zoe"
+)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A row. What it leaves open is None."""
+def guess_columns(table: RecordingTable, is_transcript: bool) -> dict[str, int]:
+    """Return the column of each role, or refuse the table if that is in doubt.
 
-    place: str
-    name: str
-    speaker: str | None
-    text: str | None
-    span: Span
-    split: Split | None
-    id: str | None
-
-
-def entries_of(table: Table, takes_words: bool = False) -> list[Entry]:
-    """`takes_words` is for a file of transcripts, whose only other column is the text however short it is."""
-    if table.header:
-        _settle_times(table)
-        spare = [
-            column for column, heading in enumerate(table.header) if heading and column not in table.columns.values()
-        ]
-        if takes_words and "text" not in table.columns and len(spare) == 1 and table.path.stem.lower() == "transcripts":
-            table.columns["text"] = spare[0]
-    else:
-        table.columns = _guessed_columns(table, takes_words)
-    return [_entry(cells, place) for place, cells in table.records()]
-
-
-def has_usual_heading(table: Table, role: str) -> bool:
-    column = table.columns.get(role) if table.header else None
-    return column is not None and plain_heading(table.header[column]) in map(plain_heading, ROLES[role].usual)
-
-
-def open_table(path: Path, is_recording: Callable[[str], bool]) -> Table:
-    if path.suffix.lower() in UNREAD_SUFFIXES:
-        raise TimbrelError(
-            f"{path} may say who speaks, but Timbrel does not read {path.suffix} files. Save it as {path.stem}.csv "
-            "in the same folder (pandas and Hugging Face's datasets both have to_csv), or move it away."
-        )
-    return (JsonTable if path.suffix.lower() in JSON_SUFFIXES else Table)(path, ROLES, is_recording)
-
-
-def _entry(cells: Mapping[str, str], place: str) -> Entry:
-    if (split := cells.get("split", "").lower()) and split not in SPLIT_NAMES:
-        raise TimbrelError(f"{place}: the split is '{cells['split']}'. Write train, valid or test, or leave it empty.")
-    span = read_span(cells.get("start", ""), cells.get("end", ""), place, cells.get("duration", ""))
-    speaker, text = cells.get("speaker"), " ".join(cells.get("text", "").split())
-    return Entry(
-        place,
-        cells[PATH],
-        speaker and nfc(speaker),
-        text or None,
-        span,
-        SPLIT_NAMES.get(split),
-        cells.get("id") or None,
-    )
-
-
-def _settle_times(table: Table) -> None:
-    """A duration counts only beside a start and without an end. A bound that is passed over would mix speakers."""
-    columns = table.columns
-    for role in [role for role, column in columns.items() if plain_heading(table.header[column]) in ("from", "to")]:
-        if not all(_TIME.fullmatch(cell_at(cells, columns[role])) for _, cells in table.rows[:1]):
-            del columns[role]
-    if "end" in columns or "start" not in columns:
-        columns.pop("duration", None)
-    if "start" in columns and columns.keys() & {"end", "duration"}:
-        return
-    for column, heading in enumerate(table.header):
-        plain = plain_heading(heading)
-        is_length = plain.startswith(("dur", "length"))
-        if column not in columns.values() and OTHER_TIME.fullmatch(plain) and ("start" in columns or not is_length):
-            raise TimbrelError(
-                f"{table.path}: the column '{heading}' seems to bound a segment, but its unit is not known. "
-                "Give the bounds in seconds as start and end, or remove the column."
-            )
-
-
-def _guessed_columns(table: Table, takes_words: bool) -> dict[str, int]:
-    name = table.name_column or 0
+    Splits are taken, and speaking styles, durations and languages are ignored. The other columns are texts, but for
+    at most one of labels, which must plainly be speakers. If the file `is_transcript`, a lone column is the text.
+    """
+    name = table.columns[PATH]
     sample = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
-    rows = [cells for _, cells in sample if table.names_recording(cell_at(cells, name))] or [
-        row.cells for row in sample
-    ]
-    width = max(multimode(map(len, rows)), default=0)
-    for line, cells in table.rows:
-        if any(cells[width:]) and table.names_recording(cell_at(cells, name)):
-            raise TimbrelError(
-                f"{table.path}, line {line}: it has {len(cells)} cells, and most rows {width}. "
-                f"Put double quotes around a cell that contains {table.separator!r}."
-            )
-    others = {column: [cell_at(cells, column) for cells in rows] for column in range(width) if column != name}
-    others = {column: cells for column, cells in others.items() if any(cells)}
-    unclear = TimbrelError(
-        f"{table.path} has no header, and it is not clear what its columns hold. Add a first line that names them, "
-        f"such as: {table.separator.join(('path', 'speaker', 'text'))}"
-    )
-    if table.separator in ",;" and any(len(cells) < width for cells in rows):
-        raise TimbrelError(f"{unclear}, and put double quotes around a cell that contains {table.separator!r}.")
-    if takes_words and len(others) == 1:
-        return {PATH: name, "text": min(others)}
+    rows = [row for row in sample if table.names_recording(row.cell(name))] or sample
+    width = max(multimode(len(row.cells) for row in rows), default=0)
+    for row in table.rows:
+        if len(row.cells) > width and table.names_recording(row.cell(name)):
+            table.check_width(row, width)
+    columns = {n: cells for n in range(width) if n != name and any(cells := [row.cell(n) for row in rows])}
+    unclear = f"{table.path} has no header, and it is not clear what its columns hold."
+    remedy = f"Add a first line that names them, such as: {table.separator.join((PATH, 'speaker', 'text'))}"
+    if table.separator in ",;" and any(len(row.cells) < width for row in rows):
+        raise TimbrelError(unclear, f"{remedy}, and put double quotes around a cell that contains {table.separator!r}.")
+    if is_transcript and len(columns) == 1:
+        return {PATH: name, "text": min(columns)}
 
     found, texts, labels = {PATH: name}, list[int](), list[int]()
-    numbers = [column for column, cells in others.items() if all(map(_TIME.fullmatch, cells))]
-    for column, cells in others.items():
-        values, beside = {cell.lower() for cell in cells}, [one for place, one in others.items() if place != column]
+    numbers = [column for column, cells in columns.items() if all(map(TIME.fullmatch, cells))]
+    for column, cells in columns.items():
+        values, beside = {cell.lower() for cell in cells}, [one for n, one in columns.items() if n != column]
         is_duration = column in numbers and not all(map(str.isdecimal, filter(None, cells)))
         if values <= SPLIT_NAMES.keys():
             found["split"] = column
-        elif len(others) > 1 and are_styles(values):
+        elif beside and 2 * sum(bool(_STYLE.fullmatch(one)) for one in values) > len(values):
             log.info(f"Column {column + 1} of {table.path} holds speaking styles, so the speakers stay as they are.")
-        elif not (is_duration or (values <= _LANGUAGES and (len(others) > 2 or len(values) == 1))):
+        elif not (is_duration or (values <= _LANGUAGES and (len(beside) > 1 or len(values) == 1))):
             (texts if _is_text(cells, beside) else labels).append(column)
-    folders = [set(re.split(r"[/\\]", cell_at(cells, name))[:-1]) for cells in rows]
-    if not texts and labels:
-        speaker = _speaker_among({column: others[column] for column in labels}, folders)
-        texts = [column for column in labels if column != speaker]
-        if len(texts) > 1 or (speaker is None and not any(" " in cell for cell in others[texts[0]])):
-            raise unclear
-        labels = [] if speaker is None else [speaker]
+
+    def are_folders(cells: Sequence[str]) -> bool:
+        return all(cell in re.split(r"[/\\]", row.cell(name))[:-1] for cell, row in zip(cells, rows, strict=True))
+
+    if labels and not texts:  # the texts are as short as names
+        speakers = _likeliest_speakers({column: columns[column] for column in labels}, are_folders)
+        texts, labels = [column for column in labels if column not in speakers], speakers
+        if len(texts) > 1 or not (labels or any(" " in cell for cell in columns[texts[0]])):
+            raise TimbrelError(unclear, remedy)
     if len(numbers) > 1 or len(labels) > 1:
-        raise unclear
+        raise TimbrelError(unclear, remedy)
     for column in labels:
-        cells = others[column]
-        if _hardly_recurs(cells) or {cell.lower() for cell in cells} <= _LANGUAGES:
-            raise unclear
-        is_before_language = {cell.lower() for cell in others.get(column + 1, [""])} <= _LANGUAGES  # as in GPT-SoVITS
-        if not (is_before_language or _are_folders(cells, folders) or are_speakers(set(filter(None, cells)))):
+        cells, values = columns[column], set(filter(None, columns[column]))
+        if _hardly_recur(cells) or {cell.lower() for cell in cells} <= _LANGUAGES:
+            raise TimbrelError(unclear, remedy)
+        is_before_language = {cell.lower() for cell in columns.get(column + 1, [""])} <= _LANGUAGES  # as in GPT-SoVITS
+        if not (is_before_language or are_folders(cells) or _are_speakers(values)):
+            headings = {name: PATH, column: "speaker", **dict.fromkeys(texts[-1:], "text")}
             raise TimbrelError(
-                f"{table.path} has no header, and column {column + 1} ({name_few(set(filter(None, cells)))}) may be "
-                f"speakers or something else. Add a first line such as {_header(table, width, name, column, texts)}, "
-                "with another word in place of speaker if they are not."
+                f"{table.path} has no header, and column {column + 1} ({name_few(values)}) may be speakers or not.",
+                f"Add a first line such as {table.separator.join(headings.get(n, 'other') for n in range(width))}, "
+                "with another word in place of speaker if they are not.",
             )
         found["speaker"] = column
     if texts := [column for column in texts if column not in numbers] or texts:
         found["text"] = texts[-1] if table.separator == "|" else texts[0]  # LJSpeech's last has its numbers spelt out
-        for cells in (row.cells for row in table.rows if not cell_at(row.cells, found["text"])):
-            cells += [""] * (found["text"] + 1 - len(cells))
-            cells[found["text"]] = cells[texts[0]]
+        for row in (row for row in table.rows if not row.cell(found["text"])):
+            row.cells.extend([""] * (found["text"] + 1 - len(row.cells)))
+            row.cells[found["text"]] = row.cells[texts[0]]
     return dict(sorted(found.items(), key=lambda one: one[1]))
 
 
-def _header(table: Table, width: int, name: int, speaker: int, texts: Sequence[int]) -> str:
-    headings = {name: PATH, speaker: "speaker", **dict.fromkeys(texts[-1:], "text")}
-    return table.separator.join(headings.get(column, "other") for column in range(width))
-
-
-def _are_folders(cells: Sequence[str], folders: Sequence[set[str]]) -> bool:
-    return all(cell in names for cell, names in zip(cells, folders, strict=True))
-
-
-def _is_text(column: Sequence[str], beside: Sequence[Sequence[str]]) -> bool:
-    """Speakers' names are short, and recur. Sentences are long, or all differ, or stand there in two spellings."""
-    cells = list(filter(None, column))
-    distinct, most_spaces = len(set(cells)), max(cell.count(" ") for cell in cells)
-    if any(
-        2 * sum(one.lower() == other.lower() for one, other in zip(column, cells, strict=True)) >= len(column)
-        for cells in beside
-    ):
-        return True
-    is_code = not most_spaces and all(map(str.isascii, cells)) and any(map(has_sentences, beside))
-    if (_hardly_recurs(cells) and not is_code) or (distinct == len(cells) < len(column) and most_spaces):
-        return True
-    is_name = (
-        most_spaces < 3
-        and distinct < len(cells)
-        and any(len(set(one)) > distinct and has_sentences(one) for one in beside)
-    )
-    return has_sentences(cells) and not is_name
-
-
-def _hardly_recurs(cells: Sequence[str]) -> bool:
-    return len(set(cells)) > max(_FEW_ROWS, 0.8 * len(cells))
-
-
 def has_sentences(cells: Sequence[str]) -> bool:
+    """Tell whether at least a third of the cells are long, or end with punctuation."""
     return 3 * sum(bool(_SENTENCE.match(cell)) for cell in cells) >= len(cells)
 
 
-def _speaker_among(columns: Mapping[int, Sequence[str]], folders: Sequence[set[str]]) -> int | None:
-    """Of columns of short cells. `folders` are those in each row's path."""
-    signs: list[Callable[[Sequence[str]], bool]] = [lambda cells: _are_folders(cells, folders)]
-    if len(columns) > 1:
-        signs += [lambda cells: not any(" " in cell for cell in cells), lambda cells: len(set(cells)) < len(cells)]
-    for sign in signs:
-        if len(fitting := [column for column, cells in columns.items() if sign(cells)]) == 1:
-            return fitting[0]
-    return None
+def _is_text(column: Sequence[str], beside: Sequence[Sequence[str]]) -> bool:
+    """Tell texts from labels. Labels are short and recur; texts are long, all differ, or are there in two spellings."""
+    cells = list(filter(None, column))
+    distinct, spaces = len(set(cells)), max(cell.count(" ") for cell in cells)
+    alike = (sum(a.lower() == b.lower() for a, b in zip(column, other, strict=True)) for other in beside)
+    if 2 * max(alike, default=0) >= len(column):
+        return True
+    sentences = list(filter(has_sentences, beside))
+    is_code = sentences and not spaces and all(map(str.isascii, cells))
+    if (_hardly_recur(cells) and not is_code) or (distinct == len(cells) < len(column) and spaces):
+        return True
+    is_name = spaces < 3 and distinct < len(cells) and any(len(set(other)) > distinct for other in sentences)
+    return has_sentences(cells) and not is_name
 
 
-def read_span(start: str, end: str, place: str, duration: str = "") -> Span:
-    """Without an end, or with Kaldi's -1, it lasts as long as its file."""
-    first = seconds_in(start, place) if start else 0.0
-    if re.fullmatch(r"(-1([.,]0*)?)?", end or duration):
-        last = math.inf
-    else:
-        last = seconds_in(end, place) if end else round(first + seconds_in(duration, place), 9)
-    if first >= last:
-        raise TimbrelError(f"{place}: it starts at {start or 0} and ends at {end or start}. The end must come later.")
-    return None if (first, last) == (0, math.inf) else (first, last)
+def _hardly_recur(cells: Sequence[str]) -> bool:
+    return len(set(cells)) > max(_FEW_ROWS, 0.8 * len(cells))
 
 
-def seconds_in(cell: str, place: str) -> float:
-    try:
-        if _TIME.fullmatch(cell):
-            parts = list(map(float, cell.replace(",", ".").split(":")))
-            if all(part < 60 for part in parts[1:]):
-                return sum(part * 60**power for power, part in enumerate(reversed(parts)))
-    except ValueError:
-        pass
-    raise TimbrelError(f"{place}: '{cell}' is not a time. Write seconds, such as 75.5, or 1:15.5.")
+def _likeliest_speakers(columns: Mapping[int, Sequence[str]], are_folders: Callable[..., bool]) -> list[int]:
+    """Return the one column that names the files' folders, else has no spaces, else recurs; or none."""
+    signs = [
+        are_folders,
+        lambda cells: len(columns) > 1 and not any(" " in cell for cell in cells),
+        lambda cells: len(columns) > 1 and len(set(cells)) < len(cells),
+    ]
+    fitting = ([column for column, cells in columns.items() if sign(cells)] for sign in signs)
+    return next((some for some in fitting if len(some) == 1), [])
+
+
+def _are_speakers(values: Collection[str]) -> bool:
+    """Tell whether these distinct cells are plainly people. A single one divides nobody, whatever it is."""
+    first_words = {re.split(r"[ _-]", one.lower())[0] for one in values}
+    # One name before several words, as in anna_sad and anna_happy, may be one person.
+    are_names = len(first_words) == len(values) and any(map(_GIVEN_NAME.fullmatch, first_words))
+    return len(values) == 1 or are_names or all(map(_SPEAKER_CODE.fullmatch, values))

@@ -1,52 +1,46 @@
-"""Folders of audio files: a published corpus, a subfolder a speaker, or one speaker's."""
+"""Listing a folder of audio files: a published corpus, a subfolder for each speaker, or one speaker's files."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dataset.layouts.published import Known, PublishedLayouts
-from dataset.layouts.transcripts import described
+from dataset.layouts.published import PublishedFile, PublishedLayouts
+from dataset.layouts.transcripts import with_transcripts
 from dataset.recordings import AUDIO_FOLDERS, SPLIT_NAMES, Listing, Recording, Split, printable
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 
-_LAYOUT = "Give a folder with a subfolder of recordings for each speaker, such as voices/anna/001.wav."
 _SYSTEM_FOLDERS = ("@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 
 def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
-    """With `is_one_speaker`, files that lie loose beside subfolders count too."""
-    paths = sorted((path.relative_to(root) for path in audio_files(root)), key=Path.as_posix)
-    if not paths:
-        raise TimbrelError(f"Found no audio files in {root}. {_LAYOUT}")
+    """List the recordings below a folder. With `is_one_speaker`, files that lie beside subfolders count too."""
+    if not (paths := sorted((path.relative_to(root) for path in audio_files(root)), key=Path.as_posix)):
+        raise TimbrelError(
+            f"Found no audio files in {root}.",
+            "Give a folder with a subfolder of recordings for each speaker, such as voices/anna/001.wav.",
+        )
     layouts, whole = PublishedLayouts(), Path(os.path.abspath(root))
-    known = {path: found for path in paths if (found := layouts.know(whole / path))}
+    known = {path: found for path in paths if (found := layouts.recognise(whole / path))}
     if known:
         log.info(f"{root} has the layout of {name_few({one.corpus for one in known.values()})}.")
     splits = _splits_by_folder(paths)
     speakers = _speakers_by_folder(root, paths, known, is_divided=bool(splits))
-    if any(
-        one.split == "train" for one in known.values()
-    ):  # whose own speakers then validate too, as the others cannot
+    # The hash divides a training part, so that validation has some of its speakers.
+    if any(one.split == "train" for one in known.values()):
         splits |= {path: one.split for path, one in known.items() if one.split and one.split != "train"}
-    listing, recordings, unnamed = Listing(), [], {}
+    recordings, left_out, defaults = [], [], {}
     for path in paths:
-        one = known.get(path) or Known("", speakers.get(path, ""), None, is_speaker_guessed=True)
-        speaker = printable(one.speaker)
-        if one.is_speaker_guessed and path in known and len(path.parts) <= 2:  # a table's name is better than this
-            unnamed[root / path], speaker = speaker, ""
-        recording = Recording(
-            root / path,
-            printable(path.as_posix()),
-            speaker,
-            None,
-            split=splits.get(path),
-            is_speaker_guessed=one.is_speaker_guessed,
-        )
-        if one.left_out:
-            listing.left_out.append((recording, one.left_out))
+        file = known.get(path) or PublishedFile("", speakers.get(path, ""), None, is_speaker_guessed=True)
+        speaker, is_guessed = printable(file.speaker), file.is_speaker_guessed
+        if is_guessed and path in known and len(path.parts) <= 2:  # a table's speaker is better than the corpus's name
+            defaults[root / path], speaker = speaker, ""
+        name, split = printable(path.as_posix()), splits.get(path)
+        recording = Recording(root / path, name, speaker, None, split=split, is_speaker_guessed=is_guessed)
+        if file.left_out:
+            left_out.append((recording, file.left_out))
         else:
             recordings.append(recording)
     texts = {root / path: one.text for path, one in known.items()}
@@ -54,48 +48,37 @@ def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
         replace(
             one,
             text=one.text or texts.get(one.path),
-            speaker=one.speaker or (unnamed.get(one.path, "") if one.is_speaker_guessed else ""),
+            speaker=one.speaker or (defaults.get(one.path, "") if one.is_speaker_guessed else ""),
         )
-        for one in described(recordings, root)
+        for one in with_transcripts(recordings, root)
     ]
-    return _with_loose_files_settled(recordings, listing, root, is_one_speaker)
+    recordings = _with_loose_files_named(recordings, root, is_one_speaker)
+    reasons = {True: "it is in no speaker's folder", False: "its folder's table gives it no speaker"}
+    left_out += [(one, reasons[one.is_speaker_guessed]) for one in recordings if not one.speaker]
+    return Listing([one for one in recordings if one.speaker], left_out)
 
 
-def _with_loose_files_settled(
-    recordings: Sequence[Recording], listing: Listing, root: Path, is_one_speaker: bool
-) -> Listing:
-    """They are one speaker's if there are no others, and nobody's beside speakers' folders."""
+def _with_loose_files_named(recordings: list[Recording], root: Path, is_one_speaker: bool) -> list[Recording]:
+    """Name the speaker of files in no speaker's folder after `root`, unless there are speakers' folders too."""
     loose = [one for one in recordings if not one.speaker and one.is_speaker_guessed]
     if len(loose) == len(recordings) or is_one_speaker:
         own_name = printable(root.resolve().name)
-        recordings = [replace(one, speaker=one.speaker or own_name * one.is_speaker_guessed) for one in recordings]
-    elif 2 * sum("/" not in one.name or one.name.split("/")[-2].lower() in AUDIO_FOLDERS for one in loose) > len(
-        recordings
-    ):
+        return [replace(one, speaker=one.speaker or own_name * one.is_speaker_guessed) for one in recordings]
+    at_top = sum("/" not in one.name or one.name.split("/")[-2].lower() in AUDIO_FOLDERS for one in loose)
+    if 2 * at_top > len(recordings):
         raise TimbrelError(
             f"{root} has {len(loose)} recordings of its own, and others in subfolders, so it is not clear whose they "
-            "are. Move them into a subfolder for their speaker, or give a folder that holds this one alone. If all are "
-            "one person's, add single_speaker=true."
+            "are. Move them into a subfolder for their speaker, or give a folder that holds this one alone.",
+            "If all are one person's, add single_speaker=true.",
+            key="single_speaker",
         )
-    for one in recordings:
-        if one.speaker:
-            listing.recordings.append(one)
-        else:
-            listing.left_out.append(
-                (
-                    one,
-                    "it is in no speaker's folder"
-                    if one.is_speaker_guessed
-                    else "its folder's table gives it no speaker",
-                )
-            )
-    return listing
+    return recordings
 
 
 def _speakers_by_folder(
-    root: Path, paths: Sequence[Path], known: dict[Path, Known], is_divided: bool
+    root: Path, paths: Sequence[Path], known: dict[Path, PublishedFile], is_divided: bool
 ) -> dict[Path, str]:
-    """For the files of no published corpus that lie in a folder with a name."""
+    """Name the speakers of the files that belong to no published corpus, after their outermost folder with a name."""
     owners = {path.parts[0]: one.speaker for path, one in known.items()}
     others = [path for path in paths if path not in known and owners.get(path.parts[0]) in (None, path.parts[0])]
     folders = {
@@ -114,13 +97,14 @@ def _speakers_by_folder(
 
 
 def _splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
-    """Of a corpus that comes divided into folders such as train and test."""
+    """Return each file's split if the corpus is divided into folders such as train and test."""
     splits = {path: SPLIT_NAMES[top] for path in paths if (top := path.parts[0].lower()) in SPLIT_NAMES}
     is_divided = all(path in splits for path in paths if len(path.parts) > 1)  # else Val and Dev are people
     return splits if is_divided and {"train"} < set(splits.values()) else {}
 
 
 def audio_files(root: Path) -> Iterator[Path]:
+    """Yield the audio files below a folder. Links are followed, and hidden files and folders are left out."""
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_warn_unlistable):
         if (real := os.path.realpath(folder)) in visited:  # a link back up would never end

@@ -3,14 +3,13 @@
 import re
 from pathlib import Path
 
-from dataset.layouts.columns import read_span
+from dataset.layouts.entries import read_span
 from dataset.layouts.manifest import locate, name_from
-from dataset.layouts.tables import MAX_ROWS
+from dataset.layouts.tables import read_keyed_lines
 from dataset.recordings import Listing, Recording, name_with_span, printable
 from util.audio.reader import Span
 from util.errors import TimbrelError
 from util.log import log
-from util.text import read_text
 
 SCRIPT_NAME = "wav.scp"
 # What most recipes write for FLAC files. It changes no sample, so the file can be read in its place.
@@ -19,8 +18,9 @@ _ARCHIVE = re.compile(r".*\.ark:\d+")
 
 
 def list_kaldi(folder: Path) -> Listing:
-    sources, texts = _entries(folder / SCRIPT_NAME), _entries(folder / "text")
-    speakers, listing = _entries(folder / "utt2spk"), Listing()
+    """List the utterances of a Kaldi data folder. Those that need a command to be run are left out."""
+    sources, texts = read_keyed_lines(folder / SCRIPT_NAME), read_keyed_lines(folder / "text")
+    speakers, listing = read_keyed_lines(folder / "utt2spk"), Listing()
     if not sources:
         raise TimbrelError(f"{folder / SCRIPT_NAME} is empty. Write a line for each recording: its id, then its path.")
     for utterance, (source, span) in _utterances(folder / "segments", sources).items():
@@ -54,7 +54,7 @@ def _utterances(segments: Path, sources: dict[str, str]) -> dict[str, tuple[str,
     if not segments.is_file():
         return {utterance: (source, None) for utterance, source in sources.items()}
     utterances, channels = {}, set[tuple[str, str]]()
-    for utterance, rest in _entries(segments).items():
+    for utterance, rest in read_keyed_lines(segments).items():
         place = f"{segments}, at '{utterance}'"
         if len(cells := rest.split()) not in (3, 4):
             raise TimbrelError(
@@ -72,17 +72,3 @@ def _utterances(segments: Path, sources: dict[str, str]) -> dict[str, tuple[str,
     if not utterances:
         raise TimbrelError(f"{segments} is empty. Remove it to use the recordings whole.")
     return utterances
-
-
-def _entries(path: Path) -> dict[str, str]:
-    """Each line's first word, with the rest. Nothing if there is no such file."""
-    lines = read_text(path).split("\n") if path.is_file() else []
-    if len(lines) > MAX_ROWS + 1:
-        raise TimbrelError(f"{path} has more than {MAX_ROWS:,} rows. Divide the corpus into several.")
-    entries: dict[str, str] = {}
-    for number, line in enumerate(lines, 1):
-        if cells := line.split(maxsplit=1):
-            if cells[0] in entries:
-                raise TimbrelError(f"{path}, line {number}: '{cells[0]}' is there twice. Remove one.")
-            entries[cells[0]] = "".join(cells[1:]).strip()
-    return entries

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dataset.layouts.columns import entries_of, open_table
-from dataset.layouts.tables import PATH
+from dataset.layouts.entries import entries_of
+from dataset.layouts.tables import PATH, RecordingTable
 from dataset.recordings import AUDIO_FOLDERS, Recording, without_audio_suffix
 from util.errors import TimbrelError, name_choices
 from util.files import absolute_path
@@ -15,7 +15,7 @@ from util.text import nfc
 
 
 class RecordingNames:
-    """A recording answers to its path inside the corpus, its full path, its file name and its id; extension or no."""
+    """Finds recordings by their path in the corpus, full path, file name or id, with or without the extension."""
 
     def __init__(self, recordings: Iterable[Recording]) -> None:
         self._recordings = list(recordings)
@@ -36,7 +36,7 @@ class RecordingNames:
         return bool(self.lookup(name))
 
     def lookup(self, name: str, speaker: str | None = None) -> list[Recording]:
-        """A bare file name means that file of every speaker, unless the row names one of them."""
+        """Return the recordings of this name. A bare file name means that file of every speaker, or of `speaker`."""
         found = self._lookup(_key(name)) if name else []
         own = [one for one in found if speaker in (one.speaker, *one.name.split("/"))] if len(found) > 1 else []
         return own or found
@@ -59,7 +59,7 @@ class RecordingNames:
         return found or []
 
     def check_all_found(self, rows: Sequence[tuple[str, str]]) -> None:
-        """Each row is its place and its name. A test on fewer recordings than were asked for would be another test."""
+        """Refuse rows, each a place and a name, that match nothing: a test on fewer recordings is another test."""
         if absent := [(place, name) for place, name in rows if name not in self]:
             (place, name), examples = absent[0], (one.name for one in self._recordings)
             count = f" {len(absent)} of the {len(rows)} rows match none." if len(absent) > 1 else ""
@@ -67,18 +67,17 @@ class RecordingNames:
 
 
 def read_recording_list(path: Path, names: RecordingNames) -> list[Recording]:
-    """One name a line, or a manifest. Without a header, further columns are ignored."""
-    table, listed = open_table(path, names.__contains__), []
+    """Read a list of one name a line, or a manifest. Without a header, further columns are ignored."""
+    table, listed = RecordingTable(path, names.__contains__), []
     if table.header:
         table.columns = {role: column for role, column in table.columns.items() if role not in ("text", "split", "id")}
         rows = [(one.place, one.name, one.speaker, one.span) for one in entries_of(table)]
     else:
-        table.columns = {PATH: table.name_column or 0}
         rows = [(place, cells[PATH], None, None) for place, cells in table.records()]
     if not rows:
         raise TimbrelError(f"{path} names no recording. Write one a line, such as anna/001.wav.")
     names.check_all_found([row[:2] for row in rows])
-    table.tell()
+    table.log_columns()
     for _, name, speaker, span in rows:
         found = names.lookup(name, speaker)
         listed += [one for one in found if span and one.span == span] or found

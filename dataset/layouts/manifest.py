@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from dataset.layouts.columns import Entry, entries_of, has_usual_heading, open_table
-from dataset.layouts.tables import PATH, Table, cell_at
+from dataset.layouts.entries import Entry, entries_of
+from dataset.layouts.tables import PATH, RecordingTable
 from dataset.recordings import AUDIO_FOLDERS, Recording, name_with_span, printable, without_audio_suffix
 from util.audio.decoding import UnreadableAudioError
 from util.audio.reader import AudioReader, is_audio_file
@@ -23,18 +23,18 @@ _FAR_PAST_THE_END = 10  # times the file's length
 
 
 def is_manifest(path: Path) -> bool:
-    """Whether a header gives the recordings' paths. Other tables only describe the files around them."""
-    return has_usual_heading(_open(path), PATH)
+    """Tell whether a header gives the recordings' paths. Other tables only describe the files around them."""
+    return _open(path).has_usual_heading(PATH)
 
 
 def read_manifest(path: Path) -> list[Recording]:
-    """With a header, the audio need not exist."""
+    """Read a recording from each row. If the manifest has a header, the audio files need not exist."""
     try:
         table = _open(path)
     except NotTextError as error:
         raise TimbrelError(f"{path} is neither audio nor a manifest. {error}") from error
-    names = () if table.name_column is None else (cell_at(row.cells, table.name_column) for row in table.rows)
-    if not table.header and not any(_exists(name, path.parent) for name in islice(names, 100)):
+    names = (row.cell(table.columns[PATH]) for row in table.read_rows())
+    if not (table.header or (table.has_rows and any(_exists(name, path.parent) for name in islice(names, 100)))):
         raise TimbrelError(
             f"{path} is neither audio nor a manifest: no line near its top has a column named path, or names a file "
             "that is there. Begin a manifest with a header such as: path,speaker,text"
@@ -43,12 +43,12 @@ def read_manifest(path: Path) -> list[Recording]:
     if not (recordings := [_recording(entry, path.parent, own_name) for entry in entries_of(table)]):
         raise TimbrelError(f"{path} has a header but no rows. Add a row for each recording.")
     check_time_unit(recordings, path)
-    table.tell()
+    table.log_columns()
     return recordings
 
 
-def _open(path: Path) -> Table:
-    return open_table(path, lambda cell: _exists(cell, path.parent))
+def _open(path: Path) -> RecordingTable:
+    return RecordingTable(path, lambda cell: _exists(cell, path.parent))
 
 
 def _exists(written: str, home: Path) -> bool:
@@ -67,7 +67,7 @@ def _recording(entry: Entry, home: Path, own_name: str) -> Recording:
 
 
 def check_time_unit(recordings: Sequence[Recording], table: Path) -> None:
-    """SpeechBrain's start and stop may count samples. As seconds, every first segment would be its whole file."""
+    """Refuse bounds that count samples, as SpeechBrain's may. As seconds, a first segment would be its whole file."""
     bounded = [(one.span[1], one.path) for one in recordings if one.span and one.span[1] < float("inf")]
     if not bounded or not all(end.is_integer() for end, _ in bounded) or (least := min(bounded))[0] < 100:
         return
@@ -80,7 +80,7 @@ def check_time_unit(recordings: Sequence[Recording], table: Path) -> None:
 
 
 def locate(written: str, home: Path, speaker: str | None = None) -> Path:
-    """The file that a list in the folder `home` means, also if the corpus has moved here from another machine."""
+    """Find the file that a list in the folder `home` means, even if the corpus has come from another machine."""
     written = _PLACEHOLDER.sub("", os.path.expanduser(written.replace("\\", "/").replace("\0", "?")))
     if _FOREIGN_ROOT.match(written):
         parts = PurePosixPath(written).parts
@@ -101,5 +101,6 @@ def _spellings(places: Sequence[str]) -> Iterator[str]:
 
 
 def name_from(home: Path, path: Path) -> str:
+    """Return the name of a file in reports, which is its path below `home` if it lies there."""
     inside, whole = Path(os.path.abspath(home)), Path(os.path.abspath(path))
     return printable((whole.relative_to(inside) if whole.is_relative_to(inside) else path).as_posix())

@@ -1,50 +1,52 @@
-"""Published corpora, known by the names around each file, so that any folder of theirs can be given."""
+"""Published corpora. They are recognised by the names around each file, so that any of their folders can be given."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from dataset.layouts.tables import read_keyed_lines
 from dataset.layouts.transcripts import read_optional, read_words
 from dataset.recordings import SPLIT_NAMES, Split
+from util.errors import TimbrelError
+from util.log import log
 
 _VCC_LANGUAGES = {"E": "Eng", "F": "Fin", "G": "Ger", "M": "Man"}
-# The patterns of a line of transcripts.
-_NAME_THEN_WORDS = re.compile(r"^(\S+)[ \t]+(.+)$", re.MULTILINE)
-_FESTIVAL = re.compile(r'^\( *(\S+) +"(.*)" *\) *$', re.MULTILINE)
-_PIPED = re.compile(r"^([^|\n]+)\|(.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Known:
+class PublishedFile:
+    """What its corpus says of an audio file."""
+
     corpus: str
     speaker: str
     text: str | None
-    left_out: str | None = None  # why
+    left_out: str | None = None  # the reason
     split: Split | None = None
     is_speaker_guessed: bool = False
 
 
 class PublishedLayouts:
-    def __init__(self) -> None:
-        self._table: Callable[[Path, re.Pattern[str]], dict[str, str]] = cache(_read_table)
+    """Recognises the files of one listing, and reads each table of transcripts only once."""
 
-    def know(self, path: Path) -> Known | None:
-        """`path` is absolute."""
+    def __init__(self) -> None:
+        self._texts, self._has_bars = cache(_read_texts), cache(_has_bars)
+
+    def recognise(self, path: Path) -> PublishedFile | None:
+        """Return what is known of the file at this absolute path, or None if it is of no published corpus."""
         layouts = (self._vctk, self._libri, self._arctic, self._vcc2020, self._ljspeech)
         return next(filter(None, (layout(path) for layout in layouts)), None) if len(path.parts) > 3 else None
 
-    def _vctk(self, path: Path) -> Known | None:
+    def _vctk(self, path: Path) -> PublishedFile | None:
         """wav48_silence_trimmed/p225/p225_001_mic1.flac or wav48/p225/p225_001.wav, and txt/p225/p225_001.txt"""
         found = re.fullmatch(r"((p\d{3}|s5)_\d{3})(_mic[12])?", path.stem)
         if not found or found[2] != path.parent.name:
             return None
         is_spare = found[3] == "_mic2" and path.with_stem(f"{found[1]}_mic1").is_file()
         text = read_words(path.parents[2] / "txt" / found[2] / f"{found[1]}.txt")
-        return Known("VCTK", found[2], text, "it is the second microphone, and mic1 is used" if is_spare else None)
+        return PublishedFile("VCTK", found[2], text, "it is the second microphone, and mic1 is used" if is_spare else None)
 
-    def _libri(self, path: Path) -> Known | None:
+    def _libri(self, path: Path) -> PublishedFile | None:
         """19/198/19-198-0000.flac with 19-198.trans.txt, or 19/198/19_198_000000_000000.wav with .normalized.txt"""
         found = re.fullmatch(r"(\d+)([-_])(\d+)\2\d+(_\d+)?", path.stem)
         if not found or (found[1], found[3]) != path.parts[-3:-1]:
@@ -52,20 +54,20 @@ class PublishedLayouts:
         part = re.match(r"(train|dev|test)[-_](clean|other)", path.parts[-4], re.IGNORECASE)
         split = SPLIT_NAMES[part[1].lower()] if part else None
         if found[2] == "_":
-            return Known("LibriTTS", found[1], read_words(path.with_suffix(".normalized.txt")), split=split)
-        texts = self._table(path.with_name(f"{found[1]}-{found[3]}.trans.txt"), _NAME_THEN_WORDS)
-        return Known("LibriSpeech", found[1], texts.get(path.stem), split=split)
+            return PublishedFile("LibriTTS", found[1], read_words(path.with_suffix(".normalized.txt")), split=split)
+        texts = self._texts(path.with_name(f"{found[1]}-{found[3]}.trans.txt"))
+        return PublishedFile("LibriSpeech", found[1], texts.get(path.stem), split=split)
 
-    def _arctic(self, path: Path) -> Known | None:
+    def _arctic(self, path: Path) -> PublishedFile | None:
         """cmu_us_bdl_arctic/wav/arctic_a0001.wav, and cmu_us_bdl_arctic/etc/txt.done.data"""
         home = path.parents[1]
         if not (found := re.fullmatch(r"cmu_us_(\w+)_arctic", home.name)):
             return None
         is_spare = path.parent.name != "wav" and (home / "wav" / path.name).is_file()
-        text = self._table(home / "etc" / "txt.done.data", _FESTIVAL).get(path.stem)
-        return Known("CMU ARCTIC", found[1], text, "the one in wav/ is used" if is_spare else None)
+        text = self._texts(home / "etc" / "txt.done.data").get(path.stem, "").removeprefix('"').removesuffix('"') or None
+        return PublishedFile("CMU ARCTIC", found[1], text, "the one in wav/ is used" if is_spare else None)
 
-    def _vcc2020(self, path: Path) -> Known | None:
+    def _vcc2020(self, path: Path) -> PublishedFile | None:
         """source/SEF1/E10001.wav, with transcripts as they are published or as ESPnet gathers them in prompts/"""
         found = re.fullmatch(r"([EFGM])(\d{5})", path.stem)
         if not found or not re.fullmatch(r"[ST][EFGM][FM]\d", path.parent.name):
@@ -76,16 +78,24 @@ class PublishedLayouts:
             f"{published}_evaluation/vcc2020_database_evaluation_transcriptions.txt",
             f"prompts/{language}_transcriptions.txt",
         )
-        tables = (self._table(home / name, _NAME_THEN_WORDS) for home in path.parents[1:3] for name in lists)
-        return Known("VCC2020", path.parent.name, next((one[found[2]] for one in tables if found[2] in one), None))
+        tables = (self._texts(home / name) for home in path.parents[1:3] for name in lists)
+        return PublishedFile("VCC2020", path.parent.name, next((one[found[2]] for one in tables if found[2] in one), None))
 
-    def _ljspeech(self, path: Path) -> Known | None:
+    def _ljspeech(self, path: Path) -> PublishedFile | None:
         """wavs/LJ001-0001.wav beside a metadata.csv of name|text|text, as many a home-made corpus has it too"""
         home = path.parents[1]
-        if path.parent.name != "wavs" or not (self._table(home / "metadata.csv", _PIPED)):
+        if path.parent.name != "wavs" or not self._has_bars(home / "metadata.csv"):
             return None
-        return Known("LJSpeech", home.name, None, is_speaker_guessed=True)  # its table is read as any other
+        return PublishedFile("LJSpeech", home.name, None, is_speaker_guessed=True)  # its table is read as any other
 
 
-def _read_table(path: Path, line: re.Pattern[str]) -> dict[str, str]:
-    return {name: " ".join(words.split()) for name, words in line.findall(read_optional(path))}
+def _read_texts(path: Path) -> dict[str, str]:
+    try:
+        return {name: " ".join(words.split()) for name, words in read_keyed_lines(path).items() if words}
+    except TimbrelError as error:
+        log.warning(f"Ignoring a transcript. {error}")
+        return {}
+
+
+def _has_bars(path: Path) -> bool:
+    return "|" in read_optional(path)

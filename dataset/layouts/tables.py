@@ -1,264 +1,193 @@
-"""The row reader behind manifests, transcripts, pair lists and split lists. docs/data.md has its rules."""
+"""Tables whose rows name recordings: manifests, transcripts, pair lists and split lists. docs/data.md has the rules."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from dataset.recordings import without_audio_suffix
 from util.errors import TimbrelError
 from util.log import log
-from util.text import text_blocks
+from util.tables import SEPARATORS, TOP_LINES, Roles, Row, Table, cells_of, plain_heading
+from util.text import lines_of, read_json, read_text
 
-MAX_ROWS = 5_000_000
+_MOST_LINES, _MOST_BYTES, _LONGEST_LINE, _MOST_KEYS = 5_000_000, 2_000_000_000, 4_000_000, 1000
+UNREAD_SUFFIXES = (".parquet", ".xlsx")
 PATH = "path"  # the role of the column that names the recording
-_MAX_BYTES, _LONGEST_LINE = 2_000_000_000, 4_000_000
-_SEPARATORS = "\t|;,"
-_MOST_TITLE_LINES, _MOST_LINES_OF_A_ROW = 20, 100
-_reader = partial(csv.reader, strict=True, skipinitialspace=True)
+_IN_SECONDS = "(time)?(s|secs?|seconds)?"
+ROLES: Roles = {
+    PATH: (
+        "(wav|audio|file|audiofile)?path|file(name)?|audio|wav",
+        *("wavfile", "audiofile", "wavfilename", "audiofilename", "wavname", "audioname", "clip", "recording"),
+        *("id", "uttid", "utteranceid", "fileid", "utt", "utterance", "name"),
+    ),
+    "speaker": (
+        "speaker(id|name)?|spk(id)?|clientid",
+        *("spkname", "spkr", "speakerlabel", "sid", "talker", "reader", "singer", "narrator", "voice", "person"),
+    ),
+    "text": (
+        "text|transcript(ion)?|sentence|wrd",
+        *("normalizedtext", "textnormalized", "normalizedtranscription", "rawtext", "words", "prompt"),
+    ),
+    "start": (f"(start|begin|offset){_IN_SECONDS}", "onset", "from"),
+    "end": (f"(end|stop){_IN_SECONDS}", "to"),
+    "duration": (f"dur(ation)?{_IN_SECONDS}",),
+    "split": ("split",),
+    "id": ("id",),
+}
 
 
-@dataclass(frozen=True)
-class Headings:
-    """Those that a role's column may have. Two of the `usual` are ambiguous; `others` count where there is none."""
-
-    usual: Sequence[str]
-    others: Sequence[str] = ()
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+def read_keyed_lines(path: Path) -> dict[str, str]:
+    """Read a table in Kaldi's form, whose lines are a key, spaces and a value. It is empty if there is no such file."""
+    entries: dict[str, str] = {}
+    for number, line in enumerate(_read_lines(path) if path.is_file() else [], 1):
+        if cells := line.strip(" \t()" if line.startswith("( ") else None).split(maxsplit=1):  # Festival's form too
+            if cells[0] in entries:
+                raise TimbrelError(f"{path}, line {number}: '{cells[0]}' is there twice.", "Remove one.")
+            entries[cells[0]] = "".join(cells[1:])
+    return entries
 
 
-class Table:
-    """`columns` gives each role's place. Without a header it is empty, for the caller to fill."""
+def _read_lines(path: Path) -> list[str]:
+    return lines_of(path, read_text(path, _MOST_LINES, _MOST_BYTES), _LONGEST_LINE)
+
+
+class RecordingTable(Table):
+    """A table in CSV, its relatives or JSON. A line is a row if one of its cells names a recording.
+
+    `columns` gives the column of each role. Without a header it has only PATH, and the caller adds the rest. A header
+    must have PATH and the roles that are `needed`.
+    """
+
+    key = PATH
 
     def __init__(
-        self, path: Path, roles: Mapping[str, Headings], is_recording: Callable[[str], bool], needed: Sequence[str] = ()
+        self, path: Path, is_recording: Callable[[str], bool], roles: Roles = ROLES, needed: Sequence[str] = ()
     ) -> None:
-        """A header has a column for PATH, and one for each role that is `needed`."""
-        self.path, self._roles, self._is_recording = path, roles, is_recording
-        self.header: list[str] = []
-        self.columns: dict[str, int] = {}
-        self.name_column: int | None = None  # None if the first lines name no recording
-        self.separator, self._rest = "\t", table_lines(path)
-        self._head = list(islice(self._rest, _MOST_TITLE_LINES))
-        self._first = self._find_first_row()
-        self._find_header(needed)
-        if self.name_column is None:
-            last = next(filter(str.strip, reversed(self._head)), "")
-            self.separator = next((one for one in _SEPARATORS if one in last), "\t")
-        elif not self.header:
-            self._first = self._end_of_title(needed)
+        if (suffix := path.suffix.lower()) in UNREAD_SUFFIXES:
+            raise TimbrelError(
+                f"{path} may say who speaks, but Timbrel does not read {suffix} files.",
+                f"Save it as {path.stem}.csv in the same folder (pandas and Hugging Face's datasets both have to_csv), "
+                "or move it away.",
+            )
+        self._is_recording, self.columns = is_recording, {PATH: 0}
+        is_json = suffix in (".json", ".jsonl")
+        super().__init__(path, [] if is_json else _read_lines(path), roles)
+        if is_json:
+            self._read_json()
+        named = self.named(self.header)
+        if absent := [role for role in (PATH, *needed) if role not in named]:
+            if self.header and self.has_rows:
+                raise TimbrelError(
+                    f"{self.place(self.first)}: this header has no column named {absent[0]}.",
+                    "Rename the one that is meant.",
+                )
+            if suffix == ".jsonl":
+                raise TimbrelError(f"{self.place(1)}: no key names the recording.", "Call that one file_name or path.")
+            self.header, self.first = [], self.first if self.has_rows else 0
+        if self.has_rows:
+            self._find_names(named)
+        if self.header:
+            self.columns = {role: self.only_column(role, columns) for role, columns in named.items()}
 
     def names_recording(self, cell: str) -> bool:
-        return bool(cell) and (without_audio_suffix(cell) != cell or self._is_recording(cell))
+        """Tell whether a cell names a recording that exists, or looks like the name of an audio file."""
+        return bool(cell) and (_has_audio_suffix(cell) or self._is_recording(cell))
 
-    @cached_property
-    def rows(self) -> list[Row]:
-        """Without blank lines and # comments."""
-        lines, rows, index, column = [*self._head, *self._rest], [], self._first, self.name_column or 0
-        while index < len(lines):
-            cells, taken = self._row_at(lines, index)
-            name = cell_at(cells, column)
-            is_comment = lines[index].lstrip().startswith("#") and not (
-                self.names_recording(name) if column else self._is_recording(name)
-            )
-            if any(cells) and not is_comment:
-                rows.append(Row(index + 1, cells))
-            index += taken
-        return rows
+    def separator_of(self, line: str) -> str | None:
+        # The tab is tried first where the file exists, so that a whole line can be a name that contains a comma.
+        present = [one for one in SEPARATORS if one in line]
+        for is_name, separators in ((self._is_recording, ["\t", *present]), (_has_audio_suffix, [*present, "\t"])):
+            for separator in separators:
+                if any(map(is_name, filter(None, cells_of(line, separator)))):
+                    return separator
+        return None
+
+    def is_comment(self, line: str) -> bool:
+        name = Row(0, self.split(line)).cell(self.columns[PATH])
+        return not (self.names_recording(name) if self.columns[PATH] else self._is_recording(name))
+
+    def split(self, line: str) -> list[str]:
+        if self.header or self.separator in line or not any(one in line for one in SEPARATORS):
+            return super().split(line)
+        # A typed list may mix separators.
+        forms = (cells_of(line, separator) for separator in (self.separator, *SEPARATORS))
+        return next((cells for cells in forms if self._is_recording(cells[0])), super().split(line))
+
+    def has_usual_heading(self, role: str) -> bool:
+        """Tell whether the role's column has a heading that can mean nothing else."""
+        heading = self.header[self.columns[role]] if self.header and role in self.columns else ""
+        return bool(re.fullmatch(self.roles[role][0], plain_heading(heading)))
 
     def records(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each row's place, for messages, and its cells by role."""
-        for line, cells in self.rows:
-            place = f"{self.path}, line {line}"
-            if self.header and any(cells[len(self.header) :]):
-                raise TimbrelError(
-                    f"{place}: it has {len(cells)} cells, and the header {len(self.header)}. "
-                    f"Put double quotes around a cell that contains {self.separator!r}."
-                )
-            yield place, {role: cell_at(cells, column) for role, column in self.columns.items()}
+        """Yield each row's place, for messages, and its cells by role."""
+        for row in self.rows:
+            if self.header:
+                self.check_width(row, len(self.header))
+            yield self.place(row.line), {role: row.cell(column) for role, column in self.columns.items()}
 
-    def tell(self) -> None:
-        """Say how it has been understood."""
+    def log_columns(self) -> None:
+        """Tell the user which column was taken for what, and what was ignored."""
         width = len(self.header) or max((len(row.cells) for row in self.rows), default=0)
         titles = [f"'{one}'" for one in self.header] or [f"column {number + 1}" for number in range(width)]
-        taken = ", ".join(
-            f"{role} from {titles[column]}" for role, column in self.columns.items() if column < width and role != "id"
-        )
-        ignored = [
-            title for column, title in enumerate(titles) if column not in self.columns.values() and title != "''"
-        ]
-        above = self._first - bool(self.header)
-        if any(line.strip() and not line.startswith("#") for line in self._head[:above]):
+        taken = ", ".join(f"{role} from {titles[n]}" for role, n in self.columns.items() if n < width and role != "id")
+        ignored = [title for n, title in enumerate(titles) if n not in self.columns.values() and title != "''"]
+        above = self.first - bool(self.header)
+        if any(map(self.has_content, self.lines[:above])):
             ignored.append(f"the title above line {above + 1}")
         rest = f" Ignoring {', '.join(ignored)}." if ignored else ""
         log.info(f"Reading {self.path}{'' if self.header else ', which has no header'}: {taken}.{rest}")
 
-    def _find_first_row(self) -> int:
-        """By its naming a recording. A tab comes first, so that a list's whole line can be a name with a comma."""
-        for index, line in enumerate(self._head):
-            for is_name in (self._is_recording, self.names_recording):
-                present = [one for one in _SEPARATORS if one in line]
-                for separator in ["\t", *present] if is_name is self._is_recording else [*present, "\t"]:
-                    cells = cells_of(line, separator)
-                    named = [column for column, cell in enumerate(cells) if cell and is_name(cell)]
-                    if named and (self._is_recording(cells[0]) or not line.startswith("#")):
-                        self.separator, self.name_column = separator, self._likeliest_name(separator, len(cells))
-                        return index if self.name_column in named else self._first_naming(self.name_column)
-        return 0
+    def _find_names(self, named: dict[str, list[int]]) -> None:
+        """Find the column that names the recordings and, without a header, the end of the title."""
+        top = enumerate(self.lines[: self.first + TOP_LINES], 1)
+        rows = [Row(number, self.split(line)) for number, line in top if self.has_content(line)]
 
-    def _likeliest_name(self, separator: str, width: int) -> int:
-        """A word or a speaker's number may be a file's name by chance."""
-        rows = [cells_of(line, separator) for line in self._head]
+        def evidence(column: int) -> tuple[int, int]:  # a word or a speaker's number may be a file's name by chance
+            names = [row.cell(column) for row in rows if self.names_recording(row.cell(column))]
+            return len(names), sum(map(_has_audio_suffix, names))
 
-        def evidence(column: int) -> tuple[int, int]:
-            names = [name for cells in rows if self.names_recording(name := cell_at(cells, column))]
-            return len(names), sum(without_audio_suffix(name) != name for name in names)
-
-        return max(range(width), key=evidence)
-
-    def _first_naming(self, column: int) -> int:
-        cells = (cell_at(cells_of(line, self.separator), column) for line in self._head)
-        return next(index for index, cell in enumerate(cells) if self.names_recording(cell))
-
-    def _find_header(self, needed: Sequence[str]) -> None:
-        """The line above the rows with the most known headings, since a title may be one such word."""
-        found = []
-        for index, line in enumerate(self._head if self.name_column is None else self._head[: self._first]):
-            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                headings = cells_of(line, separator)
-                if {PATH, *needed} <= (places := self._places(headings)).keys():
-                    found.append((places, index, separator, headings))
-        if not found:
-            return
-        naming = self.name_column
-        places, index, separator, headings = max(found, key=lambda one: len(one[0]))
-        if (
-            len(headings) == 1
-            and self.name_column is not None
-            and len(cells_of(self._head[self._first], self.separator)) > 1
-        ):
-            return  # a title after all
-        self.header, self.separator, self._first = headings, "\t" if len(headings) == 1 else separator, index + 1
-        known = map(plain_heading, self._roles[PATH].others)
-        if (
-            naming is not None
-            and plain_heading(cell_at(headings, naming)) in known
-            and not any(
-                self.names_recording(cell_at(cells_of(line, separator), places[PATH][0]))
-                for line in self._head[index + 1 :]
-            )
-        ):
-            places[PATH] = [naming]  # as an id beside a `file` that is the book
-        self.name_column = places[PATH][0]
-        self.columns = {role: self._one_of(role, columns) for role, columns in places.items()}
-
-    def _places(self, headings: Sequence[str]) -> dict[str, list[int]]:
-        plain, places = list(map(plain_heading, headings)), {}
-        for role, known in self._roles.items():
-            for wanted in (known.usual, *([one] for one in known.others)):
-                if columns := [column for column, one in enumerate(plain) if one in map(plain_heading, wanted)]:
-                    places[role] = columns
+        column = max(range(max((len(row.cells) for row in rows), default=1)), key=evidence)
+        if self.header:
+            if PATH in self.named(self.header[column : column + 1]) and not evidence(named[PATH][0])[0]:
+                named[PATH] = [column]  # such as an id, beside a `file` that is the book
+        elif first := next((row for row in rows if self.names_recording(row.cell(column))), None):
+            self.columns[PATH], width = column, sum(map(bool, first.cells))
+            # A line above it is a row whose file is missing, if it has as many cells or looks like a name.
+            for line, cells in rows:
+                filled = list(filter(None, cells))
+                is_like = len(filled) >= width and (width > 1 or re.fullmatch(r"\S*[\d/]\S*", filled[0]))
+                if is_like or line == first.line:
+                    self.first = line - 1
                     break
-        return places
 
-    def _one_of(self, role: str, columns: Sequence[int]) -> int:
-        """Several are no contradiction if they are the same, or if one only numbers the other's speakers."""
-        if len(columns) == 1:
-            return columns[0]
-        values = {tuple(cell_at(row.cells, column) for column in columns) for row in self.rows}
-        sets = [set(one) for one in zip(*values, strict=True)]
-        if all(len(set(one)) == 1 for one in values):
-            return columns[0]
-        named = [column for column, one in zip(columns, sets, strict=True) if not all(map(str.isdecimal, one))]
-        if role == "speaker" and len(named) == 1 and all(len(one) == len(values) for one in sets):
-            return named[0]
-        first, second = (self.header[column] for column in columns[:2])
-        raise TimbrelError(
-            f"{self.path}, line {self._first}: both '{first}' and '{second}' could be the {role}. Rename or remove one."
-        )
-
-    def _end_of_title(self, needed: Sequence[str]) -> int:
-        """Lines above the first that names a recording are rows too, if they look like it."""
-        width = sum(map(bool, cells_of(self._head[self._first], self.separator)))
-        for index, line in enumerate(self._head[: self._first]):
-            cells = list(filter(None, cells_of(line, self.separator)))
-            if line.startswith("#") or len(cells) < width:
-                continue
-            if width > 1 and len(self._places(cells)) >= max(1, width // 2):
-                absent = next(role for role in (PATH, *needed) if role not in self._places(cells))
-                raise TimbrelError(
-                    f"{self.path}, line {index + 1}: this header has no column named {self._roles[absent].usual[0]}. "
-                    "Rename the one that is meant."
-                )
-            if width > 1 or re.fullmatch(r"\S*[\d/]\S*", cells[0]):
-                return index
-        return self._first
-
-    def _row_at(self, lines: Sequence[str], index: int) -> tuple[list[str], int]:
-        """The cells, and the number of lines that they take: a quoted cell may hold line breaks."""
-        line, separator, column = lines[index], self.separator, self.name_column or 0
-        if (
-            not self.header and separator not in line and not self._is_recording(line.strip())
-        ):  # a typed list may mix them
-            separator = next(
-                (one for one in _SEPARATORS if one in line and self._is_recording(cells_of(line, one)[0])), separator
-            )
-        cells, more = quoted_row(lines, index, separator)
-        # In a typed file, a quotation may span several rows, and must not swallow them.
-        is_named_first = not any("\n" in cell for cell in cells[: column + 1])
-        has_rows = any(self.names_recording(cell_at(one.split(separator), column).strip()) for one in more)
-        if is_named_first and has_rows:
-            return cells_of(line, separator), 1
-        return [cell.strip() for cell in cells], 1 + len(more)
+    def _read_json(self) -> None:
+        """Take the keys as the header. A .json file that has no key for the recording is about something else."""
+        objects = list(_json_objects(self.path))
+        keys = list(dict.fromkeys(key for _, one in objects for key in one))[:_MOST_KEYS]
+        if PATH in self.named(keys):
+            self.header, self.first = keys, 1
+            self.rows = [Row(line, [_json_cell(one.get(key)) for key in keys]) for line, one in objects]
 
 
-def quoted_row(lines: Sequence[str], index: int, separator: str) -> tuple[list[str], Sequence[str]]:
-    """The unstripped cells of the row at `index`, and the further lines that its quoted cells run over."""
-    if '"' in lines[index]:
-        with suppress(csv.Error):
-            reader = _reader((f"{one}\n" for one in lines[index : index + _MOST_LINES_OF_A_ROW]), delimiter=separator)
-            cells, more = next(reader), lines[index + 1 : index + reader.line_num]
-            if not (more and separator == "\t" and any("\t" in cell for cell in cells)):
-                return cells, more
-    return cells_of(lines[index], separator), ()
+def _has_audio_suffix(cell: str) -> bool:
+    return without_audio_suffix(cell) != cell
 
 
-def cell_at(cells: Sequence[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
+def _json_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each object of JSON Lines, or of a JSON list, with its line. Any other JSON document has none."""
+    lines = _read_lines(path)
+    filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+    if filled and path.suffix.lower() == ".json" and not re.fullmatch(r"\{.*\}", filled[0][1]):
+        whole = read_json(path, "\n".join(lines))
+        yield from ((filled[0][0], one) for one in (whole if isinstance(whole, list) else ()) if isinstance(one, dict))
+        return
+    for number, line in filled:
+        if not isinstance(found := read_json(path, line, number), dict):
+            raise TimbrelError(f'{path}, line {number}: it is no JSON object, such as {{"file_name": "001.wav"}}.')
+        yield number, found
 
 
-def plain_heading(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).lower()
-
-
-def cells_of(line: str, separator: str) -> list[str]:
-    """Spreadsheets quote their cells; in a typed file a quotation mark is part of the text."""
-    for form in (line, re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)) if '"' in line else ():
-        with suppress(csv.Error):
-            return [cell.strip() for cell in next(_reader([form], delimiter=separator))]
-    return [cell.strip() for cell in line.split(separator)]
-
-
-def table_lines(path: Path) -> Iterator[str]:
-    with suppress(OSError):
-        if path.stat().st_size > _MAX_BYTES:
-            raise TimbrelError(f"{path} is larger than a table may be (2 GB). Divide it into several.")
-    unfinished, count = "", 0
-    for block in chain(text_blocks(path), "\n"):
-        *lines, unfinished = (unfinished + block).split("\n")
-        if len(unfinished) > _LONGEST_LINE:
-            raise TimbrelError(
-                f"{path} is no table: a line has over {_LONGEST_LINE:,} characters. Is it the right file?"
-            )
-        if (count := count + len(lines)) > MAX_ROWS + _MOST_TITLE_LINES:
-            raise TimbrelError(f"{path} has more than {MAX_ROWS:,} rows. Divide it into several.")
-        yield from lines
+def _json_cell(value: object) -> str:
+    value = value.get("path") if isinstance(value, dict) else value  # how Hugging Face exports an audio column
+    return "" if value is None else str(value).strip()

@@ -1,14 +1,17 @@
-"""What the files beside recordings say of them: their words, and in a table also their speakers and segments."""
+"""Reading transcripts from the text files and tables beside recordings. A table may also give speakers and segments."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
-from dataset.layouts.columns import UNREAD_SUFFIXES, Entry, entries_of, has_usual_heading, open_table
+from dataset.layouts.entries import Entry, entries_of
 from dataset.layouts.lists import RecordingNames
 from dataset.layouts.manifest import check_time_unit, name_from
+from dataset.layouts.tables import PATH, UNREAD_SUFFIXES, RecordingTable
 from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable
 from util.audio.reader import Span
 from util.errors import TimbrelError
@@ -18,18 +21,14 @@ from util.text import NotTextError, read_text
 _COMMON_VOICE = "validated.tsv"
 _STEMS = ("manifest", "metadata", "transcripts")  # a later one corrects an earlier
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
-_LAST_RESORTS = (".json", *UNREAD_SUFFIXES)  # beside another of its name, one of these is only its origin
+_LAST_RESORTS = (".json", *UNREAD_SUFFIXES)  # beside a CSV of the same name, such a file is only its origin
 _COMMON_VOICE_PARTS = ("train.tsv", "dev.tsv", "test.tsv")
-_BESIDE = (".txt", ".lab")
 
 Rows = dict[Path, dict[Span, Entry]]  # by file
 
 
-def described(recordings: Sequence[Recording], root: Path) -> list[Recording]:
-    """With what the tables in `root` and below it say. A speaker that stays unknown is empty.
-
-    A table's speakers count where they group the files otherwise than their folders do.
-    """
+def with_transcripts(recordings: Sequence[Recording], root: Path) -> list[Recording]:
+    """Return the recordings with what the files in and below `root` say of them. An unknown speaker stays empty."""
     by_path = {one.path: [one] for one in recordings}
     for home, inside in _folders_around(recordings, root).items():
         for tables in _tables_in(home):
@@ -50,27 +49,24 @@ def described(recordings: Sequence[Recording], root: Path) -> list[Recording]:
             parts = [part for one in inside for part in by_path[one.path]]
             speakers = _speakers(parts, rows, root, tables[0], all(headed))
             for one in inside:
-                by_path[one.path] = [new for part in by_path[one.path] for new in _with_rows(part, rows, speakers)]
+                by_path[one.path] = [new for part in by_path[one.path] for new in _with_rows(part, rows, *speakers)]
             check_time_unit([part for path in rows for part in by_path[path]], tables[0])
     return [
         one if one.text or one.span else replace(one, text=_words_beside(one.path))
-        for some in by_path.values()
-        for one in some
+        for one in chain.from_iterable(by_path.values())
     ]
 
 
 def _folders_around(recordings: Sequence[Recording], root: Path) -> dict[Path, list[Recording]]:
-    """Those that hold a table, from the outermost, each with the recordings below it."""
-    top = root if root.is_dir() else root.parent
-    above = [Path(os.path.abspath(top)).parent] if Path(os.path.abspath(top)).name.lower() in AUDIO_FOLDERS else []
-    homes: dict[Path, list[Path]] = {}
-    around: dict[Path, list[Recording]] = defaultdict(list)
+    """Return the folders that hold a table, from the outermost inward, each with the recordings below it."""
+    top, around = root if root.is_dir() else root.parent, defaultdict(list)
+    whole = Path(os.path.abspath(top))
+    above = [whole.parent] if whole.name.lower() in AUDIO_FOLDERS and _tables_in(whole.parent) else []
 
+    @cache
     def homes_of(folder: Path) -> list[Path]:
-        if folder not in homes:
-            outer = [one for one in above if _tables_in(one)] if folder == top else homes_of(folder.parent)
-            homes[folder] = [*outer, folder] if _tables_in(folder) else outer
-        return homes[folder]
+        outer = above if folder == top else homes_of(folder.parent)
+        return [*outer, folder] if _tables_in(folder) else outer
 
     for recording in recordings:
         for home in homes_of(recording.path.parent):
@@ -79,7 +75,7 @@ def _folders_around(recordings: Sequence[Recording], root: Path) -> dict[Path, l
 
 
 def _tables_in(folder: Path) -> list[list[Path]]:
-    """The parts of a Common Voice download are one table."""
+    """Return the files of each table in a folder. A table is one file, except for the parts of Common Voice."""
     try:
         names = [name for name in os.listdir(folder) if name.lower().endswith((*_SUFFIXES, *_LAST_RESORTS))]
     except OSError:
@@ -96,20 +92,19 @@ def _tables_in(folder: Path) -> list[list[Path]]:
 
 
 def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> bool:
-    """A row with a folder in its name comes before one that stands for that file of every speaker.
+    """Add a table's rows to `rows`, and return whether a heading says beyond doubt which column is the speaker.
 
-    Returns whether a heading says beyond doubt which column is the speaker.
+    A row with a folder in its name overrides one with a bare name, which stands for that file of every speaker.
     """
-    table, unmatched = open_table(path, names.__contains__), []
-    column, exact = table.name_column or 0, set[tuple[Path, Span]]()
-    if not any(cells[column] in names for _, cells in table.rows if column < len(cells)):
+    table, unmatched, exact = RecordingTable(path, names.__contains__), [], set[tuple[Path, Span]]()
+    if not any(row.cell(table.columns[PATH]) in names for row in table.rows):
         if is_whole and table.rows:
             log.warning(
                 f"Ignoring {path}: none of its {len(table.rows)} row(s) names a recording in its folder. "
                 "Write each as the file's name, a tab, then its words."
             )
         return False
-    entries = entries_of(table, takes_words=path.stem.lower() == "transcripts" or table.separator == "|")
+    entries = entries_of(table, is_transcript=path.stem.lower() == "transcripts" or table.separator == "|")
     for entry in entries:
         if not (found := names.lookup(entry.name, entry.speaker)):
             unmatched.append(entry)
@@ -127,45 +122,45 @@ def _add_rows(rows: Rows, path: Path, names: RecordingNames, is_whole: bool) -> 
                     "Remove one, or put the speaker's folder before the name, as in anna/001."
                 )
     if path.parent != DEMO_CORPUS:
-        table.tell()
+        table.log_columns()
     if unmatched and is_whole:
         log.warning(
             f"{len(unmatched)} of the {len(entries)} rows of {path} match no file. "
             f"The first is '{unmatched[0].name}', on {unmatched[0].place.rpartition(', ')[2]}."
         )
-    return has_usual_heading(table, "speaker")
+    return table.has_usual_heading("speaker")
 
 
 def _contradicts(first: Entry, second: Entry) -> bool:
     return first.speaker != second.speaker or len({first.text, second.text} - {None}) > 1
 
 
-@dataclass(frozen=True)
-class _Speakers:
-    """Empty where the folders' names stand."""
+def _speakers(
+    recordings: Sequence[Recording], rows: Rows, root: Path, table: Path, is_sure: bool
+) -> tuple[dict[str | None, str], set[str]]:
+    """Return the name for each of a table's speakers, and the folders that they overrule.
 
-    names: dict[str | None, str] = field(default_factory=dict)  # for each of a table's speakers
-    overruled: set[str] = field(default_factory=set)  # folders that are not one person's
-
-
-def _speakers(recordings: Sequence[Recording], rows: Rows, root: Path, table: Path, is_sure: bool) -> _Speakers:
+    Both are empty if the table groups the files as their folders do, or if its column may not be speakers.
+    """
     pairs = {(one.speaker, row.speaker) for one in recordings for row in rows.get(one.path, {}).values() if row.speaker}
     folders, names = {folder for folder, _ in pairs}, {name for _, name in pairs}
     is_common_voice = table.name.lower() in (_COMMON_VOICE, *_COMMON_VOICE_PARTS)
     if len(pairs) == len(folders) == len(names) and "" not in folders and not is_common_voice:
-        return _Speakers()
+        return {}, set()
     if not is_sure and len(folders - {""}) > 1:
         log.warning(f"The folders stay the speakers. To take them from {table}, head that column `speaker`.")
-        return _Speakers()
+        return {}, set()
+    # Each table numbers its speakers from 0, so a number gets its table's folder before it.
     inner = table.parent.relative_to(root).parts if root in table.parent.parents else ()
-    prefix = "".join(
-        f"{printable(name)}/" for name in inner if name.lower() not in SPLIT_NAMES
-    )  # each table counts from 0
-    return _Speakers({name: prefix + name if name.isdecimal() else name for name in names}, folders)
+    prefix = "".join(f"{printable(name)}/" for name in inner if name.lower() not in SPLIT_NAMES)
+    return {name: prefix + name if name.isdecimal() else name for name in names}, folders
 
 
-def _with_rows(recording: Recording, rows: Rows, speakers: _Speakers) -> Iterator[Recording]:
-    if recording.speaker in speakers.overruled:
+def _with_rows(
+    recording: Recording, rows: Rows, speakers: Mapping[str | None, str], overruled: set[str]
+) -> Iterator[Recording]:
+    """Yield the recording with what its row says, or one segment for each of its rows."""
+    if recording.speaker in overruled:
         recording = replace(recording, speaker="", is_speaker_guessed=False)
     if recording.path not in rows:
         yield recording
@@ -173,7 +168,7 @@ def _with_rows(recording: Recording, rows: Rows, speakers: _Speakers) -> Iterato
         yield replace(
             recording,
             name=recording.name if recording.span else name_with_span(recording.name, row.span),
-            speaker=speakers.names.get(row.speaker, recording.speaker),
+            speaker=speakers.get(row.speaker, recording.speaker),
             is_speaker_guessed=recording.is_speaker_guessed and not row.speaker,
             text=row.text or recording.text,
             span=recording.span or row.span,
@@ -182,7 +177,7 @@ def _with_rows(recording: Recording, rows: Rows, speakers: _Speakers) -> Iterato
 
 
 def _words_beside(path: Path) -> str | None:
-    return next(filter(None, (read_words(path.with_suffix(end)) for end in _BESIDE)), None)
+    return read_words(path.with_suffix(".txt")) or read_words(path.with_suffix(".lab"))
 
 
 def read_words(path: Path) -> str | None:
@@ -190,7 +185,7 @@ def read_words(path: Path) -> str | None:
 
 
 def read_optional(path: Path) -> str:
-    """Empty for a file that is absent or cannot be read: no transcript is worth stopping for."""
+    """Read a file, or return "" if it is absent or unreadable: no transcript is worth stopping for."""
     try:
         return read_text(path) if os.path.isfile(path) else ""
     except TimbrelError as error:

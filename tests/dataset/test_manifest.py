@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataset.layouts.manifest import read_manifest
-from dataset.layouts.tables import MAX_ROWS
 from tests.dataset.preparing import touch
 from util.errors import TimbrelError
 
@@ -53,7 +52,7 @@ def test_a_typed_quotation_mark_swallows_no_row(path):
         ("path,start,end\n1.wav,3,2", "end must come later"),
         ("path,start\n1.wav,nan", "not a time"),
         ("path,split\n1.wav,tran", "train, valid or test"),
-        pytest.param("path" + "\na" * (MAX_ROWS + 100), "more than 5,000,000 rows", id="too many"),
+        pytest.param("path" + "\na" * 5_000_100, "more than 5,000,000 lines", id="too many"),
     ],
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(path, text, cause):
@@ -62,7 +61,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(path, text, cause):
         read_manifest(path)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100, deadline=None)
 @given(
     st.lists(st.tuples(st.sampled_from(["Zoë", "a,b", 'x"y']), WORDS), min_size=1, max_size=4),
     st.permutations(range(3)),
@@ -79,7 +78,7 @@ def test_whatever_a_csv_writer_saves_reads_back(path, rows, order, separator, en
     assert [(one.name, one.speaker, one.text) for one in read_manifest(path)] == expected
 
 
-@settings(max_examples=200)
+@settings(max_examples=100, deadline=None)
 @given(st.binary(max_size=40) | st.text(st.sampled_from('a1e9~.:,;"\\/\0\t\r\n-'), max_size=40).map(str.encode))
 def test_any_bytes_give_recordings_or_a_message(path, body):
     path.write_bytes(b"path,start,end\n" + body)

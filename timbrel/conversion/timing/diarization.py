@@ -1,19 +1,18 @@
 """What diarisers write: RTTM, and the JSON of Whisper, WhisperX and pyannote."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dataset.layouts.columns import ROLES, seconds_in
 from timbrel.conversion.timing.rows import NUMBER, Timed, Written, in_seconds, within_limit
 from util.errors import TimbrelError
+from util.text import read_json, seconds_in
 
 _NONE = re.compile(r"<NA>|N/?A|-", re.I)
 _OTHER_TYPES = re.compile(
     r"[;#].*|SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P", re.I
 )
-_SPEAKER_KEYS = (*ROLES["speaker"].usual, "label")
+_SPEAKER_KEYS = ("speaker", "spk", "spk_id", "speaker_id", "speaker_name", "client_id", "label")
 
 
 def is_rttm(lines: Sequence[str]) -> bool:
@@ -64,12 +63,9 @@ def is_json(text: str) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
 
 
-def read_json(path: Path, text: str) -> list[Timed]:
+def read_json_segments(path: Path, text: str) -> list[Timed]:
     """A list of objects with a start and an end in seconds, alone or under `segments` or `diarization`."""
-    try:
-        found = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise TimbrelError(f"{path}, line {getattr(error, 'lineno', 1)}: this is not valid JSON.") from error
+    found = read_json(path, text)
     segments = found.get("segments", found.get("diarization")) if isinstance(found, dict) else found
     if not isinstance(segments, list):
         raise TimbrelError(f"{path}, line 1: this JSON has no list named segments. Export SRT or RTTM instead.")

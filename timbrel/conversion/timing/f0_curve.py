@@ -8,18 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dataset.layouts.columns import seconds_in
-from dataset.layouts.tables import Headings, cell_at
 from timbrel.conversion.timing.praat import praat_class, read_pitch_tier
-from timbrel.conversion.timing.rows import TimeTable, lines_of, read_timing_text
+from timbrel.conversion.timing.rows import LONGEST_LINE, TimeTable, count_numbers, read_timing_text
 from util.audio.pitch import F0_LIMITS
 from util.errors import TimbrelError
 from util.log import log
+from util.text import lines_of, seconds_in
 
 _ROLES = {
-    "time": Headings(("time", "time_s", "time_sec", "time_seconds", "seconds", "sec"), ("t", "times", "timestamp")),
-    "f0": Headings(("f0", "f0_hz", "hz", "pitch_hz", "frequency_hz", "freq_hz"), ("pitch", "freq", "frequency")),
-    "voiced": Headings(("voiced", "voiced_flag", "is_voiced")),
+    "time": ("times?|(time)?sec(onds)?", "t|timestamp"),
+    "f0": ("f0|(f0|pitch|freq|frequency)?hz", "pitch|freq|frequency"),
+    "voiced": ("voiced|voicedflag|isvoiced",),
 }
 _UNVOICED = ("", "nan", "--undefined--", "na", "none", "n/a", "#n/a", "null", "?", "-")
 _LONGEST_STEP = 0.25  # seconds between two points of a curve, past which a regular track has a gap
@@ -34,7 +33,7 @@ class F0Curve:
     @classmethod
     def read(cls, path: Path) -> "F0Curve":
         text = read_timing_text(path)
-        lines, kind = lines_of(path, text), praat_class(text)
+        lines, kind = lines_of(path, text, LONGEST_LINE), praat_class(text)
         if kind == "PitchTier":
             start, end, rows = read_pitch_tier(path, lines)
             if len(rows) == 1:  # as in Praat, it holds throughout
@@ -64,7 +63,7 @@ class F0Curve:
         return cls(seconds, log_hz)
 
     def applied(self, hz: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """A contour (T,) at `times`, replaced wherever the curve has a pitch."""
+        """Return the contour `hz` (T,) at `times`, with the curve in its place wherever that has a pitch."""
         wanted = np.interp(times, self.seconds, self.log_hz, math.nan, math.nan)
         steps = np.diff(self.seconds)
         if np.median(steps) < _TRACKER_STEP:  # a tracker's, which may leave out its unvoiced frames
@@ -73,15 +72,16 @@ class F0Curve:
 
 
 def _table_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """The place, time and F0 of each row. Without a header they are the first two columns."""
-    if table := TimeTable.with_header(path, lines, _ROLES):
-        columns, width = table.columns(_ROLES, ("time", "f0"), "time, in seconds, and f0, in Hz"), len(table.header)
-    elif table := TimeTable.without_header(path, lines, 1, "\t;|, "):
-        table.check_unnamed("time, in seconds, and f0, in Hz")
-        columns, width = {"time": 0, "f0": 1}, len(next(table.rows()).cells)
+    """Yield the place, time and F0 of each row. Without a header, the time and the F0 are the first two columns."""
+    table = TimeTable(path, lines, _ROLES, 1, _is_typed_row, "time, in seconds, and f0, in Hz")
+    if table.header:
+        columns, width = table.columns("time", "f0"), len(table.header)
+    elif table.has_rows:
+        table.check_title()
+        columns, width = {"time": 0, "f0": 1}, len(table.rows[0].cells)
     else:
         return
-    for row in table.rows():
+    for row in table.rows:
         # Editors trim the blank before an empty F0, but a comma that is missing was mistyped.
         is_run_together = len(row.cells) == 1 and not table.separator.isspace()
         if table.header or is_run_together or len(row.cells) > max(width, 2):
@@ -92,13 +92,17 @@ def _table_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[str, str, st
                 "columns, such as time,f0,confidence, and write decimals with a point."
             )
         # Some trackers write their best guess at an F0 even where they hear none.
-        is_unvoiced = "voiced" in columns and row.cells[columns["voiced"]].lower() in ("0", "0.0", "false", "no")
-        hz = "" if is_unvoiced else cell_at(row.cells, columns["f0"])
-        yield table.place(row.line), cell_at(row.cells, columns["time"]), hz
+        is_unvoiced = "voiced" in columns and row.cell(columns["voiced"]).lower() in ("0", "0.0", "false", "no")
+        hz = "" if is_unvoiced else row.cell(columns["f0"])
+        yield table.place(row.line), row.cell(columns["time"]), hz
+
+
+def _is_typed_row(line: str) -> bool:
+    return len(cells := line.split()) > 1 and count_numbers(cells) > 0
 
 
 def _may_be_hz(cell: str) -> bool:
-    """As the third does in 0,50,220, for 220 Hz at half a second, or after a row's number or an end."""
+    """Tell whether a spare cell may be the F0, as in 0,50,220 for 220 Hz at half a second."""
     found = re.fullmatch(r"(\d+)([.,]\d*)?", cell)
     return bool(found and F0_LIMITS[0] <= float(found[1]) <= F0_LIMITS[1])
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
 
-from dataset.layouts.columns import seconds_in
 from timbrel.conversion.timing.attribution import plain_name
 from timbrel.conversion.timing.rows import NUMBER, Timed, within_limit
 from util.errors import TimbrelError
+from util.text import seconds_in
 
 _CLASS = re.compile(r'\s*(?:File type = )?"ooTextFile[^"]*"\s*(?:Object class = )?"(\w+)[^"]*"')
 # An interval tier's name, start and end, and then its number of intervals.

@@ -6,15 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dataset.layouts.columns import seconds_in
 from timbrel.conversion.timing.attribution import plain_name
-from timbrel.conversion.timing.diarization import is_json, is_rttm, read_json, read_rttm
+from timbrel.conversion.timing.diarization import is_json, is_rttm, read_json_segments, read_rttm
 from timbrel.conversion.timing.praat import praat_class, read_text_grid
-from timbrel.conversion.timing.rows import Timed, lines_of, read_timing_text, undoubled
+from timbrel.conversion.timing.rows import LONGEST_LINE, Timed, read_timing_text, undoubled
 from timbrel.conversion.timing.segment_tables import read_table
 from timbrel.conversion.timing.subtitles import has_cues, has_events, read_cues, read_events
 from util.errors import TimbrelError
-from util.text import nfc
+from util.text import lines_of, nfc, seconds_in
 
 _FORMATS = "Give Audacity labels that span regions, RTTM, subtitles, a TextGrid, or a CSV of start, end and speaker."
 _TELLING_LINES = 1000  # at the top of a file, by which its format is told
@@ -46,10 +45,10 @@ def read_segments(path: Path, names: Collection[str] = ()) -> list[Segment]:
 def _read(path: Path, names: Collection[str]) -> Iterable[Timed]:
     text = read_timing_text(path)
     if is_json(text):
-        return read_json(path, text)
+        return read_json_segments(path, text)
     if re.match(r"\s*<[?!\w]", text):
         raise TimbrelError(f"{path}, line 1: XML is not read. From ELAN, export a Praat TextGrid. {_FORMATS}")
-    lines = lines_of(path, text)
+    lines = lines_of(path, text, LONGEST_LINE)
     if kind := praat_class(text):
         if kind != "TextGrid":
             raise TimbrelError(f"{path}, line 2: its class is {kind}. {_FORMATS}")

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from dataset.cache.hashing import hash_file
 from dataset.layouts import find_recordings
-from dataset.layouts.columns import ROLES
 from dataset.layouts.lists import RecordingNames
-from dataset.layouts.tables import PATH, Headings, Table
+from dataset.layouts.tables import PATH, ROLES, RecordingTable
 from dataset.recordings import Recording, printable
 from util.errors import TimbrelError, name_choices
 from util.tables import as_text
@@ -17,8 +16,8 @@ from util.text import nfc
 
 Conversion = tuple[Recording, str]  # the source and its target
 _PAIR_ROLES = {
-    PATH: Headings(("source", "src", "source_path", "src_wav"), (*ROLES[PATH].usual, *ROLES[PATH].others, "from")),
-    "target": Headings(("target", "trg", "tgt", "target_speaker", "trg_spk", "tgt_spk"), ("to",)),
+    PATH: ("source(path)?|src(wav)?", *ROLES[PATH], "from"),
+    "target": ("target(speaker)?|(trg|tgt)(spk)?", "to"),
 }
 _EXAMPLE = "Write each line as a recording, a tab or a comma, then the target: anna/001.wav,ben"
 
@@ -43,7 +42,7 @@ def read_pairs(
         conversions += [(source, spelt[target]) for source in found if len(found) == 1 or source.speaker != target]
     if not conversions:
         raise TimbrelError(f"{path} names no pair. {_EXAMPLE}")
-    table.tell()
+    table.log_columns()
     return list(dict.fromkeys(conversions))
 
 
@@ -66,8 +65,7 @@ def sources_elsewhere(path: Path, recordings: Sequence[Recording]) -> list[Recor
     return elsewhere
 
 
-def _table(path: Path, is_recording: Callable[[str], bool]) -> Table:
-    table = Table(path, _PAIR_ROLES, is_recording, needed=["target"])
-    if not table.header:
-        table.columns = {PATH: table.name_column or 0, "target": 0 if table.name_column else 1}
+def _table(path: Path, is_recording: Callable[[str], bool]) -> RecordingTable:
+    table = RecordingTable(path, is_recording, _PAIR_ROLES, needed=["target"])
+    table.columns.setdefault("target", 0 if table.columns[PATH] else 1)
     return table
