@@ -80,11 +80,10 @@ class Table(ABC):
         """Yield the rows, without blank lines, comments, and the header where it is repeated."""
         index = self.first
         while index < len(self.lines):
-            line, taken = self.lines[index], 1
-            if self.has_content(line):
-                cells, taken = ('"' in line and self._row_of_several_lines(index)) or (self.split(line), 1)
-                if any(cells) and cells != self.header:
-                    yield Row(index + 1, cells)
+            line = self.lines[index]
+            cells, taken = ('"' in line and self._row_of_several_lines(index)) or (self.split(line), 1)
+            if any(cells) and cells != self.header and self.has_content("".join(self.lines[index : index + taken])):
+                yield Row(index + 1, cells)
             index += taken
 
     @cached_property

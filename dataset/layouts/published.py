@@ -38,16 +38,17 @@ class PublishedLayouts:
         return next(filter(None, (layout(path) for layout in layouts)), None) if len(path.parts) > 3 else None
 
     def _vctk(self, path: Path) -> PublishedFile | None:
-        """wav48_silence_trimmed/p225/p225_001_mic1.flac or wav48/p225/p225_001.wav, and txt/p225/p225_001.txt"""
+        """Recognise wav48_silence_trimmed/p225/p225_001_mic1.flac or wav48/p225/p225_001.wav, beside txt/."""
         found = re.fullmatch(r"((p\d{3}|s5)_\d{3})(_mic[12])?", path.stem)
         if not found or found[2] != path.parent.name:
             return None
         is_spare = found[3] == "_mic2" and path.with_stem(f"{found[1]}_mic1").is_file()
         text = read_words(path.parents[2] / "txt" / found[2] / f"{found[1]}.txt")
-        return PublishedFile("VCTK", found[2], text, "it is the second microphone, and mic1 is used" if is_spare else None)
+        left_out = "it is the second microphone, and mic1 is used" if is_spare else None
+        return PublishedFile("VCTK", found[2], text, left_out)
 
     def _libri(self, path: Path) -> PublishedFile | None:
-        """19/198/19-198-0000.flac with 19-198.trans.txt, or 19/198/19_198_000000_000000.wav with .normalized.txt"""
+        """Recognise LibriSpeech's 19/198/19-198-0000.flac, or LibriTTS's 19/198/19_198_000000_000000.wav."""
         found = re.fullmatch(r"(\d+)([-_])(\d+)\2\d+(_\d+)?", path.stem)
         if not found or (found[1], found[3]) != path.parts[-3:-1]:
             return None
@@ -59,16 +60,17 @@ class PublishedLayouts:
         return PublishedFile("LibriSpeech", found[1], texts.get(path.stem), split=split)
 
     def _arctic(self, path: Path) -> PublishedFile | None:
-        """cmu_us_bdl_arctic/wav/arctic_a0001.wav, and cmu_us_bdl_arctic/etc/txt.done.data"""
+        """Recognise cmu_us_bdl_arctic/wav/arctic_a0001.wav."""
         home = path.parents[1]
         if not (found := re.fullmatch(r"cmu_us_(\w+)_arctic", home.name)):
             return None
         is_spare = path.parent.name != "wav" and (home / "wav" / path.name).is_file()
-        text = self._texts(home / "etc" / "txt.done.data").get(path.stem, "").removeprefix('"').removesuffix('"') or None
+        quoted = self._texts(home / "etc" / "txt.done.data").get(path.stem, "")
+        text = quoted.removeprefix('"').removesuffix('"') or None
         return PublishedFile("CMU ARCTIC", found[1], text, "the one in wav/ is used" if is_spare else None)
 
     def _vcc2020(self, path: Path) -> PublishedFile | None:
-        """source/SEF1/E10001.wav, with transcripts as they are published or as ESPnet gathers them in prompts/"""
+        """Recognise source/SEF1/E10001.wav, with transcripts as published or as ESPnet gathers them in prompts/."""
         found = re.fullmatch(r"([EFGM])(\d{5})", path.stem)
         if not found or not re.fullmatch(r"[ST][EFGM][FM]\d", path.parent.name):
             return None
@@ -79,10 +81,11 @@ class PublishedLayouts:
             f"prompts/{language}_transcriptions.txt",
         )
         tables = (self._texts(home / name) for home in path.parents[1:3] for name in lists)
-        return PublishedFile("VCC2020", path.parent.name, next((one[found[2]] for one in tables if found[2] in one), None))
+        text = next((one[found[2]] for one in tables if found[2] in one), None)
+        return PublishedFile("VCC2020", path.parent.name, text)
 
     def _ljspeech(self, path: Path) -> PublishedFile | None:
-        """wavs/LJ001-0001.wav beside a metadata.csv of name|text|text, as many a home-made corpus has it too"""
+        """Recognise wavs/LJ001-0001.wav beside a metadata.csv of name|text|text, as many home-made corpora have."""
         home = path.parents[1]
         if path.parent.name != "wavs" or not self._has_bars(home / "metadata.csv"):
             return None

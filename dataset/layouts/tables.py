@@ -77,7 +77,7 @@ class RecordingTable(Table):
             self._read_json()
         named = self.named(self.header)
         if absent := [role for role in (PATH, *needed) if role not in named]:
-            if self.header and self.has_rows:
+            if self.header and self.has_rows and self.has_content(self.lines[self.first - 1]):
                 raise TimbrelError(
                     f"{self.place(self.first)}: this header has no column named {absent[0]}.",
                     "Rename the one that is meant.",

@@ -288,3 +288,14 @@ def test_a_row_for_another_speakers_folder_is_not_this_ones(tmp_path):
     touch(tmp_path, "ben/1.wav")
     write_lines(tmp_path / "ben/transcripts.tsv", "anna/1\tHers.", "ben/1\tHis.")
     assert found_in(tmp_path / "ben") == [("1", "ben", "His.")]
+
+
+def test_a_quotation_swallows_no_row_where_the_text_comes_before_the_name(tmp_path):
+    path = write_lines(tmp_path / "list.csv", "text|path", '"I will go|1.wav', 'nor stay."|2.wav')
+    assert [text for _, _, text in found_in(path)] == ['"I will go', 'nor stay."']
+
+
+@pytest.mark.parametrize("title", ["Audio", "Audio;;", "# Datei;speaker;text"])
+def test_a_title_of_known_words_is_no_header(tmp_path, title):
+    touch(tmp_path, *(f"{name}.wav" for name, _, _ in RIGHT))
+    assert found_in(write_lines(tmp_path / "list.csv", title, *map(";".join, RIGHT))) == RIGHT

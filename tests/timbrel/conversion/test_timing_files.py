@@ -66,6 +66,8 @@ FORMS = {
     "words before the speaker": "1.5,3,Hello there.,Anna\n64,70.25,Who is it?,Ben\n",
     "names in a column of words": "start,end,text\n1.5,3,Anna: Hi\n64,70.25,<v Ben>Yo\n",
     "two files joined": "start,end,speaker\n1.5,3,Anna\n\ufeffstart,end,speaker\n64,70.25,Ben\n",
+    "two typed files joined": "speaker start end\nAnna 1.5 3\nspeaker start end\nBen 64 70.25\n",
+    "a header typed above tabs": "start,duration,speaker\n1.5\t1.5\tAnna\n64\t6.25\tBen\n",
     "onset and offset": "onset,offset,duration,label\n1.5,3,1.5,Anna\n64,70.25,6.25,Ben\n",
     "numbers beside names": "start,end,speaker_id,speaker\n1.5,3,0,Anna\n64,70.25,1,Ben\n",
     "elan": "Anna\t\t1.5\t3.0\tHello there.\nBen\t\t64.0\t70.25\tYo.\n",
