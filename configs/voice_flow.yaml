@@ -1,4 +1,4 @@
-# One voice by flow matching and full retrieval, at 16 kHz. Runs that began as `voice` with this decoder go on with it.
+# One voice by flow matching and full retrieval, at 16 kHz.
 extends: flow
 config_version: 1
 

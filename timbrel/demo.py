@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from timbrel.conversion.converter import Converter
-from timbrel.training.config.loading import load_config
 from timbrel.training.run import launch_run
+from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder
 from util.audio.reader import read_audio
 from util.audio.writer import write_audio
@@ -16,8 +16,9 @@ _SHORTER = ("single_speaker=false", "max_minutes=2", "perturbation.copies=1")  #
 
 
 def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:
-    config = load_config(_CONFIG, [*_SHORTER, *overrides])
-    folder = RunFolder.named(log_dir, config.name, exp_name)
+    """Train, and leave the source and its conversions in the run's `audio` folder."""
+    folder = RunFolder.named(log_dir, _CONFIG, exp_name)
+    config = config_for_run(folder, _CONFIG, [*_SHORTER, *overrides])
     corpus = launch_run(config, folder, None).corpus
     held_out = corpus.items["test"] or corpus.items["valid"]
     if not held_out:

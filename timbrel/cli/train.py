@@ -14,8 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-e", "--exp_name", help="the run is LOG_DIR/MODEL_NAME/EXP_NAME (default: default)")
     parser.add_argument("-m", "--model_name", help="(default: the config's file name)")
     add_log_dir(parser)
-    # Before there was --resume, argparse took these for --reset.
-    parser.add_argument("--r", "--re", "--res", dest="reset", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from model.files.tensors import SUFFIX
@@ -9,6 +10,7 @@ from timbrel.comparison.sweep import Point, Sweep
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run, unique_name
 from timbrel.training.config.loading import Config, load_config
+from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder
 from util.config.tree import leaves, parse_overrides
 from util.errors import TimbrelError
@@ -80,10 +82,10 @@ def gather_entries(
                     f"{vocoder} reads another mel spectrogram. Train for it, by adding vocoder={vocoder}."
                 )
         # A row's first seed decides for the others too, should the shipped config have changed since it began.
-        so_far = RunFolder(runs / row).settings_so_far(None, False) if runs else {}
+        load = partial(config_for_run, RunFolder(runs / row)) if runs else load_config
         seeds = [[], *([f"seed={settings.seed + later}"] for later in range(1, sweep.seeds))]
         return [
-            Entry(seeded(row, replicate), row, replicate, load_config(place, [*words, *seed], data, sources, so_far))
+            Entry(seeded(row, replicate), row, replicate, load(place, [*words, *seed], data, sources))
             for replicate, seed in enumerate(seeds)
         ]
 

@@ -171,7 +171,7 @@ class ScheduledOptimizer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes the moments and step counts. The hyperparameters stay those of today's config."""
-        if (saved := state.get("kind", "adam")) != self._settings.state_kind:
+        if (saved := state["kind"]) != self._settings.state_kind:
             log.warning(f"The moments of {saved} mean nothing to {self._settings.state_kind}, which starts afresh.")
             return
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["state"]})

@@ -11,29 +11,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset.corpora import folders_of
 from model.files.checkpoints import AVERAGE_NAME
 from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
 from timbrel.training.checkpoints.resume import ResumePoint, choose_start, read_given
-from timbrel.training.config.loading import Config, flag, load_config, name_of_config
-from timbrel.training.config.settings import RunSettings
+from timbrel.training.config.loading import Config, find_config, flag
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.rendezvous import RankInfo, attempts, is_restart, rendezvous
 from timbrel.training.hardware import Hardware, choose_hardware, determinism
 from timbrel.training.loop import Loop
+from timbrel.training.progress import LIMIT_KEYS
 from timbrel.training.reporter import listed
-from timbrel.training.setup.notices import tell_limits
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.planning import CheckedRun
+from timbrel.training.setup.resuming import config_for_run, stored_config
 from timbrel.training.setup.retrieval_frames import keep_frames
 from timbrel.training.setup.run_folder import PathLike, RunFolder
 from timbrel.training.validation.validator import Validator
-from util.config.settings import parse_settings
-from util.config.tree import override_words
 from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
@@ -76,13 +73,12 @@ def train(
                 f"--resume goes on with a run in its own folder and config. Leave out {', '.join(clashing)}."
             )
         folder = RunFolder(user_path(resume))
-        config = folder.own_config(overrides, data, sources)
+        config = stored_config(folder, overrides, data, sources)
     elif model_config is None:
         raise TimbrelError("Name a config with -c, such as -c vits, or a run to go on with: --resume exp/vits/exp1")
     else:
-        folder = RunFolder.named(log_dir, model_name or name_of_config(model_config), exp_name)
-        so_far = folder.settings_so_far(pretrained_model, reset)
-        config = load_config(model_config, overrides, data, sources, so_far)
+        folder = RunFolder.named(log_dir, model_name or find_config(model_config).stem, exp_name)
+        config = config_for_run(folder, model_config, overrides, data, sources, pretrained_model, reset)
     launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path
 
@@ -113,18 +109,14 @@ def launch_run(
             return _follow(ranks)
 
         given = None if given_path is None else read_given(given_path, settings)
-        with log_kept() as on_data:
-            is_on_demo = folder.settings_so_far(None, reset).get("data", ...) is None  # and goes on so
-            config = config if given is None or is_on_demo else _with_data_of(given, config)
-        settings = config.settings
         stack.enter_context(folder.claimed())
         is_reset_done = reset and is_restart(folder.last_reset(), attempt)
         with log_kept() as on_reset:
             checked = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
-        stack.enter_context(log_to_file(folder.log, on_hardware + on_data + on_reset))
+        stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
-        tell_limits(config)
+        _tell_limits(config)
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
         checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
@@ -151,20 +143,17 @@ def launch_run(
     return plan
 
 
-def _with_data_of(given: ResumePoint, config: Config) -> Config:
-    """A command that names no data means the checkpoint's, and not the demo corpus."""
-    if config.settings.data is not None or config.sets("data") or not given.config["data"] or given.config["easyvc"]:
-        return config
-    log.info(f"No --data given: using the checkpoint's, {', '.join(map(str, folders_of(given.config['data'])))}.")
-    keys = [
-        "data",
-        *(key for key in ("sources", "single_speaker") if not getattr(config.settings, key) and not config.sets(key)),
-    ]
-    saved = parse_settings(RunSettings, {key: given.config[key] for key in ("trainer", *keys)})
-    settings = config.settings.model_copy(update={key: getattr(saved, key) for key in keys})
-    # So that the command which resumes this run has it too.
-    arguments = (*config.arguments, *override_words({key: given.config[key] for key in keys if given.config[key]}))
-    return replace(config, settings=settings, arguments=arguments)
+def _tell_limits(config: Config) -> None:
+    """Log where the run will end, and warn if the config's `max_minutes` may come before a limit that was asked for."""
+    limits = {key: value for key in (*LIMIT_KEYS, "early_stopping") if (value := getattr(config.settings, key))}
+    named = {key: f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in limits.items()}
+    log.info(f"The run ends at {'the first of ' * (len(named) > 1)}{', '.join(named.values())}.")
+    asked = [named[key] for key in LIMIT_KEYS if key in named and config.sets(key)]
+    if asked and "max_minutes" in limits and not config.sets("max_minutes"):
+        log.warning(
+            f"The config's {named['max_minutes']} ends the run even if it has not reached {' or '.join(asked)}. "
+            "Add max_minutes=null to go on for as long as that takes."
+        )
 
 
 def _reset(

@@ -50,6 +50,7 @@ class RunState:
         self.progress = TrainingProgress(sampler.steps_in(0))
         self._recordings = SplitRecord.of(plan.corpus, start.split_record if start else None).tensors()
         self._facts = {**self._descent(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
+        self._facts["own_config"] = plan.config.own
 
         if start is None or checkpoint is None:
             log.info(f"Starting from the base {settings.base}." if settings.base else "Starting from fresh weights.")

@@ -36,7 +36,7 @@ def _settings(run: Path) -> Mapping[str, Any]:
 
 @lru_cache(maxsize=512)
 def _settings_in(path: Path, _stamp: int) -> Mapping[str, Any]:
-    return read_config(path, lambda name, folder: folder / name)
+    return read_config(path)
 
 
 def is_voice_run(place: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,35 +19,40 @@ Tree = dict[str, Any]
 MAX_CHAIN = 20  # configs that extend one another
 
 
-def read_config(
-    path: Path,
-    find_parent: Callable[[str, Path], Path],
-    amend: Callable[[Path, Tree], Tree] = lambda path, tree: tree,
-    _children: tuple[Path, ...] = (),
-) -> Munch:
-    """The file's settings, laid over those of the config that it `extends`.
+def read_config(path: Path, find_parent: Callable[[str, Path], Path] = lambda name, folder: folder / name) -> Munch:
+    """Read a file's settings, laid over those of the configs that it `extends`."""
+    return merge_chain(read_chain(path, find_parent).values())
 
-    `find_parent(name, folder)` turns the value of `extends`, in a file in `folder`, into a path. `amend` may change
-    each file's own settings.
+
+def read_chain(path: Path, find_parent: Callable[[str, Path], Path]) -> dict[Path, Tree]:
+    """Read a file and each config that it extends in turn. Returns each one's own settings, by its resolved path.
+
+    `find_parent(name, folder)` turns the value of `extends`, in a file in `folder`, into a path.
     """
-    if path.resolve() in _children:
-        raise TimbrelError(f"{path} extends itself, directly or through other configs. Remove one `extends`.")
-    if len(_children) == MAX_CHAIN:
-        raise TimbrelError(f"{_children[0]} is built of more than {MAX_CHAIN} configs, by `extends`. Merge some.")
-    tree = amend(path, _read_yaml(path))
-    parent = tree.pop("extends", None)
-    if parent is None:
-        return munchify(tree)
-    if not isinstance(parent, str):
-        raise TimbrelError(f"{path}: `extends` takes one config's name or path, such as `extends: vits`.")
-    try:
-        found = find_parent(parent, path.parent)
-    except (OSError, ValueError) as error:  # a name that the system cannot take
-        raise TimbrelError(f"{path}: cannot look for '{shortened(parent)}'. Check the path in `extends`.") from error
-    return merge(read_config(found, find_parent, amend, (*_children, path.resolve())), tree)
+    chain: dict[Path, Tree] = {}
+    while True:
+        if path.resolve() in chain:
+            raise TimbrelError(f"{path} extends itself, directly or through other configs. Remove one `extends`.")
+        if len(chain) == MAX_CHAIN:
+            raise TimbrelError(f"{next(iter(chain))} is built of more than {MAX_CHAIN} configs. Merge some.")
+        tree = chain[path.resolve()] = read_yaml(path)
+        if (parent := tree.pop("extends", None)) is None:
+            return chain
+        if not isinstance(parent, str):
+            raise TimbrelError(f"{path}: `extends` takes one config's name or path, such as `extends: vits`.")
+        try:
+            path = find_parent(parent, path.parent)
+        except (OSError, ValueError) as error:  # a name that the system cannot take
+            raise TimbrelError(f"{path}: cannot look for '{shortened(parent)}'. Check `extends`.") from error
 
 
-def _read_yaml(path: Path) -> Tree:
+def merge_chain(trees: Iterable[Tree]) -> Munch:
+    """Merge trees of which each extends the next."""
+    return reduce(merge, reversed(list(trees)), Munch())
+
+
+def read_yaml(path: Path) -> Tree:
+    """Read one file's settings as they are written."""
     if path.is_file() and path.stat().st_size > MAX_SIZE:
         raise TimbrelError(f"{path} is larger than the {MAX_SIZE:,} bytes that a config may be. Is it the right file?")
     try:

@@ -15,9 +15,10 @@ from model.files.checkpoints import EasyVCCheckpointError, check_whole
 from model.settings import SAMPLING, ModelSettings
 from model.voice import Statistics
 from timbrel.training.checkpoints.manager import CheckpointManager
-from timbrel.training.config.settings import RunSettings, with_later_defaults
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.hardware import Hardware
 from timbrel.training.progress import LIMIT_KEYS, TrainingProgress
+from util.config.settings import parse_settings
 from util.config.tree import differences
 from util.errors import TimbrelError, name_few
 from util.log import log
@@ -39,6 +40,7 @@ class ResumePoint:
     split_record: SplitRecord
     progress: TrainingProgress
     run_id: str
+    own_config: dict[str, Any] | None  # `ConfigFile.own`, if the checkpoint records it
     origin: dict[str, Any]  # `as_origin` of the checkpoint that its own run began from, if any
     went_back_to: str | None  # the checkpoint of its own that its run was last given with -p
     circumstances: dict[str, Any]  # what shapes a run besides its settings
@@ -46,17 +48,22 @@ class ResumePoint:
     @classmethod
     def read(cls, path: Path, resumes: bool) -> "ResumePoint":
         checkpoint = Checkpoint.load(path, lazily=True)
+        try:  # which gives a default to each setting that the checkpoint lacks
+            settings = parse_settings(RunSettings, checkpoint.config).resolved()
+        except TimbrelError as error:
+            raise error.prefixed(f"Cannot start from {path}.") from error
         return cls(
             path,
             resumes,
-            with_later_defaults(checkpoint.config),
+            settings.model_dump(mode="json"),
             checkpoint.model_statistics(),
             SplitRecord.from_tensors(checkpoint.recordings),
             TrainingProgress(**checkpoint.training["position"]),
             checkpoint.run_id,
-            checkpoint.training.get("origin", {}),
+            checkpoint.training.get("own_config"),
+            checkpoint.training["origin"],
             checkpoint.training.get("went_back_to"),
-            checkpoint.training.get("circumstances", {}),
+            checkpoint.training["circumstances"],
         )
 
     def as_origin(self) -> dict[str, Any]:
@@ -211,10 +218,10 @@ def circumstances(corpus: Corpus, hardware: Hardware, settings: RunSettings) -> 
 
 
 def tell_changes(start: ResumePoint, settings: RunSettings, corpus: Corpus, hardware: Hardware) -> None:
-    changes = start.changes(settings, RunSettings.model_fields)
-    if start.circumstances:
-        changes += differences(start.circumstances, circumstances(corpus, hardware, settings))
-        if added := sum(not start.split_record.has_bytes(audio_hash) for audio_hash in corpus.hashes().values()):
-            changes.append(f"new recordings: {added}")
+    """Log what differs from the time when a resumed checkpoint was written."""
+    changes = start.changes(settings, [key for key in RunSettings.model_fields if key != "load_only_params"])
+    changes += differences(start.circumstances, circumstances(corpus, hardware, settings))
+    if added := sum(not start.split_record.has_bytes(audio_hash) for audio_hash in corpus.hashes().values()):
+        changes.append(f"new recordings: {added}")
     if changes:
         log.info(f"Changed since the checkpoint: {'; '.join(changes)}.")

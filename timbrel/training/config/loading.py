@@ -1,24 +1,24 @@
-"""From a config's name and overrides to checked settings."""
+"""Turning a config's name and a command's overrides into validated settings."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+
+from munch import unmunchify
 
 from model.checkpoint import Checkpoint
 from model.content.easyvc import EasyVCContentSettings
 from model.files.checkpoints import find_checkpoint
 from model.registry import TRAINERS
 from timbrel.easyvc.config import is_easyvc, translate
-from timbrel.training.config.revisions import as_begun
-from timbrel.training.config.settings import CONFIG_VERSION, RunSettings, with_later_defaults
+from timbrel.training.config.settings import CONFIG_VERSION, RunSettings
 from timbrel.training.config.task import RESYNTHESIS
 from util.config.settings import parse_settings
-from util.config.tree import Tree, differences, leaves, merge, override_words, parse_overrides, read_config
-from util.errors import TimbrelError, name_choices
+from util.config.tree import Tree, leaves, merge, merge_chain, override_words, parse_overrides, read_chain
+from util.errors import Problem, TimbrelError, name_choices
 from util.files import absolute_path, user_path
 
 _PACKAGE = Path(__file__).resolve().parents[2]
@@ -29,15 +29,19 @@ RESUME_FLAG = "--resume"
 
 @dataclass(frozen=True)
 class Config:
+    """A run's validated settings, with the file and the command that they came from."""
+
     name: str
     given: bytes  # the file, untouched
+    own: Tree  # see `ConfigFile.own`
     settings: RunSettings
     arguments: tuple[str, ...]  # the words of a command that give these settings
-    notices: tuple[str, ...] = ()  # what of the file could not be taken as it is
+    notices: tuple[Problem | str, ...] = ()  # warnings about what could not be taken as it is written
     overridden: frozenset[str] = frozenset()  # the key paths that the command itself sets
 
     @property
     def names_its_run(self) -> bool:
+        """Whether `arguments` name the run's folder too, as `--resume` does."""
         return any(word.partition("=")[0] == RESUME_FLAG for word in self.arguments[:1])
 
     def sets(self, key: str) -> bool:
@@ -49,113 +53,92 @@ class Config:
         )
 
 
+@dataclass(frozen=True)
+class ConfigFile:
+    """A config as it is written, before overrides and validation."""
+
+    path: Path
+    naming: tuple[str, ...]  # the words by which a command names it
+    text: bytes
+    tree: Tree  # with all that it extends
+    own: Tree  # what the user's own files set. Its `extends` is the shipped config that they build on, or None.
+    notices: tuple[Problem | str, ...] = ()
+
+    @classmethod
+    def read(cls, name: str | os.PathLike[str]) -> "ConfigFile":
+        """Read a file, or a shipped config by its name."""
+        path = find_config(name)
+        chain, shipped = read_chain(path, find_config), {one.resolve(): key for key, one in shipped_configs().items()}
+        own = merge_chain(chain[one] for one in takewhile(lambda one: one not in shipped, chain))
+        own["extends"] = next((shipped[one] for one in chain if one in shipped), None)
+        naming = tuple(flag("-c", os.fspath(name)))
+        return cls(path, naming, path.read_bytes(), merge_chain(chain.values()), unmunchify(own))
+
+    def configured(
+        self,
+        overrides: Iterable[str] | Mapping[str, Any],
+        data: str | os.PathLike[str] | None,
+        sources: str | os.PathLike[str] | None,
+    ) -> Config:
+        """Apply a command's overrides, and validate every setting without touching any data."""
+        words, notices = override_words(overrides), self.notices
+        places = {key: os.fspath(one) for key, one in (("data", data), ("sources", sources)) if one is not None}
+        changes = parse_overrides(words)
+        tree: Tree = merge(self.tree, changes)
+        tree.update(places)
+        if is_easyvc(self.tree):
+            translation = translate(tree, RunSettings.model_fields)
+            tree, notices = translation.tree, translation.notices
+        if isinstance(version := tree.get("config_version"), int) and version > CONFIG_VERSION:
+            raise TimbrelError(
+                f"{self.path} has config_version {version}; this Timbrel reads up to {CONFIG_VERSION}.",
+                "Upgrade Timbrel.",
+            )
+        if tree.get("trainer") is None:
+            raise TimbrelError(f"{self.path} names no `trainer`.", name_choices("", TRAINERS.names()))
+        settings = _with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
+        settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
+        flags = [word for key, place in places.items() for word in flag(f"--{key}", place)]
+        arguments, overridden = (*self.naming, *flags, *words), frozenset({*leaves(changes), *places})
+        return Config(self.path.stem, self.text, self.own, settings, arguments, notices, overridden)
+
+
 def load_config(
     config: str | os.PathLike[str],
     overrides: Iterable[str] | Mapping[str, Any] = (),
     data: str | os.PathLike[str] | None = None,
     sources: str | os.PathLike[str] | None = None,
-    so_far: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Read a file or a shipped config, and check every setting before any data is touched.
-
-    `so_far` holds the settings of the checkpoint which the run starts from, if any.
-    """
-    overrides, name = override_words(overrides), os.fspath(config)
-    path, saved = _find_config(name, Path()), with_later_defaults(so_far) if so_far else {}
-
-    def loaded(find: Callable[[str, Path], Path]) -> Config:
-        found = find(name, Path())
-        today = read_config(found, find)
-        begun = read_config(found, find, partial(as_begun, SHIPPED_CONFIGS, saved)) if saved else today
-        own = config_of(begun, found, found.read_bytes(), flag("-c", name), overrides, data, sources)
-        kept = [line for line in differences(begun, today) if not own.sets(line.partition(":")[0])]
-        notice = f"This checkpoint keeps its settings where the shipped config has changed since: {'; '.join(kept)}."
-        return replace(own, name=path.stem, notices=(*own.notices, notice) if kept else own.notices)
-
-    def as_it_was(notice: str) -> Config | None:
-        with suppress(TimbrelError):
-            if read_config(_find_earlier(name, Path()), _find_earlier) != read_config(path, _find_config):
-                earlier = loaded(_find_earlier)
-                return replace(earlier, notices=(*earlier.notices, f"Taking voice_flow in place of voice, {notice}."))
-        return None
-
-    earlier = as_it_was("as this checkpoint was trained with that decoder") if saved else None
-    if earlier is not None and earlier.settings.trainer == saved["trainer"]:
-        return earlier
-    try:
-        return loaded(_find_config)
-    except TimbrelError as error:
-        if (earlier := as_it_was(f"as only its decoder takes these settings. {str(error).rstrip('.')}")) is None:
-            raise
-        return earlier
-
-
-def name_of_config(config: str | os.PathLike[str]) -> str:
-    return _find_config(os.fspath(config), Path()).stem
+    """Load a file or a shipped config for a new run."""
+    return ConfigFile.read(config).configured(overrides, data, sources)
 
 
 def flag(name: str, value: str) -> list[str]:
-    """As one word where argparse would take the value for a flag."""
+    """Return a flag with its value, as one word where argparse would take the value for another flag."""
     return [f"{name}={value}"] if value.startswith("-") else [name, value]
 
 
-def config_of(
-    written: Tree,
-    path: Path,
-    given: bytes,
-    naming: Sequence[str],
-    overrides: Iterable[str] | Mapping[str, Any],
-    data: str | os.PathLike[str] | None,
-    sources: str | os.PathLike[str] | None,
-) -> Config:
-    """From the settings that are `written` in `path`, which a command gets by the words `naming`."""
-    words = override_words(overrides)
-    places = {key: os.fspath(place) for key, place in (("data", data), ("sources", sources)) if place is not None}
-    changes = parse_overrides(words)
-    tree: Tree = merge(written, changes)
-    tree.update(places)
-    notices: tuple[str, ...] = ()
-    if is_easyvc(written):
-        translation = translate(tree, RunSettings.model_fields)
-        tree, notices = translation.tree, translation.notices
-    version = tree.get("config_version")
-    if isinstance(version, int) and version > CONFIG_VERSION:
-        raise TimbrelError(
-            f"{path} has config_version {version}; this Timbrel reads up to {CONFIG_VERSION}. Upgrade Timbrel."
-        )
-    if tree.get("trainer") is None:
-        raise TimbrelError(f"{path} names no `trainer`. {name_choices('', TRAINERS.names())}")
-    settings = _with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
-    settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
-    flags = [word for key, place in places.items() for word in flag(f"--{key}", place)]
-    overridden = frozenset({*leaves(changes), *places})
-    return Config(path.stem, given, settings, (*naming, *flags, *words), notices, overridden)
+def shipped_configs() -> dict[str, Path]:
+    """Return the shipped configs by their names, such as `paper/vits`."""
+    paths = SHIPPED_CONFIGS.rglob("*.yaml")
+    return {path.relative_to(SHIPPED_CONFIGS).with_suffix("").as_posix(): path for path in paths}
 
 
-def _find_config(name: str, folder: Path) -> Path:
-    """A file relative to `folder`, or else a shipped config by its name or by its path in a checkout."""
+def find_config(name: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    """Find a file relative to `folder`, or else a shipped config by its name or by its path in a checkout."""
     if (path := folder / user_path(name)).is_file():
         return path
-    shipped = {
-        path.relative_to(SHIPPED_CONFIGS).with_suffix("").as_posix(): path for path in SHIPPED_CONFIGS.rglob("*.yaml")
-    }
-    for short, path in shipped.items():
+    for short, path in (shipped := shipped_configs()).items():
         if Path(name).as_posix() in (short, f"configs/{short}.yaml"):
             return path
     raise TimbrelError(
-        f"There is no config file {folder / name}, nor a shipped config of that name. "
-        + name_choices(Path(name).stem, shipped.keys() - {"base"})
+        f"There is no config file {folder / name}, nor a shipped config of that name.",
+        name_choices(Path(name).stem, shipped.keys() - {"base"}),
     )
 
 
-def _find_earlier(name: str, folder: Path) -> Path:
-    """With the recipe that the first release shipped as `voice`."""
-    found = _find_config(name, folder)
-    return found.with_name("voice_flow.yaml") if found.resolve() == SHIPPED_CONFIGS / "voice.yaml" else found
-
-
 def _with_decoders_features(settings: RunSettings) -> RunSettings:
-    """The decoder that `mel_from` names decides what is extracted."""
+    """Give a vocoder the feature settings of the decoder that `mel_from` names, whose output it trains on."""
     if settings.mel_from is None:
         return settings
     if settings.task is not RESYNTHESIS or settings.trainer_class.output != "wave":

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -21,7 +20,6 @@ from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
 from model.files.bases import BaseName
-from model.registry import TRAINERS
 from model.settings import ModelSettings
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.evaluation.settings import EvaluationModelSettings
@@ -29,7 +27,6 @@ from timbrel.training.config.task import SPECTRAL_DISTANCE, ModelMetric, Task, t
 from timbrel.training.distributed.settings import DistributedSettings
 from timbrel.training.optim import OptimizerSettings, ScheduleSettings
 from timbrel.training.progress import Interval, Limits
-from util.audio.spectrum import Spectrum
 from util.config.settings import Fraction, Place, Settings, parse_settings
 from util.errors import TimbrelError, name_choices
 from util.log import Verbosity
@@ -205,19 +202,3 @@ class RunSettings(ModelSettings):
             if phase in given:
                 filled[phase] = self._per_phase(cls, section, phase).model_dump(mode="json", include=set(given[phase]))
         return filled
-
-
-def with_later_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's settings, with those that Timbrel has gained since at their defaults."""
-    defaults = RunSettings(trainer="").model_dump(mode="json")
-    sections: dict[str, Settings] = {
-        "optimizer": OptimizerSettings(),
-        "scheduler": ScheduleSettings(),
-        "spectrum": Spectrum(),
-    }
-    sections["perturbation"] = PerturbationSettings()
-    filled = {key: {**section.model_dump(mode="json"), **saved.get(key, {})} for key, section in sections.items()}
-    with suppress(TimbrelError):  # its trainer need not be installed
-        params = parse_settings(TRAINERS[saved["trainer"]].settings_class, saved["decoder_params"])
-        filled["decoder_params"] = params.model_dump(mode="json")
-    return {**defaults, **saved, **filled}

@@ -19,7 +19,6 @@ from timbrel.training.data.predicted_mel import with_predicted_mel
 from timbrel.training.data.prepare import Recordings, list_recordings, measure, prepare_data
 from timbrel.training.distributed.group import choose_backend
 from timbrel.training.hardware import Hardware, check_compiler
-from timbrel.training.setup.notices import warn_of_lost_settings
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.setup.transcripts import check_sources, check_transcripts, choose_alphabet
@@ -47,13 +46,8 @@ class CheckedRun:
             log.warning(notice)
         if start is not None:
             settings = start.with_same_speakers(settings)
-            if config.sets("single_speaker") and settings.single_speaker != config.settings.single_speaker:
+            if settings.single_speaker != config.settings.single_speaker:
                 log.warning("Ignoring single_speaker: a resumed run keeps its speakers. Start afresh to regroup them.")
-            was_dnsmos = start.resumes and start.config["judges"]["naturalness"] == "dnsmos"
-            if was_dnsmos and settings.judges.naturalness != "none" and not config.sets("judges.naturalness"):
-                # It was the default once, and scores by another model would displace the run's best checkpoint.
-                judges = settings.judges.model_copy(update={"naturalness": "dnsmos"})
-                settings = settings.model_copy(update={"judges": judges})
         recordings = list_recordings(settings)
         if start is not None and (name := start.name_for_all(settings, recordings.data.recordings)):
             recordings = recordings.all_by(name)
@@ -67,8 +61,6 @@ class CheckedRun:
             settings = settings.model_copy(update={"base": start.config["base"]})
             start.check_settings(settings)
             start.check_speakers({recording.speaker for recording in recordings.data.recordings})
-            if start.resumes:
-                warn_of_lost_settings(start, replace(config, settings=settings))
         if hardware.processes > 1:
             choose_backend(settings.distributed, hardware.kind)
         load_evaluation_models(settings)

@@ -9,7 +9,7 @@ import pytest
 import timbrel
 from dataset.split_record import SplitRecord
 from model.files.frames import FILE_NAME
-from tests.helpers import CONFIGS, assert_same_state, copy_demo, demo_audio, demo_path, load
+from tests.helpers import CONFIGS, assert_same_state, copy_demo, demo_audio, demo_path, load, logged, write_lines
 from timbrel import TimbrelError
 from timbrel.cli import main
 from timbrel.evaluation.candidate import Candidate, Changes
@@ -20,8 +20,6 @@ from timbrel.training.setup.run_folder import RunFolder
 from util.audio.core import Audio
 from util.audio.writer import write_audio
 
-LOST = "Is an override lost?"
-
 
 def test_resume_needs_only_the_folder_even_if_the_config_is_gone(train, small_corpus, dump_dir, tmp_path, caplog):
     unbroken = train("fastspeech2", "optimizer.lr=1e-3", exp_name="unbroken")
@@ -31,7 +29,7 @@ def test_resume_needs_only_the_folder_even_if_the_config_is_gone(train, small_co
     config.unlink()
     assert main(["train", "--resume", str(run), "epochs=2"]) == 0
     assert_same_state(load(run / "ckpt/epoch_2.pth"), load(unbroken / "ckpt/epoch_2.pth"))
-    assert (run / "config.yaml").read_text().startswith("extends") and LOST not in caplog.text
+    assert (run / "config.yaml").read_text().startswith("extends") and "keeps its own" not in caplog.text
     for options, cause in (({"reset": True}, "Leave out --reset"), ({"resume": tmp_path}, "no checkpoint")):
         with pytest.raises(TimbrelError, match=cause):
             timbrel.train(**{"resume": run, **options})
@@ -46,13 +44,25 @@ def test_a_checkpoint_without_data_brings_its_own(train, small_corpus, fine_tune
 
 
 @pytest.mark.slow
-def test_a_lost_override_is_warned_of_with_the_words_that_restore_it(train, caplog):
-    train("fastspeech2", "optimizer.lr=1e-3", "epochs=1")
-    train("fastspeech2", "optimizer.lr=2e-3", "epochs=2")
-    assert LOST not in caplog.text
-    train("fastspeech2", "epochs=3")
-    (warning,) = (record for record in caplog.records if LOST in record.message)
-    assert warning.levelname == "WARNING" and "add: optimizer.lr=0.002\n" in warning.message
+def test_each_start_records_the_users_file_so_that_an_edit_counts_once(small_corpus, dump_dir, tmp_path):
+    def lr_after(steps, lr, *overrides):
+        config = write_lines(tmp_path / "mine.yaml", f"extends: {CONFIGS / 'flow.yaml'}", f"optimizer: {{lr: {lr}}}")
+        words = [f"dump_dir={dump_dir}", f"max_steps={steps}", "valid_items=1", *overrides]
+        run = timbrel.train(config, data=small_corpus, log_dir=tmp_path, overrides=words)
+        return logged(run, "learning_rate/generator")[steps]
+
+    assert lr_after(1, 0.001, "optimizer.lr=0.002", "scheduler.type=constant", "scheduler.warmup_steps=0") == 0.002
+    assert lr_after(2, 0.001) == 0.002
+    assert lr_after(3, 0.003) == 0.003
+    timbrel.train(resume=tmp_path / "mine/default", overrides=["max_steps=4", "optimizer.lr=0.004"])
+    assert lr_after(5, 0.003) == 0.004
+
+
+def test_going_back_in_a_fine_tuned_run_resumes_it(train, finished_runs, caplog):
+    start = finished_runs["fastspeech2"] / "ckpt/best.pth"
+    run = train("fastspeech2", "load_only_params=true", pretrained_model=start)
+    timbrel.train(resume=run, pretrained_model=run / "ckpt/epoch_1.pth", overrides=["max_steps=4"])
+    assert f"Resumed from {run / 'ckpt/epoch_1.pth'} at step 3" in caplog.text
 
 
 def test_the_first_lines_name_the_limits_and_the_one_that_was_not_asked_for(small_corpus, dump_dir, tmp_path, caplog):
@@ -134,22 +144,3 @@ def test_a_recording_too_short_to_slice_is_not_scored_against_itself(train, tmp_
     protocol = build_protocol(Candidate.load("voice", run, Changes()), Selection(None, None, None, None, 2))
     (reference,), (real,) = protocol.references["me"], {pair.real for pair in protocol.pairs}
     assert reference.span[1] <= real.span[0]
-
-
-@pytest.mark.slow
-def test_a_run_of_the_earlier_voice_recipe_goes_on_by_the_same_command(small_corpus, dump_dir, tmp_path, caplog):
-    def settings_after(config, steps, *more, **options):
-        overrides = [f"dump_dir={dump_dir}", f"max_steps={steps}", "content.type=cepstral", "valid_previews=0", *more]
-        run = timbrel.train(
-            config, data=small_corpus, log_dir=tmp_path, model_name="voice", overrides=overrides, **options
-        )
-        return load(next((run / "ckpt").glob(f"*_{steps}.pth")))["config"]
-
-    settings_after("voice_flow", 1, "judges.naturalness=dnsmos", "single_speaker=false")
-    resumed = settings_after("voice", 2)
-    assert (resumed["trainer"], resumed["judges"]["naturalness"]) == (
-        "FlowTrainer",
-        "dnsmos",
-    ) and LOST not in caplog.text
-    assert settings_after("voice", 1, "perturbation.copies=0", reset=True)["trainer"] == "SourceFilterTrainer"
-    assert load_config("voice", ["decoder_params.prior.layers=2"]).settings.trainer == "FlowTrainer"
