@@ -106,6 +106,11 @@ def activity(doing: str | Callable[[], str] | None) -> Iterator[None]:
         del _activities[key]
 
 
+def current_activity() -> str | None:
+    """Return what the innermost `activity` is doing, if there is one."""
+    return next((doing() for doing in list(_activities.values())[-1:]), None)
+
+
 def note_bar_drawn() -> None:
     _last_output["terminal"] = time.monotonic()
 
@@ -129,7 +134,7 @@ def _never_silent() -> Iterator[None]:
     def watch() -> None:
         while not has_ended.wait(MOST_SILENT_SECONDS / 16):
             silent = [place for place, last in _last_output.items() if time.monotonic() - last > MOST_SILENT_SECONDS]
-            if silent and (doing := [lambda: "Still working", *list(_activities.values())][-1]()):
+            if silent and (doing := current_activity() if _activities else "Still working"):
                 log.info(f"{doing} ...", extra={"file_only": "terminal" not in silent})
 
     thread = threading.Thread(target=watch, daemon=True)

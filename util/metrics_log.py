@@ -21,17 +21,24 @@ def append_record(path: Path, record: Mapping[str, float]) -> None:
         file.write(json.dumps(finite).encode() + b"\n")
 
 
-def read_validations(path: Path) -> list[dict[str, Any]]:
-    """The validations, without those that the run later went back on."""
-    validations: list[dict[str, Any]] = []
+def is_validation(record: Mapping[str, Any]) -> bool:
+    return f"{VALID}loss" in record
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """Read the records in order, without damaged lines and without the steps that the run later went back on."""
+    records: list[dict[str, Any]] = []
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         try:
-            record = json.loads(line)
-            step, is_validation = int(record["step"]), f"{VALID}loss" in record
+            step = int((record := json.loads(line))["step"])
         except (ValueError, KeyError, TypeError):
             continue
-        while validations and validations[-1]["step"] >= step:
-            validations.pop()
-        if is_validation:
-            validations.append(record)
-    return validations
+        # A validation is the last record of its step, so another of that step repeats the step.
+        while records and (records[-1]["step"] > step or (records[-1]["step"] == step and is_validation(records[-1]))):
+            records.pop()
+        records.append(record)
+    return records
+
+
+def read_validations(path: Path) -> list[dict[str, Any]]:
+    return list(filter(is_validation, read_records(path)))

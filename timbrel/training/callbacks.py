@@ -1,6 +1,6 @@
 """A user's own functions, called as a run goes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ _EVENTS = ("start", "report", "validation", "checkpoint", "end")
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """What a callback is told."""
+    """The state of a run, as a callback gets it."""
 
     step: int  # steps completed
     epochs: int  # completed
@@ -33,7 +33,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Callback:
-    """`function` is called on the main rank alone.
+    """A function that is called with the run's `Progress`, on the main rank alone.
 
     `on` is an interval ("100 steps", "2 epochs", "10 minutes") or one of "start", "report", "validation",
     "checkpoint" and "end".
@@ -46,32 +46,14 @@ class Callback:
         if not callable(self.function):
             raise TimbrelError(f"A Callback takes a function first, not {self.function!r}: Callback(print, on='end')")
         try:
-            self._trigger()
+            if self.on not in _EVENTS:
+                Trigger.parse(self.on, "step")
         except ValueError:
             raise TimbrelError(
                 f"A Callback cannot be on {self.on!r}. Give an interval, such as '100 steps', '2 epochs' or "
                 f"'10 minutes', or one of: {', '.join(_EVENTS)}."
             ) from None
 
-    def _trigger(self) -> Trigger | None:
-        return None if self.on in _EVENTS else Trigger.parse(self.on, "step")
-
-
-class Callbacks:
-    def __init__(self, callbacks: Iterable[Callback], progress: Callable[[], Progress]) -> None:
-        self._triggered = [(callback, callback._trigger()) for callback in callbacks]
-        self._progress = progress
-
-    def on_event(self, event: str) -> None:
-        self._call(callback for callback, _ in self._triggered if callback.on == event)
-
-    def on_step(self, before: TrainingProgress, after: TrainingProgress) -> None:
-        self._call(callback for callback, trigger in self._triggered if trigger and trigger.fires(before, after))
-
-    def _call(self, callbacks: Iterable[Callback]) -> None:
-        for callback in callbacks:
-            progress = self._progress()
-            try:
-                callback.function(progress)
-            finally:
-                progress.trainer.train()  # it may have synthesised in eval mode
+    def fires(self, before: TrainingProgress, after: TrainingProgress) -> bool:
+        """Whether it is on an interval that ends within this step."""
+        return self.on not in _EVENTS and Trigger.parse(self.on, "step").fires(before, after)

@@ -1,4 +1,4 @@
-"""The training loop. It never asks which trainer it has."""
+"""The training loop, which is the same for every trainer."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hooks import MainRankHooks
 from timbrel.training.progress import TrainingProgress
 from timbrel.training.setup.plan import Plan
+from timbrel.training.setup.status import StatusFile
 from timbrel.training.state import RunState
 from timbrel.training.step import StepResult, describe_batch, names_in, naming_recordings
 from timbrel.training.validation.validator import Validator
@@ -25,7 +26,7 @@ from util.process.signals import StopRequest
 
 
 class Loop:
-    """One process's part in a run. All take the same turns; only the main rank has `checkpoints` and hooks."""
+    """One process's part in a run. All take the same steps, and only the main rank has `checkpoints` and hooks."""
 
     def __init__(
         self, plan: Plan, ranks: Ranks, request: StopRequest, checkpoints: CheckpointManager | None = None
@@ -40,23 +41,24 @@ class Loop:
         self._signal = 0  # the one that all have agreed to stop for
         self._clock_origin = 0.0
 
-    def run(self, callbacks: Sequence[Callback] = ()) -> None:
-        """Raises Interrupted, once the run is saved, if a signal stopped it."""
+    def run(self, status: StatusFile | None = None, callbacks: Sequence[Callback] = ()) -> str:
+        """Train, and return why the run has ended. After a signal, it saves and raises Interrupted."""
         # No process leaves this call before all have read their checkpoint.
         self._validator.recall(self._state.voice, self._state.stepper.ema, self._logged_validation())
         # A run that was stopped in its last validation has a best.pth that is not yet decided.
         owes_validation = self._ranks.first(self._starts_from_newest() and not self._validator.is_current)
         if (limit := self._limit()) and not owes_validation:
             log.warning(f"Nothing to train: the run has already reached {limit}. Raise that setting to go on.")
-            return
-        if self._checkpoints is None:
-            self._train()
-            return
-        self._hooks = MainRankHooks(self._plan, self._state, self._validator, self._ranks, self._checkpoints, callbacks)
+            return f"reached {limit}"
+        if self._checkpoints is None or status is None:
+            return self._train()
+        self._hooks = MainRankHooks(
+            self._plan, self._state, self._validator, self._ranks, self._checkpoints, status, callbacks
+        )
         with closing(self._hooks), activity(lambda: f"Training: step {self._state.progress.steps + 1}"):
             try:
                 self._hooks.announce("start")
-                self._train()
+                reason = self._train()
                 self._hooks.announce("end")
                 if self._request.has_come():  # or a script would go on to its next run
                     raise Interrupted(self._request.signal_number)
@@ -64,8 +66,9 @@ class Loop:
                 if not self._faults_in_a_row and not self._state.stepper.is_updating:
                     self._hooks.rescue()
                 raise
+        return reason
 
-    def _train(self) -> None:
+    def _train(self) -> str:
         state = self._state
         keep_freed_memory()
         self._clock_origin = time.perf_counter() - state.progress.seconds
@@ -81,13 +84,14 @@ class Loop:
                     self._take_step(batches)
                     reason = self._reason_to_stop()
                 if self._hooks is not None:
-                    self._hooks.wind_up()
+                    self._hooks.after_last_step()
         if not self._signal and not self._validator.is_current:
             self._validate()
         if self._agree_on_signal():
             log.info(f"Stopped at step {state.progress.steps}.")
             raise Interrupted(self._signal)
         log.info(f"Finished at step {state.progress.steps}, after {state.progress.seconds / 60:.1f} minutes: {reason}.")
+        return reason
 
     def _take_step(self, loaded: Iterator[Batch]) -> None:
         state, before = self._state, self._state.progress
@@ -95,7 +99,9 @@ class Loop:
         batches = [next(loaded) for _ in range(self._settings.accumulate)]
         with naming_recordings(batches, f"step {before.steps + 1}", self._settings, is_cropped=True):
             on_device = [batch.to(state.voice.device) for batch in batches]
-            result = state.stepper.step(on_device, before, timer, self._validator.history.stalls, self._status)
+            result = state.stepper.step(
+                on_device, before, timer, self._validator.history.stalls, self._clock_and_signal
+            )
         seconds, signals = result.status
         self._advance(before, seconds[0])
         self._signal = int(max(signals))
@@ -107,7 +113,7 @@ class Loop:
         if self._validator.is_due and not self._signal:
             self._validate()
 
-    def _status(self) -> tuple[float, int]:
+    def _clock_and_signal(self) -> tuple[float, int]:
         return time.perf_counter() - self._clock_origin, self._request.signal_number
 
     def _advance(self, before: TrainingProgress, seconds: float) -> None:
@@ -116,6 +122,7 @@ class Loop:
         self._validator.after_step(before, after)
 
     def _limit(self) -> str | None:
+        """Return the limit that the run has reached, if any."""
         if self._validator.history.has_stalled(self._settings.early_stopping):
             return f"early_stopping={self._settings.early_stopping}"
         state = self._state
@@ -123,6 +130,7 @@ class Loop:
         return self._plan.limits.reached(state.progress) or ("scheduler.total_steps" if is_spent else None)
 
     def _reason_to_stop(self) -> str | None:
+        """Agree with the other processes on whether to stop, and why."""
         signals, callbacks = self._ranks.sums(
             self._ranks.by_rank(self._request.signal_number),
             {"stop": self._hooks is not None and self._hooks.is_asked_to_stop},
@@ -139,8 +147,10 @@ class Loop:
         return self._signal
 
     def _validate(self) -> None:
-        """A signal abandons it; it is then still due when the run resumes."""
+        """Run a validation. A signal abandons it, and it is then still due when the run resumes."""
         state, hooks, began = self._state, self._hooks, time.perf_counter()
+        if hooks is not None:
+            hooks.before_validation()
         self._ranks.wait_for_all()  # the main rank may still be saving
         state.stepper.buffers.broadcast_from_main(self._ranks)
         has_come = self._request.has_come
@@ -156,6 +166,7 @@ class Loop:
             self._clock_origin += time.perf_counter() - began
 
     def _logged_validation(self) -> dict[str, float] | None:
+        """Return the metrics of the resumed step, if this run has already validated it."""
         plan = self._plan
         is_own = self._checkpoints is not None and plan.start is not None and self._checkpoints.holds(plan.start.path)
         return plan.folder.validation_at(self._state.progress.steps) if is_own else None
@@ -181,6 +192,8 @@ class Loop:
             safe = self._checkpoints and self._checkpoints.newest_before(steps - self._faults_in_a_row)
             raise TimbrelError(
                 f"Training diverged: {self._faults_in_a_row} steps in a row were not finite (max_skipped_steps), and "
-                f"no checkpoint was removed meanwhile. {f'Go back with -p {safe},' if safe else 'Try again'} with a "
-                "lower optimizer.lr, a clip_norm or no fp16_run."
+                "no checkpoint was removed meanwhile.",
+                f"{f'Go back with -p {safe},' if safe else 'Try again'} with a lower optimizer.lr, a clip_norm or no "
+                "fp16_run.",
+                key="optimizer.lr",
             )

@@ -53,6 +53,12 @@ class Limits:
             return f"max_minutes={self.max_minutes:g}"
         return None
 
+    def share_done(self, progress: TrainingProgress) -> float:
+        """Return how far the run has come towards its nearest limit, from 0 to 1."""
+        done = (progress.fractional_epochs, progress.steps, progress.seconds / 60)
+        pairs = zip(done, (self.epochs, self.max_steps, self.max_minutes), strict=True)
+        return min(1.0, max((amount / limit for amount, limit in pairs if limit), default=0.0))
+
     def seconds_left(self, progress: TrainingProgress, seconds_per_step: float) -> float:
         estimates = []
         if self.epochs is not None:

@@ -5,7 +5,9 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
@@ -13,20 +15,56 @@ from tqdm import tqdm
 
 from timbrel.training.config.settings import TOTAL_LOSS, RunSettings
 from timbrel.training.progress import TrainingProgress
-from timbrel.training.setup.run_folder import RunFolder
+from timbrel.training.setup.run_folder import PREVIEW_FILES, RunFolder
 from timbrel.training.step import StepResult
 from util import metrics_log
+from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
+from util.files import atomic_write, remove_folder
 from util.log import log, note_bar_drawn, shows_bars
 
 _SMOOTHING = 0.95
 _TIME = "seconds_per_step/"
 
 
+class _PreviewKeepingWriter(SummaryWriter):
+    """A TensorBoard writer that also saves each validation's first preview as plain files, which the studio serves."""
+
+    def __init__(self, folder: RunFolder, steps: int) -> None:
+        # What an earlier attempt wrote past this step is purged, so that no curve doubles back.
+        super().__init__(str(folder.tensorboard), purge_step=steps + 1, flush_secs=20)
+        for step in folder.preview_steps():
+            if step > steps:
+                remove_folder(folder.previews / str(step))
+        self._folder = folder
+
+    def add_image(self, tag: str, img_tensor: Any, global_step: Any = None, *rest: Any, **options: Any) -> None:
+        super().add_image(tag, img_tensor, global_step, *rest, **options)
+        if path := self._file_for(tag, global_step):
+            from matplotlib.image import imsave  # late: it takes half a second, in every process of a run
+
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(path, durable=False) as file:
+                imsave(file, img_tensor, format="png")
+
+    def add_audio(
+        self, tag: str, snd_tensor: Any, global_step: Any = None, sample_rate: int = 44100, walltime: Any = None
+    ) -> None:
+        super().add_audio(tag, snd_tensor, global_step, sample_rate, walltime)
+        if path := self._file_for(tag, global_step):
+            write_blocks(path, [snd_tensor], sample_rate, len(snd_tensor), SYNTHETIC_COMMENT)
+
+    def _file_for(self, tag: str, step: int) -> Path | None:
+        item, _, name = tag.partition("/")
+        return self._folder.preview(step, name) if item == "preview_1" and name in PREVIEW_FILES else None
+
+
 class Reporter:
+    """Collects the results of steps, and writes their means to the log, metrics.jsonl and TensorBoard."""
+
     def __init__(self, folder: RunFolder, settings: RunSettings, start: TrainingProgress) -> None:
         self._folder, self._settings, self._start = folder, settings, start
-        # purge_step hides what an earlier attempt wrote past this point, so that no curve doubles back.
-        self.writer = SummaryWriter(str(folder.tensorboard), purge_step=start.steps + 1, flush_secs=20)
+        self.writer: SummaryWriter = _PreviewKeepingWriter(folder, start.steps)
+        self.seconds_left: float | None = None  # unknown before the first step
         self._bar = tqdm(
             total=1.0,
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
@@ -35,16 +73,18 @@ class Reporter:
             leave=False,
             disable=not shows_bars(),
         )
-        self._excepthook, threading.excepthook = threading.excepthook, self._hush_the_writer
+        self._excepthook, threading.excepthook = threading.excepthook, self._silence_writer_thread
         self._results: list[StepResult] = []
         self._smoothed_loss = math.nan
 
     def record(self, result: StepResult, progress: TrainingProgress) -> None:
+        """Keep a step's result for the next report, and redraw the progress bar."""
         if not result.skipped:
             self._results.append(result)
             loss, smoothed = self._settings.total_loss(result.losses), self._smoothed_loss
             self._smoothed_loss = loss if math.isnan(smoothed) else _SMOOTHING * smoothed + (1 - _SMOOTHING) * loss
-        left = self._seconds_left(progress)
+        seconds_per_step = (progress.seconds - self._start.seconds) / (progress.steps - self._start.steps)
+        left = self.seconds_left = self._settings.limits.seconds_left(progress, seconds_per_step)
         self._bar.set_description_str(
             f"{_where(progress)}, loss {self._smoothed_loss:.3f}, {tqdm.format_interval(left)} left", refresh=False
         )
@@ -74,20 +114,17 @@ class Reporter:
         self._results = []
         self._write(scalars, progress)
         shares = ", ".join(f"{stage} {seconds * speed:.0%}" for stage, seconds in times.items())
-        left = tqdm.format_interval(self._seconds_left(progress))
+        left = tqdm.format_interval(self.seconds_left or 0)
         line = f"{_where(progress)}: {listed(_section(scalars, 'train/'))}; {speed:.2f} steps/s ({shares}), {left} left"
         log.info(line, extra={"file_only": shows_bars()})
         return True
 
     def write_histograms(self, model: nn.Module, progress: TrainingProgress) -> None:
-        """Of each parameter, and of its gradient after clipping."""
+        """Write a histogram of each parameter, and of its gradient after clipping."""
         for name, parameter in model.named_parameters():
             for kind, values in (("weights", parameter), ("gradients", parameter.grad)):
                 if values is not None and values.numel() and values.isfinite().all():
                     self.writer.add_histogram(f"{kind}/{name}", values.detach().float(), progress.steps)
-
-    def announce_validation(self, metrics: Mapping[str, float], progress: TrainingProgress) -> None:
-        log.info(f"Validation at step {progress.steps}: {listed(metrics)}")
 
     def record_validation(self, metrics: Mapping[str, float], progress: TrainingProgress) -> None:
         self._write({metrics_log.VALID + name: value for name, value in metrics.items()}, progress)
@@ -100,14 +137,10 @@ class Reporter:
         finally:
             threading.excepthook = self._excepthook
 
-    def _hush_the_writer(self, failure: threading.ExceptHookArgs) -> None:
+    def _silence_writer_thread(self, failure: threading.ExceptHookArgs) -> None:
         """On a full disk TensorBoard's thread would print a traceback; its next call raises the error anyway."""
         if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard")):
             self._excepthook(failure)
-
-    def _seconds_left(self, progress: TrainingProgress) -> float:
-        seconds_per_step = (progress.seconds - self._start.seconds) / (progress.steps - self._start.steps)
-        return self._settings.limits.seconds_left(progress, seconds_per_step)
 
     def _write(self, scalars: Mapping[str, float], progress: TrainingProgress) -> None:
         for tag, value in scalars.items():
@@ -125,7 +158,7 @@ def _section(scalars: Mapping[str, float], prefix: str) -> dict[str, float]:
 
 
 def listed(metrics: Mapping[str, float]) -> str:
-    """Those of a named validation set get a line of their own."""
+    """Format metrics for the log, with a line for each named validation set."""
     by_set = defaultdict(list)
     for name, value in metrics.items():
         set_name, _, metric = name.rpartition("/")

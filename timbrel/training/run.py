@@ -30,6 +30,7 @@ from timbrel.training.setup.planning import CheckedRun
 from timbrel.training.setup.resuming import config_for_run, stored_config
 from timbrel.training.setup.retrieval_frames import keep_frames
 from timbrel.training.setup.run_folder import PathLike, RunFolder
+from timbrel.training.setup.status import StatusFile, position_of
 from timbrel.training.validation.validator import Validator
 from util.errors import TimbrelError
 from util.files import user_path
@@ -114,6 +115,7 @@ def launch_run(
         with log_kept() as on_reset:
             checked = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
         stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
+        stack.enter_context((status := StatusFile(folder.status)).published())
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
         _tell_limits(config)
@@ -123,6 +125,8 @@ def launch_run(
         if checked is None:
             afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
             checked = CheckedRun.checked(config, choose_start(checkpoints, given, settings, afresh), hardware)
+        if checked.start is not None and checked.start.resumes:
+            status.update(**position_of(checked.start.progress, settings.limits))
 
         def tell_how_to_resume() -> None:
             unsaved = checked.start.path if checked.start and given and not checkpoints.has_grown else None
@@ -132,7 +136,7 @@ def launch_run(
             with determinism(settings.deterministic):
                 plan = checked.prepared(folder, is_compared)
                 keep_frames(plan)
-                _lead(plan, ranks, checkpoints, callbacks, tell_how_to_resume)
+                _lead(plan, ranks, checkpoints, status, callbacks, tell_how_to_resume)
         except KeyboardInterrupt:
             tell_how_to_resume()
             raise
@@ -176,6 +180,7 @@ def _lead(
     plan: Plan,
     ranks: Ranks | None,
     checkpoints: CheckpointManager,
+    status: StatusFile,
     callbacks: Sequence[Callback],
     before_exit: Callable[[], None],
 ) -> None:
@@ -187,7 +192,7 @@ def _lead(
             ranks = stack.enter_context(launched(_follow, devices, plan.config.settings.distributed))
         if ranks.size > 1:
             ranks.broadcast(plan.to_bytes())
-        Loop(plan, ranks, request, checkpoints).run(callbacks)
+        status.update(reason=Loop(plan, ranks, request, checkpoints).run(status, callbacks))
 
 
 def _follow(ranks: Ranks) -> Plan:

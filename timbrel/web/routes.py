@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Request
-from fastapi.responses import FileResponse, Response
+from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
 from dataset.recordings import DEMO_CORPUS
@@ -22,7 +22,7 @@ from timbrel.web.orders import Order, recipes
 from timbrel.web.recordings import describe_recordings
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name, new_id
 from util.audio.reader import AUDIO_SUFFIXES
-from util.errors import Problem, TimbrelError
+from util.errors import TimbrelError
 from util.files import atomic_write, clear_partial_files, remove_folder
 
 MOST_UPLOAD_BYTES = 8_000_000_000
@@ -105,16 +105,14 @@ def describe_run(run: str, folder: Folder) -> Json:
     place, jobs = folder.place(run), [job for job in Job.all_in(folder) if job.request.get("run") == run]
     if not runs.is_voice_run(place) and not (jobs and (jobs[-1].is_active or jobs[-1].status()["state"] != "done")):
         raise NotFoundError(f"There is no run {run}.")
-    progress = runs.progress_of(place)
-    progress["last_line"] = folder.describe(Problem(progress["last_line"]))
+    progress = runs.progress_of(place, folder)
     facts = Library(folder).describe(place) | {"kind": "run", "name": place.name}
     return {**facts, **progress, "last_job": _described(jobs[-1]) if jobs else None}
 
 
 @api.get("/previews/{run:path}")
-def preview(run: str, step: int, name: str, folder: Folder) -> Response:
-    contents, media_type = runs.preview(Library(folder).find(run), step, name)
-    return Response(contents, media_type=media_type)
+def preview(run: str, step: int, name: str, folder: Folder) -> FileResponse:
+    return FileResponse(runs.preview(Library(folder).find(run), step, name))
 
 
 @api.get("/recordings")

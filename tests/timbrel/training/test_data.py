@@ -30,7 +30,7 @@ def test_added_recordings_join_a_run_that_keeps_its_speakers_split_and_schedule(
     held_out = {path.relative_to(data).as_posix() for path in data.glob("*/*")} - trained
     copy_demo(data, ["cori", "john", "ljspeech"], range(1, 13))  # transcripts, too, which are hashed in place of bytes
     caplog.clear()
-    run = train(TRIAL, *same, data=data)
+    run = train(TRIAL, *same, "epochs=2", data=data)
     now_trained = {name for step in steps_in(caplog.text) for name in step}
     assert trained < now_trained and held_out and not held_out & now_trained
     assert "recordings: 12 -> 24; new recordings: 12" in caplog.text and "Leaving out cori" in caplog.text
@@ -64,7 +64,7 @@ def test_pooled_corpora_with_balanced_speakers_by_frames_and_in_order_resume_exa
     assert len(set(map(len, steps))) > 1 and draws["cori"] > 0.5 * draws["john"]  # repeats within a step are named once
     for stop in (2, len(steps) - 2):
         train(TRIAL, *same, f"max_steps={stop}", data=None)
-    assert_same_state(load(train(TRIAL, *same, data=None) / "ckpt/epoch_3.pth"), load(unbroken / "ckpt/epoch_3.pth"))
+    assert_same_state(load(train(TRIAL, *same, "max_steps=null", data=None) / "ckpt/epoch_3.pth"), load(unbroken / "ckpt/epoch_3.pth"))
 
 
 def test_named_sets_and_the_training_slice_are_scored_apart_and_can_choose_the_best(

@@ -4,6 +4,7 @@ import io
 import json
 import resource
 import secrets
+import shutil
 import socket
 import struct
 
@@ -193,9 +194,29 @@ def tags_of(reply):
 def test_a_runs_previews_and_samples_are_tagged_as_synthetic(studio, api, finished_runs):
     studio.add(finished_runs["vits"], run := "exp/vits/heard")
     step = api.get(f"runs/{run}").json()["previews"][0]
-    for name, tags in {"converted": {"comment": SYNTHETIC_COMMENT}, "real": {}}.items():
-        assert tags_of(api.get(f"previews/{run}", params={"step": step, "name": name})) == tags
+    for name in ("converted", "reconstructed"):
+        assert tags_of(api.get(f"previews/{run}", params={"step": step, "name": name})) == {
+            "comment": SYNTHETIC_COMMENT
+        }
+    assert api.get(f"previews/{run}", params={"step": step, "name": "spectrograms"}).content.startswith(b"\x89PNG")
+    assert api.get(f"previews/{run}", params={"step": step, "name": "real"}).status_code == 404
     assert tags_of(api.get(f"samples/{run}")) == {"comment": SYNTHETIC_COMMENT}
+
+
+def test_a_run_without_a_status_file_shows_the_same_progress(studio, api, finished_runs, vocoder_run):
+    place = studio.add(finished_runs["fastspeech2"], run := "exp/fastspeech2/stored")
+    keys, told = ("step", "progress", "finished", "curves", "trend", "ready"), api.get(f"runs/{run}").json()
+    (place / "status.json").unlink()
+    shutil.rmtree(place / "previews")
+    estimated = api.get(f"runs/{run}").json()
+    assert [estimated[key] for key in keys] == [told[key] for key in keys] and (told["step"], told["finished"]) == (
+        6,
+        True,
+    )
+    (place / "metrics.jsonl").write_text((place / "metrics.jsonl").read_text().splitlines()[0])
+    assert [api.get(f"runs/{run}").json()[key] for key in keys[:3]] == [2, 0, False]
+    studio.add(vocoder_run, "exp/vocoder/one")
+    assert api.get("runs/exp/vocoder/one").status_code == 404
 
 
 def test_a_voice_that_is_deleted_leaves_the_cache_under_any_name_that_it_had(studio, api, live_run):

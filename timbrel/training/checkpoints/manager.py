@@ -13,7 +13,9 @@ from util.log import log
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
+    """What the manager remembers of a checkpoint file."""
+
     steps: int
     score: float | None
     scored_on: str | None
@@ -26,8 +28,8 @@ class CheckpointManager:
     def __init__(self, folder: Path, run_id: str, keep: int) -> None:
         self.run_id = run_id
         self._folder, self._keep = folder, keep
-        self._own: dict[str, _Entry] = {}
-        self._others: dict[str, _Entry] = {}
+        self._own: dict[str, Entry] = {}
+        self._others: dict[str, Entry] = {}
         self._damaged: list[str] = []
         self.has_grown = False  # by a checkpoint that the run would resume from
         for path in sorted(folder.iterdir()):
@@ -81,10 +83,14 @@ class CheckpointManager:
     def holds(self, path: Path) -> bool:
         return any((self._folder / name).resolve() == path.resolve() for name in self._own)
 
-    def is_best(self, score: float, scored_on: str, higher_is_better: bool) -> bool:
-        """A tie goes to the later weights: an error rate on a few sentences soon stops falling."""
+    def best(self, scored_on: str) -> Entry | None:
+        """Return the run's best.pth, if its score has this fingerprint."""
         best = self._own.get(BEST_NAME)
-        if best is None or best.score is None or best.scored_on != scored_on:
+        return best if best is not None and best.scored_on == scored_on else None
+
+    def is_best(self, score: float, scored_on: str, higher_is_better: bool) -> bool:
+        """Whether a score beats best.pth's. A tie does, since an error rate on a few sentences soon stops falling."""
+        if (best := self.best(scored_on)) is None or best.score is None:
             return True
         return score >= best.score if higher_is_better else score <= best.score
 
@@ -110,7 +116,7 @@ class CheckpointManager:
                 f"Cannot save {path}: {getattr(cause, 'strerror', None) or cause}. "
                 "Earlier checkpoints are intact. Free some space, then resume."
             ) from error
-        self._own[name] = _Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own=True)
+        self._own[name] = Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own=True)
         self.has_grown |= name != AVERAGE_NAME
         log.info(f"Saved {path}")
         return path
@@ -141,15 +147,15 @@ class CheckpointManager:
             self._own.pop(name, None)
         log.info(f"Moved aside to {aside}: {', '.join(names)}.")
 
-    def _read(self, path: Path) -> _Entry | None:
+    def _read(self, path: Path) -> Entry | None:
         try:
             checkpoint = Checkpoint.load(path, lazily=True)
         except TimbrelError:
             return None
         is_own = checkpoint.run_id == self.run_id and checkpoint.saved_as == path.name and not path.is_symlink()
-        return _Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own)
+        return Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own)
 
 
-def _by_progress(entries: Mapping[str, _Entry]) -> list[str]:
+def _by_progress(entries: Mapping[str, Entry]) -> list[str]:
     """The names of those that a run can go on from, with the furthest last."""
     return sorted(entries.keys() - {AVERAGE_NAME}, key=lambda name: (entries[name].steps, name != BEST_NAME))

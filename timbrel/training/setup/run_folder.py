@@ -23,6 +23,8 @@ from util.files import folder_lock, patiently, user_path, write_bytes
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 _RESET_BY = ".reset_by"
+# By name, what a run keeps of each validation's first preview besides TensorBoard's copy.
+PREVIEW_FILES = {"spectrograms": ".png", "reconstructed": ".flac", "converted": ".flac"}
 PathLike = str | os.PathLike[str]
 
 
@@ -49,6 +51,20 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / metrics_log.FILE_NAME
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def previews(self) -> Path:
+        return self.path / "previews"
+
+    def preview(self, step: int, name: str) -> Path:
+        return self.previews / str(step) / f"{name}{PREVIEW_FILES[name]}"
+
+    def preview_steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self.previews.glob("*") if path.name.isdecimal())
 
     @property
     def config(self) -> Path:
@@ -114,7 +130,7 @@ class RunFolder:
     def move_run_aside(self) -> Path | None:
         """Move the run's own files, if it has any, to a new folder beside this one. The folder must be claimed."""
         # The checkpoints go first: if this is cut short, what stays is a run that never saved.
-        own = [self.checkpoints, self.tensorboard, self.metrics, self.log]
+        own = [self.checkpoints, self.tensorboard, self.previews, self.metrics, self.log, self.status]
         own += [self.path / name for name in (_RUN_ID, _GIVEN, _RESOLVED, _VERSIONS, frames.FILE_NAME)]
         own += self.path.glob(ENCODER_FILES)
         if not any(path.exists() for path in own[1:]) and not any(self.checkpoints.iterdir()):

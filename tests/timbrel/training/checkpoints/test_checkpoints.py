@@ -22,7 +22,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 @pytest.mark.slow
 def test_resuming_elsewhere_gives_the_very_weights_of_an_unbroken_run(train, finished_runs, model, stop, name):
     first = train(model, f"max_steps={stop}", exp_name="first")
-    second = train(model, exp_name="second", pretrained_model=first / "ckpt" / name)
+    second = train(model, "max_steps=null", exp_name="second", pretrained_model=first / "ckpt" / name)
     assert_same_state(load(second / "ckpt" / "epoch_2.pth"), load(finished_runs[model] / "ckpt" / "epoch_2.pth"))
     assert f"Resumed from {first / 'ckpt' / name} at step {stop}" in (second / "train.log").read_text()
 
@@ -41,7 +41,7 @@ def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finish
     run = train("fastspeech2", "max_steps=4")
     (run / "ckpt" / "best.pth").unlink()
     damage(run / "ckpt" / "step_4.pth")
-    train("fastspeech2")
+    train("fastspeech2", "max_steps=null")
     assert "step_4.pth alone" in caplog.text and "epoch_1.pth at step 3" in caplog.text
     assert_same_state(load(run / "ckpt" / "epoch_2.pth"), load(finished_runs["fastspeech2"] / "ckpt" / "epoch_2.pth"))
     train("fastspeech2")
@@ -51,7 +51,7 @@ def test_the_same_command_goes_on_from_the_newest_sound_checkpoint(train, finish
 @pytest.mark.slow
 def test_resuming_takes_todays_learning_rate_and_batch_size(train, caplog):
     train("fastspeech2", "max_steps=4")
-    run = train("fastspeech2", "optimizer.lr=1e-5", "batch_size=2", "scheduler.type=constant")
+    run = train("fastspeech2", "optimizer.lr=1e-5", "batch_size=2", "scheduler.type=constant", "max_steps=null")
     assert "batch_size: 4 -> 2" in caplog.text
     assert load(run / "ckpt" / "epoch_2.pth")["training"]["optimizer.generator"]["param_groups"][0]["lr"] == 1e-5
 

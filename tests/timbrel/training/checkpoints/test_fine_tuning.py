@@ -50,7 +50,7 @@ def test_new_speakers_are_added_and_old_ones_matched_by_name(
     torch.testing.assert_close(new["model"], old["model"])
     assert new["statistics"]["pitch_ranges"][2:] == old["statistics"]["pitch_ranges"][1 : len(speakers) - 1]
     assert new["training"]["optimizer.generator"]["state"][0]["step"] == 1
-    resumed = load(train("fastspeech2", "epochs=2", data=data) / "ckpt" / "epoch_2.pth")
+    resumed = load(train("fastspeech2", "max_steps=null", data=data) / "ckpt" / "epoch_2.pth")
     assert resumed["statistics"] == new["statistics"]
 
 
@@ -99,7 +99,7 @@ def test_frozen_weights_stay_to_the_bit_until_a_resumed_run_thaws_them(train, mo
     frozen = {name for name in old if name.startswith(prefixes)}
     assert all(torch.equal(new[name], old[name]) for name in frozen)
     assert len(changed(new, old)) > 0.8 * len(old.keys() - frozen)
-    thawed = load(train(model, *words, "epochs=3", pretrained_model=base) / "ckpt/epoch_3.pth")["model"]
+    thawed = load(train(model, *words, "epochs=3", "freeze=[]", pretrained_model=base) / "ckpt/epoch_3.pth")["model"]
     assert len(changed(thawed, old) & frozen) > 0.8 * len(frozen)
 
 

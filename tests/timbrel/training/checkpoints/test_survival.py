@@ -110,7 +110,7 @@ def test_kills_in_the_middle_of_saves_cost_no_checkpoint_and_no_exactness(spawn,
         running.process.kill()
         running.finish()
         assert max(Checkpoint.load(path).iters for path in (run / "ckpt").glob("*.pth")) >= step
-    spawn(*script(TRIAL, *same)).succeed()
+    spawn(*script(TRIAL, *same, "num_workers=0")).succeed()
     spawn(*script(TRIAL, *same, "-e", "unbroken")).succeed()
     assert names_in(run / "ckpt") == ["best.pth", "epoch_5.pth"]
     for name in names_in(run / "ckpt"):
@@ -126,7 +126,7 @@ def test_a_disk_that_fills_during_a_save_costs_no_checkpoint(spawn, script, trai
     # The system then refuses writes past half a checkpoint, just as a full disk would.
     limited = "import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6));"
     limited += "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
-    running = spawn("-c", limited, *script(TRIAL, *same, "num_workers=1"))
+    running = spawn("-c", limited, *script(TRIAL, *same, "epochs=2", "num_workers=1"))
     assert running.finish() == 2 and "Traceback" not in running.output
     assert re.search(r"Cannot save .*epoch_2.pth: File too large.*Free some space", running.output)
     assert {path.name: path.read_bytes() for path in (run / "ckpt").iterdir()} == before

@@ -49,8 +49,10 @@ def test_each_optimiser_follows_its_formula(optimizer, second_update):
 def test_other_optimisers_resume_exactly_and_hand_over_to_adam(train, caplog, optimizer):
     same = [f"optimizer={optimizer}", "scheduler={type: cosine_restarts, period_steps: 2}"]
     train(TRIAL, *same, "max_steps=4")
-    assert_same_state(*(load(train(TRIAL, *same, exp_name=name) / "ckpt/epoch_2.pth") for name in ("default", "whole")))
-    assert (train(TRIAL, "epochs=3") / "ckpt/epoch_3.pth").exists() and "adam, which starts afresh" in caplog.text
+    runs = train(TRIAL, "max_steps=null"), train(TRIAL, *same, exp_name="whole")
+    assert_same_state(*(load(run / "ckpt/epoch_2.pth") for run in runs))
+    assert (train(TRIAL, "epochs=3", "optimizer.type=adam") / "ckpt/epoch_3.pth").exists()
+    assert "adam, which starts afresh" in caplog.text
 
 
 @pytest.mark.slow
@@ -79,7 +81,7 @@ def test_the_plateau_schedule_cuts_the_rate_and_resumes_exactly(train, stop):
             train(TRIAL, *same, callbacks=[Callback(lambda _: 1 / 0, "4 steps")])
     else:
         train(TRIAL, *same, f"max_steps={4 if stop == 'at a validation' else 5}")
-    run, unbroken = train(TRIAL, *same), train(TRIAL, *same, exp_name="unbroken")
+    run, unbroken = train(TRIAL, "epochs=4", "max_steps=null"), train(TRIAL, *same, exp_name="unbroken")
     assert list(logged(run, "learning_rate/generator").values()) == [5e-3] * 6 + [2.5e-3] * 4 + [1.25e-3] * 2
     assert_same_state(load(run / "ckpt/epoch_4.pth"), load(unbroken / "ckpt/epoch_4.pth"))
     steps = [event.step for event in events(run).Scalars("valid/loss")]
@@ -141,7 +143,7 @@ def test_each_report_shares_out_the_time_of_a_step(finished_runs):
 
 def test_every_start_records_its_versions(train):
     train(TRIAL, "epochs=1")
-    run = train(TRIAL)
+    run = train(TRIAL, "epochs=2")
     starts = [json.loads(line) for line in (run / "versions.jsonl").read_text().splitlines()]
     assert [(one["step"], one["torch"], one["trial"]) for one in starts] == [
         (n, torch.__version__, "1") for n in (0, 3)

@@ -39,7 +39,7 @@ def test_a_streak_stops_the_run_with_the_last_good_checkpoints_intact(train, tmp
 def test_weights_that_are_not_finite_are_never_saved(train, caplog, name, value):
     train(TRIAL, "epochs=1", "keep_checkpoints=1")
     spoil = Callback(lambda at: at.trainer.state_dict()[name].fill_(value), "5 steps")
-    assert names_in(train(TRIAL, "keep_checkpoints=1", callbacks=[spoil]) / "ckpt") == ["best.pth", "epoch_1.pth"]
+    assert names_in(train(TRIAL, "epochs=2", callbacks=[spoil]) / "ckpt") == ["best.pth", "epoch_1.pth"]
     assert "Not saving step 6" in caplog.text
 
 
@@ -49,7 +49,8 @@ def test_an_exception_names_its_recordings_and_the_steps_before_it_are_saved(tra
     assert re.fullmatch(r"This was in step 5. It had (\w+/demo_\d+.opus(, |\.)){2,4}", caught.value.__notes__[0])
     run = tmp_path / "exp/trial/default"
     assert caught.value.__notes__[0] in (run / "train.log").read_text() and (run / "ckpt/step_4.pth").exists()
-    assert_same_state(*(load(train(TRIAL, exp_name=name) / "ckpt/epoch_2.pth") for name in ("default", "unbroken")))
+    runs = [train(TRIAL, fault("error", from_step=99), exp_name=name) for name in ("default", "unbroken")]
+    assert_same_state(*(load(run / "ckpt/epoch_2.pth") for run in runs))
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,9 @@ def test_best_is_the_checkpoint_with_the_lowest_validation_score(train):
 
 
 def test_curves_do_not_double_back_after_going_back(train):
-    run = train("fastspeech2", "epochs=3")
+    run = train("fastspeech2", "epochs=3", "valid_previews=1")
     train("fastspeech2", "epochs=2", pretrained_model=run / "ckpt" / "epoch_1.pth")
+    assert names_in(run / "previews") == ["3", "6"]
     assert [event.step for event in events(run).Scalars("train/loss")] == [2, 4, 6]
 
 

@@ -22,13 +22,14 @@ export default function training(view, id, signal) {
     const isOwn = job && isActive(job);
     const resume = (more) => () => startJob({ kind: "resume", run: id, more_minutes: more }).then(refresh);
     const isFinished = !run.training && run.finished;
+    const failure = !run.training && (job?.state === "failed" ? job.error : run.failure);
     problem.hidden = true;
-    redraw(state, [run.training, run.step, run.trend, run.step || run.last_line, isFinished, job?.state, job?.stopping], () => [
-      h("h2", { role: "status" }, headline(run, job, isFinished)),
+    redraw(state, [run.training, run.step, run.trend, run.step || run.activity, isFinished, failure, job?.state, job?.stopping], () => [
+      h("h2", { role: "status" }, headline(run, job, isFinished, failure)),
       run.training && h("progress", { value: run.step ? run.progress : null, "aria-label": "Training" }),
-      !run.training && job?.state === "failed" && h("p.error", {}, job.error),
+      failure && h("p.error", {}, failure),
       run.step > 0 && h("p", {}, TRENDS[run.trend]),
-      h("p.soft", {}, run.step ? `Step ${run.step}, after ${duration(60 * run.minutes)}.` : run.training && run.last_line)]);
+      h("p.soft", {}, run.step ? `Step ${run.step}, after ${duration(60 * run.minutes)}.` : run.training && run.activity)]);
     redraw(actions, [run.training, isOwn, run.ready, isFinished, job?.id], () => [
       run.ready && h("a.button.primary", { href: `#convert/${encodeURIComponent(id)}` }, "Use this voice"),
       isOwn && button("Stop", () => call("POST", url("jobs", job.id, "stop")).then(refresh)),
@@ -42,8 +43,8 @@ export default function training(view, id, signal) {
   }, (error) => { fill(problem, error.message).hidden = false; });
 }
 
-function headline(run, job, isFinished) {
-  if (!run.training) return job?.state === "failed" ? "Training has failed" : isFinished ? "Finished" : "Stopped";
+function headline(run, job, isFinished, failure) {
+  if (!run.training) return failure ? "Training has failed" : isFinished ? "Finished" : "Stopped";
   if (job && isActive(job) && job.stopping) return "Saving and stopping…";
   if (job?.state === "queued") return "Waiting for other work to end";
   return run.step && run.seconds_left != null ? `Training, about ${duration(run.seconds_left)} left` : "Preparing the recordings";
@@ -64,7 +65,7 @@ function previewer(parent, id) {
   };
   const mark = () => [...steps.children].forEach((one) => { one.ariaPressed = Number(one.dataset.step) === shown; });
   return (all) => {
-    redraw(parent, all.length > 0, () => (all.length ? [steps, player, h("figure", {}, picture)] : h("p.soft", {}, "The first sample comes with the first validation.")));
+    redraw(parent, all.length > 0, () => (all.length ? [steps, player, h("figure", {}, picture)] : h("p.soft", {}, "A sample comes with the next validation.")));
     const some = all.filter((step, index) => (all.length - 1 - index) % Math.ceil(all.length / 12) === 0 || step === shown);
     redraw(steps, some, () => some.map((step) => h("button", { "data-step": step, "aria-label": `Play step ${step}`, onclick: () => {
       picked = true;

@@ -1,0 +1,83 @@
+"""A run's status.json, from which other programs learn how it is doing. docs/training.md describes the file."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from timbrel.training.progress import Limits, TrainingProgress
+from util.errors import Problem, TimbrelError
+from util.files import patiently, write_bytes
+from util.log import current_activity
+
+_HEADER = {"format": "timbrel-status", "format_version": 1}
+_SECONDS_BETWEEN_WRITES = 1.0
+_KEPT_ACROSS_STARTS = {"step": 0, "minutes": 0.0, "progress": 0.0, "best": None}
+
+
+def read_status(path: Path) -> dict[str, Any] | None:
+    """Return a run's status, or None if it has none that this version can read."""
+    with suppress(OSError, ValueError):
+        status = json.loads(patiently(path.read_bytes))
+        if isinstance(status, dict) and _HEADER.items() <= status.items():
+            return status
+    return None
+
+
+def position_of(progress: TrainingProgress, limits: Limits) -> dict[str, Any]:
+    """Return the fields of a status that say how far a run has come."""
+    return {"step": progress.steps, "minutes": progress.seconds / 60, "progress": limits.share_done(progress)}
+
+
+class StatusFile:
+    """The status of this process's run. A thread writes it, so that a step never waits for the disk."""
+
+    def __init__(self, path: Path) -> None:
+        earlier = read_status(path) or {}
+        self._path, self._written = path, b""
+        self._fields: dict[str, Any] = {
+            **_HEADER,
+            "phase": "preparing",
+            **{key: earlier.get(key, first) for key, first in _KEPT_ACROSS_STARTS.items()},
+            **dict.fromkeys(("seconds_left", "ending", "reason", "error")),
+        }
+
+    def update(self, **fields: Any) -> None:
+        self._fields = self._fields | fields  # a new dictionary, since the thread may be reading the old one
+
+    @contextmanager
+    def published(self) -> Iterator[None]:
+        """Keep the file current while the block runs, and then record how the block has ended."""
+        has_ended = threading.Event()
+
+        def keep_current() -> None:
+            while not has_ended.wait(_SECONDS_BETWEEN_WRITES):
+                self._write(current_activity())
+
+        self._write(None)
+        (thread := threading.Thread(target=keep_current, daemon=True)).start()
+        try:
+            yield
+            self.update(ending="finished", progress=1.0)
+        except Exception as error:
+            problem = error.problem if isinstance(error, TimbrelError) else Problem(f"{type(error).__name__}: {error}")
+            self.update(ending="failed", error=asdict(problem))
+            raise
+        except BaseException:
+            self.update(ending="stopped")
+            raise
+        finally:
+            has_ended.set()
+            thread.join()
+            self.update(phase="ended", seconds_left=None)
+            self._write(None)
+
+    def _write(self, activity: str | None) -> None:
+        text = json.dumps({**self._fields, "activity": activity}, ensure_ascii=False).encode(errors="replace")
+        if text != self._written:
+            with suppress(OSError):  # the next save reports a full disk
+                write_bytes(self._path, text, durable=False)
+                self._written = text
