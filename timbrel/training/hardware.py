@@ -28,6 +28,8 @@ _MOST_VARIANTS = 64  # of one class; each width of a U-Net's blocks is another
 
 @dataclass(frozen=True)
 class Hardware:
+    """The kind and number of a run's devices, and its precision."""
+
     kind: Literal["cpu", "cuda", "mps"]
     processes: int
     reduced_precision: torch.dtype | None  # of autocast; None is float32 throughout
@@ -36,11 +38,11 @@ class Hardware:
         return torch.device("cuda", local_rank) if self.kind == "cuda" else torch.device(self.kind)
 
     def encoder_device(self) -> torch.device:
-        """For feature extraction and evaluation models, some of which need the float64 that MPS lacks."""
+        """Return the device for encoders and evaluation models, some of which need the float64 that MPS lacks."""
         return torch.device("cpu") if self.kind == "mps" else self.current_device()
 
     def current_device(self) -> torch.device:
-        """This process's own."""
+        """Return this process's device."""
         return self.device(torch.cuda.current_device() if self.kind == "cuda" else 0)
 
     def autocast(self) -> torch.autocast:
@@ -48,7 +50,7 @@ class Hardware:
 
     @contextmanager
     def fast_products(self) -> Iterator[None]:
-        """With mixed precision on a GPU, the products that stay in float32 may use TF32."""
+        """Allow TF32 for the matrix products that stay in float32, under mixed precision on a GPU."""
         products, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.allow_tf32
         products.allow_tf32 = before or (self.kind == "cuda" and self.reduced_precision is not None)
         try:
@@ -66,7 +68,7 @@ class Hardware:
 
 
 def choose_hardware(settings: RunSettings, rank_info: RankInfo | None = None) -> Hardware:
-    """With a `rank_info`, the launcher has decided the number of processes, and the settings decide only their kind."""
+    """Choose the devices. With a `rank_info`, a launcher has decided their number, and the settings only their kind."""
     hardware = _of_this_machine(settings, rank_info)
     if rank_info is None:
         return hardware
@@ -119,7 +121,7 @@ def _working(gpus: int, rank_info: RankInfo | None) -> int:
 
 @contextmanager
 def determinism(is_on: bool) -> Iterator[None]:
-    """Only algorithms that give the same bits every time. torch's switches are put back afterwards."""
+    """Allow only deterministic algorithms in the block, and restore torch's switches afterwards."""
     if not is_on:
         yield
         return
@@ -142,9 +144,10 @@ def determinism(is_on: bool) -> Iterator[None]:
 
 
 def mean_in_rank_order(_: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """A DDP hook. An all-reduce sums in an order that depends on a gradient's place in its bucket.
+    """A DDP hook that averages gradients in the order of the ranks.
 
-    DDP refills its buckets after a process's first step, so a resumed run would differ in its last bits.
+    An all-reduce sums in an order that depends on a gradient's place in its bucket. DDP refills its buckets after a
+    process's first step, so a resumed run would differ in its last bits.
     """
     parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
     gathered = dist.all_gather(parts, bucket.buffer(), async_op=True).get_future()
@@ -152,7 +155,7 @@ def mean_in_rank_order(_: None, bucket: dist.GradBucket) -> torch.futures.Future
 
 
 def check_compiler(device: torch.device) -> None:
-    """Before any data is prepared."""
+    """Compile a tiny function, so that a missing compiler is reported before any data is prepared."""
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
     except Exception as error:  # torch has a class for each thing that can be missing
@@ -163,6 +166,8 @@ def check_compiler(device: torch.device) -> None:
 
 
 class CompiledParts:
+    """The modules of a model that `torch.compile` is applied to."""
+
     def __init__(self, model: nn.Module, is_on: bool) -> None:
         self._parts = [module for module in model.modules() if is_on and isinstance(module, Compilable)]
         if is_on:
@@ -172,7 +177,7 @@ class CompiledParts:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Only in training steps: validation and conversion would each compile it all again."""
+        """Use the compiled code in the block. It is for training steps, since validation would compile it all again."""
         if not self._parts:
             yield
             return

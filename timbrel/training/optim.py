@@ -32,7 +32,7 @@ class ScheduleSettings(Settings):
     lr_decay: float = Field(default=0.999875, gt=0, le=1)
     anneal_steps: tuple[PositiveInt, ...] = ()  # past each of these, `anneal_rate` multiplies the learning rate
     anneal_rate: float = Field(default=0.3, gt=0, le=1)
-    floor: Fraction = 0.0  # the share of the peak that the way down ends at
+    floor: Fraction = 0.0  # the share of the peak at which the decay ends
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,17 +44,17 @@ class ScheduleSettings(Settings):
 
     @property
     def zero_from(self) -> int | None:
-        """The step from which nothing more is learnt."""
+        """The step from which the learning rate stays zero, if there is one."""
         return self.total_steps if self.type in ("linear", "cosine") and not self.floor else None
 
     def factor(self, step: int, epochs: int, stalls: Sequence[int] = ()) -> float:
-        """What multiplies `optimizer.lr` in a phase's `step`-th update, counted from 1, after this many epochs.
+        """Return the multiplier of `optimizer.lr` in a phase's `step`-th update, counted from 1.
 
-        `stalls` is `ScoreHistory.stalls`.
+        `epochs` counts the completed ones, and `stalls` is `ScoreHistory.stalls`.
         """
-        warmth = min(step / max(self.warmup_steps, 1), 1.0)
+        warmup = min(step / max(self.warmup_steps, 1), 1.0)
         annealing = self.anneal_rate ** sum(step > milestone for milestone in self.anneal_steps)
-        return warmth * max(self._decay(step, epochs, stalls) * annealing, self.floor)
+        return warmup * max(self._decay(step, epochs, stalls) * annealing, self.floor)
 
     def _decay(self, step: int, epochs: int, stalls: Sequence[int]) -> float:
         warm_steps = max(step - self.warmup_steps, 0)
@@ -112,14 +112,14 @@ class OptimizerSettings(Settings):
 
     @property
     def state_kind(self) -> str:
-        """Optimisers of the same kind can take over each other's moments."""
+        """The kind of state that it keeps. Optimisers of the same kind can take over each other's."""
         if self.type in _ADAMS:
             return "adam"
         return "rmsprop with momentum" if self.type == "rmsprop" and self.momentum else self.type
 
 
 class FusedAdam:
-    """torch's Adam and AdamW by their function. Its classes import the compiler, which takes seconds."""
+    """Adam and AdamW through torch's functional form, since its classes import the compiler, which takes seconds."""
 
     def __init__(self, parameters: Sequence[nn.Parameter], settings: OptimizerSettings) -> None:
         self._parameters, self._settings = list(parameters), settings
@@ -154,6 +154,8 @@ class FusedAdam:
 
 
 class ScheduledOptimizer:
+    """An optimiser whose learning rate is computed from the position, so that its schedule has no state."""
+
     def __init__(
         self, parameters: Sequence[nn.Parameter], settings: OptimizerSettings, schedule: ScheduleSettings
     ) -> None:
@@ -170,7 +172,7 @@ class ScheduledOptimizer:
         return {**self.optimizer.state_dict(), "kind": self._settings.state_kind}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Takes the moments and step counts. The hyperparameters stay those of today's config."""
+        """Load the moments and step counts. The hyperparameters stay those of the settings."""
         if (saved := state["kind"]) != self._settings.state_kind:
             log.warning(f"The moments of {saved} mean nothing to {self._settings.state_kind}, which starts afresh.")
             return
@@ -178,7 +180,7 @@ class ScheduledOptimizer:
 
 
 class MovingAverage:
-    """With a decay of 0 it holds nothing and changes nothing."""
+    """The exponential moving average (EMA) of parameters. With a decay of 0 it holds and changes nothing."""
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], decay: float) -> None:
         self._decay = decay
@@ -194,7 +196,7 @@ class MovingAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Inside the block, the model holds the averages."""
+        """Put the averages into the model for the length of the block."""
         self._swap()
         try:
             yield
@@ -206,7 +208,7 @@ class MovingAverage:
 
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """An entry that was saved without an average starts from the weight itself."""
+        """Load the averages. A parameter that has none in `state` starts from its own value."""
         for name, average in self._averages.items():
             average.copy_(state.get(name, self._parameters[name]))
 

@@ -16,6 +16,8 @@ _INTERVAL = re.compile(r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*(?:(step|epoc
 
 @dataclass(frozen=True)
 class TrainingProgress:
+    """A run's position, as a checkpoint stores it."""
+
     steps_per_epoch: int
     steps: int = 0
     epochs: int = 0  # completed
@@ -31,20 +33,22 @@ class TrainingProgress:
         return TrainingProgress(self.steps_per_epoch, self.steps + 1, self.epochs + more_epochs, step_in_epoch, seconds)
 
     def with_epoch_length(self, steps_per_epoch: int) -> "TrainingProgress":
-        """The same share of the epoch, for a run resumed with another batch size or more data."""
+        """Move to the same share of an epoch of this length, as after resuming with another batch size or data."""
         step_in_epoch = self.step_in_epoch * steps_per_epoch // self.steps_per_epoch
         return replace(self, steps_per_epoch=steps_per_epoch, step_in_epoch=step_in_epoch)
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The settings that end a run."""
+
     epochs: int | None
     max_steps: int | None
     max_minutes: float | None
     prefers_whole_epochs: bool = True
 
     def reached(self, progress: TrainingProgress) -> str | None:
-        """The setting that ends the run here, as `key=value`."""
+        """Return the limit that ends the run at this position, as `key=value`."""
         if self.epochs is not None and progress.epochs >= self.epochs:
             return f"epochs={self.epochs}"
         if self.max_steps is not None and progress.steps >= self.max_steps:
@@ -80,7 +84,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Trigger:
-    """It keeps no state, so it fires at the same places whether or not the run was resumed."""
+    """An interval of periodic work. It keeps no state, so it fires at the same steps after resuming."""
 
     every: float
     unit: Unit

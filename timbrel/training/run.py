@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from model.files.checkpoints import AVERAGE_NAME
+from model.stored import StoredModel
 from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
@@ -54,7 +55,7 @@ def train(
     overrides: Iterable[str] | Mapping[str, Any] = (),
     callbacks: Iterable[Callback] = (),
 ) -> Path:
-    """What `timbrel train` does, with arguments named after its flags. Returns the run's folder.
+    """Train a model as `timbrel train` does, and return the run's folder. The arguments are named after its flags.
 
     After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt.
     """
@@ -92,7 +93,7 @@ def launch_run(
     callbacks: Sequence[Callback] = (),
     is_compared: bool = False,
 ) -> Plan:
-    """This process is the main rank, unless a launcher such as torchrun has given it another."""
+    """Run this process's part of a run. It is the main rank, unless a launcher such as torchrun says otherwise."""
     settings, rank_info, ranks = config.settings, None if is_compared else RankInfo.from_environment(), None
     with ExitStack() as stack:
         stack.enter_context(log_to_terminal())
@@ -143,7 +144,8 @@ def launch_run(
         if settings.average_checkpoints:
             _write_average(plan, checkpoints)
         if folder.tensorboard.is_dir():
-            log.info(f"See the curves, plots and audio with: {tensorboard_command(folder)}")
+            words = [_program("tensorboard"), *flag("--logdir", str(folder.tensorboard))]
+            log.info(f"See the curves, plots and audio with: {_joined(words)}")
     return plan
 
 
@@ -163,7 +165,7 @@ def _tell_limits(config: Config) -> None:
 def _reset(
     config: Config, folder: RunFolder, given: ResumePoint | None, hardware: Hardware, attempt: Mapping[str, str]
 ) -> CheckedRun:
-    """The old run is moved only once the new one has passed the quick checks."""
+    """Move the folder's old run aside, once the new one has passed the quick checks."""
     checked = CheckedRun.checked(config, given, hardware)
     is_inside = given is not None and given.path.resolve().is_relative_to(folder.checkpoints.resolve())
     inside = given.path.resolve().relative_to(folder.path.resolve()) if given and is_inside else None
@@ -184,7 +186,7 @@ def _lead(
     callbacks: Sequence[Callback],
     before_exit: Callable[[], None],
 ) -> None:
-    """Without `ranks` from a launcher, it starts the other processes itself."""
+    """Train as the main rank. Without `ranks` from a launcher, start the other processes first."""
     request, hardware = StopRequest(), plan.hardware
     with request.listening(_STOPPING, before_exit), ExitStack() as stack:
         if ranks is None:
@@ -196,6 +198,7 @@ def _lead(
 
 
 def _follow(ranks: Ranks) -> Plan:
+    """Train as any other rank, by the plan that the main rank sends."""
     plan, request = Plan.from_bytes(ranks.broadcast(b"")), StopRequest()
     with silenced(), determinism(plan.config.settings.deterministic), request.listening():
         unblock_signals()
@@ -204,14 +207,13 @@ def _follow(ranks: Ranks) -> Plan:
 
 
 def _write_average(plan: Plan, checkpoints: CheckpointManager) -> None:
-    """Save the mean of the last checkpoints, and log its metrics to hold against the last checkpoint's."""
+    """Save the mean of the last checkpoints, and log its validation metrics."""
     wanted = plan.config.settings.average_checkpoints or 0
     if len(paths := checkpoints.numbered()[-wanted:]) < 2:
         log.warning(f"There is no {AVERAGE_NAME}, since the run has fewer than two checkpoints. Lower save_freq.")
         return
     average = average_checkpoints(paths)
-    checkpoints.put(average)
-    voice = average.voice()
+    voice = StoredModel.of_checkpoint(checkpoints.put(average)).voice()
     voice.trainer.to(plan.hardware.current_device())
     validator = Validator(plan.config.settings, plan.corpus, Ranks(), plan.hardware.encoder_device())
     metrics = validator.metrics(voice, average.iters, lambda: False) or {}
@@ -229,20 +231,21 @@ def _tell_how_to_resume(
 
 @contextmanager
 def _logging_errors(folder: RunFolder) -> Iterator[None]:
+    """Write an error of the block to the run's log, and explain a full disk."""
     try:
         yield
     except Exception as error:
         log.error(str(error), exc_info=not isinstance(error, TimbrelError), extra={"file_only": True})
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise TimbrelError(
-                f"Cannot write to {error.filename or folder.path}: {error.strerror}. "
-                "The checkpoints are intact. Free some space, then resume."
+                f"Cannot write to {error.filename or folder.path}: {error.strerror}. The checkpoints are intact.",
+                "Free some space, then resume.",
             ) from error
         raise
 
 
 def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | None, launcher: str | None) -> str:
-    """It never has --reset. `pretrained_model` is for a run that has saved nothing since it began from that file."""
+    """Return the command that resumes a run. Give `pretrained_model` if it has saved nothing since it began from it."""
     script = Path(sys.argv[0]) if sys.argv else Path()
     is_own_script = script.name == "train.py" and script.resolve().parent == Path(__file__).resolve().parents[2]
     program = [str(script)] if is_own_script else ["-m", "timbrel", "train"]
@@ -251,12 +254,8 @@ def resume_command(config: Config, folder: RunFolder, pretrained_model: Path | N
     return f"{launcher or _joined([_program('python')])} {words}"
 
 
-def tensorboard_command(folder: RunFolder) -> str:
-    return _joined([_program("tensorboard"), *flag("--logdir", str(folder.tensorboard))])
-
-
 def _program(name: str) -> str:
-    """By its full path where this environment is not on PATH, as after `make demo`."""
+    """Name a program of this environment, by its full path if that is not on PATH, as after `make demo`."""
     beside_python = Path(sys.executable).with_name(name)
     if not beside_python.is_file():
         return sys.executable if name == "python" else name

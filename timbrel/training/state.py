@@ -1,4 +1,4 @@
-"""Everything that changes as a run trains, and its way into and out of a checkpoint."""
+"""Everything that changes as a run trains, and how it is saved and resumed."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,8 +9,9 @@ import torch
 from dataset.sampler import BucketSampler
 from dataset.split_record import SplitRecord
 from model import build_model
-from model.base import Base
-from model.checkpoint import Checkpoint
+from model.base import start_from_base
+from model.files.checkpoints import Checkpoint
+from model.stored import StoredModel
 from timbrel.training.checkpoints.finetune import load_weights, warn_of_frozen_newcomers
 from timbrel.training.checkpoints.resume import circumstances
 from timbrel.training.distributed.batch_norm import synchronise_batch_norm
@@ -30,6 +31,8 @@ class _Stateful(Protocol):
 
 
 class RunState:
+    """The model, its optimisers and the position, built afresh or loaded from the plan's checkpoint or base."""
+
     def __init__(self, plan: Plan, ranks: Ranks, sampler: BucketSampler, scores: ScoreHistory) -> None:
         self._plan, self._scores = plan, scores
         settings, start, device = plan.config.settings, plan.start, plan.hardware.current_device()
@@ -42,14 +45,14 @@ class RunState:
         elif settings.base is None:
             trainer.initialise()
         else:
-            Base.named(settings.base).load_into(trainer)
+            start_from_base(StoredModel.of_base(settings.base), trainer)
         trainer.to(device)
         if settings.distributed.sync_batch_norm and ranks.size > 1:
             log.info(f"Synchronised {synchronise_batch_norm(trainer, device)} batch norm layer(s).")
         self.stepper = StepRunner(trainer, settings, plan.hardware, ranks)
         self.progress = TrainingProgress(sampler.steps_in(0))
         self._recordings = SplitRecord.of(plan.corpus, start.split_record if start else None).tensors()
-        self._facts = {**self._descent(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
+        self._facts = {**self._lineage(), "circumstances": circumstances(plan.corpus, plan.hardware, settings)}
         self._facts["own_config"] = plan.config.own
 
         if start is None or checkpoint is None:
@@ -67,7 +70,7 @@ class RunState:
             warn_of_frozen_newcomers(trainer, start.statistics.speakers)
 
     def is_finite(self) -> bool:
-        """A buffer may hold infinities, as an attention mask does."""
+        """Whether the weights are finite. A buffer may hold infinities, as an attention mask does, but no NaN."""
         trainer = self.voice.trainer
         has_nan = any(bool(buffer.isnan().any()) for buffer in trainer.buffers())
         return not has_nan and all(bool(parameter.isfinite().all()) for parameter in trainer.parameters())
@@ -90,7 +93,8 @@ class RunState:
             versions=self._plan.versions,
         )
 
-    def _descent(self) -> dict[str, Any]:
+    def _lineage(self) -> dict[str, Any]:
+        """Return the checkpoints that the run began from and last went back to."""
         start = self._plan.start
         if start is not None and start.resumes and start.run_id == self._plan.run_id:
             return {"origin": start.origin, "went_back_to": start.went_back_to}
@@ -103,13 +107,13 @@ class RunState:
                 part.load_state_dict(saved)
 
     def _parts(self) -> dict[str, _Stateful]:
-        """State that registers here is saved and resumed with no further code."""
+        """Return each stateful part by name. Whatever is listed here is saved and resumed with no further code."""
         optimizers = {f"optimizer.{phase}": optimizer for phase, optimizer in self.stepper.optimizers.items()}
         return {**optimizers, "scaler": self.stepper.scaler, "scores": self._scores}
 
 
 def _on_cpu(state: Mapping[Any, Any]) -> dict[Any, Any]:
-    """So that the file opens on a machine without a GPU, even by a plain `torch.load`."""
+    """Move a state's tensors to the CPU, so that even a plain `torch.load` opens the file without a GPU."""
     return {
         key: value.cpu() if isinstance(value, torch.Tensor) else _on_cpu(value) if isinstance(value, dict) else value
         for key, value in state.items()

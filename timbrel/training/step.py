@@ -25,7 +25,7 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class StepResult:
-    """The same on every process, bar the timer."""
+    """The outcome of one step. All but the timer is the same in every process."""
 
     losses: dict[str, float]  # unweighted means
     tallies: dict[str, float]
@@ -39,7 +39,7 @@ class StepResult:
 
 
 class _PhaseLosses(nn.Module):
-    """A phase as a module of just its own parameters, which is what DDP needs to synchronise it apart."""
+    """A phase as a module that has only its own parameters, so that DDP can synchronise each phase separately."""
 
     def __init__(self, trainer: Trainer, name: str, phase: Phase) -> None:
         super().__init__()
@@ -51,6 +51,8 @@ class _PhaseLosses(nn.Module):
 
 
 class StepRunner:
+    """Takes optimiser steps. It owns the optimisers, the EMA, the loss scale and the DDP wrappers."""
+
     def __init__(self, trainer: Trainer, settings: RunSettings, hardware: Hardware, ranks: Ranks) -> None:
         self._trainer, self._settings, self._hardware, self._ranks = trainer, settings, hardware, ranks
         self._phases = trainer.phases()
@@ -139,7 +141,7 @@ class StepRunner:
         counts: Mapping[str, float],
         timer: Timer,
     ) -> tuple[dict[str, float], list[dict[str, float]], list[Step]]:
-        """Accumulate and clip them; returns each phase's norm, each batch's share of each loss's mean, and its Step."""
+        """Accumulate and clip the gradients. Returns each phase's norm, each batch's losses, and each batch's Step."""
         self._trainer.zero_grad()
         by_batch: list[dict[str, Tensor]] = []
         steps = [Step(progress.steps) for _ in batches]
@@ -181,7 +183,7 @@ class StepRunner:
     def _is_finite_unscaled(
         self, batches: Sequence[Batch], phases: list[str], progress: TrainingProgress, counts: Mapping[str, float]
     ) -> bool:
-        """Tells float16's routine overflow from a bad recording, which would else wear the loss scale down unnamed."""
+        """Repeat the backward pass without loss scaling, to tell float16's routine overflow from a bad recording."""
         scaler, self.scaler = self.scaler, torch.GradScaler(self._hardware.kind, enabled=False)
         try:
             norms, _, _ = self._gradients(batches, phases, progress, counts, Timer(batches[0].mask.device))
@@ -190,7 +192,7 @@ class StepRunner:
             self.scaler = scaler
 
     def _suspects(self, batches: Sequence[Batch], by_batch: Sequence[Mapping[str, float]]) -> list[str]:
-        """The batches whose losses are not finite. A gradient has been mixed by now, so for that it is all of them."""
+        """Name the recordings of the batches whose loss is not finite, or of all batches if only a gradient is not."""
         bad = [one for one, shares in zip(batches, by_batch, strict=True) if not math.isfinite(sum(shares.values()))]
         by_rank = self._ranks.gather({"bad": names_in(bad), "all": names_in(batches)})
         kind = "bad" if any(names["bad"] for names in by_rank) else "all"
@@ -205,7 +207,7 @@ class StepRunner:
 
     @contextmanager
     def _others_frozen(self, phase: str) -> Iterator[None]:
-        """A generator's loss runs through the discriminator, whose gradients would be wasted work."""
+        """Freeze the other phases, since a generator's loss would compute the discriminator's gradients in vain."""
         others = [parameter for name, owned in self._learning.items() if name != phase for parameter in owned]
         for parameter in others:
             parameter.requires_grad_(False)
@@ -221,7 +223,7 @@ def started_phases(phases: Mapping[str, Phase], steps: int) -> list[str]:
 
 
 def _on_host(mappings: Sequence[Mapping[str, Tensor]]) -> list[dict[str, float]]:
-    """In one transfer: the step's only wait for a GPU, without which it could not be skipped."""
+    """Fetch scalars in one transfer. This is a step's only wait for the GPU, and decides whether to skip it."""
     values = iter(torch.stack([value.float() for mapping in mappings for value in mapping.values()]).tolist())
     return [{key: next(values) for key in mapping} for mapping in mappings]
 
@@ -235,6 +237,8 @@ def _keys(mappings: Sequence[Mapping[str, float]]) -> list[str]:
 
 
 class Buffers:
+    """A model's stored buffers, such as batch norm statistics, which a skipped step must leave unchanged."""
+
     def __init__(self, model: nn.Module, frozen: Collection[str]) -> None:
         stored = model.state_dict().keys()
         self._model, self._frozen = model, frozen
@@ -242,7 +246,7 @@ class Buffers:
 
     @contextmanager
     def changing(self) -> Iterator[Callable[[], None]]:
-        """Changes in the block are undone, unless it calls what it is given. Frozen buffers are put back even then."""
+        """Undo the block's changes, unless it calls the yielded function. Frozen buffers are restored even then."""
         before = {name: buffer.clone() for name, buffer in self._current().items()}
 
         def keep() -> None:
@@ -257,7 +261,7 @@ class Buffers:
                     self._model.get_buffer(name).copy_(values)
 
     def broadcast_from_main(self, ranks: Ranks) -> None:
-        """So that every process validates the model that is saved."""
+        """Copy the main rank's buffers to the others, so that every process validates the model that is saved."""
         for buffer in self._current().values() if ranks.size > 1 else ():
             dist.broadcast(buffer, 0)
 
@@ -266,12 +270,12 @@ class Buffers:
 
 
 def tally_sums(names: Sequence[str], steps: Sequence[Step]) -> list[dict[str, float]]:
-    """The totals and the counts of these steps."""
+    """Return the totals and the counts of the metrics that these steps have tallied."""
     return [{name: sum(step.tallies.get(name, (0, 0))[part] for step in steps) for name in names} for part in range(2)]
 
 
 def means_of(totals: Mapping[str, float], counts: Mapping[str, float]) -> dict[str, float]:
-    """A metric that has counted nothing is left out."""
+    """Divide each total by its count, and leave out a metric that has counted nothing."""
     return {name: totals[name] / count for name, count in counts.items() if count}
 
 
@@ -285,11 +289,12 @@ def describe_batch(names: Collection[str]) -> str:
 
 @contextmanager
 def naming_recordings(batches: Sequence[Batch], work: str, settings: RunSettings, is_cropped: bool) -> Iterator[None]:
-    """`work` says what was being done with the batches, such as "step 7"."""
+    """Add the batches' recordings to any error of the block. `work` says what it was doing, such as "step 7"."""
     try:
         yield
     except TimbrelError as error:
-        raise TimbrelError(f"In {work}: {error} {describe_batch(names_in(batches))}") from error
+        cause = f"In {work}: {error.problem.cause} {describe_batch(names_in(batches))}"
+        raise TimbrelError(cause, error.problem.remedy, error.problem.key) from error
     except Exception as error:
         if is_out_of_memory(error):
             items, frames = max(((len(batch.lengths), max(batch.lengths)) for batch in batches), key=math.prod)

@@ -11,7 +11,7 @@ from dataset.recordings import DEMO_CORPUS, printable
 from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
-from model.voice_file import is_voice_file, open_voice
+from model.stored import is_voice_file, open_voice
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames

@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 
 from dataset.recordings import DEMO_CORPUS
 from model.files.tensors import SUFFIX
-from model.voice_file import read_voice_file
+from model.stored import StoredModel
 from timbrel.web import erasing, runs
 from timbrel.web.jobs import Job
 from timbrel.web.library import Library
@@ -55,7 +55,7 @@ async def import_voice(name: str, request: Request, folder: Folder) -> Json:
 
     def check(partial: Path) -> None:
         try:
-            read_voice_file(partial).voice()
+            StoredModel.of_voice_file(partial).voice()
         except TimbrelError as error:
             cause = error.problem.cause.replace(str(partial), name).replace(partial.name, name)
             raise TimbrelError(cause, error.problem.remedy, error.problem.key) from error

@@ -77,7 +77,7 @@ def preview(run: Path, step: int, name: str) -> Path:
 
 def _status_by_metrics(settings: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Estimate the status of a run that has no status file. A finished run has ended with a validation."""
-    last = records[-1] if records else {"step": 0, "epochs": 0, "seconds": 0.0}
+    last: Mapping[str, Any] = records[-1] if records else {"step": 0, "epochs": 0, "seconds": 0.0}
     limits = Limits(settings.get("epochs"), settings.get("max_steps"), settings.get("max_minutes"))
     position = position_of(TrainingProgress(1, last["step"], last["epochs"], 0, last["seconds"]), limits)
     is_finished = metrics_log.is_validation(last) and position["progress"] >= _LEAST_SHARE_OF_A_FINISHED_RUN

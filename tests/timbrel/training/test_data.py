@@ -64,7 +64,9 @@ def test_pooled_corpora_with_balanced_speakers_by_frames_and_in_order_resume_exa
     assert len(set(map(len, steps))) > 1 and draws["cori"] > 0.5 * draws["john"]  # repeats within a step are named once
     for stop in (2, len(steps) - 2):
         train(TRIAL, *same, f"max_steps={stop}", data=None)
-    assert_same_state(load(train(TRIAL, *same, "max_steps=null", data=None) / "ckpt/epoch_3.pth"), load(unbroken / "ckpt/epoch_3.pth"))
+    assert_same_state(
+        load(train(TRIAL, *same, "max_steps=null", data=None) / "ckpt/epoch_3.pth"), load(unbroken / "ckpt/epoch_3.pth")
+    )
 
 
 def test_named_sets_and_the_training_slice_are_scored_apart_and_can_choose_the_best(

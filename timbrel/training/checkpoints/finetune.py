@@ -16,7 +16,7 @@ _MOST_NAMES = 12
 
 
 def load_weights(trainer: nn.Module, saved: Mapping[str, Tensor], start: ResumePoint, settings: RunSettings) -> None:
-    """Every weight that is not to be skipped, or an error. Speakers are matched by name."""
+    """Load every weight that `skip_weights` does not name, or raise an error. Speakers are matched by name."""
     wanted = trainer.state_dict()
     names = wanted.keys() | saved.keys()
     skipped = set() if start.resumes else matching(settings.skip_weights, names, "skip_weights")
@@ -66,6 +66,7 @@ def warn_of_frozen_newcomers(trainer: nn.Module, known: Collection[str]) -> None
 
 
 def _speaker_tables(trainer: nn.Module) -> dict[str, SpeakerTable]:
+    """Return the speaker tables, by the names of their weights."""
     return {f"{name}.vectors": module for name, module in trainer.named_modules() if isinstance(module, SpeakerTable)}
 
 
@@ -75,7 +76,7 @@ def _speaker_changes(old: Collection[str], new: Collection[str]) -> str:
 
 
 def matching(patterns: Iterable[str], names: Collection[str], setting: str) -> set[str]:
-    """A pattern names a tensor, or a module with all that is in it. `*` stands for anything, dots too."""
+    """Return the names that match. A pattern names a tensor or a whole module, and `*` also matches dots."""
     found: set[str] = set()
     for pattern in patterns:
         if not (hits := {name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")}):
@@ -89,7 +90,7 @@ def matching(patterns: Iterable[str], names: Collection[str], setting: str) -> s
 
 
 def summarised(chosen: Collection[str], names: Collection[str]) -> str:
-    """The `chosen` of `names`, with a module standing for its tensors wherever all of them are chosen."""
+    """List the `chosen` of `names`, with a module standing for its tensors wherever all of them are chosen."""
     sizes, hits = (Counter(module for name in some for module in _modules_of(name)) for some in (names, chosen))
     whole = sorted({next(module for module in _modules_of(name) if hits[module] == sizes[module]) for name in chosen})
     more = f" and {len(whole) - _MOST_NAMES} more" if len(whole) > _MOST_NAMES else ""
@@ -97,6 +98,6 @@ def summarised(chosen: Collection[str], names: Collection[str]) -> str:
 
 
 def _modules_of(name: str) -> list[str]:
-    """From the outermost to the tensor itself."""
+    """Return the prefixes of a tensor's name, from the outermost module to the tensor itself."""
     parts = name.split(".")
     return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

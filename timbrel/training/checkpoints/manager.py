@@ -1,12 +1,11 @@
-"""Looking after the checkpoints in a run's folder."""
+"""The checkpoints in a run's folder. Any other file that is in the way is moved aside, and never deleted."""
 
 import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, check_whole, refuse_easyvcs
+from model.files.checkpoints import AVERAGE_NAME, BEST_NAME, NUMBERED_NAME, Checkpoint, check_whole, refuse_easyvcs
 from util.errors import TimbrelError, name_few
 from util.files import PARTIAL_PATTERN, patiently
 from util.log import log
@@ -23,7 +22,7 @@ class Entry:
 
 
 class CheckpointManager:
-    """It deletes only numbered checkpoints that this run wrote; anything else in the way is moved aside."""
+    """Saves, finds and prunes a run's checkpoints. It deletes only numbered ones that the run wrote."""
 
     def __init__(self, folder: Path, run_id: str, keep: int) -> None:
         self.run_id = run_id
@@ -31,11 +30,11 @@ class CheckpointManager:
         self._own: dict[str, Entry] = {}
         self._others: dict[str, Entry] = {}
         self._damaged: list[str] = []
-        self.has_grown = False  # by a checkpoint that the run would resume from
+        self.has_grown = False  # whether it has saved a checkpoint that the run could resume from
         for path in sorted(folder.iterdir()):
             if path.name in (BEST_NAME, AVERAGE_NAME) or NUMBERED_NAME.fullmatch(path.name):
                 if (entry := self._read(path)) is None:
-                    self._pass_over(path.name)
+                    self._mark_damaged(path.name)
                 elif entry.is_own:
                     self._own[path.name] = entry
                 else:
@@ -43,34 +42,37 @@ class CheckpointManager:
                     log.warning(f"Leaving {path} alone: this run did not write it.")
 
     def latest(self) -> Path | None:
-        """The run's own sound checkpoint that has come furthest. Files are read through until one is found."""
+        """Return the run's own undamaged checkpoint that has come furthest, verifying files until one passes."""
         for name in reversed(_by_progress(self._own)):
             try:
                 check_whole(self._folder / name)
             except TimbrelError:
-                self._pass_over(name)
+                self._mark_damaged(name)
             else:
                 return self._folder / name
         return None
 
     def check_none_brought(self, afresh: str) -> None:
-        """Whoever has such files in the folder hardly expects a fresh start. `afresh` says how to ask for one."""
+        """Refuse an unasked fresh start beside checkpoints of other runs. `afresh` says how to ask for one."""
         if brought := _by_progress(self._others):
             raise TimbrelError(
-                f"{self._folder} holds only checkpoints that were brought from elsewhere. "
-                f"Add -p {self._folder / brought[-1]} to resume. For a fresh start, {afresh}."
+                f"{self._folder} holds only checkpoints that were brought from elsewhere.",
+                f"Add -p {self._folder / brought[-1]} to resume. For a fresh start, {afresh}.",
+                key="reset",
             )
 
     def check_none_damaged(self, afresh: str) -> None:
+        """Refuse an unasked fresh start where the run's checkpoints are there, but cannot be read."""
         refuse_easyvcs(self._folder / name for name in self._damaged)
         if self._damaged:
             raise TimbrelError(
-                f"No checkpoint in {self._folder} can be read: {name_few(self._damaged)}. "
-                f"Restore one from a copy. For a fresh start, {afresh}."
+                f"No checkpoint in {self._folder} can be read: {name_few(self._damaged)}. Restore one from a copy.",
+                f"For a fresh start, {afresh}.",
+                key="reset",
             )
 
     def numbered(self) -> list[Path]:
-        """The run's own, oldest first."""
+        """Return the run's own numbered checkpoints, oldest first."""
         return [self._folder / name for name in _by_progress(self._own) if name != BEST_NAME]
 
     def newest_before(self, steps: int) -> Path | None:
@@ -102,7 +104,7 @@ class CheckpointManager:
         self._move_aside([name for name, entry in self._own.items() if entry.steps > steps])
 
     def put(self, checkpoint: Checkpoint) -> Path:
-        """Save it under the name that it carries. It replaces only an average, or a best.pth that it has beaten."""
+        """Save a checkpoint under its `saved_as`. It overwrites only an average, or a best.pth that it has beaten."""
         name = checkpoint.saved_as
         path = self._folder / name
         try:
@@ -113,8 +115,8 @@ class CheckpointManager:
         except (OSError, RuntimeError) as error:  # torch's writer reports a full disk as a RuntimeError
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise TimbrelError(
-                f"Cannot save {path}: {getattr(cause, 'strerror', None) or cause}. "
-                "Earlier checkpoints are intact. Free some space, then resume."
+                f"Cannot save {path}: {getattr(cause, 'strerror', None) or cause}. Earlier checkpoints are intact.",
+                "Free some space, then resume.",
             ) from error
         self._own[name] = Entry(checkpoint.iters, checkpoint.score, checkpoint.scored_on, is_own=True)
         self.has_grown |= name != AVERAGE_NAME
@@ -122,6 +124,7 @@ class CheckpointManager:
         return path
 
     def prune(self) -> None:
+        """Delete the oldest numbered checkpoints beyond `keep_checkpoints`."""
         for path in self.numbered()[: -self._keep]:
             del self._own[path.name]
             if (entry := self._read(path)) and entry.is_own:  # the user may have moved or replaced it since
@@ -132,7 +135,7 @@ class CheckpointManager:
                 else:
                     log.info(f"Removed {path} (keep_checkpoints is {self._keep}).")
 
-    def _pass_over(self, name: str) -> None:
+    def _mark_damaged(self, name: str) -> None:
         self._own.pop(name, None)
         self._damaged.append(name)
         log.warning(f"Leaving {self._folder / name} alone: it is damaged, or from a newer Timbrel or another toolkit.")
@@ -157,5 +160,5 @@ class CheckpointManager:
 
 
 def _by_progress(entries: Mapping[str, Entry]) -> list[str]:
-    """The names of those that a run can go on from, with the furthest last."""
+    """Name the checkpoints that a run can resume from, with the furthest last."""
     return sorted(entries.keys() - {AVERAGE_NAME}, key=lambda name: (entries[name].steps, name != BEST_NAME))

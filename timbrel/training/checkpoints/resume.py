@@ -10,8 +10,7 @@ from dataset.corpora import folders_of
 from dataset.corpus import Corpus
 from dataset.recordings import Recording
 from dataset.split_record import SplitRecord
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import EasyVCCheckpointError, check_whole
+from model.files.checkpoints import Checkpoint, EasyVCCheckpointError, check_whole
 from model.settings import SAMPLING, ModelSettings
 from model.voice import Statistics
 from timbrel.training.checkpoints.manager import CheckpointManager
@@ -24,8 +23,7 @@ from util.errors import TimbrelError, name_few
 from util.log import log
 from util.text import nfc
 
-# Weights mean nothing with other inputs or outputs. A resumed run keeps all of its model that is trained.
-_OUTPUTS = ("trainer", "spectrum")
+_OUTPUTS = ("trainer", "spectrum")  # which even fine-tuning cannot change
 _ENCODERS = ("content", "speaker")
 _ROUNDING = "content.float32:"
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not in ("vocoder", "retrieval"))
@@ -33,6 +31,8 @@ _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not
 
 @dataclass(frozen=True)
 class ResumePoint:
+    """The checkpoint that a run starts from, without its tensors."""
+
     path: Path
     resumes: bool  # False takes the weights only
     config: dict[str, Any]
@@ -48,7 +48,7 @@ class ResumePoint:
     @classmethod
     def read(cls, path: Path, resumes: bool) -> "ResumePoint":
         checkpoint = Checkpoint.load(path, lazily=True)
-        try:  # which gives a default to each setting that the checkpoint lacks
+        try:  # this gives a default to any setting that another package's trainer has gained
             settings = parse_settings(RunSettings, checkpoint.config).resolved()
         except TimbrelError as error:
             raise error.prefixed(f"Cannot start from {path}.") from error
@@ -56,17 +56,18 @@ class ResumePoint:
             path,
             resumes,
             settings.model_dump(mode="json"),
-            checkpoint.model_statistics(),
+            parse_settings(Statistics, checkpoint.statistics, "statistics"),
             SplitRecord.from_tensors(checkpoint.recordings),
             TrainingProgress(**checkpoint.training["position"]),
             checkpoint.run_id,
             checkpoint.training.get("own_config"),
             checkpoint.training["origin"],
-            checkpoint.training.get("went_back_to"),
+            checkpoint.training["went_back_to"],
             checkpoint.training["circumstances"],
         )
 
     def as_origin(self) -> dict[str, Any]:
+        """Identify this checkpoint both by its path and by its contents, for the run that begins from it."""
         return {"path": str(self.path.resolve()), "state": f"{self.run_id} at step {self.progress.steps}"}
 
     def began(self, later: "ResumePoint") -> bool:
@@ -74,7 +75,7 @@ class ResumePoint:
         return bool(self.as_origin().items() & later.origin.items())
 
     def with_same_encoder(self, settings: RunSettings) -> RunSettings:
-        """Unless the config names a revision, the checkpoint's own is used, whatever the hub has since been given."""
+        """Pin each encoder and language model to the checkpoint's revision, unless the settings name another."""
         for section in _ENCODERS:
             encoder, saved = getattr(settings, section), self.config[section]
             given = encoder.model_dump()
@@ -90,19 +91,19 @@ class ResumePoint:
         return settings.with_encoder_near(self.path)
 
     def with_same_speakers(self, settings: RunSettings) -> RunSettings:
-        """A run that goes on groups its recordings as it did, whatever its config has come to say."""
+        """Give a resumed run its stored `single_speaker`, so that it groups its recordings as it did."""
         if not self.resumes or settings.single_speaker is True:
             return settings
         return settings.model_copy(update={"single_speaker": self.config["single_speaker"]})
 
     def name_for_all(self, settings: RunSettings, recordings: Sequence[Recording]) -> str | None:
-        """The speaker of a resumed run of one, where today's listing of the same data has other names for them."""
+        """Return the name of a resumed run's only speaker, if today's listing of the same data names them otherwise."""
         (name, *others), listed = self.statistics.own_speakers, {one.speaker for one in recordings}
         if not self.resumes or others or name in listed:
             return None
         if settings.merges_speakers and len(listed) == 1 and not self.changes(settings, ["data"]):
             return name
-        # An earlier release named everyone after their folder where it could not read a table's speakers.
+        # A run that could not read a table's speakers has named all of them after their folder.
         if self.changes(settings, ["data"]) or not all(
             name in Path(nfc(os.path.abspath(one.path))).parts for one in recordings
         ):
@@ -114,6 +115,7 @@ class ResumePoint:
         return name
 
     def changes(self, settings: RunSettings, keys: Collection[str]) -> list[str]:
+        """List how `settings` differ from the checkpoint's within these top-level keys."""
         now = settings.model_dump(mode="json")
         changes = differences({key: self.config.get(key) for key in keys}, {key: now[key] for key in keys})
         # The revision identifies an encoder, so its folder may move.
@@ -121,11 +123,13 @@ class ResumePoint:
         return [change for change in changes if not change.startswith((*moves, _ROUNDING))]
 
     def model_changes(self, settings: RunSettings) -> list[str]:
+        """List the changes of the model that rule out resuming."""
         changes = self.changes(settings, _FIXED_FOR_RESUMING)
         free = [f"{SAMPLING}.", *settings.task.resumable_params]
         return [one for one in changes if not one.startswith(tuple(f"decoder_params.{key}" for key in free))]
 
     def check_settings(self, settings: RunSettings) -> None:
+        """Refuse settings under which the weights cannot be resumed, or fine-tuned."""
         inputs = settings.task.input_keys
         if self.resumes:
             changes = self.model_changes(settings)
@@ -137,28 +141,30 @@ class ResumePoint:
             log.warning(f"The weights were trained on other inputs ({'; '.join(changes)}), and must learn these anew.")
 
     def check_speakers(self, speakers: Collection[str]) -> None:
-        """A resumed run needs all of its own speakers."""
+        """Refuse to resume on data that lacks any of the run's own speakers."""
         if self.resumes and (missing := set(self.statistics.own_speakers).difference(speakers)):
             data = self.config["data"] and ", ".join(map(str, folders_of(self.config["data"])))
             new = set(speakers).difference(self.statistics.own_speakers)
             raise TimbrelError(
                 f"{self.path} was trained on {data or 'the demo corpus'}, and today's data has other speakers "
-                f"(missing: {name_few(missing)}; new: {name_few(new)}). "
+                f"(missing: {name_few(missing)}; new: {name_few(new)}).",
                 f"To resume, {'give that data with its speakers as they were' if data else 'leave out --data'}, "
                 "or use --resume with the run's folder. "
-                f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true"
+                f"To fine-tune on today's data, choose a new -e and add: -p {self.path} load_only_params=true",
+                key="data",
             )
 
     def misfit(self, changes: Collection[str], advice: str = "") -> TimbrelError:
         return TimbrelError(
             f"{self.path} does not fit this config (checkpoint -> config):\n"
-            + "".join(f"  {change}\n" for change in changes)
-            + f"Use the settings that it was trained with, or start afresh: no -p, and another -e or --reset. {advice}"
+            + "".join(f"  {change}\n" for change in changes),
+            f"Use the settings that it was trained with, or start afresh: no -p, and another -e or --reset. {advice}",
+            key="reset",
         )
 
 
 def read_given(path: Path, settings: RunSettings) -> ResumePoint:
-    """What -p names. Unless it is sound, nothing starts, whatever else the folder holds."""
+    """Verify and read the checkpoint that -p names. A damaged one is an error, whatever else the folder holds."""
     try:
         check_whole(path)
         start = ResumePoint.read(path, resumes=not settings.load_only_params)
@@ -174,7 +180,7 @@ def read_given(path: Path, settings: RunSettings) -> ResumePoint:
 def choose_start(
     checkpoints: CheckpointManager, given: ResumePoint | None, settings: RunSettings, afresh: str
 ) -> ResumePoint | None:
-    """`afresh` tells the user how to get a fresh start."""
+    """Choose between the run's newest checkpoint and the `given` one. `afresh` says how to ask for a fresh start."""
     is_own = given is not None and given.run_id == checkpoints.run_id
     if (latest := checkpoints.latest()) is None:
         if given is None:
@@ -198,7 +204,7 @@ def choose_start(
 
 
 def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> ResumePoint:
-    """Only once for the same command, whose second try would but repeat the steps of the first."""
+    """Go back to one of the run's own checkpoints, unless the same command has done so and would repeat its steps."""
     path = str(given.path.resolve())
     changes = newest.changes(
         newest.with_same_encoder(settings), RunSettings.model_fields.keys() - {*LIMIT_KEYS, "base"}
@@ -210,6 +216,7 @@ def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> 
 
 
 def circumstances(corpus: Corpus, hardware: Hardware, settings: RunSettings) -> dict[str, Any]:
+    """Return what shapes a run besides its settings, so that a change in it can be logged."""
     return {
         "hardware": hardware.describe(),
         "batches a step": hardware.processes * settings.accumulate,

@@ -9,12 +9,12 @@ from typing import Any
 
 from munch import unmunchify
 
-from model.checkpoint import Checkpoint
 from model.content.easyvc import EasyVCContentSettings
-from model.files.checkpoints import find_checkpoint
+from model.files.migrations import migrate
 from model.registry import TRAINERS
+from model.stored import StoredModel
 from timbrel.easyvc.config import is_easyvc, translate
-from timbrel.training.config.settings import CONFIG_VERSION, RunSettings
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.config.task import RESYNTHESIS
 from util.config.settings import parse_settings
 from util.config.tree import Tree, leaves, merge, merge_chain, override_words, parse_overrides, read_chain
@@ -89,11 +89,8 @@ class ConfigFile:
         if is_easyvc(self.tree):
             translation = translate(tree, RunSettings.model_fields)
             tree, notices = translation.tree, translation.notices
-        if isinstance(version := tree.get("config_version"), int) and version > CONFIG_VERSION:
-            raise TimbrelError(
-                f"{self.path} has config_version {version}; this Timbrel reads up to {CONFIG_VERSION}.",
-                "Upgrade Timbrel.",
-            )
+        if type(version := tree.get("config_version")) is int and version > 0:  # validation refuses any other
+            tree = migrate("timbrel-config", version, tree, self.path)
         if tree.get("trainer") is None:
             raise TimbrelError(f"{self.path} names no `trainer`.", name_choices("", TRAINERS.names()))
         settings = _with_decoders_features(parse_settings(RunSettings, tree)).with_vocoders_spectrum().resolved()
@@ -143,8 +140,7 @@ def _with_decoders_features(settings: RunSettings) -> RunSettings:
         return settings
     if settings.task is not RESYNTHESIS or settings.trainer_class.output != "wave":
         raise TimbrelError(f"Bad setting mel_from: it is for a vocoder, and not for {settings.trainer}. Leave it out.")
-    path = find_checkpoint(Path(settings.mel_from))
-    decoder = Checkpoint.load(path, lazily=True).model_settings().with_encoder_near(path)
+    decoder = StoredModel.of_checkpoint(Path(settings.mel_from), lazily=True).settings
     if decoder.trainer_class.output != "mel":
         raise TimbrelError(f"Bad setting mel_from: {decoder.trainer} gives no mel spectrogram. Name a mel decoder.")
     if "pitch" not in decoder.prosody_inputs:

@@ -20,6 +20,7 @@ from dataset.perturbation import PerturbationSettings
 from dataset.sampler import BatchLimit, Order
 from dataset.splits import SplitSettings
 from model.files.bases import BaseName
+from model.files.migrations import header
 from model.settings import ModelSettings
 from timbrel.easyvc.settings import EasyVCSettings
 from timbrel.evaluation.settings import EvaluationModelSettings
@@ -31,7 +32,6 @@ from util.config.settings import Fraction, Place, Settings, parse_settings
 from util.errors import TimbrelError, name_choices
 from util.log import Verbosity
 
-CONFIG_VERSION = 1
 TOTAL_LOSS = "loss"
 TRAINING_SLICE = "train"  # the name of the validation set that `valid_train_items` makes
 S = TypeVar("S", bound=Settings)
@@ -47,7 +47,7 @@ _Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if 
 
 
 class RunSettings(ModelSettings):
-    config_version: PositiveInt = CONFIG_VERSION
+    config_version: PositiveInt = header("timbrel-config")["format_version"]
     seed: NonNegativeInt = 1234
     deterministic: bool = False
 
@@ -125,7 +125,7 @@ class RunSettings(ModelSettings):
 
     @property
     def merges_speakers(self) -> SingleSpeaker:
-        """Whoever holds out speakers has several."""
+        """`single_speaker`, but never `auto` where speakers are held out, since there are then several."""
         return False if self.single_speaker == "auto" and self.split.held_out_speakers else self.single_speaker
 
     @property
@@ -138,12 +138,12 @@ class RunSettings(ModelSettings):
 
     @property
     def model_metrics(self) -> list[str]:
-        """Those that validation needs an evaluation model for. A trainer's own of the same name comes first."""
+        """The metrics that need an evaluation model. A trainer's own metric of the same name takes precedence."""
         wanted = {*self.valid_judged, self.best_by}.difference(self.losses, self.trainer_class.tallied)
         return [name for name in get_args(ModelMetric) if name in wanted]
 
     def total_loss(self, losses: Mapping[str, float]) -> float:
-        """The weighted loss of the first phase; a discriminator's would only blur it."""
+        """Return the weighted sum of the first phase's losses, which leaves out a discriminator's."""
         names = next(iter(self.trainer_class.loss_weights.values()))
         return sum(self.losses[name] * losses[name] for name in names if name in losses)
 
@@ -154,7 +154,7 @@ class RunSettings(ModelSettings):
         return self._per_phase(ScheduleSettings, "scheduler", phase)
 
     def resolved(self) -> Self:
-        """With the sections that depend on the trainer checked, and their defaults filled in."""
+        """Check the sections that depend on the trainer, and return the settings with their defaults filled in."""
         phases = self.trainer_class.loss_weights
         weights = {name: weight for losses in phases.values() for name, weight in losses.items()}
         for name in self.losses.keys() - weights.keys():
@@ -187,7 +187,7 @@ class RunSettings(ModelSettings):
         )
 
     def _per_phase(self, cls: type[S], section: str, phase: str | None) -> S:
-        """A section's keys hold for all phases, unless a subsection named after a phase says otherwise."""
+        """Parse a section for one phase. Its keys hold for all phases, unless a phase's subsection overrides them."""
         given = getattr(self, section)
         shared = {key: value for key, value in given.items() if key not in self.trainer_class.loss_weights}
         if phase not in given:

@@ -12,6 +12,8 @@ ModelMetric = Literal["wer", "cer", "similarity", "naturalness"]
 
 @dataclass(frozen=True)
 class Task:
+    """The facts about a kind of model that the loop, preparation and validation need."""
+
     name: Literal["conversion", "resynthesis", "recognition", "distillation"]
     inputs: tuple[str, ...]  # the features that synthesis reads
     input_keys: tuple[str, ...] = ()  # settings that weights mean nothing without, besides `trainer` and `spectrum`

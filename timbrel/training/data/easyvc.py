@@ -25,7 +25,7 @@ _NEED_PREPARATION = ("split", "valid_sets", "sources", "perturbation")
 
 
 def listed_recordings(settings: RunSettings) -> list[Recording]:
-    """Those of train_meta and dev_meta."""
+    """List the recordings of train_meta and dev_meta."""
     content, easyvc = settings.content, settings.easyvc
     assert easyvc is not None and isinstance(settings.data, str)
     recordings = read_metadata(settings.data, easyvc)
@@ -40,7 +40,7 @@ def listed_recordings(settings: RunSettings) -> list[Recording]:
 
 
 def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> RunSettings:
-    """Dumped speaker embeddings give way to learnt ones if there are none, or if a checkpoint's `were_learnt`."""
+    """Use learnt speaker embeddings in place of dumped ones if the dump has none, or a checkpoint's `were_learnt`."""
     speaker, content, easyvc = settings.speaker, settings.content, settings.easyvc
     if not isinstance(speaker, EasyVCSpeakerSettings):
         return settings
@@ -77,7 +77,7 @@ def prepare_dump(
 
 
 def with_dumped_statistics(statistics: Statistics, corpus: DumpCorpus) -> Statistics:
-    # For the speakers whom only validation has.
+    """Add the dump's speaker embeddings, and the pitch ranges of the speakers whom only validation has."""
     validated = pitch_ranges(replace(corpus, items={"train": corpus.items["valid"]}))
     ranges = tuple(own or other for own, other in zip(statistics.pitch_ranges, validated, strict=True))
     return statistics.model_copy(update={"pitch_ranges": ranges, "speaker_vectors": corpus.speaker_vectors})

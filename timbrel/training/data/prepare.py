@@ -38,10 +38,14 @@ from util.log import log, silenced
 
 @dataclass(frozen=True)
 class Recordings:
+    """The listed recordings of a run's data and of its named validation sets."""
+
     data: Listing
     valid_sets: dict[str, list[Recording]]
 
     def all_by(self, speaker: str) -> "Recordings":
+        """Return these recordings with all of them attributed to one speaker."""
+
         def named(recordings: list[Recording]) -> list[Recording]:
             return [one if one.speaker == speaker else replace(one, speaker=speaker) for one in recordings]
 
@@ -51,6 +55,7 @@ class Recordings:
 
 
 def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordings:
+    """List the recordings that the settings name, from the cached index where that is trusted and current."""
     if settings.easyvc is not None and isinstance(settings.data, str):
         listed = Recordings(Listing(easyvc.listed_recordings(settings)), _valid_sets(settings))
         return listed.all_by(listed.data.recordings[0].speaker) if settings.single_speaker is True else listed
@@ -83,7 +88,7 @@ def prepare_data(
 
 
 def prepare_only(config: Config, device: torch.device, report_path: Path | None = None) -> Report | None:
-    """What a run would prepare. An EasyVC dump gets no verdicts, only warnings."""
+    """Prepare what a run would, and return the verdicts. An EasyVC dump gets none, only warnings."""
     for notice in config.notices:
         log.warning(notice)
     recordings = list_recordings(config.settings, trusts_index=False)
@@ -104,7 +109,7 @@ def prepare_and_report(
     report_path: Path | None = None,
     trusts_index: bool = False,
 ) -> tuple[Corpus, Report | None]:
-    """With a GPU as `device`, the others that `ngpu` allows help."""
+    """Check the recordings and cache their features. If `device` is a GPU, the others that `ngpu` allows help."""
     wanted = max(settings.valid_previews, settings.valid_conversions if settings.model_metrics else 0)
     wanted *= settings.task.has_targets
     with silenced():  # choosing the hardware has told of one that does not work
@@ -132,6 +137,7 @@ def build_extractors(settings: RunSettings, device: torch.device) -> Extractors:
 
 
 def measure(corpus: Corpus) -> Statistics:
+    """Measure the speakers' pitch ranges and embeddings, and the mean and deviation of the mel spectrograms."""
     mean, deviation = mel_statistics(corpus)
     statistics = Statistics(
         speakers=corpus.speakers,
@@ -177,7 +183,7 @@ def training_loader(
     hardware: Hardware,
     ranks: Ranks,
 ) -> DataLoader[Batch]:
-    """This process's batches from `progress` on, without end."""
+    """Return an endless loader of this process's batches, from `progress` on."""
     return get_dataloader(
         corpus,
         corpus.items["train"],

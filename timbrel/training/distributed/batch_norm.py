@@ -35,7 +35,7 @@ class _Summed(torch.autograd.Function):
 
 
 class _SharedNorm(_BatchNorm):
-    """(B, C, ...) to the same shape."""
+    """Batch norm of (B, C, ...) on the CPU, with the mean and variance of all processes' batches."""
 
     def __init__(self, layer: _BatchNorm) -> None:
         super().__init__(layer.num_features, layer.eps, layer.momentum, layer.affine, layer.track_running_stats)

@@ -17,7 +17,7 @@ from timbrel.training.distributed.rendezvous import RENDEZVOUS_TIMEOUT, RankInfo
 from timbrel.training.distributed.settings import DistributedSettings
 from util.errors import TimbrelError
 
-_NO_HURRY = timedelta(days=20)  # a death is for the heartbeat to find; milliseconds must still fit 32 bits
+_NO_TIMEOUT = timedelta(days=20)  # the heartbeat finds a dead process; the milliseconds must still fit 32 bits
 
 
 def choose_backend(settings: DistributedSettings, device_kind: str) -> str:
@@ -34,7 +34,7 @@ def joined(
     device: torch.device,
     settings: DistributedSettings,
 ) -> Iterator[Ranks]:
-    """Gradients travel in the default group. Every wait for a slower process happens in the group of `Ranks`."""
+    """Join the run's processes. Gradients use the default group, and all other exchanges the group of `Ranks`."""
     backend, excepthook = choose_backend(settings, device.type), sys.excepthook
     # Channels-last convolutions give gradients other strides on axes of length one: the same memory, so no cost.
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
@@ -46,8 +46,8 @@ def joined(
                 dist.init_process_group(
                     backend, store=store, rank=rank_info.rank, world_size=rank_info.size, timeout=RENDEZVOUS_TIMEOUT
                 )
-                ranks = Ranks(rank_info.rank, rank_info.size, _gloo_group(_NO_HURRY))
-                pulse = replace(ranks, group=_gloo_group(timedelta(seconds=settings.timeout)))
+                ranks = Ranks(rank_info.rank, rank_info.size, _gloo_group(_NO_TIMEOUT))
+                heartbeat = replace(ranks, group=_gloo_group(timedelta(seconds=settings.timeout)))
                 ranks.wait_for_all()
         except (RuntimeError, OSError) as error:
             raise TimbrelError(
@@ -55,7 +55,7 @@ def joined(
                 f"{str(error).splitlines()[0]}. Check "
                 "distributed.rendezvous, that all were started, and that GLOO_SOCKET_IFNAME names a shared network."
             ) from error
-        with Heartbeat(pulse).beating():
+        with Heartbeat(heartbeat).beating():
             yield ranks
     except Exception:
         if backend == "nccl" and dist.group.WORLD is not None:

@@ -35,7 +35,7 @@ class Heartbeat:
 
     @contextmanager
     def beating(self) -> Iterator[None]:
-        """An error that only follows from another process's failure is replaced by that one's message."""
+        """Exchange heartbeats during the block. An error that another process's failure causes gets that message."""
         thread = threading.Thread(target=self._watch, daemon=True)
         thread.start()
         try:
@@ -71,7 +71,7 @@ class Heartbeat:
             self._end_process(self._others_failure)
 
     def _beat(self) -> str | None:
-        """Until all are done or one has failed; gives that one's message, if it is another."""
+        """Exchange states until all are done or one has failed. Returns the message of another process's failure."""
         while True:
             states = self._ranks.each(self._state)
             if _FAILED in states:
@@ -83,7 +83,7 @@ class Heartbeat:
             self._leaving.wait(_SECONDS_BETWEEN_BEATS)
 
     def _end_process(self, reason: str) -> None:
-        """The main thread is busy, or waits in native code for an answer that will never come."""
+        """Exit without the main thread, which is busy or waits in native code for an answer that will never come."""
         if self._ranks.saving.acquire(timeout=_SECONDS_TO_SAVE):
             self._ranks.saving.release()
         if self._leaving.wait(1):

@@ -24,7 +24,7 @@ _SECONDS_TO_LEAVE = 5
 def launched(
     follow: Callable[[Ranks], object], devices: Sequence[torch.device], settings: DistributedSettings
 ) -> Iterator[Ranks]:
-    """The block is the first rank's work. The others run `follow`, which must be picklable, and end with the block."""
+    """Start a process for each further device, which runs the picklable `follow`. The block is the main rank's work."""
     if len(devices) == 1:
         yield Ranks()
         return
@@ -34,10 +34,10 @@ def launched(
     with ExitStack() as stack:
         processes, arrivals = [], []
         for rank, device in enumerate(devices[1:], 1):
-            arrival, door = context.Pipe(duplex=False)
-            arguments = (follow, RankInfo(rank, size, rank), device, settings, place, threads, door)
+            arrival, sender = context.Pipe(duplex=False)
+            arguments = (follow, RankInfo(rank, size, rank), device, settings, place, threads, sender)
             process = context.Process(target=_serve, args=arguments)
-            with door, signals_blocked():
+            with sender, signals_blocked():
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -56,7 +56,7 @@ def launched(
 
 
 def _await_arrivals(arrivals: Sequence[Connection]) -> None:
-    """The rendezvous itself would wait long for a process that has died on the way."""
+    """Wait until each process has started, since the rendezvous would wait long for one that has died."""
     try:
         for arrival in arrivals:
             arrival.recv_bytes()
@@ -74,11 +74,11 @@ def _serve(
     settings: DistributedSettings,
     place: str,
     threads: int,
-    door: Connection,
+    sender: Connection,
 ) -> None:
     exit_with_parent()
     torch.set_num_threads(threads)
-    door.send_bytes(b"here")
+    sender.send_bytes(b"here")
     try:
         with joined(rendezvous(place, rank_info), rank_info, device, settings) as ranks:
             follow(ranks)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 @dataclass(frozen=True)
 class Ranks:
-    """All processes must make the same calls in the same order. None returns before all have called."""
+    """Collective operations on plain values. All processes must make the same calls in the same order."""
 
     rank: int = 0
     size: int = 1
@@ -21,15 +21,15 @@ class Ranks:
 
     @property
     def writes(self) -> bool:
-        """Only the main rank writes files or prints."""
+        """Whether this is the main rank, which alone writes files and prints."""
         return self.rank == 0
 
     def sum(self, values: Mapping[str, float]) -> dict[str, float]:
-        """Each value summed over the processes, which must all give the same keys in the same order."""
+        """Sum each value over the processes, which must all give the same keys in the same order."""
         return self.sums(values)[0]
 
     def sums(self, *mappings: Mapping[str, float]) -> list[dict[str, float]]:
-        """The `sum` of each, in one reduction."""
+        """Return the `sum` of each mapping, in one reduction."""
         if self.size == 1:
             return list(map(dict, mappings))
         totals = torch.tensor([value for one in mappings for value in one.values()], dtype=torch.float64)
@@ -38,14 +38,15 @@ class Ranks:
         return [{key: next(values) for key in one} for one in mappings]
 
     def by_rank(self, value: float) -> dict[str, float]:
-        """What a sum turns into every process's value."""
+        """Put the value under this rank and zeros under the others, so that a `sum` gathers all processes' values."""
         return {str(rank): value if rank == self.rank else 0 for rank in range(self.size)}
 
     def each(self, value: float) -> list[float]:
-        """Every process's value, by rank."""
+        """Return every process's value, by rank."""
         return list(self.sum(self.by_rank(value)).values())
 
     def first(self, value: float) -> float:
+        """Return the main rank's value."""
         return self.each(value)[0]
 
     def broadcast(self, data: bytes, source: int = 0) -> bytes:
@@ -58,7 +59,7 @@ class Ranks:
         return bytes(buffer)
 
     def gather(self, plain: Any) -> list[Any]:
-        """Every process's value, by rank, of any type that JSON holds. It is slow, and for rare events."""
+        """Return every process's value, of any type that JSON holds. It is slow, and for rare events."""
         return [json.loads(self.broadcast(json.dumps(plain).encode(), source)) for source in range(self.size)]
 
     def wait_for_all(self) -> None:

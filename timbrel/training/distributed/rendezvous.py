@@ -36,7 +36,7 @@ class RankInfo:
 
     @classmethod
     def from_environment(cls) -> "RankInfo | None":
-        """As torchrun and its like announce it; None for a process that was started on its own."""
+        """Read the variables that a launcher such as torchrun sets. Returns None without a launcher."""
         if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
             return None
         given = [os.environ.get(name, "0") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
@@ -49,14 +49,14 @@ class RankInfo:
 
 
 def local_rendezvous() -> tuple[dist.Store, str]:
-    """A store with its address. The system picks a free port, which is held from then on, so no run can clash."""
+    """Serve a store on a free local port, and return it with its address."""
     store = _store(_LOOPBACK, 0, serves=True)
     return store, f"tcp://{_LOOPBACK}:{store.port}"
 
 
 @contextmanager
 def rendezvous(place: str | None, rank_info: RankInfo) -> Iterator[dist.Store]:
-    """The store at `place`, or where the environment says. All must have joined when the block ends."""
+    """Open the store at `place`, or the launcher's. All processes must have joined before the block ends."""
     launchers = f"tcp://{os.environ.get('MASTER_ADDR', '').lower()}:{os.environ.get('MASTER_PORT')}"
     if place is None or place.lower() == launchers:
         yield _launchers_store(rank_info)
@@ -79,7 +79,7 @@ def _launchers_store(rank_info: RankInfo) -> dist.Store:
 
 
 def fresh_name(store: dist.Store, rank_info: RankInfo) -> str:
-    """The same in all processes, and new to the store, which outlives a restart with all its keys.
+    """Agree on a key prefix that is new to the store, which keeps all its keys across a restart.
 
     Nodes count restarts differently, so each process asks the first, under a random word that no old answer has.
     """
@@ -101,7 +101,7 @@ def fresh_name(store: dist.Store, rank_info: RankInfo) -> str:
 
 @contextmanager
 def _store_named_in(path: Path, rank_info: RankInfo) -> Iterator[dist.Store]:
-    """The file holds only the main rank's address. Unlike torch's FileStore, one left by a crash does no harm."""
+    """Meet through a file with the main rank's address. Unlike torch's FileStore, one left by a crash does no harm."""
     if rank_info.rank > 0:
         yield _store(*_live_address(path), serves=False)
         return
@@ -139,7 +139,7 @@ def _store(host: str, port: int, serves: bool) -> dist.TCPStore:
 
 
 def attempts(ranks: Ranks) -> dict[str, str]:
-    """Each launcher behind any of the processes, with a value that changes when it starts them again."""
+    """Name each launcher behind any of the processes, with a value that changes when it restarts them."""
     own = {}
     if job := os.environ.get("SLURM_JOB_ID"):
         own[f"slurm {job}"] = os.environ.get("SLURM_RESTART_COUNT", "0")

@@ -25,6 +25,8 @@ _OWN_PACKAGES = ("timbrel", "model", "decoder", "dataset", "util")
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a process needs to train: the settings, the start, the prepared data and its statistics."""
+
     config: Config
     folder: RunFolder
     run_id: str
@@ -48,12 +50,12 @@ class Plan:
 
 
 def limits_of(settings: RunSettings, is_compared: bool) -> Limits:
-    """A compared run uses its minutes to their very end, so that all entries get the same."""
+    """Return a run's limits. One in a comparison uses its minutes to the end, so that all entries get the same."""
     return replace(settings.limits, prefers_whole_epochs=not is_compared)
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """The bytes may have crossed a network, so they can build Timbrel's own records and nothing else."""
+    """An unpickler that builds only Timbrel's own records, since the bytes may have crossed a network."""
 
     def find_class(self, module: str, name: str) -> Any:
         found = vars(sys.modules[module]).get(name) if module in sys.modules else None

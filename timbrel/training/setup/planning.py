@@ -1,19 +1,24 @@
-"""From a command's arguments to a Plan. Quick checks come first, so that no mistake waits for feature extraction."""
+"""Making a run's Plan. The quick checks come first, so that no mistake waits for feature extraction."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from dataset.corpus import Corpus
 from dataset.split_record import Resumed
 from dataset.statistics import content_statistics, content_units
-from model.base import Base
+from model.base import base_statistics, misfits
 from model.content.causal import CausalContentSettings
 from model.content.huggingface import WhisperSettings
 from model.content.stored import StoredEncoder
 from model.files.bases import shipped_bases
+from model.recognizer.settings import RecognizerSettings
+from model.stored import StoredModel
+from model.voice import Statistics
 from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
 from timbrel.training.config.loading import Config
+from timbrel.training.config.settings import RunSettings
 from timbrel.training.data.easyvc import with_speakers_at_hand
 from timbrel.training.data.predicted_mel import with_predicted_mel
 from timbrel.training.data.prepare import Recordings, list_recordings, measure, prepare_data
@@ -21,7 +26,7 @@ from timbrel.training.distributed.group import choose_backend
 from timbrel.training.hardware import Hardware, check_compiler
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.run_folder import RunFolder
-from timbrel.training.setup.transcripts import check_sources, check_transcripts, choose_alphabet
+from timbrel.training.setup.transcripts import check_sources, with_alphabet
 from timbrel.training.setup.versions import current_versions
 from timbrel.training.validation.metrics import load_evaluation_models
 from util.errors import TimbrelError, name_few
@@ -37,10 +42,12 @@ class CheckedRun:
     hardware: Hardware
     recordings: Recordings
     encoder: StoredEncoder | None  # held, since its file may move or change before the run has its copy
-    base: Base | None
+    base: StoredModel | None
+    recognizer: RecognizerSettings | None  # of a run that learns from transcripts
 
     @classmethod
     def checked(cls, config: Config, start: ResumePoint | None, hardware: Hardware) -> "CheckedRun":
+        """List the recordings, pin the encoders, and check that the checkpoint or base fits the settings."""
         settings = config.settings
         for notice in config.notices:
             log.warning(notice)
@@ -64,14 +71,17 @@ class CheckedRun:
         if hardware.processes > 1:
             choose_backend(settings.distributed, hardware.kind)
         load_evaluation_models(settings)
-        check_sources(settings, recordings, start)
+        recognizer = params if isinstance(params := settings.decoder_settings(), RecognizerSettings) else None
+        if recognizer is not None:
+            check_sources(settings, recognizer, recordings, start)
         if settings.compile:
             check_compiler(hardware.current_device())
         base = None if start is not None else _fitting_base(replace(config, settings=settings))
         config = replace(config, settings=settings if start or base else settings.model_copy(update={"base": None}))
-        return cls(config, start, hardware, recordings, settings.own_encoder(), base)
+        return cls(config, start, hardware, recordings, settings.own_encoder(), base, recognizer)
 
     def prepared(self, folder: RunFolder, is_compared: bool) -> Plan:
+        """Extract the features that are not yet cached, and settle the model's statistics."""
         settings, start, resumed = self.config.settings, self.start, None
         if self.encoder is not None:
             settings = settings.with_encoder_in(self.encoder.copy_into(folder.path))
@@ -90,46 +100,53 @@ class CheckedRun:
             tell_changes(start, settings, corpus, self.hardware)
             statistics = start.statistics
         else:
-            statistics = measure(corpus).model_copy(update={"alphabet": choose_alphabet(settings, corpus, start)})
-            if isinstance(settings.content, WhisperSettings | CausalContentSettings):
-                mean, deviation = (tuple(one.tolist()) for one in content_statistics(corpus))
-                if start is not None and not start.changes(settings, ["content"]):  # which the weights know
-                    mean, deviation = start.statistics.content_mean, start.statistics.content_deviation
-                statistics = statistics.model_copy(update={"content_mean": mean, "content_deviation": deviation})
-            if settings.content_units is not None:
-                if start is not None and not start.changes(settings, ["content", "content_units"]):
-                    units = start.statistics.units  # which the weights know
-                else:
-                    units = content_units(corpus, settings.content_units)
-                statistics = statistics.model_copy(update={"units": units})
-            if self.base is not None:
-                statistics = statistics.model_copy(update=self.base.known_statistics())
-            if start is not None and settings.keep_speakers and settings.task.learns_voices:
-                if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
-                    log.info("The checkpoint's speakers are not kept, since they have no embeddings by this encoder.")
-                else:
-                    statistics = statistics.with_speakers_of(start.statistics)
-            if statistics.inherited:
-                log.info(
-                    f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
-                    "weights change. keep_speakers=false drops them."
-                )
-        check_transcripts(settings, corpus, statistics.alphabet, start)
+            statistics = _new_statistics(settings, corpus, start, self.base)
+        if self.recognizer is not None:
+            statistics = with_alphabet(statistics, settings, self.recognizer, corpus, start)
         config, versions = replace(self.config, settings=settings), current_versions(settings.trainer)
         return Plan(config, folder, folder.run_id(), start, self.hardware, corpus, statistics, versions, is_compared)
 
 
-def _fitting_base(config: Config) -> Base | None:
-    """A recipe does without its shipped base where the model has been changed. One that was asked for must fit."""
+def _new_statistics(
+    settings: RunSettings, corpus: Corpus, start: ResumePoint | None, base: StoredModel | None
+) -> Statistics:
+    """Measure the corpus for a run that does not resume. What its starting weights depend on stays as it was."""
+    known = start.statistics if start is not None and not start.changes(settings, ["content"]) else None
+    found: dict[str, object] = {}
+    if isinstance(settings.content, WhisperSettings | CausalContentSettings):
+        if known is None:
+            mean, deviation = (tuple(one.tolist()) for one in content_statistics(corpus))
+        else:
+            mean, deviation = known.content_mean, known.content_deviation
+        found |= {"content_mean": mean, "content_deviation": deviation}
+    if settings.content_units is not None:
+        is_known = start is not None and not start.changes(settings, ["content_units"])
+        found["units"] = known.units if known and is_known else content_units(corpus, settings.content_units)
+    statistics = measure(corpus).model_copy(update=found | (base_statistics(base) if base else {}))
+    if start is not None and settings.keep_speakers and settings.task.learns_voices:
+        if statistics.speaker_vectors and start.changes(settings, ["speaker"]):
+            log.info("The checkpoint's speakers are not kept, since they have no embeddings by this encoder.")
+        else:
+            statistics = statistics.with_speakers_of(start.statistics)
+    if statistics.inherited:
+        log.info(
+            f"Keeping {name_few(statistics.inherited)}, whom the data lacks: those voices will drift as the "
+            "weights change. keep_speakers=false drops them."
+        )
+    return statistics
+
+
+def _fitting_base(config: Config) -> StoredModel | None:
+    """Open the run's base. A recipe's shipped base is left out if the model has been changed; any other must fit."""
     if (name := config.settings.base) is None:
         return None
-    if not (misfits := (base := Base.named(name)).misfits(config.settings)):
+    if not (differences := misfits(base := StoredModel.of_base(name), config.settings)):
         return base
     if name not in shipped_bases() or config.sets("base"):
         raise TimbrelError(
             f"The base {name} does not fit this config (base -> config):\n"
-            + "".join(f"  {misfit}\n" for misfit in misfits)
+            + "".join(f"  {difference}\n" for difference in differences)
             + "Use the settings that it was trained with, or start from fresh weights with base=null."
         )
-    log.warning(f"Leaving out the base {name}, which was trained with other settings: {'; '.join(misfits)}.")
+    log.warning(f"Leaving out the base {name}, which was trained with other settings: {'; '.join(differences)}.")
     return None

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from munch import unmunchify
 
 from dataset.corpora import folders_of
+from model.files.checkpoints import Checkpoint
 from timbrel.easyvc.config import is_easyvc
 from timbrel.training.checkpoints.resume import ResumePoint
 from timbrel.training.config.loading import RESUME_FLAG, Config, ConfigFile, flag, shipped_configs
@@ -78,11 +80,10 @@ def stored_config(
         remedy = "Start it with its first command." if has_begun else "Give a run's folder, such as exp/vits/exp1."
         raise TimbrelError(f"{folder.path} holds no checkpoint to resume.", remedy, key="resume")
     newest = _newest(folder)
+    tree: Tree = newest.config if newest else {}
     if folder.resolved_config.is_file() or newest is None:
-        tree: Tree = read_config(folder.resolved_config)
-    else:
-        tree = newest.config
-    text = folder.config.read_bytes() if folder.config.is_file() else yaml.safe_dump(dict(tree)).encode()
+        tree = merge(tree, read_config(folder.resolved_config))
+    text = folder.config.read_bytes() if folder.config.is_file() else yaml.safe_dump(unmunchify(tree)).encode()
     naming, own = tuple(flag(RESUME_FLAG, str(folder.path))), _own_config_of(newest) if newest else {}
     file = ConfigFile(folder.resolved_config, naming, text, {**tree, "load_only_params": False}, own)
     return file.configured(overrides, data, sources)
@@ -90,7 +91,7 @@ def stored_config(
 
 def _expected_start(folder: RunFolder | None, given_path: PathLike | None, weights_only: bool) -> ResumePoint | None:
     """Foresee the checkpoint that `choose_start` will pick. That needs the settings, and reports any fault later."""
-    newest, given = folder and _newest(folder), None
+    newest, given = _newest(folder) if folder else None, None
     if given_path:
         with suppress(TimbrelError):
             given = ResumePoint.read(user_path(given_path), resumes=not weights_only)
@@ -101,12 +102,13 @@ def _expected_start(folder: RunFolder | None, given_path: PathLike | None, weigh
 
 
 def _newest(folder: RunFolder) -> ResumePoint | None:
-    found = []
+    """Return the run's own checkpoint that has come furthest, without verifying it."""
+    order = {}
     for path in folder.checkpoints.glob("*.pth"):
-        with suppress(TimbrelError):
-            found.append(ResumePoint.read(path, resumes=True))
-    own = [one for one in found if folder.wrote(one.run_id)]
-    return max(own, key=lambda one: (one.progress.steps, one.path.stat().st_mtime_ns), default=None)
+        with suppress(OSError, TimbrelError):
+            if folder.wrote((checkpoint := Checkpoint.load(path, lazily=True)).run_id):
+                order[path] = checkpoint.iters, path.stat().st_mtime_ns
+    return ResumePoint.read(max(order, key=order.__getitem__), resumes=True) if order else None
 
 
 def _own_config_of(start: ResumePoint) -> Tree:

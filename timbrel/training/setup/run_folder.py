@@ -30,6 +30,8 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run. docs/training.md lists them."""
+
     path: Path
 
     @classmethod
@@ -83,7 +85,7 @@ class RunFolder:
             yield
 
     def run_id(self) -> str:
-        """Stamped into each checkpoint, to tell the run's own files from those that a user put beside them."""
+        """Return the id that tells the run's own checkpoints from others beside them, creating it if need be."""
         path = self.path / _RUN_ID
         if not path.is_file():
             write_bytes(path, uuid.uuid4().hex.encode())
@@ -94,18 +96,19 @@ class RunFolder:
         return (self.path / _RUN_ID).is_file() and self.run_id() == run_id
 
     def arguments(self) -> list[str]:
-        """The flags that name this folder."""
+        """Return the flags that name this folder."""
         path = self.path if len(self.path.parts) > 2 else self.path.absolute()
         return [*flag("-l", str(path.parent.parent)), *flag("-m", path.parent.name), *flag("-e", path.name)]
 
     def validation_at(self, steps: int) -> dict[str, float] | None:
-        """The metrics, if the run has finished validating this step."""
+        """Return the validation metrics of this step, if the run has recorded them."""
         for record in metrics_log.read_validations(self.metrics):
             if record["step"] == steps:
                 return {tag.removeprefix(metrics_log.VALID): one for tag, one in record.items() if one is not None}
         return None
 
     def record_start(self, config: Config, versions: Mapping[str, str], steps: int, hardware: str) -> None:
+        """Write the configs of this start, and add its arguments and versions to versions.jsonl."""
         write_bytes(self.config, config.given)
         resolved = yaml.safe_dump(config.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_bytes(self.resolved_config, resolved.encode())
@@ -119,7 +122,7 @@ class RunFolder:
         return [json.loads(line) for line in (self.path / _VERSIONS).read_bytes().splitlines()]
 
     def record_reset(self, attempt: Mapping[str, str]) -> None:
-        """`attempt` identifies the job, if it is one that a launcher may restart."""
+        """Remember which attempt of a launcher's job has reset the run, so that its restart does not reset it again."""
         if attempt:
             write_bytes(self.path / _RESET_BY, json.dumps(attempt).encode())
 
@@ -144,6 +147,8 @@ class RunFolder:
             self.checkpoints.mkdir()
         except OSError as error:
             raise TimbrelError(
-                f"Cannot move {error.filename} to {aside}: {error.strerror}. Choose another name with -e."
+                f"Cannot move {error.filename} to {aside}: {error.strerror}.",
+                "Choose another name with -e.",
+                key="exp_name",
             ) from error
         return aside

@@ -7,6 +7,7 @@ import torch
 from dataset.corpus import Corpus
 from model.recognizer.alphabet import Alphabet, gathered
 from model.recognizer.settings import RecognizerSettings
+from model.voice import Statistics
 from timbrel.training.checkpoints.resume import ResumePoint
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.data.prepare import Recordings
@@ -17,27 +18,24 @@ from util.log import log
 _NAMED_IN_TERMINAL = 10
 
 
-def check_sources(settings: RunSettings, recordings: Recordings, start: ResumePoint | None) -> None:
-    """That there is something to learn from, before any features are extracted."""
-    if not isinstance(params := settings.decoder_settings(), RecognizerSettings):
-        return
+def check_sources(
+    settings: RunSettings, params: RecognizerSettings, recordings: Recordings, start: ResumePoint | None
+) -> None:
+    """Check that there is something to learn from, before any features are extracted."""
     texts = [one.text for one in recordings.data.recordings if one.text]
     _check_learns(settings, params, bool(texts), start)
     if params.prior is not None:
         params.prior.build(Alphabet(_characters(params, texts, start)), torch.device("cpu"))
 
 
-def choose_alphabet(settings: RunSettings, corpus: Corpus, start: ResumePoint | None) -> str:
-    """Empty for a model that writes no text."""
-    if not isinstance(params := settings.decoder_settings(), RecognizerSettings):
-        return ""
-    return _characters(params, [item.recording.text for item in corpus.items["train"] if item.recording.text], start)
-
-
-def check_transcripts(settings: RunSettings, corpus: Corpus, characters: str, start: ResumePoint | None) -> None:
-    """Names those that cannot be learnt."""
-    if not isinstance(params := settings.decoder_settings(), RecognizerSettings):
-        return
+def with_alphabet(
+    statistics: Statistics, settings: RunSettings, params: RecognizerSettings, corpus: Corpus, start: ResumePoint | None
+) -> Statistics:
+    """Settle the alphabet, and warn of the transcripts that cannot be learnt with it."""
+    if not (start and start.resumes) and not statistics.alphabet:  # a base brings its own
+        texts = [item.recording.text for item in corpus.items["train"] if item.recording.text]
+        statistics = statistics.model_copy(update={"alphabet": _characters(params, texts, start)})
+    characters = statistics.alphabet
     alphabet, items, learnt, skipped = Alphabet(characters), corpus.items["train"], 0, 0
     for item in items:
         if not (text := item.recording.text):
@@ -61,6 +59,7 @@ def check_transcripts(settings: RunSettings, corpus: Corpus, characters: str, st
         log.warning("Prior matching has nothing to do: it is for recordings without a transcript.")
     elif params.matching is not None and params.matching.replace == "better" and not is_scored:
         log.warning("No validation item has a transcript, so the proposal of prior matching will never be replaced.")
+    return statistics
 
 
 def _check_learns(
@@ -77,7 +76,7 @@ def _check_learns(
 
 
 def _characters(params: RecognizerSettings, texts: list[str], start: ResumePoint | None) -> str:
-    """A checkpoint's characters keep their places, which its weights know."""
+    """Return the alphabet's characters. Those of a checkpoint keep their places, since its weights depend on them."""
     known = start.statistics.alphabet if start else ""
     if params.alphabet is None:
         return gathered(texts, known)

@@ -23,7 +23,7 @@ def current_versions(trainer: str) -> dict[str, str]:
 
 
 def installed_versions(further_packages: Iterable[str]) -> dict[str, str]:
-    """Imports no package, and leaves out those that are not installed."""
+    """Return the versions of Python and of the installed packages, without importing any."""
     versions = {"timbrel": __version__, "python": platform.python_version()}
     if commit := git_commit(_CHECKOUT):
         versions["git_commit"] = commit
@@ -34,7 +34,7 @@ def installed_versions(further_packages: Iterable[str]) -> dict[str, str]:
 
 
 def git_commit(folder: Path) -> str | None:
-    """With `-dirty` where tracked files differ from it. None without git, or if `folder` is not a checkout's root."""
+    """Return the commit of a checkout's root, with `-dirty` if tracked files differ. None elsewhere, or without git."""
     if not (folder / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import timbrel
-from model.checkpoint import Checkpoint
-from model.files.checkpoints import FORMAT_VERSION, find_checkpoint
+from model.files.checkpoints import Checkpoint, find_checkpoint
+from model.stored import StoredModel
 from tests.helpers import ROOT, TRIAL, assert_same_state, load, made_up_batch, names_in
 from tests.timbrel.training.helpers import Trap
 from timbrel import Converter
@@ -180,12 +180,11 @@ def test_a_requeued_job_resets_once_even_if_its_first_try_never_came_so_far(trai
     assert caplog.text.count("Ignoring --reset") == 1
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.slow
-def test_a_checkpoint_of_every_format_converts_as_it_did_and_resumes(version, small_corpus, tmp_path):
-    path = FIXTURES / f"checkpoint_v{version}.pth"
-    assert load(path)["format_version"] == version
-    voice = Checkpoint.load(path).voice()
+def test_a_checkpoint_of_the_first_format_converts_as_it_did_and_resumes(small_corpus, tmp_path):
+    path = FIXTURES / "checkpoint_v1.pth"
+    assert load(path)["format_version"] == 1
+    voice = StoredModel.of_checkpoint(path).voice()
     expected = torch.tensor(json.loads(path.with_suffix(".json").read_text()))
     spoken = voice.synthesize(made_up_batch(voice.settings, [5], content_dim=voice.statistics.content_dim))
     torch.testing.assert_close(spoken[0, :, ::16], expected, rtol=0, atol=1e-3)
@@ -208,7 +207,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_runs_no_code(train, f
     source = finished_runs["vits"] / "ckpt" / "best.pth"
     (tmp_path / "cut").write_bytes(source.read_bytes()[:-100])
     torch.save({"model": {}, "epochs": 1, "iters": 1}, tmp_path / "foreign")
-    torch.save({**load(source), "format_version": 2}, tmp_path / "newer")
+    torch.save({**load(source), "format_version": 99}, tmp_path / "newer")
     torch.save({**load(source), "score": Trap(tmp_path / "sprung")}, tmp_path / "trap")
     flip_a_weight(shutil.copy(source, tmp_path / "flipped"))
     causes = {

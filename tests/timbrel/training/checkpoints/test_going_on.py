@@ -39,7 +39,9 @@ def test_resume_needs_only_the_folder_even_if_the_config_is_gone(train, small_co
 @pytest.mark.slow
 def test_a_checkpoint_without_data_brings_its_own(train, small_corpus, fine_tunes):
     start = train("fastspeech2", "epochs=1") / "ckpt/epoch_1.pth"
-    run = train("fastspeech2", f"load_only_params={fine_tunes}", "epochs=2", data=None, exp_name="next", pretrained_model=start)
+    run = train(
+        "fastspeech2", f"load_only_params={fine_tunes}", "epochs=2", data=None, exp_name="next", pretrained_model=start
+    )
     assert load(run / "ckpt/epoch_2.pth")["config"]["data"] == str(small_corpus)
 
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from model.checkpoint import Checkpoint
+from model.files.checkpoints import Checkpoint
 from model.registry import TRAINERS
 from tests.helpers import TRIAL, assert_same_state, load, logged, names_in, tiny_settings
 from tests.processes import free_port, wait_until

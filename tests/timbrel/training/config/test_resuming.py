@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from munch import unmunchify
 
-from model.checkpoint import Checkpoint
+from model.files.checkpoints import Checkpoint
 from tests.helpers import ROOT, write_lines
 from timbrel.training.config import loading
 from timbrel.training.config.loading import load_config, shipped_configs
