@@ -1,4 +1,4 @@
-"""From a folder of recordings to batches. It is handed its extractors and imports no model."""
+"""Turning a folder of recordings into batches. This package is given its extractors, and imports no model."""
 
 from dataset.loader import get_dataloader
 

@@ -16,7 +16,7 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Example:
-    """`frames` mel frames from `start` on, of a recording whose whole `features` are given."""
+    """A stretch of one recording: `frames` mel frames from `start` on. `features` are the whole recording's."""
 
     name: str
     features: Features
@@ -27,7 +27,7 @@ class Example:
     text: str | None = None  # of just these frames
 
     def cropped(self, frames: int) -> "Example":
-        """At most `frames` of it, from a place that the seed decides."""
+        """Return a crop of at most `frames` frames, at an offset that the seed decides."""
         if self.frames <= frames:
             return self
         # Crops may overhang and are pushed back in; otherwise the silence at either end would hardly be seen.
@@ -38,7 +38,7 @@ class Example:
 
 
 def collate(examples: Iterable[Example], spectrum: Spectrum, content_clock: FrameClock) -> Batch:
-    """A batch with the fields of those features that the examples carry.
+    """Pad the examples into a batch, which has the fields of those features that they carry.
 
     Each example is let go before the next is taken, since its memory maps hold files open.
     """
@@ -54,7 +54,7 @@ def collate(examples: Iterable[Example], spectrum: Spectrum, content_clock: Fram
 
 
 def _cut(example: Example, spectrum: Spectrum, content_clock: FrameClock) -> dict[str, np.ndarray]:
-    """Copies of the example's stretch of each feature, by Batch field."""
+    """Copy the example's stretch out of each feature, and return the copies by Batch field."""
     features, start, end = example.features, example.start, example.start + example.frames
     cut = {}
     if "content" in features:

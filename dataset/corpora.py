@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Posi
 from dataset.layouts import find_recordings, list_corpus
 from dataset.recordings import DEMO_CORPUS, Listing, Recording, name_with_span, printable
 from util.config.settings import Place, Settings
-from util.errors import TimbrelError, name_few
+from util.errors import Problem, TimbrelError, name_few
 from util.log import log
 from util.seeds import derive_seed
 
@@ -47,12 +47,12 @@ def folders_of(data: AnyData) -> list[Path]:
 
 
 def weights_of(data: Data | None) -> list[float] | None:
-    """None where the recordings are simply pooled."""
+    """Return the weight of each corpus, or None if the recordings are simply pooled."""
     return [one.weight for one in data if one.weight] or None if isinstance(data, tuple) else None
 
 
 def list_corpora(places: Sequence[Path], single: SingleSpeaker = False) -> Listing:
-    """The recordings of all of them. Speakers of the same name are one speaker."""
+    """List the recordings of several corpora together. Speakers of the same name are one speaker."""
     for inner, outer in permutations(places, 2):
         if Path(os.path.realpath(inner)).is_relative_to(os.path.realpath(outer)):
             raise TimbrelError(f"Bad setting data: {outer} already includes {inner}. List each recording once.")
@@ -83,12 +83,13 @@ def _as_one_speaker(recordings: list[Recording], place: Path, single: SingleSpea
     if single is True:
         log.info(notice)
     else:
-        log.warning(f"{notice} If they are several people, add single_speaker=false, or give one person's folder.")
+        remedy = "If they are several people, add single_speaker=false, or give one person's folder."
+        log.warning(Problem(notice, remedy, key="single_speaker"))
     return [replace(one, speaker=name) for one in recordings]
 
 
 def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recording]:
-    """The recordings at `place`, in any layout, or else the demo corpus's without any of `own_speakers`.
+    """List the recordings at `place`, or else those of the demo corpus that are not by `own_speakers`.
 
     They come in a fixed order in which the speakers take turns.
     """

@@ -15,14 +15,14 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Item:
-    """`frames` mel frames from `start` on, of the features that the store has under `audio_hash`."""
+    """A training item: `frames` mel frames from `start` on, of the features stored under `audio_hash`."""
 
     recording: Recording
     audio_hash: str
     speaker: int
     start: int
     frames: int
-    cut_from: tuple[Recording, str] | None = None  # of a trimmed recording or a slice
+    cut_from: tuple[Recording, str] | None = None  # the whole recording and its hash, if this is trimmed or sliced
 
     @property
     def whole(self) -> tuple[Recording, str]:
@@ -31,7 +31,7 @@ class Item:
 
     @property
     def as_slice(self) -> tuple[Recording, str] | None:
-        """If it is one of several, its span as a recording, with the hash that it would have in a manifest."""
+        """The item as a manifest's segment with its hash, or None unless it is one of several slices of a recording."""
         whole, audio_hash = self.whole
         return (
             None if (span := self.recording.span) is None or span == whole.span else slice_of(whole, audio_hash, span)
@@ -39,7 +39,7 @@ class Item:
 
 
 def slice_of(whole: Recording, audio_hash: str, span: tuple[float, float]) -> tuple[Recording, str]:
-    """`span` is rounded to milliseconds. A slice has only some of the words, and so no transcript."""
+    """Return a slice of a recording with its hash. Its span is rounded to milliseconds, and it has no transcript."""
     span = round(span[0], 3), round(span[1], 3)
     part = replace(whole, name=name_with_span(whole.name, span), text=None, span=span)
     return part, hash_of_part(whole_file(audio_hash), span)
@@ -47,7 +47,7 @@ def slice_of(whole: Recording, audio_hash: str, span: tuple[float, float]) -> tu
 
 @dataclass(frozen=True)
 class Selection:
-    """What a corpus's recordings come to. `Corpus` explains the fields."""
+    """The speakers, items and duplicates that preparation has found in a corpus, as `Corpus` holds them."""
 
     speakers: tuple[str, ...]
     items: dict[Split, list[Item]]
@@ -56,6 +56,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Corpus:
+    """The items of each split, and the store that has their features."""
+
     speakers: tuple[str, ...]
     items: dict[Split, list[Item]]
     store: FeatureStore
@@ -71,7 +73,7 @@ class Corpus:
         return Example(item.recording.name, arrays, item.speaker, item.start, item.frames, seed, item.recording.text)
 
     def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
-        """With the recording's own speaker embedding, if there is one, in place of its speaker's mean.
+        """Read an example for training, with the recording's own speaker embedding if the store has one.
 
         The seed decides whether the content is the recording's own or a perturbed copy's.
         """
@@ -83,7 +85,7 @@ class Corpus:
         return replace(example, features={**example.features, "content": copy})
 
     def hashes(self) -> dict[Recording, str]:
-        """The recordings of all splits, with the hashes of their bytes."""
+        """Return the recordings of all splits, with the hashes of their bytes."""
         return dict(item.whole for items in self.items.values() for item in items)
 
     def minutes(self, split: Split) -> float:

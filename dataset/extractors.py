@@ -1,4 +1,4 @@
-"""Running extractors, and the two that need no model: the waveform and its mel spectrogram."""
+"""Running feature extractors, and the two extractors that need no model: the waveform and the mel spectrogram."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,14 +29,8 @@ class Extractors:
     def by_name(self) -> dict[str, Extractor]:
         mel, wave = MelExtractor(self.spectrum), WaveExtractor(self.spectrum.sample_rate)
         optional = {"speaker": self.speaker} if self.speaker else {}
-        return {
-            "content": self.content,
-            "prosody": self.prosody,
-            "mel": mel,
-            "wave": wave,
-            **optional,
-            **self._copies(),
-        }
+        always: dict[str, Extractor] = {"content": self.content, "prosody": self.prosody, "mel": mel, "wave": wave}
+        return {**always, **optional, **self._copies()}
 
     def _copies(self) -> dict[str, Extractor]:
         if (settings := self.perturbation) is None:
@@ -55,7 +49,7 @@ class Extractors:
 
 
 def extract(audio: Audio, extractors: Mapping[str, Extractor]) -> dict[str, np.ndarray]:
-    """Features of one recording, at the standard level, so that its gain does not matter."""
+    """Extract the features of one recording. It is brought to the standard level, so its gain does not matter."""
     return extract_each([audio], extractors)[0]
 
 
@@ -70,7 +64,7 @@ def extract_each(audios: Sequence[Audio], extractors: Mapping[str, Extractor]) -
 
 @dataclass(frozen=True)
 class WaveExtractor:
-    """Samples (N,) as int16, stored raw so that a slice can be read without decoding a file."""
+    """Extracts samples (N,) as int16, which are stored raw so that a slice can be read without decoding a file."""
 
     sample_rate: int
 
@@ -84,7 +78,7 @@ class WaveExtractor:
 
 
 class MelExtractor:
-    """Log-mel frames (T, n_mels)."""
+    """Extracts log-mel frames (T, n_mels)."""
 
     def __init__(self, spectrum: Spectrum) -> None:
         self.identity = {"version": 1, **spectrum.model_dump()}

@@ -50,8 +50,9 @@ class _BatchReader(Dataset[Batch]):
             example = read(item, self.features, seed)
         except (OSError, ValueError, EOFError) as error:
             raise TimbrelError(
-                f"Cannot read the features of {item.recording.name}: {error}. Training prepares them again as it "
-                "starts. With several nodes, dump_dir must be on a file system that they share."
+                f"Cannot read the features of {item.recording.name}: {error}. A new start prepares them again.",
+                "With several nodes, dump_dir must be on a file system that they share.",
+                key="nodes",
             ) from None
         return example if self.crop_frames is None else example.cropped(self.crop_frames)
 
@@ -67,7 +68,7 @@ def get_dataloader(
     num_workers: int = 0,
     pin_memory: bool = False,
 ) -> DataLoader[Batch]:
-    """One Batch for each entry of `batches`, which index `items`, once through. Workers hold no random state."""
+    """Return a loader of one Batch for each entry of `batches`, which index `items`. Workers have no random state."""
     bare = Corpus((), {}, corpus.store, corpus.spectrum, corpus.content_clock, corpus.content_dim, [])
     return DataLoader(
         _BatchReader(bare, features, crop_frames, for_training),
@@ -82,7 +83,7 @@ def get_dataloader(
 
 @contextmanager
 def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
-    """The loader's batches. Its workers work on through Ctrl-C and SIGTERM, and end with the block."""
+    """Iterate over a loader whose workers ignore Ctrl-C and SIGTERM, and end with the block."""
     others = set(active_children())
     with signals_blocked():
         batches = iter(loader)
@@ -122,6 +123,6 @@ def _start_worker(_: int) -> None:
 
 
 def _unless_cut_off(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """The thread that hands batches over would report a parent that was killed in taking one."""
+    """Report an uncaught error, unless it only says that the parent was killed while it took a batch."""
     if not isinstance(error, ConnectionError | EOFError):
         sys.__excepthook__(kind, error, trace)

@@ -8,7 +8,7 @@ from util.audio.reader import AUDIO_SUFFIXES, Span
 from util.text import nfc
 
 DEMO_CORPUS = Path(__file__).parent / "demo"
-AUDIO_FOLDERS = ("wavs", "clips", "wav", "audio", "recordings")  # such names are nobody's
+AUDIO_FOLDERS = ("wavs", "clips", "wav", "audio", "recordings")  # these folders are not speakers
 Split = Literal["train", "valid", "test"]
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -19,22 +19,26 @@ SPLIT_NAMES: dict[str, Split] = {
 
 @dataclass(frozen=True)
 class Recording:
-    path: Path = field(hash=False)  # which is slow to hash
+    """An audio file or a segment of one, with its speaker and transcript."""
+
+    path: Path = field(hash=False)  # a Path is slow to hash
     name: str  # the path inside the corpus, with forward slashes
     speaker: str
     text: str | None
     corpus: int = 0  # its place in the `data` setting
     span: Span = None
-    split: Split | None = None  # where the corpus itself decides
+    split: Split | None = None  # if the corpus itself prescribes one
     id: str | None = None  # a manifest's own name for it
     is_speaker_guessed: bool = False  # from the name of a folder or file, where no table or published corpus gives one
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The recordings of a corpus, and those that its layout leaves out."""
+
     recordings: list[Recording] = field(default_factory=list)
     left_out: list[tuple[Recording, str]] = field(default_factory=list)  # each with the reason
-    stamp: str | None = None  # of a corpus that is indexed: it changes with any of its files
+    stamp: str | None = None  # an indexed corpus has one, which changes with any of its files
 
 
 def name_with_span(name: str, span: Span) -> str:
@@ -42,7 +46,7 @@ def name_with_span(name: str, span: Span) -> str:
 
 
 def printable(name: str) -> str:
-    """In one Unicode form. File names need not be valid Unicode, but logs and plots must be."""
+    """Return a file name as valid, composed Unicode, which logs and plots need and file names need not be."""
     return nfc(name.encode(errors="backslashreplace").decode())
 
 

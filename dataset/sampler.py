@@ -1,4 +1,4 @@
-"""Which items make up each training step. The order is a pure function of the seed and the epoch."""
+"""Choosing the items of each training step. The order is a pure function of the seed and the epoch."""
 
 import itertools
 import math
@@ -22,13 +22,13 @@ Order = Literal["shuffled", "short_to_long", "long_to_short"]
 
 
 class Mixture:
-    """Each group deals its items from a shuffled pack, and is reshuffled only once that is used up.
+    """Draws items from weighted groups. Each group is shuffled, and is reshuffled only once it is used up.
 
     So a group that gets fewer draws than it has items is still seen in full, over several epochs.
     """
 
     def __init__(self, items: Sequence[Item], corpus_weights: Sequence[float] | None, balance_speakers: bool) -> None:
-        """Speakers are balanced within each corpus where those have weights, and else over all."""
+        """Form the groups. Speakers are balanced within each corpus if those have weights, and else over all."""
         groups: dict[tuple[int, int], list[int]] = defaultdict(list)
         for index, item in enumerate(items):
             corpus = item.recording.corpus if corpus_weights else 0
@@ -39,13 +39,13 @@ class Mixture:
         self._draws_per_epoch = [len(items) * weight / sum(weights) for weight in weights]
 
     def draw(self, epoch: int, seed: int) -> np.ndarray:
-        """The indices of an epoch's items, group by group: about as many as there are items."""
+        """Return the indices of an epoch's items, group by group. They are about as many as there are items."""
         drawn = []
         for number, (group, quota) in enumerate(zip(self._groups, self._draws_per_epoch, strict=True)):
             first, end = (math.floor(quota * epochs + 0.5) for epochs in (epoch, epoch + 1))
-            for pack in range(first // len(group), math.ceil(end / len(group))):
-                shuffled = np.random.default_rng(derive_seed(seed, "pack", number, pack)).permutation(group)
-                drawn.append(shuffled[max(0, first - pack * len(group)) : end - pack * len(group)])
+            for cycle in range(first // len(group), math.ceil(end / len(group))):
+                shuffled = np.random.default_rng(derive_seed(seed, "pack", number, cycle)).permutation(group)
+                drawn.append(shuffled[max(0, first - cycle * len(group)) : end - cycle * len(group)])
         return np.concatenate(drawn)
 
 
@@ -57,7 +57,7 @@ class BatchLimit:
     frames: int | None = None
 
     def cut(self, order: Sequence[int], lengths: Sequence[int], shares: int = 1) -> list[list[int]]:
-        """`order` in runs that each make `shares` batches. An item too long for any batch gets one of its own."""
+        """Cut `order` into runs that each make `shares` batches. An item too long for any batch gets its own."""
         runs: list[list[int]] = []
         longest = 0
         for item in order:
@@ -73,7 +73,7 @@ class BatchLimit:
 
 
 class BucketSampler:
-    """Deals each step's items, of similar `lengths`, into `shares` batches: one a process and accumulation."""
+    """Divides each step's items, of similar `lengths`, into `shares` batches: one per process and accumulation."""
 
     def __init__(
         self,
@@ -92,24 +92,24 @@ class BucketSampler:
         self._steps = lru_cache(maxsize=2)(self._lay_out)  # the loader is often an epoch ahead of the loop
 
     def steps_in(self, epoch: int) -> int:
-        """It varies a little with batches by frames, and with a mixture."""
+        """Count an epoch's steps, which vary a little if batches are limited by frames or drawn from a mixture."""
         return len(self._steps(epoch))
 
     def step(self, epoch: int, step: int) -> list[list[Draw]]:
-        """Draws by share."""
+        """Return the draws of each share of a step."""
         items = self._steps(epoch)[step]
         draws = [(item, derive_seed(self._seed, "item", epoch, step, place)) for place, item in enumerate(items)]
         return [draws[share :: self.shares] for share in range(self.shares)]
 
     def batches(self, epoch: int, step: int, shares: Sequence[int]) -> Iterator[list[Draw]]:
-        """The given shares of every step from this position on, through all later epochs."""
+        """Yield the given shares of every step from this position on, through all later epochs."""
         for later_epoch in itertools.count(epoch):
             for later_step in range(step if later_epoch == epoch else 0, self.steps_in(later_epoch)):
                 dealt = self.step(later_epoch, later_step)
                 yield from (dealt[share] for share in shares)
 
     def _lay_out(self, epoch: int) -> list[list[int]]:
-        """Items by step. Each that is drawn appears once, bar repeats that keep a last share from being empty."""
+        """Return the items of each step. An item is repeated only to keep a share of the last step from being empty."""
         random = np.random.default_rng(derive_seed(self._seed, "order", epoch))
         drawn = np.arange(len(self._lengths)) if self._mixture is None else self._mixture.draw(epoch, self._seed)
         order = random.permutation(drawn).tolist()

@@ -1,4 +1,4 @@
-"""What a model did with which recordings, kept in its checkpoints so that evaluation can trust its test set."""
+"""Recording in checkpoints which split each recording was in, so that evaluation can trust its test set."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -21,22 +21,24 @@ _SLICES = "slices"
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """Digests only. A recording is known by its bytes, and also by its speaker and words, which outlast re-encoding."""
+    """Digests of each split's recordings: of their bytes, and of their speaker and words, which survive encoding."""
 
     marks: Mapping[Split, frozenset[int]]
-    # Of each recording whose slices are in several splits, by its digest: their bounds in milliseconds.
+    # The bounds in milliseconds of the slices of each recording that is in several splits, by its digest.
     slices: Mapping[int, tuple[tuple[int, int], ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, corpus: Corpus, earlier: "SplitRecord | None") -> "SplitRecord":
-        """What an `earlier` run of these weights trained or validated on stays on record."""
+        """Record a corpus's splits. What an `earlier` run of these weights trained or validated on stays on record."""
         marks, slices = {split: set[int]() for split in SPLITS}, defaultdict(list)
-        homes = Counter(key for some in corpus.items.values() for key in {one.whole[1] for one in some if one.as_slice})
+        n_splits = Counter(
+            key for some in corpus.items.values() for key in {one.whole[1] for one in some if one.as_slice}
+        )
         also_validated = [*corpus.sources, *chain.from_iterable(corpus.valid_sets.values())]
         for split in SPLITS:
             items = corpus.items[split] + (also_validated if split == "valid" else [])
             for item in items:
-                if homes[item.whole[1]] < 2 or (part := item.as_slice) is None:
+                if n_splits[item.whole[1]] < 2 or (part := item.as_slice) is None:
                     marks[split].update(_marks(*item.whole))
                     continue
                 marks["train"].update(_marks(*item.whole))
@@ -44,14 +46,8 @@ class SplitRecord:
                     marks[name].update(_marks(*part))
                 start, end = item.recording.span or (0, 0)
                 slices[derive_seed("bytes", item.whole[1])].append((round(1000 * start), round(1000 * end)))
-            hashes = (
-                {item.whole[1] for item in items if split == "train" or homes[item.whole[1]] < 2}
-                if corpus.copies
-                else set()
-            )
-            marks[split] |= {
-                derive_seed("bytes", copy) for copy, original in corpus.copies.items() if original in hashes
-            }
+            hashes = {item.whole[1] for item in items if split == "train" or n_splits[item.whole[1]] < 2}
+            marks[split].update(derive_seed("bytes", copy) for copy, used in corpus.copies.items() if used in hashes)
             if earlier is not None and split != "test":
                 marks[split] |= earlier.marks[split]
         return cls(
@@ -74,17 +70,15 @@ class SplitRecord:
         return {**found, _SLICES: torch.tensor(rows, dtype=torch.int64)} if rows else found
 
     def splits_of(self, recording: Recording, audio_hash: str) -> set[Split]:
-        """Empty for a recording that the run never had. The bytes decide wherever they are known."""
-        for mark in (
-            *_marks(recording, audio_hash),
-            *([derive_seed("bytes", whole_file(audio_hash))] if recording.span else []),
-        ):
+        """Return the splits that a recording was in, if any. Its bytes decide if they are known, and else its words."""
+        of_file = [derive_seed("bytes", whole_file(audio_hash))] if recording.span else []
+        for mark in _marks(recording, audio_hash) + of_file:
             if splits := {split for split in SPLITS if mark in self.marks[split]}:
                 return splits
         return set()
 
     def slices_of(self, recording: Recording, audio_hash: str) -> list[tuple[Recording, str]]:
-        """Each with its hash. Empty for a recording that is all in one split."""
+        """Return a recording's slices with their hashes, or nothing if it is all in one split."""
         bounds = self.slices.get(derive_seed("bytes", audio_hash), ()) if self.slices else ()
         return [slice_of(recording, audio_hash, (start / 1000, end / 1000)) for start, end in bounds]
 
@@ -94,7 +88,7 @@ class SplitRecord:
     def as_before(
         self, splits: Mapping[Recording, Split], hashes: Mapping[Recording, str], listed: Collection[Split]
     ) -> dict[Recording, Split]:
-        """`splits`, but with each recording on record back where it was, and any new one of its words beside it.
+        """Return `splits` with each recorded recording back in its split, along with new ones of the same words.
 
         New files and transcripts can move a few. The splits that are `listed` stay as their lists say.
         """
@@ -113,13 +107,13 @@ class SplitRecord:
 
 @dataclass(frozen=True)
 class Resumed:
-    """What a run that goes on must keep, whatever has been added to its data."""
+    """The speakers and splits that a resumed run must keep, whatever has been added to its data."""
 
     speakers: Sequence[str]
     split_record: SplitRecord | None  # None where the user has asked for another split
 
     def agrees_with(self, selection: Selection) -> bool:
-        """Whether the run has had just these speakers, and each of these recordings in the same split."""
+        """Tell whether the run has had just these speakers, and each of these recordings in the same split."""
         if self.split_record is None or tuple(self.speakers) != selection.speakers:
             return False
         record, items = self.split_record, selection.items
@@ -132,12 +126,12 @@ class Resumed:
 
 
 def least_held_out(splits: Collection[Split]) -> Split:
-    """The place of what is on record in several."""
+    """Choose the split for a recording that is on record in several. Having been trained on counts first."""
     return "train" if "train" in splits or not splits else "test" if "test" in splits else "valid"
 
 
 def in_order(speakers: Collection[str], earlier: Sequence[str]) -> list[str]:
-    """Sorted, but for those of a run that goes on, whose weights know their places."""
+    """Sort the speakers, but keep first those of an `earlier` run, whose weights know their places."""
     return [name for name in earlier if name in speakers] + sorted(set(speakers).difference(earlier))
 
 

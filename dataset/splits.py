@@ -46,7 +46,7 @@ class SplitSettings(Settings):
 
 
 def listed_splits(recordings: Sequence[Recording], settings: SplitSettings) -> dict[Recording, Split]:
-    """The recordings whose split a list decides, or failing that their corpus."""
+    """Return the splits that are prescribed by a split list, or else by the corpus itself."""
     listed: dict[Recording, Split] = {}
     names = RecordingNames(recordings if settings.lists else ())
     for split, path in settings.lists.items():
@@ -71,7 +71,7 @@ def without_held_out_speakers(recordings: Sequence[Recording], settings: SplitSe
 def split_recordings(
     hashes: Mapping[Recording, str], listed: Mapping[Recording, Split], settings: SplitSettings
 ) -> dict[Recording, Split]:
-    """The lists' word first, and the hash for the rest. With a training list, what it omits may have no split."""
+    """Split recordings as `listed`, and the rest by hash. What a training list omits may get no split."""
     rest = [recording for recording in hashes if recording not in listed]
     keys, speakers = [group_key(one, hashes[one]) for one in rest], [one.speaker for one in rest]
     sizes, totals = Counter(zip(keys, speakers, strict=True)), Counter(speakers)
@@ -91,12 +91,12 @@ def _shares(settings: SplitSettings) -> SplitSettings:
 
 
 def is_divisible(parts: int, all_of_speaker: int, least: int = _LEAST_PARTS["valid"]) -> bool:
-    """Whether a file's parts go apart. They share a room and a microphone, so only if there is little else."""
+    """Tell whether a file's parts are split apart. They share a room, so they are only if there is little else."""
     return parts >= least and parts > _MOST_SHARE_OF_A_FILE * all_of_speaker
 
 
 def split_slices(hashes: Sequence[str], settings: SplitSettings) -> list[Split]:
-    """Of one speaker. Validation and the test each get one, if there are enough."""
+    """Split one speaker's slices. Validation and the test each get at least one, if there are enough."""
     shares = _shares(settings)
     splits = dict(zip(hashes, assign_splits(hashes, [""] * len(hashes), shares), strict=True))
     trained = sorted((key for key in hashes if splits[key] == "train"), key=lambda key: derive_seed("split", key))
@@ -106,7 +106,7 @@ def split_slices(hashes: Sequence[str], settings: SplitSettings) -> list[Split]:
 
 
 def group_key(recording: Recording, audio_hash: str) -> str:
-    """Recordings with the same key share a split: parts of one file, two microphones' takes, or the same words."""
+    """Return a key that is equal for parts of one file, two microphones' takes, or the same words."""
     if recording.span is not None:
         return whole_file(audio_hash)
     take = re.fullmatch(r"(.+)_mic\d", recording.path.stem)
@@ -114,7 +114,7 @@ def group_key(recording: Recording, audio_hash: str) -> str:
 
 
 def split_key(text: str | None, audio_hash: str) -> str:
-    """What tells one sentence from another: its words, or failing words, its file's contents."""
+    """Return the key of a sentence, which is its letters and digits, or else the hash of its audio."""
     folded = unicodedata.normalize("NFKC", text or "").casefold()
     if folded.isascii():  # the same key, several times as fast
         return folded.encode().translate(None, _NO_LETTERS_OF_ASCII).decode() or audio_hash
@@ -122,7 +122,7 @@ def split_key(text: str | None, audio_hash: str) -> str:
 
 
 def assign_splits(keys: Sequence[str], speakers: Sequence[str], settings: SplitSettings) -> list[Split]:
-    """The split of each recording, from the hash of its key alone, so that new files move no old ones.
+    """Assign each recording a split from the hash of its key alone, so that new files move no old ones.
 
     Two exceptions serve tiny corpora: every speaker keeps something to train on, and if the hashes
     leave validation empty, it takes one key that training can spare.

@@ -1,4 +1,4 @@
-"""What a model needs to know about its training set."""
+"""Statistics of the training set, which a model needs before it is built."""
 
 import heapq
 import math
@@ -25,13 +25,13 @@ _STRETCH_SECONDS = 3.0
 
 
 def mel_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and deviation (n_mels,) of each band."""
+    """Return the mean and the standard deviation (n_mels,) of each log-mel band."""
     mel = np.concatenate([_frames(corpus, item, "mel") for item in _sample(corpus.items["train"])])
     return mel.mean(axis=0, dtype=np.float64), np.maximum(mel.std(axis=0, dtype=np.float64), _MIN_MEL_DEVIATION)
 
 
 def pitch_ranges(corpus: Corpus) -> list[PitchRange | None]:
-    """One a speaker; None for a speaker with no voiced frame."""
+    """Return each speaker's F0 range, or None for a speaker who has no voiced frame."""
     ranges = []
     for items in _samples_by_speaker(corpus):
         prosodies = (_frames(corpus, item, "prosody") for item in items)
@@ -40,7 +40,7 @@ def pitch_ranges(corpus: Corpus) -> list[PitchRange | None]:
 
 
 def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
-    """The mean (dim,) of each speaker's recordings, by their lengths. Empty without a speaker encoder."""
+    """Return each speaker's mean embedding (dim,), weighted by length. There are none without a speaker encoder."""
     if "speaker" not in corpus.store.names:
         return []
     means = []
@@ -51,7 +51,7 @@ def speaker_vectors(corpus: Corpus) -> list[np.ndarray]:
 
 
 def _content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndarray:
-    """At most this many frames (N, D), spread evenly over the items."""
+    """Sample at most `most` content frames (N, D), spread evenly over the items."""
     chosen = sorted(items, key=lambda item: item.audio_hash)[: max(1, most // _FRAMES_OF_AN_ITEM)]
     total = sum(item.frames for item in chosen) * corpus.spectrum.clock.period / corpus.content_clock.period
     step = max(1.0, total / most)
@@ -60,13 +60,13 @@ def _content_frames(corpus: Corpus, items: Sequence[Item], most: int) -> np.ndar
 
 
 def content_statistics(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and deviation (D,) of each channel."""
+    """Return the mean and the standard deviation (D,) of each content channel."""
     frames = _content_frames(corpus, corpus.items["train"], _FRAMES_OF_AN_ITEM * _MAX_ITEMS).astype(np.float32)
     return frames.mean(axis=0), np.maximum(frames.std(axis=0), _MIN_CONTENT_DEVIATION)
 
 
 def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:
-    """The centres (count, D) of k-means over the training set's content."""
+    """Return the centres (count, D) of k-means over the training set's content."""
     from sklearn.cluster import MiniBatchKMeans
 
     frames = _content_frames(corpus, corpus.items["train"], _FRAMES_OF_A_UNIT * count).astype(np.float32)
@@ -98,7 +98,7 @@ def _frames(corpus: Corpus, item: Item, feature: str) -> np.ndarray:
 
 
 def excerpts(corpus: Corpus, items: Sequence[Item], most: int, beside: Collection[str]) -> dict[str, np.ndarray]:
-    """At most `most` frames of "content", and the features `beside` it. Each keeps its own clock."""
+    """Join short excerpts into at most `most` content frames, with the features `beside` at their own frame rate."""
     content_clock, clock = corpus.content_clock, corpus.spectrum.clock
     parts: dict[str, list[np.ndarray]] = {name: [] for name in ("content", *beside)}
     taken = frames_taken = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.log import log
 
 
@@ -23,7 +23,7 @@ def choose_device(name: str | None) -> torch.device:
     if name not in present:
         raise TimbrelError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
     if (device := torch.device(name)).type == "cuda" and (fault := gpu_fault(device.index or 0)):
-        raise TimbrelError(f"{fault} Choose the device cpu, or see `timbrel doctor`.")
+        raise TimbrelError(fault, "Choose the device cpu, or see `timbrel doctor`.", key="doctor")
     return device
 
 
@@ -49,7 +49,7 @@ def usable_gpus(most: int | None = None) -> int:
         is_tried = index > 0 and torch.cuda.get_device_capability(index) == torch.cuda.get_device_capability(index - 1)
         if not is_tried and (fault := gpu_fault(index)):
             instead = f"the {index} GPU(s) before it" if index else "the CPU"
-            log.warning(f"{fault} Using {instead} instead. `timbrel doctor` says more.")
+            log.warning(Problem(f"{fault} Using {instead} instead.", "`timbrel doctor` says more.", key="doctor"))
             return index
     return len(indices)
 
@@ -63,7 +63,7 @@ def describe_device(device: torch.device) -> str:
 
 
 def as_float64(values: torch.Tensor) -> torch.Tensor:
-    """On the CPU if they are on Apple's GPU, which has no such type."""
+    """Convert to float64, on the CPU if the values are on Apple's GPU, which has no such type."""
     return (values.cpu() if values.is_mps else values).double()
 
 
@@ -73,7 +73,7 @@ def cpu_has_bf16() -> bool:
 
 
 class Timer:
-    """On a GPU the marks are events in its queue, so that timing never makes the host wait."""
+    """Times the stages of some work. On a GPU it records events, so that timing never makes the host wait."""
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
@@ -81,7 +81,7 @@ class Timer:
         self.lap("")
 
     def lap(self, stage: str) -> None:
-        """The time since the last mark belongs to `stage`."""
+        """Count the time since the last lap towards `stage`."""
         if self._on_gpu:
             event = torch.cuda.Event(enable_timing=True)
             event.record()
@@ -90,7 +90,7 @@ class Timer:
             self._marks.append((stage, time.perf_counter()))
 
     def seconds(self) -> dict[str, float]:
-        """By stage. This waits for the GPU to reach the last mark."""
+        """Return the seconds of each stage. This waits for the GPU to reach the last lap."""
         totals: dict[str, float] = defaultdict(float)
         for (_, began), (stage, ended) in pairwise(self._marks):
             if isinstance(began, float) and isinstance(ended, float):

@@ -78,7 +78,7 @@ def _move_to_new(partial: Path, path: Path) -> None:
 
 
 def clear_partial_files(folder: Path) -> None:
-    """Those of killed commands. A live writer locks its own, and Windows removes no open file."""
+    """Delete the partial files of killed commands. A live writer locks its own, and Windows deletes no open file."""
     for partial in folder.glob(PARTIAL_PATTERN):
         with suppress(OSError):
             with partial.open("rb") as file:
@@ -101,7 +101,7 @@ def _take_lock(descriptor: int) -> bool:
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that the new name is on the disk before an old file is removed. Windows and some mounts cannot do it."""
+    """Flush a folder, so that a new name is on disk before an old file goes. Windows and some mounts cannot."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -117,29 +117,30 @@ def write_bytes(path: Path, data: bytes | memoryview, durable: bool = True, repl
 
 @contextmanager
 def exporting(path: Path) -> Iterator[None]:
-    """For a block that writes the file which -o names."""
+    """Create the folder of the output file that the block writes, and turn its OSError into a user's error."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
         if isinstance(error, FileExistsError) and path.is_file():
-            raise TimbrelError(f"{path} exists. Choose another -o, or add --overwrite.") from error
-        raise TimbrelError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another -o.") from error
+            raise TimbrelError(f"{path} exists.", "Choose another -o, or add --overwrite.", key="overwrite") from error
+        cause = f"Cannot write {path}: {error.strerror}."
+        raise TimbrelError(cause, "Free some space, or choose another -o.", key="output") from error
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. Path.expanduser would raise on a file such as ~take1.wav, which names no user."""
+    """Expand `~` in a path. Path.expanduser would raise on a file such as ~take1.wav, which names no user."""
     return Path(os.path.expanduser(given))
 
 
 def output_path(given: str | os.PathLike[str]) -> Path:
-    """Without `..`: through a folder that is yet to be made, it would hide that the file is there already."""
+    """Expand `~`, and resolve any `..`, which after a folder that is yet to be made would hide an existing file."""
     path = user_path(given)
     return Path(os.path.realpath(path)) if ".." in path.parts and not path.exists() else path
 
 
 def file_identity(path: Path) -> object:
-    """The same for all names of a file: links, `..`, and other cases where case is ignored."""
+    """Return a value that is the same for all names of a file, through links, `..` and ignored letter case."""
     real = os.path.realpath(path)
     try:
         status = os.stat(real)
@@ -149,7 +150,7 @@ def file_identity(path: Path) -> object:
 
 
 def absolute_path(given: str) -> str:
-    """The same place from any folder. Links are not followed."""
+    """Make a path absolute, with `~` expanded. Links are not followed."""
     return os.path.abspath(user_path(given))
 
 

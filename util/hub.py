@@ -29,13 +29,13 @@ def is_folder(name: str) -> bool:
 
 
 def pinned_place(name: str, revision: str | None, role: Role) -> dict[str, str]:
-    """The settings `name` and `revision`, made to mean the same weights from any folder and at any time."""
+    """Return the settings `name` and `revision` in a form that means the same weights anywhere and at any time."""
     place = str(user_path(name).resolve()) if is_folder(name) else name
     return {"name": place, "revision": exact_revision(name, revision, role)}
 
 
 def exact_revision(name: str, revision: str | None, role: Role) -> str:
-    """The hub's commit for `revision`, or a digest of a folder's files."""
+    """Return the hub's commit for `revision`, or a digest of a folder's files."""
     if not is_folder(name):
         return model_file(name, revision, role).parent.name
     files = (path for path in sorted(user_path(name).iterdir()) if path.suffix in role.suffixes and path.is_file())
@@ -43,7 +43,7 @@ def exact_revision(name: str, revision: str | None, role: Role) -> str:
 
 
 def revision_of_files(paths: Iterable[Path], place: str, expected: str | None, role: Role) -> str:
-    """What stands for a revision where there is no hub. It depends on the contents and their order only."""
+    """Digest the files' contents as a revision for a model that is on no hub. It must be the `expected` one, if any."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -72,7 +72,7 @@ def read_model_config(name: str, revision: str | None, role: Role) -> dict[str, 
 
 
 def model_file(name: str, revision: str | None, role: Role) -> Path:
-    """The role's main file, downloaded if need be."""
+    """Return the path of the role's main file, and download it if need be."""
     if not is_folder(name):
         return hub_file(name, [role.main_file], revision, role)
     if not (path := user_path(name) / role.main_file).is_file():
@@ -81,7 +81,7 @@ def model_file(name: str, revision: str | None, role: Role) -> Path:
 
 
 def local_file(name: str, filename: str, revision: str | None) -> Path | None:
-    """A model's file, if it is at hand without a download."""
+    """Return the path of a model's file, or None if it would need a download."""
     from huggingface_hub import try_to_load_from_cache
 
     found = user_path(name) / filename if is_folder(name) else try_to_load_from_cache(name, filename, revision=revision)
@@ -89,7 +89,7 @@ def local_file(name: str, filename: str, revision: str | None) -> Path | None:
 
 
 def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Role) -> Path:
-    """The first of `filenames` that can be had, in a folder named after the hub's commit."""
+    """Fetch the first of `filenames` that the hub has. Its folder is named after the hub's commit."""
     from huggingface_hub import hf_hub_download
 
     for filename in filenames:
@@ -106,7 +106,7 @@ def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Ro
 
 @contextmanager
 def downloading(name: str, filenames: Sequence[str], revision: str | None) -> Iterator[None]:
-    """For a block that fetches the first of `filenames` that the hub has: tells its size, and then how far it is."""
+    """Log the size and the progress of the block's download, which is the first of `filenames` that the hub has."""
     from huggingface_hub import constants
 
     if not (size := _size_to_fetch(name, filenames, revision)):
@@ -126,7 +126,7 @@ def downloading(name: str, filenames: Sequence[str], revision: str | None) -> It
 
 
 def _size_to_fetch(name: str, filenames: Sequence[str], revision: str | None) -> int | None:
-    """In bytes. None for what is at hand, is only a config, or cannot be had, which the download itself will say."""
+    """Return a download's size in bytes, or None if it is cached, is only a config, or cannot be had."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     weights = [] if is_folder(name) else [one for one in filenames if not one.endswith((".json", ".yaml"))]

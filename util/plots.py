@@ -32,7 +32,7 @@ def _figure(inches: tuple[float, float]) -> "Figure":
 
 
 def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
-    """Panels above one another, all on the colour scale of the first."""
+    """Plot log-mel spectrograms with their F0 above one another, all on the colour scale of the first."""
     figure = _figure((9, 0.6 + 2.2 * len(panels)))
     rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     top = float(panels[0].log_mel.max() * _DB_PER_NEPER)
@@ -61,7 +61,7 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
 
 
 def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds: float) -> "Figure":
-    """Attention `weights` (steps, positions), with the line on which output and source keep the same time."""
+    """Plot attention `weights` (steps, positions), with the line on which output and source keep the same time."""
     figure = _figure((6, 5))
     axes = figure.subplots()
     extent = (0, weights.shape[0] * step_seconds, 0, weights.shape[1] * position_seconds)
@@ -74,7 +74,7 @@ def alignment_figure(weights: np.ndarray, step_seconds: float, position_seconds:
 
 
 def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_seconds: float) -> "Figure":
-    """CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest symbols."""
+    """Plot CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest only."""
     shown = np.sort(np.argsort(-probabilities.max(axis=0), kind="stable")[:_MOST_SYMBOLS])
     names = ["blank", *("space" if character == " " else character for character in characters)]
     figure = _figure((9, 1.2 + 0.14 * len(shown)))
@@ -89,7 +89,7 @@ def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_secon
 
 
 def figure_pixels(figure: "Figure") -> np.ndarray:
-    """RGB bytes (height, width, 3)."""
+    """Render a figure as RGB bytes (height, width, 3)."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     canvas = FigureCanvasAgg(figure)

@@ -4,6 +4,6 @@ import hashlib
 
 
 def derive_seed(*position: int | str) -> int:
-    """A 63-bit seed that is the same on every machine, and unrelated for any two positions."""
+    """Return a 63-bit seed that is the same on every machine, and unrelated for any two positions."""
     digest = hashlib.blake2b(repr(position).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "big") >> 1

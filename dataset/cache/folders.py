@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -18,18 +19,18 @@ from util.errors import TimbrelError
 from util.files import PARTIAL_PATTERN, patiently, user_path, write_bytes
 
 REPORTS, INDEX = "reports", "index"
-_USERS, _GATE = ".users", ".gate.lock"
+_USERS, _LOCK = ".users", ".gate.lock"
 _ENTRY_FOLDER = re.compile(r"[a-z]+-[0-9a-f]{16}")
 _ENTRY = re.compile(r"[0-9a-f_]{32,}\.(npy|json)")
 
 
 def cache_root(dump_dir: Path) -> Path:
-    """All that Timbrel keeps in `dump_dir`. The rest may be another tool's."""
+    """Return the folder in `dump_dir` that is Timbrel's. The rest of `dump_dir` may be another tool's."""
     return user_path(dump_dir).absolute() / "timbrel"
 
 
 def entry_folder(root: Path, kind: str, identity: object) -> Path:
-    """`identity` is all that decides an entry besides its audio, as JSON values."""
+    """Return the folder for one kind of entry. `identity` is all that decides an entry but its audio, as JSON."""
     return root / f"{kind}-{digest_of(identity)[:16]}"
 
 
@@ -42,7 +43,7 @@ def entry_path(folder: Path, audio_hash: str, suffix: str) -> Path:
 
 
 def entry_name(folder: Path, audio_hash: str, suffix: str) -> str:
-    """For where building a Path would take too long."""
+    """Return an entry's path as a string, which is faster to build than a Path."""
     return f"{folder}{os.sep}{audio_hash[:2]}{os.sep}{audio_hash}{suffix}"
 
 
@@ -52,7 +53,7 @@ def entry_folders(root: Path) -> list[Path]:
 
 
 def write_entry(path: Path, data: bytes | memoryview) -> None:
-    """Whole or not at all, so neither a kill nor a second run at the same entry does harm."""
+    """Write an entry atomically, so that neither a kill nor a second run at the same entry does harm."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_bytes(path, data, durable=False)
@@ -60,8 +61,17 @@ def write_entry(path: Path, data: bytes | memoryview) -> None:
         if isinstance(error, PermissionError) and path.is_file() and os.access(path.parent, os.W_OK):
             return  # another run has written it meanwhile, and Windows replaces no file that is mapped
         raise TimbrelError(
-            f"Cannot write features to {path.parents[2]}: {error.strerror or error}. Free some space, or set dump_dir."
+            f"Cannot write features to {path.parents[2]}: {error.strerror or error}.",
+            "Free some space, or set dump_dir.",
+            key="dump_dir",
         ) from error
+
+
+def read_json_entry(path: Path) -> dict[str, Any]:
+    """Read an entry that is a JSON object. It is empty if the file is absent or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
 
 
 def mark_used(path: Path) -> None:
@@ -70,7 +80,7 @@ def mark_used(path: Path) -> None:
 
 
 def bytes_in(folder: Path) -> int:
-    """0 for a folder that does not exist. Links are not followed."""
+    """Return the size of all files in a folder, or 0 if it does not exist. Links are not followed."""
     return sum(status.st_size for _, status in _files_in(folder))
 
 
@@ -79,22 +89,22 @@ def size_text(size: float) -> str:
 
 
 def keep_while(user: object, root: Path) -> None:
-    """Nothing is pruned while `user` lives. The system ends the claim with the process, however that ends."""
+    """Prevent pruning for as long as `user` lives. The system releases the lock however the process ends."""
     with suppress(OSError, NotImplementedError):  # whoever cannot write or lock here cannot prune either
         (root / _USERS).mkdir(parents=True, exist_ok=True)
         claim = FileLock(root / _USERS / f"{uuid.uuid4().hex}.lock", thread_local=False)
-        with FileLock(root / _GATE):
+        with FileLock(root / _LOCK):
             claim.acquire()
-        weakref.finalize(user, _give_up, claim)
+        weakref.finalize(user, _release, claim)
 
 
 def prune(root: Path, days: float) -> int:
-    """Remove the entries that have gone unused for so long, and what killed writers left. Returns the bytes freed."""
+    """Remove entries that have gone unused for `days`, and partial files. Return the number of bytes freed."""
     if not (folders := entry_folders(root)):
         return 0
     oldest, freed = time.time() - days * 86400, 0
     try:
-        with FileLock(root / _GATE):
+        with FileLock(root / _LOCK):
             _check_unused(root, "Prune it")
             indexed = _indexed_since(oldest, folders)
             for folder in folders:
@@ -115,21 +125,20 @@ def forget(root: Path, audio_hashes: Collection[str]) -> None:
     """Remove the entries of these files and of their parts. While a run is using the cache, that is refused."""
     places = [(folder / key[:2], key) for folder in entry_folders(root) for key in audio_hashes]
     if entries := {path for folder, key in places for path in folder.glob(f"{key}*")}:
-        with FileLock(root / _GATE):
+        with FileLock(root / _LOCK):
             _check_unused(root, "Delete these recordings")
             for path in entries:
                 patiently(path.unlink)
 
 
 def _indexed_since(oldest: float, folders: Iterable[Path]) -> dict[str, set[str]]:
-    """Keys by folder. A run that starts from an index marks only that as used, and not each of its features."""
+    """Return by folder the keys in recently used indexes. A run marks only its index as used, not each feature."""
     indexed = defaultdict(set)
     for folder in folders:
         for path, status in _files_in(folder) if folder.name.startswith(f"{INDEX}-") else ():
-            with suppress(ValueError):
-                record = json.loads(path.read_bytes()) if status.st_mtime > oldest else {}
-                for name in record.get("folders", ()):
-                    indexed[name].update(record["keys"])
+            record = read_json_entry(path) if status.st_mtime > oldest else {}
+            for name in record.get("folders", ()):
+                indexed[name].update(record["keys"])
     return indexed
 
 
@@ -140,10 +149,10 @@ def _check_unused(root: Path, retry: str) -> None:
             claim.acquire(blocking=False)
         except Timeout:
             raise TimbrelError(f"A run is using {root}. {retry} when that has ended.") from None
-        _give_up(claim)
+        _release(claim)
 
 
-def _give_up(claim: FileLock) -> None:
+def _release(claim: FileLock) -> None:
     claim.release()
     with suppress(OSError):
         os.unlink(claim.lock_file)

@@ -1,4 +1,4 @@
-"""Knowing a recording by its bytes, wherever it lies and whatever its name."""
+"""Hashing recordings, so that they are known by their bytes and not by their names."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ def hash_file(path: Path) -> str:
 
 
 def hash_each(recordings: Sequence[Recording], doing: str) -> Iterator[tuple[Recording, str | UnreadableAudioError]]:
-    """A file is read once, however many recordings are parts of it."""
+    """Yield each recording with its hash, or with the error. A file is read once, however many segments it has."""
     hash_once = lru_cache(maxsize=None)(hash_file)
     for recording in with_progress(recordings, doing):
         try:
@@ -31,7 +31,7 @@ def hash_each(recordings: Sequence[Recording], doing: str) -> Iterator[tuple[Rec
 
 
 def hash_of_part(audio_hash: str, bounds: tuple[float, float]) -> str:
-    """It begins with the hash of its file, which `whole_file` gives back."""
+    """Return the hash of a part of a file. It begins with the file's hash, which `whole_file` gives back."""
     return f"{whole_file(audio_hash)}_{hashlib.sha256(f'{audio_hash} {bounds}'.encode()).hexdigest()[:16]}"
 
 

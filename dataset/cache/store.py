@@ -1,4 +1,4 @@
-"""Features on disk."""
+"""Reading and writing the features in the cache."""
 
 import copy
 import io
@@ -29,7 +29,7 @@ class DamagedFeatureError(TimbrelError):
 
 
 class FeatureStore:
-    """One .npy file a feature and recording, keyed by the extractor's identity and the audio file's contents.
+    """A store of one .npy file per feature and recording, keyed by the extractor's identity and the audio's hash.
 
     Nothing can go stale under such keys, so all decoders and corpora share one store.
     """
@@ -42,7 +42,7 @@ class FeatureStore:
 
     @property
     def names(self) -> Collection[str]:
-        """Of the features that it has for each recording."""
+        """The names of the features that the store has for each recording."""
         return self._folders.keys()
 
     @property
@@ -50,13 +50,13 @@ class FeatureStore:
         return [folder.name for folder in self._folders.values()]
 
     def with_other(self, name: str, identity: object) -> Self:
-        """The same store, but with a feature that no extractor makes in place of the one of that `name`."""
+        """Return a copy of the store in which `name` is another feature, one that no extractor makes."""
         other = copy.copy(self)
         other._folders = {**self._folders, name: entry_folder(self.root, name, [FRONT_END_VERSION, identity])}
         return other
 
     def missing(self, audio_hash: str) -> list[str]:
-        """The features that are absent or damaged. The others count as used, and so are spared by pruning."""
+        """Return the names of the absent or damaged features, and mark the others as used for pruning's sake."""
         names = []
         for name in self._folders:
             try:
@@ -68,7 +68,7 @@ class FeatureStore:
         return names
 
     def has_all(self, audio_hashes: Iterable[str]) -> bool:
-        """By the files' names alone."""
+        """Tell whether every feature of these recordings has a file. The files are not opened."""
         wanted = defaultdict(set)
         for key in audio_hashes:
             wanted[key[:2]].add(f"{key}.npy")
@@ -79,7 +79,7 @@ class FeatureStore:
             return False
 
     def read(self, audio_hash: str, names: Iterable[str]) -> dict[str, np.ndarray]:
-        """Memory-mapped arrays: only the slices that are used come off the disk."""
+        """Return memory-mapped arrays, so that only the slices that are used are read from the disk."""
         return {name: _opened(entry_name(self._folders[name], audio_hash, ".npy")) for name in names}
 
     def write(self, audio_hash: str, features: Mapping[str, np.ndarray]) -> None:
@@ -96,12 +96,12 @@ def _opened(path: str) -> np.ndarray:
     with suppress(ValueError, EOFError):  # the error keeps the file mapped, and Windows could not then delete it
         return map_array(path)
     with suppress(OSError):
-        os.unlink(path)  # or a start from an index would take it for sound again
-    raise DamagedFeatureError(f"{path} was damaged. Run the command again, which prepares it anew.")
+        os.unlink(path)  # or a start from an index would trust it again
+    raise DamagedFeatureError(f"{path} was damaged.", "Run the command again, which prepares it anew.", key="retry")
 
 
 def map_array(path: str) -> np.ndarray:
-    """Read-only and memory-mapped. A damaged file raises ValueError or EOFError."""
+    """Map a .npy file read-only, several times faster than np.load. Damage raises ValueError or EOFError."""
     file = os.open(path, os.O_RDONLY)
     try:
         mapped = mmap.mmap(file, 0, access=mmap.ACCESS_READ)

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from dataset.cache.folders import entry_folder, entry_path, mark_used, write_entry
+from dataset.cache.folders import entry_folder, entry_path, mark_used, read_json_entry, write_entry
 from dataset.cache.hashing import hash_each, hash_of_part
 from dataset.corpus import slice_of
-from dataset.prepare.workers import cores, worked_on
+from dataset.prepare.workers import cores, in_workers_with_progress
 from dataset.recordings import Recording
 from util.audio.scan import SCAN_VERSION, AudioScan, AudioScanner, Rejection
 
@@ -40,11 +40,13 @@ class Segment:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of checking one recording: its scan, or the reason why it is skipped."""
+
     recording: Recording
     audio_hash: str = ""
     scan: AudioScan | None = None
     rejection: Rejection | None = None  # why it is skipped
-    original: str | None = None  # of a duplicate, the hash of the one that is used
+    original: str | None = None  # for a duplicate, the hash of the copy that is used
 
     @property
     def word(self) -> str:
@@ -63,12 +65,12 @@ class Verdict:
         ]
 
     def slices(self) -> list[tuple[Recording, str]]:
-        """Each segment as a recording with its hash. Empty unless there are several."""
+        """Return each segment as a recording with its hash, or nothing if the recording is not sliced."""
         spans = [(one.start / one.rate, one.end / one.rate) for one in self.segments()]
         return [slice_of(self.recording, self.audio_hash, span) for span in spans] if len(spans) > 1 else []
 
     def warnings(self, sample_rate: int) -> dict[str, str]:
-        """The value behind each, for a model of this sample rate. The recording is used all the same."""
+        """Return the measured value behind each kind of warning, for a model of this sample rate."""
         if self.rejection is not None or (scan := self.scan) is None:
             return {}
         found = dict(scan.notices)
@@ -85,10 +87,10 @@ class Verdict:
 
 
 def check_recordings(recordings: Sequence[Recording], root: Path, listed: Collection[Recording] = ()) -> list[Verdict]:
-    """One for each, in their order. `root` is the cache's, and `listed` are those whose split is prescribed."""
+    """Return a verdict on each recording. `root` is the cache's, and `listed` have a prescribed split."""
     found = dict(hash_each(recordings, "Reading recordings"))
     hashes = {recording: one for recording, one in found.items() if isinstance(one, str)}
-    scans, verdicts = scan_all(hashes, root), []
+    scans, verdicts = _scan_all(hashes, root), []
     for recording in recordings:
         if not isinstance(audio_hash := found[recording], str):
             verdicts.append(Verdict(recording, rejection=Rejection(audio_hash.kind, audio_hash.reason)))
@@ -103,7 +105,7 @@ def check_recordings(recordings: Sequence[Recording], root: Path, listed: Collec
 
 
 def _duplicates(verdicts: Sequence[Verdict], listed: Collection[Recording]) -> Iterator[tuple[int, Verdict]]:
-    """The place of each, with the one that stays: chosen so that a later copy moves nothing to another split."""
+    """Yield each duplicate's index with the original, which is chosen so that a new copy changes no split."""
 
     def precedence(index: int) -> tuple[bool, bool, int]:
         recording = verdicts[index].recording
@@ -119,33 +121,32 @@ def _duplicates(verdicts: Sequence[Verdict], listed: Collection[Recording]) -> I
             yield from ((index, verdicts[first]) for index in others)
 
 
-def scan_all(hashes: Mapping[Recording, str], root: Path) -> dict[str, AudioScan | Rejection]:
-    """By hash. A flaw is not kept, so that a file that could not be read today is tried again."""
+def _scan_all(hashes: Mapping[Recording, str], root: Path) -> dict[str, AudioScan | Rejection]:
+    """Scan recordings, or take their scans from the cache, by hash. A rejection is not cached, and so is retried."""
     folder = entry_folder(root, "survey", SCAN_VERSION)
     found: dict[str, AudioScan | Rejection] = {}
     fresh: dict[str, Recording] = {}
     for recording, audio_hash in hashes.items():
-        if kept := _read(entry_path(folder, audio_hash, ".json")):
+        if kept := _read_scan(entry_path(folder, audio_hash, ".json")):
             found[audio_hash] = kept
         else:
             fresh.setdefault(audio_hash, recording)
     tasks = {(one.path, one.span): audio_hash for audio_hash, one in fresh.items()}
     in_order = sorted(tasks, key=lambda task: (task[0], task[1] or ()))
     workers = [AudioScanner()] * min(cores(), math.ceil(len(tasks) / _FILES_FOR_A_WORKER))
-    for task, result in worked_on(workers, in_order, "Checking recordings", lambda task: task[0]):
+    for task, result in in_workers_with_progress(workers, in_order, "Checking recordings", lambda task: task[0]):
         found[tasks[task]] = result
         if isinstance(result, AudioScan):
             write_entry(entry_path(folder, tasks[task], ".json"), json.dumps(asdict(result)).encode())
     return found
 
 
-def _read(path: Path) -> AudioScan | None:
+def _read_scan(path: Path) -> AudioScan | None:
+    saved = read_json_entry(path)
     try:
-        saved = json.loads(path.read_bytes())
-        scan = AudioScan(
-            **{**saved, "extent": tuple(saved["extent"]), "segments": tuple(map(tuple, saved["segments"]))}
-        )
-    except (OSError, ValueError, TypeError, KeyError):
+        saved |= {"extent": tuple(saved["extent"]), "segments": tuple(map(tuple, saved["segments"]))}
+        scan = AudioScan(**saved)
+    except (TypeError, KeyError):
         return None
     mark_used(path)
     return scan

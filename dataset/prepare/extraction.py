@@ -15,7 +15,7 @@ from dataset.cache.folders import bytes_in, size_text
 from dataset.cache.store import FeatureStore
 from dataset.extractors import Extractors, extract_each
 from dataset.prepare.checks import Segment
-from dataset.prepare.workers import room_for_encoders, worked_on
+from dataset.prepare.workers import in_workers_with_progress, room_for_encoders
 from util.audio.core import Audio, mix_down
 from util.audio.reader import OpenFile
 from util.errors import TimbrelError, is_out_of_memory
@@ -29,14 +29,14 @@ _DOING = "Extracting features"
 
 
 @dataclass(frozen=True)
-class CacheFiller:
+class FeatureExtraction:
     store: FeatureStore
     extractors: Extractors  # this process's
     build: Callable[[torch.device], Extractors]  # a worker's; it must be picklable
     devices: Sequence[torch.device]
 
     def fill(self, segments: Sequence[Segment]) -> set[str]:
-        """Returns the keys of those that lacked anything."""
+        """Extract and store what the segments lack, and return the keys of those that lacked anything."""
         lacking = {segment: names for segment in segments if (names := self.store.missing(segment.key))}
         if not lacking:
             return set()
@@ -45,16 +45,16 @@ class CacheFiller:
         tasks = [tuple(in_order[first : first + size]) for first in range(0, len(in_order), size)]
         self._check_room(lacking, seconds)
         if seconds < _SECONDS_FOR_A_WORKER:
-            with closing(_Extraction(self.store, lambda _: self.extractors, self.devices[0])) as here:
+            with closing(_Worker(self.store, lambda _: self.extractors, self.devices[0])) as here:
                 for task in with_progress(tasks, _DOING):
                     here(task)
         else:
-            works = [_Extraction(self.store, self.build, device) for device in self._places(seconds)]
-            for _ in worked_on(works, tasks, _DOING, _files_of):
+            works = [_Worker(self.store, self.build, device) for device in self._worker_devices(seconds)]
+            for _ in in_workers_with_progress(works, tasks, _DOING, _files_of):
                 pass
         return {segment.key for segment in lacking}
 
-    def _places(self, seconds: float) -> list[torch.device]:
+    def _worker_devices(self, seconds: float) -> list[torch.device]:
         count = min(room_for_encoders(), math.ceil(seconds / _SECONDS_FOR_A_WORKER))
         if self.devices[0].type != "cpu":
             count = min(count, _WORKERS_FOR_A_GPU * len(self.devices))
@@ -66,16 +66,17 @@ class CacheFiller:
         free = shutil.disk_usage(root).free
         if needed > free:
             raise TimbrelError(
-                f"The features need about {size_text(needed)} in {root}, where {size_text(free)} are free. Set "
-                f"dump_dir to a larger disk, or make room: `timbrel cache --prune` clears what is unused of the "
-                f"{size_text(bytes_in(root))} there."
+                f"The features need about {size_text(needed)} in {root}, where {size_text(free)} are free.",
+                "Set dump_dir to a larger disk, or make room: `timbrel cache --prune` clears what is unused of the "
+                f"{size_text(bytes_in(root))} there.",
+                key="dump_dir",
             )
         log.info(
             f"Extracting features of {seconds / 60:.1f} minutes: about {size_text(needed)}, of {size_text(free)} free."
         )
 
 
-class _Extraction:
+class _Worker:
     def __init__(self, store: FeatureStore, build: Callable[[torch.device], Extractors], device: torch.device) -> None:
         self._store, self._build, self._device, self._file = store, build, device, OpenFile()
 
@@ -90,8 +91,9 @@ class _Extraction:
         except Exception as error:
             if is_out_of_memory(error):
                 raise TimbrelError(
-                    f"Out of memory on {_files_of(segments)}. "
-                    "Set OMP_NUM_THREADS=1 for fewer workers, or ngpu=0 for the CPU."
+                    f"Out of memory on {_files_of(segments)}.",
+                    "Set OMP_NUM_THREADS=1 for fewer workers, or ngpu=0 for the CPU.",
+                    key="ngpu",
                 ) from error
             error.add_note(f"This was in preparing {_files_of(segments)}.")
             raise
@@ -102,7 +104,9 @@ class _Extraction:
         with self._file.reading(segment.path) as reader:
             blocks = [mix_down(block, segment.channel) for block in reader.blocks(segment.start, segment.end)]
         if sum(map(len, blocks)) != segment.end - segment.start:
-            raise TimbrelError(f"{segment.path} has changed while it was being prepared. Run the command again.")
+            raise TimbrelError(
+                f"{segment.path} has changed while it was being prepared.", "Run the command again.", "retry"
+            )
         return Audio(np.concatenate(blocks), segment.rate)
 
     def close(self) -> None:

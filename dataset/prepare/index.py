@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, mark_used, write_entry
+from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, mark_used, read_json_entry, write_entry
 from dataset.cache.store import FeatureStore
 from dataset.corpora import SingleSpeaker, list_corpora
 from dataset.corpus import Item, Selection, slice_of
@@ -27,31 +27,26 @@ _VERSION = 4  # raise it when layouts, verdicts or splits change
 LEAST_RECORDINGS = 5000  # fewer are opened and checked at every start, within seconds
 
 
-class Entry:
+class _Entry:
     def __init__(self, root: Path, identity: object) -> None:
         self._path = entry_path(entry_folder(root, INDEX, _VERSION), digest_of(identity), ".json")
 
     def read(self) -> dict[str, Any]:
-        """Empty if it is absent or damaged."""
-        try:
-            record = json.loads(self._path.read_bytes())
-        except (OSError, ValueError):
-            return {}
-        return record if isinstance(record, dict) else {}
+        return read_json_entry(self._path)
 
     def use(self, record: Mapping[str, Any]) -> None:
         mark_used(self._path)
         for warning in record["warnings"]:
             log.warning(warning)
 
-    def write(self, record: Mapping[str, Any], told: Iterable[logging.LogRecord]) -> None:
-        warnings = [line.getMessage() for line in told if line.levelno == logging.WARNING]
+    def write(self, record: Mapping[str, Any], logged: Iterable[logging.LogRecord]) -> None:
+        warnings = [line.getMessage() for line in logged if line.levelno == logging.WARNING]
         with suppress(TimbrelError):  # a read-only cache still does for training
             write_entry(self._path, json.dumps({**record, "warnings": warnings}).encode())
 
 
-def files_under(places: Iterable[Path], but: Path) -> list[str]:
-    """Without hidden ones, and without those in the folder `but`."""
+def _files_under(places: Iterable[Path], but: Path) -> list[str]:
+    """List the files in these places, except hidden ones and those in the folder `but`."""
     visited = {os.path.realpath(but)}
 
     def walk(folder: str) -> Iterator[str]:
@@ -65,7 +60,7 @@ def files_under(places: Iterable[Path], but: Path) -> list[str]:
     return [file for place in places for file in (walk(str(place)) if place.is_dir() else [str(place)])]
 
 
-def stamp_of(files: Iterable[str]) -> str:
+def _stamp_of(files: Iterable[str]) -> str:
     stamp = hashlib.sha256()
     for file in files:
         try:
@@ -77,37 +72,39 @@ def stamp_of(files: Iterable[str]) -> str:
 
 
 class ListingIndex:
+    """Caches the listing of a large corpus, for as long as none of its files changes."""
+
     def __init__(self, places: Sequence[Path], root: Path, single: SingleSpeaker = False) -> None:
-        """`root` is the cache's."""
+        """Note the size and times of each file in these places. `root` is the cache's folder."""
         self._places, self._single = places, single
         identity = ["listing", [(str(place), os.path.abspath(place)) for place in places], single]
-        self._entry = Entry(root, identity)
-        self._files = files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
-        # Before anything is read, so that a change meanwhile counts. From other places, the same files list otherwise.
-        self._stamp = stamp_of(self._files) + digest_of(identity)
+        self._entry = _Entry(root, identity)
+        self._files = _files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
+        # The stamp is taken first, so that a change meanwhile counts. The listing also depends on the places given.
+        self._stamp = _stamp_of(self._files) + digest_of(identity)
 
     def listing(self, trusted: bool) -> Listing:
         if trusted and (kept := self._kept()) is not None:
             return kept
-        with log_kept() as told:
+        with log_kept() as logged:
             listing = list_corpora(self._places, self._single)
-        return self.keep(listing, told) if len(listing.recordings) >= LEAST_RECORDINGS else listing
+        return self.keep(listing, logged) if len(listing.recordings) >= LEAST_RECORDINGS else listing
 
-    def keep(self, listing: Listing, told: Sequence[logging.LogRecord] = ()) -> Listing:
-        """Returns it with its stamp."""
-        outside = sorted({str(one.path) for one in listing.recordings}.difference(self._files))  # as a manifest's
+    def keep(self, listing: Listing, logged: Sequence[logging.LogRecord] = ()) -> Listing:
+        """Store the listing with the warnings that it gave, and return it with its stamp."""
+        outside = sorted({str(one.path) for one in listing.recordings}.difference(self._files))  # a manifest's may be
         record = {
-            "stamp": (stamp := self._stamp + stamp_of(outside)),
+            "stamp": (stamp := self._stamp + _stamp_of(outside)),
             "outside": outside,
             "recordings": list(map(_row, listing.recordings)),
             "left_out": [(_row(one), reason) for one, reason in listing.left_out],
         }
-        self._entry.write(record, told)
+        self._entry.write(record, logged)
         return replace(listing, stamp=stamp)
 
     def _kept(self) -> Listing | None:
         with building_many():
-            if not (record := self._entry.read()) or record["stamp"] != self._stamp + stamp_of(record["outside"]):
+            if not (record := self._entry.read()) or record["stamp"] != self._stamp + _stamp_of(record["outside"]):
                 return None
             self._entry.use(record)
             left_out = [(_recording(*row), reason) for row, reason in record["left_out"]]
@@ -115,17 +112,8 @@ class ListingIndex:
 
 
 def _row(one: Recording) -> tuple[Any, ...]:
-    return (
-        str(one.path),
-        one.name,
-        one.speaker,
-        one.text,
-        one.corpus,
-        one.span,
-        one.split,
-        one.id,
-        one.is_speaker_guessed,
-    )
+    path, *rest = vars(one).values()
+    return str(path), *rest
 
 
 def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int, span: Any, *rest: Any) -> Recording:
@@ -133,15 +121,15 @@ def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int
 
 
 class ItemIndex:
-    """Does nothing for a listing that has no stamp."""
+    """Caches the items of a corpus in each split. It does nothing for a listing that has no stamp."""
 
     def __init__(self, listing: Listing, split: SplitSettings, store: FeatureStore, resumed: Resumed | None) -> None:
         self._recordings, self._store, self._resumed = listing.recordings, store, resumed
-        self._stamp = listing.stamp and listing.stamp + stamp_of(split.lists.values())
+        self._stamp = listing.stamp and listing.stamp + _stamp_of(split.lists.values())
         first = [str(one.path.absolute()) for one in listing.recordings[:1]]
         identity = ["items", first, split.model_dump(mode="json"), store.folders, SCAN_VERSION]
         # A resumed run may have kept recordings in other splits than a fresh one would choose.
-        self._entries = [Entry(store.root, [identity, again]) for again in (False, True)[: 1 + (resumed is not None)]]
+        self._entries = [_Entry(store.root, [identity, again]) for again in (False, True)[: 1 + (resumed is not None)]]
 
     def kept(self) -> Selection | None:
         for entry in self._entries if self._stamp else ():
@@ -155,7 +143,7 @@ class ItemIndex:
                 return selection
         return None
 
-    def keep(self, selection: Selection, told: Sequence[logging.LogRecord] = ()) -> None:
+    def keep(self, selection: Selection, logged: Sequence[logging.LogRecord] = ()) -> None:
         if not self._stamp:
             return
         places = {recording: index for index, recording in enumerate(self._recordings)}
@@ -170,7 +158,7 @@ class ItemIndex:
             "folders": self._store.folders,
             "keys": [item.audio_hash for some in selection.items.values() for item in some],
         }
-        self._entries[-1].write(record, told)
+        self._entries[-1].write(record, logged)
 
     def _selection(self, record: dict[str, Any]) -> Selection:
         keys, recordings = iter(record["keys"]), self._recordings

@@ -14,9 +14,9 @@ from dataset.cache.store import FeatureStore
 from dataset.corpus import Corpus, Item, Selection
 from dataset.extractors import Extractors
 from dataset.prepare.checks import Verdict, check_recordings
-from dataset.prepare.extraction import CacheFiller
+from dataset.prepare.extraction import FeatureExtraction
 from dataset.prepare.index import ItemIndex
-from dataset.prepare.report import Report, tell_skipped
+from dataset.prepare.report import Report, log_skipped
 from dataset.recordings import Listing, Recording, Split
 from dataset.split_record import Resumed, in_order, least_held_out
 from dataset.splits import (
@@ -28,7 +28,7 @@ from dataset.splits import (
     split_slices,
     without_held_out_speakers,
 )
-from util.errors import TimbrelError, name_few
+from util.errors import Problem, TimbrelError, name_few
 from util.log import log, log_kept
 from util.seeds import derive_seed
 
@@ -46,35 +46,33 @@ def prepare_corpus(
     trusts_index: bool = False,
     learns_voices: bool = True,
 ) -> tuple[Corpus, Report | None]:
-    """`build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker.
+    """Prepare a corpus, and return it with its report. There is no report if the items came from an index.
 
-    There is no report where the items have come from an index.
+    `build_extractors` must be picklable. `find_sources` is asked for others' speech if there is a single speaker.
     """
     extractors = build_extractors(devices[0])
     store = FeatureStore(dump_dir, extractors.by_name)
     keep_while(store, store.root)
-    filler = CacheFiller(store, extractors, build_extractors, devices)
+    extraction = FeatureExtraction(store, extractors, build_extractors, devices)
 
     index, report = ItemIndex(listing, split, store, resumed), None
     if not trusts_index or (selection := index.kept()) is None:
-        with log_kept() as told:
-            selection, report = _select(listing, filler, split, resumed, report_path, learns_voices)
-        index.keep(selection, told)
+        with log_kept() as records:
+            selection, report = _select(listing, extraction, split, resumed, report_path, learns_voices)
+        index.keep(selection, records)
     speakers, items = selection.speakers, selection.items
     numbers = {name: index for index, name in enumerate(speakers)}
     source_items = []
     if len(speakers) == 1 and (sources := find_sources(speakers)):
-        outside = _prepare_aside(sources, filler, "Sources to convert in validation", "--sources")
+        outside = _prepare_extra(sources, extraction, "Sources to convert in validation", "--sources")
         source_items = [item for one in outside for item in _items([one], {one.recording.speaker: 0}, store)[:1]]
     named: dict[str, list[Item]] = {}
     for set_name, given in (valid_sets or {}).items():
-        known, setting = (
-            of_known_speakers(set_name, given, speakers) if learns_voices else given,
-            f"valid_sets.{set_name}",
-        )
+        setting = f"valid_sets.{set_name}"
+        known = _of_known_speakers(set_name, given, speakers) if learns_voices else given
         numbered = {one.speaker: numbers.get(one.speaker, 0) for one in known}
-        named[set_name] = _items(_prepare_aside(known, filler, setting, setting), numbered, store)
-        warn_if_trained_on(set_name, named[set_name], items["train"])
+        named[set_name] = _items(_prepare_extra(known, extraction, setting, setting), numbered, store)
+        _warn_if_trained_on(set_name, named[set_name], items["train"])
 
     spectrum, content, copies = extractors.spectrum, extractors.content, selection.copies
     corpus = Corpus(speakers, items, store, spectrum, content.clock, content.dim, source_items, named, copies)
@@ -85,28 +83,25 @@ def prepare_corpus(
 
 def _select(
     listing: Listing,
-    filler: CacheFiller,
+    extraction: FeatureExtraction,
     split: SplitSettings,
     resumed: Resumed | None,
     report_path: Path | None,
     learns_voices: bool,
 ) -> tuple[Selection, Report]:
-    store = filler.store
+    store = extraction.store
     listed = listed_splits(listing.recordings, split)
-    verdicts, splits = _sort_out(listing, listed, store.root, split, resumed)
+    verdicts, splits = _check_and_split(listing, listed, store.root, split, resumed)
     slice_splits = _hold_out_slices(verdicts, splits, listed, split, resumed)
-    report = Report(verdicts, splits, filler.extractors.spectrum.sample_rate)
-    _write(report, report_path or _usual_report_path(store.root, listing))
+    report = Report(verdicts, splits, extraction.extractors.spectrum.sample_rate)
+    report.write(report_path or _usual_report_path(store.root, listing))
     _check_some_usable(verdicts, "--data")
-    if not (
-        speakers := in_order(
-            {one.speaker for one, name in splits.items() if name == "train"}, resumed.speakers if resumed else ()
-        )
-    ):
+    trained = {one.speaker for one, name in splits.items() if name == "train"}
+    if not (speakers := in_order(trained, resumed.speakers if resumed else ())):
         raise TimbrelError("The split lists, or the corpus's own split, leave no usable recording to train on.")
     report.warn(learns_voices)
 
-    _fill(verdicts, filler, "Recordings")
+    _fill(verdicts, extraction, "Recordings")
     numbers = {name: index for index, name in enumerate(speakers)}
     items: dict[Split, list[Item]] = {name: [] for name in SPLITS}
     for item in _items([one for one in verdicts if one.recording in splits], numbers, store):
@@ -115,21 +110,24 @@ def _select(
     return Selection(tuple(speakers), items, copies), report
 
 
-def _sort_out(
+def _check_and_split(
     listing: Listing, listed: Mapping[Recording, Split], root: Path, split: SplitSettings, resumed: Resumed | None
 ) -> tuple[list[Verdict], dict[Recording, Split]]:
-    """A verdict on every recording, and the split of each that is used."""
+    """Return a verdict on every recording, and the split of each that is used."""
     recordings = without_held_out_speakers(listing.recordings, split)
     if resumed is not None and (newcomers := {one.speaker for one in recordings}.difference(resumed.speakers)):
         log.warning(
-            f"Leaving out {name_few(newcomers)}: a resumed run keeps its speakers. "
-            "To add speakers, fine-tune under a new -e, with -p and load_only_params=true."
+            Problem(
+                f"Leaving out {name_few(newcomers)}: a resumed run keeps its speakers.",
+                "To add speakers, fine-tune under a new -e, with -p and load_only_params=true.",
+                key="load_only_params",
+            )
         )
         recordings = [recording for recording in recordings if recording.speaker not in newcomers]
     verdicts = check_recordings(recordings, root, listed) + [
         Verdict(one).left_out(reason) for one, reason in listing.left_out
     ]
-    tell_skipped(verdicts)
+    log_skipped(verdicts)
 
     hashes = {one.recording: one.audio_hash for one in verdicts if not one.rejection}
     splits = split_recordings(hashes, listed, split)
@@ -162,7 +160,7 @@ def _hold_out_slices(
     settings: SplitSettings,
     resumed: Resumed | None,
 ) -> dict[Recording, Split]:
-    """The split of each slice of a recording that is too much of its speaker to go to one split. It joins "train"."""
+    """Split the slices of each recording that is too much of its speaker for one split. The whole joins "train"."""
     record = resumed.split_record if resumed else None
     used = [one for one in verdicts if one.recording in splits and not one.rejection]
     totals, found = Counter[str](), dict[Recording, Split]()
@@ -180,9 +178,8 @@ def _hold_out_slices(
             fresh[whole.speaker] += slices
             splits[whole] = "train"
     for slices in fresh.values():
-        found |= dict(
-            zip([part for part, _ in slices], split_slices([key for _, key in slices], settings), strict=True)
-        )
+        parts, keys = zip(*slices, strict=True)
+        found.update(zip(parts, split_slices(keys, settings), strict=True))
     if held_out := [part.name for part, name in found.items() if name != "train"]:
         log.info(f"Holding out {len(held_out)} of the {len(found)} slices of long recordings: {name_few(held_out)}.")
     return found
@@ -195,38 +192,32 @@ def _usual_report_path(root: Path, listing: Listing) -> Path:
     return root / REPORTS / f"{name}-{derive_seed(str(home)) % 16**6:06x}.csv"
 
 
-def _write(report: Report, path: Path) -> None:
-    try:
-        report.write(path)
-    except OSError as error:  # a read-only cache that has all the features will do for training
-        log.warning(f"Cannot write the verdicts to {path}: {error.strerror}.")
-    else:
-        log.info(f"The verdict on each recording is in {path}.")
-
-
 def _check_some_usable(verdicts: Sequence[Verdict], flag: str) -> None:
     if all(verdict.scan is None for verdict in verdicts):
         raise TimbrelError(
-            f"No usable audio: all {len(verdicts)} files were skipped, for the reasons above. "
-            f"Fix them, or give {flag} another folder."
+            f"No usable audio: all {len(verdicts)} files were skipped, for the reasons above.",
+            f"Fix them, or give {flag} another folder.",
+            key=flag.lstrip("-"),
         )
 
 
-def _prepare_aside(recordings: Sequence[Recording], filler: CacheFiller, kind: str, flag: str) -> list[Verdict]:
-    verdicts = check_recordings(recordings, filler.store.root)
-    tell_skipped(verdicts)
+def _prepare_extra(
+    recordings: Sequence[Recording], extraction: FeatureExtraction, kind: str, flag: str
+) -> list[Verdict]:
+    verdicts = check_recordings(recordings, extraction.store.root)
+    log_skipped(verdicts)
     _check_some_usable(verdicts, flag)
-    _fill(verdicts, filler, kind)
+    _fill(verdicts, extraction, kind)
     return verdicts
 
 
-def _fill(verdicts: Sequence[Verdict], filler: CacheFiller, kind: str) -> None:
+def _fill(verdicts: Sequence[Verdict], extraction: FeatureExtraction, kind: str) -> None:
     used = [segments for verdict in verdicts if (segments := verdict.segments())]
-    fresh = filler.fill([segment for segments in used for segment in segments])
+    fresh = extraction.fill([segment for segments in used for segment in segments])
     extracted = sum(any(segment.key in fresh for segment in segments) for segments in used)
     log.info(
         f"{kind}: {extracted} newly prepared, {len(used) - extracted} already cached, "
-        f"{len(verdicts) - len(used)} skipped. Features are in {filler.store.root}."
+        f"{len(verdicts) - len(used)} skipped. Features are in {extraction.store.root}."
     )
 
 
@@ -241,8 +232,8 @@ def _items(verdicts: Sequence[Verdict], numbers: Mapping[str, int], store: Featu
     return items
 
 
-def of_known_speakers(name: str, recordings: Sequence[Recording], speakers: Sequence[str]) -> list[Recording]:
-    """Validation rebuilds each recording in its own voice, so the model must have that voice."""
+def _of_known_speakers(name: str, recordings: Sequence[Recording], speakers: Sequence[str]) -> list[Recording]:
+    """Keep the recordings of trained speakers, since validation reconstructs each in its own voice."""
     if len(speakers) == 1 and all("/" not in recording.name for recording in recordings):
         return [replace(recording, speaker=speakers[0]) for recording in recordings]  # whatever the folder's name
     unseen = {recording.speaker for recording in recordings}.difference(speakers)
@@ -256,7 +247,7 @@ def of_known_speakers(name: str, recordings: Sequence[Recording], speakers: Sequ
     return known
 
 
-def warn_if_trained_on(name: str, items: Sequence[Item], training: Sequence[Item]) -> None:
+def _warn_if_trained_on(name: str, items: Sequence[Item], training: Sequence[Item]) -> None:
     trained = {item.audio_hash for item in training}
     if shared := {item.recording.name for item in items if item.audio_hash in trained}:
         log.warning(f"valid_sets.{name} will flatter the model: training has {len(shared)} of it ({name_few(shared)}).")

@@ -1,4 +1,4 @@
-"""Telling the verdicts: a row each in a CSV file, a table by speaker, and the warnings that nobody should miss."""
+"""Reporting the verdicts as a CSV file, as a table by speaker, and as warnings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from util.files import write_bytes
 from util.log import log
 from util.tables import csv_bytes
 
-_WORDS = ("used", "trimmed", "sliced", "skipped")
+_OUTCOMES = ("used", "trimmed", "sliced", "skipped")
 _HEADER = (
     *("recording", "speaker", "verdict", "reason", "detail", "warnings", "split"),
     *("seconds", "seconds_kept", "pieces", "sample_rate", "transcript", "file"),
@@ -28,20 +28,24 @@ class Report:
     sample_rate: int  # the model's
 
     def write(self, path: Path) -> None:
-        """Raises OSError."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(path, csv_bytes(self._rows()))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, csv_bytes(self._rows()))
+        except OSError as error:  # a read-only cache that has all the features will do for training
+            log.warning(f"Cannot write the verdicts to {path}: {error.strerror}.")
+        else:
+            log.info(f"The verdict on each recording is in {path}.")
 
     def by_speaker(self) -> str:
-        rows = [["speaker", *_WORDS, "minutes kept", "warnings"]]
+        rows = [["speaker", *_OUTCOMES, "minutes kept", "warnings"]]
         for speaker, verdicts in sorted(self._speakers().items()):
-            words = Counter(verdict.word for verdict in verdicts)
+            counts = Counter(verdict.word for verdict in verdicts)
             warned = Counter(kind for verdict in verdicts for kind in verdict.warnings(self.sample_rate))
             notes = [f"{kind} in {count}" for kind, count in sorted(warned.items())]
             notes += ["too little speech"] * _has_too_little(verdicts)
             minutes = sum(segment.seconds for verdict in verdicts for segment in verdict.segments()) / 60
             rows.append(
-                [speaker or "(none)", *(str(words[word]) for word in _WORDS), f"{minutes:.1f}", ", ".join(notes)]
+                [speaker or "(none)", *(str(counts[one]) for one in _OUTCOMES), f"{minutes:.1f}", ", ".join(notes)]
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join(
@@ -72,23 +76,17 @@ class Report:
         for verdict in self.verdicts:
             one, scan, rejection, segments = verdict.recording, verdict.scan, verdict.rejection, verdict.segments()
             warnings = "; ".join(f"{kind} ({metric})" for kind, metric in verdict.warnings(self.sample_rate).items())
+            kind, reason = (rejection.kind, rejection.reason) if rejection else (None, None)
+            split, kept = None if rejection else self.splits.get(one), sum(segment.seconds for segment in segments)
             yield (
-                *(
-                    one.name,
-                    one.speaker,
-                    verdict.word,
-                    rejection and rejection.kind,
-                    rejection and rejection.reason,
-                    warnings,
-                ),
-                *(None if rejection else self.splits.get(one), scan and round(scan.seconds, 2)),
-                *(round(sum(segment.seconds for segment in segments), 2), len(segments), scan and scan.rate),
+                *(one.name, one.speaker, verdict.word, kind, reason, warnings, split),
+                *(scan and round(scan.seconds, 2), round(kept, 2), len(segments), scan and scan.rate),
                 *(one.text, str(one.path)),
             )
 
 
 def check_report_path(path: Path) -> None:
-    """Only an earlier report is replaced: the file might be the user's manifest."""
+    """Refuse to replace any file but an earlier report, since it might be the user's manifest."""
     header = csv_bytes([_HEADER]).rstrip()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,8 +98,8 @@ def check_report_path(path: Path) -> None:
         raise TimbrelError(f"Cannot write {path}: {error.strerror}. Give -o the name of a CSV file.") from error
 
 
-def tell_skipped(verdicts: Sequence[Verdict]) -> None:
-    """Files that are left out for one reason share a line."""
+def log_skipped(verdicts: Sequence[Verdict]) -> None:
+    """Warn of the skipped recordings. Those that are left out for the same reason share a line."""
     rejected, left_out = [], defaultdict(list)
     for verdict in verdicts:
         if (rejection := verdict.rejection) is not None and rejection.kind == LEFT_OUT:
@@ -117,6 +115,5 @@ def tell_skipped(verdicts: Sequence[Verdict]) -> None:
 
 
 def _has_too_little(verdicts: Sequence[Verdict]) -> bool:
-    return (
-        0 < sum(one.scan.sound_seconds for one in verdicts if one.scan and not one.rejection) < _LEAST_SPEAKER_SECONDS
-    )
+    seconds = sum(one.scan.sound_seconds for one in verdicts if one.scan and not one.rejection)
+    return 0 < seconds < _LEAST_SPEAKER_SECONDS

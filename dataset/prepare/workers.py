@@ -1,4 +1,4 @@
-"""How many processes preparation uses, and what the user is told of them."""
+"""Choosing how many processes preparation uses, and running them with a progress bar."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +15,14 @@ _BYTES_FOR_AN_ENCODER = 2_000_000_000  # a process with torch and a base-sized e
 
 
 def cores() -> int:
-    """As many as torch would use, so OMP_NUM_THREADS can lower it. torchrun sets that to 1 of its own accord."""
+    """Count the cores that torch would use. OMP_NUM_THREADS lowers that, except under torchrun, which sets it to 1."""
     if "TORCHELASTIC_RUN_ID" in os.environ and hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return torch.get_num_threads()
 
 
 def room_for_encoders() -> int:
-    """By the machine's memory, or its container's."""
+    """Count the processes with an encoder that the cores and the machine's or container's memory allow."""
     limits = [cores() * _BYTES_FOR_AN_ENCODER]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -31,17 +31,18 @@ def room_for_encoders() -> int:
     return max(1, min(limits) // _BYTES_FOR_AN_ENCODER)
 
 
-def worked_on(
+def in_workers_with_progress(
     works: Sequence[Callable[[Task], Result]], tasks: Sequence[Task], doing: str, file_of: Callable[[Task], object]
 ) -> Iterator[tuple[Task, Result]]:
-    """`in_workers`, with the cores shared out, progress, and an error that names the file."""
+    """Call `in_workers` with the cores shared out, show progress, and name the file on which a worker dies."""
     with closing(in_workers(works, tasks, threads=max(1, cores() // max(len(works), 1)))) as results:
         try:
             for _ in with_progress(tasks, doing):
                 yield next(results)
         except WorkerDiedError as death:
             raise TimbrelError(
-                f"A worker died (status {death.status}) on {file_of(death.task)}. What is prepared so far is kept, so "
-                "run the command again. If it dies on that file again, export it anew or remove it. If memory ran "
-                "out, set OMP_NUM_THREADS=1 for fewer workers."
+                f"A worker died (status {death.status}) on {file_of(death.task)}. What is prepared so far is kept.",
+                "Run the command again. If it dies on that file again, export it anew or remove it. If memory ran "
+                "out, set OMP_NUM_THREADS=1 for fewer workers.",
+                key="retry",
             ) from None

@@ -1,6 +1,7 @@
 """Real processes fill a cache, die and share it."""
 
 import gc
+import math
 import os
 import re
 import shutil
@@ -10,13 +11,14 @@ from collections import namedtuple
 import pytest
 
 from dataset.cache.folders import bytes_in, cache_root
+from dataset.prepare import extraction
 from tests.dataset.preparing import prepare, read_report
 from tests.helpers import CONFIGS, copy_demo
 from tests.processes import wait_until
 from timbrel.cli import main
 from util.errors import TimbrelError
 
-COUNT = 56  # enough speech for workers to be started
+COUNT = 40  # twice the speech for which workers are started
 
 
 @pytest.fixture
@@ -33,26 +35,28 @@ def features(dump):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_preparation_outlives_a_dead_worker_and_a_kill_and_two_can_share_the_cache(spawn, tmp_path):
+def test_preparation_outlives_a_dead_worker_and_a_kill_and_two_can_share_the_cache(spawn, tmp_path, monkeypatch):
     data, dump = copy_demo(tmp_path / "data", ["john", "cori"], range(1, COUNT + 1)), tmp_path / "dump"
     words = ["-m", "timbrel", "prepare", "-c", CONFIGS / "vits.yaml", "--data", data, "dump_dir=dump"]
 
-    def started_on_new_work():
-        done, running = len(features(dump)), spawn(*words, OMP_NUM_THREADS=2)
+    def started_on_new_work(*more, threads):
+        done, running = len(features(dump)), spawn(*words, *more, OMP_NUM_THREADS=threads)
         wait_until(lambda: len(list(dump.rglob("*.npy"))) > done, lambda: running.output)
         return running, [one for one in running.family() if "util.process.workers" in " ".join(one.cmdline())]
 
-    running, workers = started_on_new_work()
+    running, workers = started_on_new_work(threads=2)
     assert len(workers) == min(2, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
     workers[0].kill()
     assert running.finish() == 2 and re.search(r"worker died \(status -9\) on .*demo_\d+.opus", running.output)
-    running, _ = started_on_new_work()
+    running, _ = started_on_new_work(threads=1)
     running.process.kill()
     running.finish()
 
     kept = features(dump)
-    for running in [spawn(*words, "-o", name) for name in ("a.csv", "b.csv")]:
-        assert "0 skipped" in running.succeed()
+    running, _ = started_on_new_work("-o", "a.csv", threads=1)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(extraction, "_SECONDS_FOR_A_WORKER", math.inf)  # the second run needs no process of its own
+    assert main([*map(str, words[2:]), "-o", "b.csv"]) == 0 and "0 skipped" in running.succeed()
     assert len(features(dump)) == 4 * 2 * COUNT and kept.items() <= features(dump).items()
     assert read_report(tmp_path / "a.csv") == read_report(tmp_path / "b.csv")
 

@@ -22,7 +22,7 @@ _WAV_ORDER = _named("0x3ffff")  # which is FFmpeg's own
 
 
 def usual_speakers(channels: int) -> Speakers:
-    """Empty if there are more channels than loudspeakers have names."""
+    """Return the usual loudspeakers for this many channels, or none if there are more than have names."""
     if channels <= len(USUAL_LAYOUTS):
         return _named(USUAL_LAYOUTS[channels - 1])
     return _WAV_ORDER[:channels] if channels <= len(_WAV_ORDER) else ()
@@ -35,19 +35,19 @@ def speakers_of(layout: av.AudioLayout) -> Speakers:
 
 
 def layout_of(speakers: Speakers) -> str:
-    """The name of the layout that has these loudspeakers, in FFmpeg's order."""
+    """Return the name of the layout that has these loudspeakers, in FFmpeg's order."""
     return av.AudioLayout(hex(sum(1 << _WAV_ORDER.index(one) for one in speakers))).name
 
 
 def nearest_layout(speakers: Speakers, layouts: Sequence[str]) -> str:
-    """The first of `layouts` that has all these loudspeakers, or else the last."""
+    """Return the first of `layouts` that has all these loudspeakers, or else the last."""
     # A lone surround pair is the same pair, whether it is called side or back.
     renamed = {one if "BL" in speakers else _SIDE_AS_BACK.get(one, one) for one in speakers}
     return next((one for one in layouts if any(map(set(_named(one)).issuperset, (speakers, renamed)))), layouts[-1])
 
 
 def mixing_matrix(speakers: Speakers, layout: str, container: str) -> np.ndarray:
-    """Gains (speakers, channels in the file's order). FFmpeg spreads a missing loudspeaker over its neighbours."""
+    """Return gains (speakers, channels in the file's order) that spread a missing loudspeaker over its neighbours."""
     own, new = _named(layout_of(speakers)), _named(layout)
     order = _VORBIS_ORDER if container == "OGG" else _APPLE_7_1_ORDER if (container, layout) == ("aiff", "7.1") else new
     impulses = np.array([[one == other for other in own] for one in speakers], np.float32)

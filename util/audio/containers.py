@@ -107,7 +107,7 @@ def _open_output(
 def _add_streams(
     source: InputContainer, track: Track, chosen: Selection, output: OutputContainer, sound: Sound, keep: Keep
 ) -> dict[int, Stream]:
-    """The output's streams, in the source's order and by the source's indices."""
+    """Add the output's streams in the source's order, and return them by their indices in the source."""
     new: dict[int, Stream] = {}
     for index in sorted([track.index, *chosen.pictures, *chosen.copied, *chosen.converted]):
         stream = source.streams[index]
@@ -139,7 +139,7 @@ def _attach(source: InputContainer, indices: list[int], output: OutputContainer,
 
 
 def _other_packets(reader: _Reader, path: Path, streams: list[Stream], zero: float, end: float) -> Iterator[av.Packet]:
-    """The packets that are played of streams other than the picture, up to `end` seconds."""
+    """Yield the packets that are played of streams other than the picture, up to `end` seconds."""
     edits = {stream.index: edit_list(path, stream) for stream in streams}
     source = reader(True)
     feeds = [played(reader(False), index, some) for index, some in edits.items() if some]

@@ -16,28 +16,28 @@ RATE = 16000
 
 
 def active_power(power: np.ndarray) -> float:
-    """The mean of windows' mean squares (W,), without the pauses."""
+    """Average the mean squares (W,) of a recording's windows, leaving out the pauses."""
     return float(power[power >= _ACTIVE_POWER_SHARE * power.mean()].mean())
 
 
 def choose_channel(powers: np.ndarray, power_of_mean: float) -> int | None:
-    """None for the mean of the channels; the loudest of `powers` (channels,) where the mean would cancel the voice."""
+    """Choose the loudest channel by `powers` (channels,) if their mean would cancel the voice, and else None."""
     return int(powers.argmax()) if power_of_mean < _CANCELLED_POWER_SHARE * powers.max() else None
 
 
 def mix_down(channels: np.ndarray, channel: int | None) -> np.ndarray:
-    """(N,) from (N, channels), with what `choose_channel` gave."""
+    """Mix (N, channels) down to (N,). It takes the `channel` that `choose_channel` gave, or for None the mean."""
     return channels.mean(axis=1) if channel is None else np.ascontiguousarray(channels[:, channel])
 
 
 def resampled_length(samples: int, rate: int, new_rate: int) -> int:
-    """The number of samples at `new_rate` that is nearest to this duration, and at least one."""
+    """Return the number of samples at `new_rate` that is nearest to this duration, and at least one."""
     return max(1, (2 * samples * new_rate + rate) // (2 * rate))
 
 
 @dataclass(frozen=True, eq=False)
 class Audio:
-    """`samples` (N,) are float32 with full scale at 1; `rate` is in Hz."""
+    """A mono recording. `samples` (N,) are float32 with full scale at 1, and `rate` is in Hz."""
 
     samples: np.ndarray
     rate: int
@@ -50,7 +50,7 @@ class Audio:
         return resampled_length(len(self.samples), self.rate, rate)
 
     def at_rate(self, rate: int) -> np.ndarray:
-        """Exactly `length_at(rate)` samples."""
+        """Resample to `rate`, giving exactly `length_at(rate)` samples."""
         if rate == self.rate:
             return self.samples
         length = self.length_at(rate)
@@ -58,7 +58,7 @@ class Audio:
         return np.pad(samples, (0, length - len(samples)))
 
     def level(self) -> float:
-        """RMS without the pauses; 0 for silence."""
+        """Return the RMS level without the pauses, or 0 for silence."""
         window = min(len(self.samples), max(1, round(LEVEL_WINDOW_SECONDS * self.rate)))
         windows = self.samples[: len(self.samples) // window * window].reshape(-1, window)
         power = np.einsum("ij,ij->i", windows, windows, dtype=np.float64) / window
@@ -66,7 +66,7 @@ class Audio:
         return level if level > SILENT_LEVEL else 0.0
 
     def at_level(self, level: float) -> "Audio":
-        """Scaled to `level`, or as near as it gets without clipping. Silence is left alone."""
+        """Scale the audio to the RMS `level`, or as near as it gets without clipping. Silence is left alone."""
         current = self.level()
         if current == 0:
             return self
@@ -75,5 +75,5 @@ class Audio:
 
 
 def to_16k(audio: Audio) -> np.ndarray:
-    """Samples (N,) at RATE and at the standard level."""
+    """Return samples (N,) at 16 kHz and at the standard level."""
     return audio.at_level(SPEECH_LEVEL).at_rate(RATE)

@@ -11,11 +11,11 @@ from typing import cast
 
 import av
 import numpy as np
-import soxr
 from av.container import Container, InputContainer
 from av.stream import Discard, Disposition, Stream
 
 from util.audio.channels import Speakers, speakers_of
+from util.audio.streams import resampled
 from util.errors import TimbrelError
 
 BLOCK = 65536  # samples
@@ -26,7 +26,7 @@ _DEMUXERS = (
 )
 _EXACT_DEMUXERS = ("wav", "w64", "aiff", "au", "flac")  # with a lossless codec, their timestamps count samples
 _DEMUXERS_WITH_A_LENGTH = ("flac", "mov")  # others may estimate it
-# The others guess their timestamps.
+# Only these demuxers have true timestamps. The others guess them.
 _TIMED_DEMUXERS = ("mov", "matroska", "asf", "avi", "mpeg", "mpegts", "flv", "mxf", "nut", "ogg", "flac")
 _OGG_LINK, _FLAC_START = b"OggS\0\2", b"fLaC\0\0\0\x22"
 _SLACK_SECONDS = 0.5
@@ -53,7 +53,7 @@ class _SeekError(Exception):
 
 
 class Track:
-    """The default sound track, or that of this `number` from 1 on, at the rate and channel count with which it begins.
+    """A file's default sound track, or track `number` from 1, at the rate and channel count with which it begins.
 
     The attributes are known once `blocks` has given its first block.
     """
@@ -74,11 +74,11 @@ class Track:
 
     @property
     def centre(self) -> int | None:
-        """The front centre among several channels, which in surround sound has the dialogue."""
+        """The index of the front centre channel, which in surround sound has the dialogue, or None."""
         return self.speakers.index("FC") if self.channels > 1 and "FC" in self.speakers else None
 
     def notices(self, span: tuple[float, float] = (0, math.inf)) -> dict[str, str]:
-        """What the user should know about this span of seconds, by kind, once it has been read."""
+        """Return by kind what the user should know about this span of seconds, once it has been read."""
         lost = sorted(one for one in self._silenced.items() if one[0] < span[1] and sum(one) >= span[0])
         places = [f"{length:.2f} s at {start:.2f} s" for start, length in lost]
         more = f" and {len(places) - _NAMED_PLACES} more places" if len(places) > _NAMED_PLACES else ""
@@ -90,7 +90,7 @@ class Track:
         return found
 
     def blocks(self, wanted: int = 0) -> Generator[tuple[int, np.ndarray], None, None]:
-        """Float32 blocks (N, channels) with the index of their first sample, from sample `wanted` or before it."""
+        """Yield float32 blocks (N, channels), each with its first sample's index, from sample `wanted` or earlier."""
         try:
             with (
                 open_container(self.path) as container,
@@ -127,7 +127,7 @@ class Track:
         return track
 
     def _frames(self, container: InputContainer, track: av.AudioStream, wanted: int) -> Generator[Part, None, None]:
-        """Frames, with silence wherever some are damaged or their timestamps leave a gap."""
+        """Yield frames, with silence wherever some are damaged or their timestamps leave a gap."""
         seeks = wanted > 0 and self.can_seek and self._seek(container, track, wanted / self.rate)
         is_timed, picture = demuxer_of(container) in _TIMED_DEMUXERS, picture_start(container)
         jitter = _JITTER_SECONDS if picture is None else _JITTER_BESIDE_A_PICTURE
@@ -173,7 +173,7 @@ class Track:
             self._lost_from = position
 
     def _decoded(self, container: InputContainer, track: av.AudioStream) -> Iterator[Part]:
-        """Frames, and the length of each run of packets that cannot be decoded."""
+        """Yield frames, and the length in seconds of each run of packets that cannot be decoded."""
         good = bad = 0
         run, is_tag = list[float](), False
         for packet in self._packets(container, track):
@@ -194,7 +194,7 @@ class Track:
             yield sum(run)
 
     def _packets(self, container: InputContainer, track: av.AudioStream) -> Iterator[av.Packet]:
-        """FFmpeg stops where a chained Ogg changes its codec, rate or channels, so such a link is opened anew."""
+        """Yield the track's packets. A chained Ogg is opened anew where its format changes, as FFmpeg stops there."""
         reached = 0
         with ExitStack() as link:
             while True:
@@ -215,7 +215,7 @@ class Track:
                 track = self._choose(container)
 
     def _seek(self, container: InputContainer, track: av.AudioStream, seconds: float) -> bool:
-        """False if it has not moved. The timestamps of FLAC files that have been joined start again in each."""
+        """Seek, and tell whether it has moved. Joined FLAC files cannot, since the timestamps restart in each."""
         if demuxer_of(container) == "flac" and self._find(_FLAC_START, 1) > 0:
             return False
         assert track.time_base is not None
@@ -248,7 +248,7 @@ class Track:
             owed, blocks = 0.0, _as_floats(cast(Iterator[av.AudioFrame], run), channels)
             if channels != self.channels:
                 blocks = (block.mean(axis=1, keepdims=True).repeat(self.channels, axis=1) for block in blocks)
-            yield from filter(len, blocks if rate == self.rate else _resampled(blocks, rate, self.rate, self.channels))
+            yield from filter(len, resampled(blocks, rate, self.rate, self.channels))
         yield from self._silence(owed)
 
     def _silence(self, seconds: float) -> Iterator[np.ndarray]:
@@ -267,7 +267,7 @@ def open_container(path: Path, skipped_bytes: int = 0, is_edited: bool = True) -
 
 
 def packets_of(container: InputContainer, streams: Sequence[Stream]) -> Iterator[av.Packet]:
-    """The packets of these streams that hold data. The container reads no other streams from then on."""
+    """Yield the packets of these streams that hold data. The container reads no other streams from then on."""
     for stream in container.streams:
         stream.discard = Discard.default if stream in streams else Discard.all
     with suppress(IndexError):  # PyAV's answer to a stream that has appeared on the way, once all is read
@@ -279,7 +279,7 @@ def demuxer_of(container: Container) -> str:
 
 
 def picture_start(container: InputContainer) -> float | None:
-    """In seconds. None without a moving picture: cover art is a video stream too."""
+    """Return when the picture starts in seconds, or None if there is none. Cover art does not count."""
     for stream in container.streams.video:
         if Disposition.attached_pic not in stream.disposition and stream.time_base:
             start = float((stream.start_time or 0) * stream.time_base)
@@ -288,7 +288,7 @@ def picture_start(container: InputContainer) -> float | None:
 
 
 def _end_of(track: av.AudioStream) -> av.Packet:
-    """An empty packet has the decoder give what it still holds."""
+    """Return the empty packet that makes the decoder give up the frames that it still holds."""
     packet = av.Packet()
     packet.stream = track
     return packet
@@ -308,11 +308,5 @@ def _as_floats(frames: Iterator[av.AudioFrame], channels: int) -> Iterator[np.nd
     converter = av.AudioResampler(format="flt", frame_size=BLOCK)
     for frame in chain(frames, [None]):
         if frame is not None:
-            frame.pts = None  # which has been dealt with
+            frame.pts = None  # `_frames` has already applied the timestamps
         yield from (block.to_ndarray().reshape(-1, channels) for block in converter.resample(frame))
-
-
-def _resampled(blocks: Iterator[np.ndarray], rate: int, new_rate: int, channels: int) -> Iterator[np.ndarray]:
-    stream = soxr.ResampleStream(rate, new_rate, channels)
-    yield from map(stream.resample_chunk, blocks)
-    yield stream.resample_chunk(np.zeros((0, channels), np.float32), last=True)

@@ -28,20 +28,20 @@ NOTHING = Keep()
 
 
 def file_tags(source: InputContainer) -> dict[str, str]:
-    """All tags of the file as a whole. Their names are in lower case, except Apple's dotted ones."""
+    """Return the tags of the file as a whole. Their names are in lower case, except Apple's dotted ones."""
     of_stream = source.streams[0].metadata if source.format.name == "ogg" else {}  # Ogg keeps them there
     found = _up_to_date({**of_stream, **source.metadata})
     return {key if "." in key else key.lower(): value for key, value in found.items() if value}
 
 
 def stream_tags(stream: Stream, keep: Keep) -> dict[str, str]:
-    """The tags for this stream's place in the output."""
+    """Return the tags that the output's copy of this stream gets."""
     tags = _up_to_date(stream.metadata)
     return {key: value for key, value in tags.items() if keep.metadata or key.lower() in _PLAYBACK_TAGS}
 
 
 def chapters(source: InputContainer, keep: Keep, end: float = math.inf) -> list["Chapter"]:
-    """The source's chapters up to `end` seconds. They are numbered in place of their titles, unless those are kept."""
+    """Return the source's chapters up to `end` seconds. Numbers replace their titles, unless metadata is kept."""
     found = [one for one in source.chapters() if one["start"] * (one["time_base"] or 0) < end]
     for number, chapter in enumerate(found, 1):
         chapter["id"] = number  # Matroska's is random, and would tie the output to its source

@@ -52,7 +52,7 @@ def open_audio_file(path: Path) -> Iterator[BufferedReader]:
 
 
 class AudioReader:
-    """Stretches of one file. Asked for in their order, they cost one pass in all."""
+    """Reads stretches of one audio file. If they are asked for in their order, the file is decoded only once."""
 
     def __init__(self, path: Path, track: int | None = None) -> None:
         with open_audio_file(path) as file:
@@ -66,7 +66,7 @@ class AudioReader:
         self.rate = self.track.rate
 
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[np.ndarray]:
-        """Samples (N, channels) as float32, from `start` up to `end` or the end of the file."""
+        """Yield float32 samples (N, channels) from sample `start` up to `end` or the end of the file."""
         if start < self._start or (self.track.can_seek and start > self._start + _FAR_AHEAD):
             self._blocks.close()
             self._blocks, self._start, self._block = self.track.blocks(start), start, self._block[:0]
@@ -85,7 +85,7 @@ class AudioReader:
 
 
 class OpenFile:
-    """Keeps the last reader, since the next stretch is mostly of the same file and further on."""
+    """Keeps the last reader open, since the next stretch is mostly further on in the same file."""
 
     def __init__(self) -> None:
         self._reader: AudioReader | None = None
@@ -108,7 +108,7 @@ class OpenFile:
 
 
 def is_audio_file(path: Path) -> bool:
-    """A file with the name of one counts whatever it holds, so that it is reported if it cannot be read."""
+    """Tell whether a file is audio. One with an audio suffix always counts, so that it is reported if unreadable."""
     if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
         return True
     try:

@@ -1,4 +1,4 @@
-"""One pass over a recording, in bounded memory: which stretches of it to use, and what is wrong with it."""
+"""Scanning a recording once, in bounded memory, for the stretches to use and for its faults."""
 
 import hashlib
 import math
@@ -32,6 +32,8 @@ class Rejection:
 
 @dataclass(frozen=True)
 class AudioScan:
+    """What a scan has measured of a usable recording."""
+
     rate: int
     channel: int | None  # the one to use; None for the mean of all
     extent: tuple[int, int]  # samples of the file: the first, and the one after the last
@@ -65,19 +67,19 @@ def _scan(reader: AudioReader, span: Span) -> AudioScan:
     if (reader.track.stated_seconds or 0) > MAX_HOURS * 3600:
         raise too_long
     first, last = sample_range(span, rate)
-    tally = _Tally(max(1, round(LEVEL_WINDOW_SECONDS * rate)))
-    for block in _in_blocks_of(tally.window * _WINDOWS_AT_ONCE, reader.blocks(first, last)):
+    stats = _Statistics(max(1, round(LEVEL_WINDOW_SECONDS * rate)))
+    for block in _in_blocks_of(stats.window * _WINDOWS_AT_ONCE, reader.blocks(first, last)):
         if not np.isfinite(block).all():
             raise UnreadableAudioError(path, "some samples are NaN or infinite; export it again", "non-finite")
-        tally.add(block)
-        if tally.samples > MAX_HOURS * 3600 * rate:
+        stats.add(block)
+        if stats.samples > MAX_HOURS * 3600 * rate:
             raise too_long
-    if not tally.samples:
+    if not stats.samples:
         raise UnreadableAudioError(path, f"it ends before {first / rate:g} seconds", "empty")
-    if tally.samples < MIN_SECONDS * rate:
+    if stats.samples < MIN_SECONDS * rate:
         raise UnreadableAudioError(path, f"it is shorter than {MIN_SECONDS} seconds", "too short")
 
-    powers = np.concatenate(tally.powers)
+    powers = np.concatenate(stats.powers)
     channel = choose_channel(powers[:, :-1].mean(axis=0), powers[:, -1].mean())
     power = powers[:, -1 if channel is None else channel]
     if active_power(power) <= SILENT_LEVEL**2:
@@ -86,28 +88,28 @@ def _scan(reader: AudioReader, span: Span) -> AudioScan:
         raise UnreadableAudioError(path, f"it has no sound that lasts {MIN_SECONDS} seconds", "too short")
 
     def sample(window: int) -> int:
-        return first + (tally.samples if window == len(power) else window * tally.window)
+        return first + (stats.samples if window == len(power) else window * stats.window)
 
     notices = reader.track.notices(span or (0, math.inf))
-    if last is not None and first + tally.samples < last - _SLACK_SECONDS * rate:
+    if last is not None and first + stats.samples < last - _SLACK_SECONDS * rate:
         notices["early end"] = (
-            f"it is listed up to {last / rate:g} s, but ends at {(first + tally.samples) / rate:.2f} s"
+            f"it is listed up to {last / rate:g} s, but ends at {(first + stats.samples) / rate:.2f} s"
         )
-    sound_samples = int(has_sound(power).sum()) * tally.window
+    sound_samples = int(has_sound(power).sum()) * stats.window
     return AudioScan(
         rate,
         channel,
-        (first, first + tally.samples),
+        (first, first + stats.samples),
         tuple((sample(start), sample(end)) for start, end in segments),
         sound_samples / rate,
-        min(tally.clipped() / sound_samples, 1.0),
-        tally.top_band() * rate / tally.window,
-        f"{rate}:{tally.digest.hexdigest()[:32]}",
+        min(stats.clipped() / sound_samples, 1.0),
+        stats.top_band() * rate / stats.window,
+        f"{rate}:{stats.digest.hexdigest()[:32]}",
         notices,
     )
 
 
-class _Tally:
+class _Statistics:
     def __init__(self, window: int) -> None:
         self.window, self.samples = window, 0
         self.digest = hashlib.sha256()
@@ -116,7 +118,7 @@ class _Tally:
         self._peaks: list[tuple[float, int]] = []  # of each block, with its number of samples that look cut off
 
     def add(self, block: np.ndarray) -> None:
-        """`block` (N, channels) is whole windows, unless it is the last."""
+        """Count in a block (N, channels), which must be a whole number of windows unless it is the last."""
         self.samples += len(block)
         self.digest.update(block.tobytes())
         size = np.abs(block)

@@ -1,4 +1,4 @@
-"""Steps on audio that comes as blocks of any sizes, mono unless said otherwise. Each holds back only what it must."""
+"""Operations on audio that comes in blocks of any sizes. It is mono unless a function says otherwise."""
 
 from collections.abc import Iterable, Iterator
 
@@ -27,7 +27,7 @@ class BlockReader:
             yield taken
 
     def take(self, count: int) -> np.ndarray:
-        """`count` is at least 1."""
+        """Return the next `count` samples, which must be at least one, as one array."""
         return np.concatenate([*self.blocks(count)])
 
     def skip(self, count: int) -> None:
@@ -38,7 +38,7 @@ class BlockReader:
 def resampled(
     blocks: Iterable[np.ndarray], rate: int, new_rate: int, channels: int | None = None
 ) -> Iterator[np.ndarray]:
-    """With `channels`, the blocks are (N, channels)."""
+    """Resample blocks (N,), or with `channels` blocks (N, channels), from `rate` to `new_rate`."""
     if rate == new_rate:
         yield from blocks
         return
@@ -49,7 +49,7 @@ def resampled(
 
 
 def with_length(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
-    """Cut, or padded with silence."""
+    """Cut the blocks off at `length` samples in all, or pad them to it with silence."""
     for block in blocks:
         yield block[:length]
         length -= min(length, len(block))
@@ -57,7 +57,7 @@ def with_length(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarra
 
 
 def limited(blocks: Iterable[np.ndarray], rate: int, peak: float) -> Iterator[np.ndarray]:
-    """Turned down smoothly around whatever exceeds `peak`, and untouched elsewhere. Channels go together."""
+    """Turn the blocks down smoothly around whatever exceeds `peak`, all channels alike. The rest is untouched."""
     reach = round(_LIMITER_SECONDS * rate)
     held, done = np.zeros(0, np.float32), 0  # the first `done` of `held` have been given already
     for block in blocks:
@@ -78,7 +78,7 @@ def _limit(wave: np.ndarray, reach: int, peak: float) -> np.ndarray:
 
 
 def stretches(blocks: Iterable[np.ndarray], spans: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:
-    """The samples of each span. Spans may overlap, but their starts must not fall. Past the end they come out short."""
+    """Yield the samples of each span. Spans may overlap but their starts must not fall, and the last may be short."""
     rest, held, held_from = iter(blocks), np.zeros(0, np.float32), 0
     for start, end in spans:
         while True:

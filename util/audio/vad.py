@@ -26,7 +26,7 @@ def _windows(seconds: float) -> int:
 
 
 _LONGEST, _SHORTEST_CUT = _windows(MAX_SEGMENT_SECONDS), _windows(4.0)
-_MARGIN = _windows(0.5)  # of a pause stays beside the speech, for its tail and so that a model learns silence
+_MARGIN = _windows(0.5)  # this much of a pause is kept, for the speech's tail and so that a model learns silence
 _LONG_EDGE, _LONG_PAUSE = _windows(1.5), _windows(3.0)
 _CUT_WIDTH = _windows(0.3)  # wider than the closure of a stop consonant
 _NOISE_PERCENTILE, _ABOVE_NOISE = 10, 4.0
@@ -35,13 +35,13 @@ _QUIETEST_SEGMENT = 1e-3  # levelling would make a lone breath as loud as speech
 
 
 def has_sound(power: np.ndarray) -> np.ndarray:
-    """For each window of this mean square (W,), whether it stands out from the room's noise."""
+    """Tell from the mean squares (W,) of a recording's windows which of them stand out from the room's noise."""
     speech, noise = active_power(power), _noise_floor(power)
     return power > np.clip(_ABOVE_NOISE * noise, _QUIETEST_SOUND * speech, _LOUDEST_PAUSE * speech)
 
 
 def find_segments(power: np.ndarray) -> list[tuple[int, int]]:
-    """Start and end of each. They leave out long pauses and lone noises, and none exceeds MAX_SEGMENT_SECONDS."""
+    """Return the start and end window of each segment, which leave out long pauses and lone noises."""
     sound, speech = has_sound(power), active_power(power)
     stretches = [segment for stretch in _stretches(sound) for segment in _cut(power, *stretch)]
     return [
@@ -53,7 +53,7 @@ def find_segments(power: np.ndarray) -> list[tuple[int, int]]:
 
 
 def quietest(power: np.ndarray, window: np.ndarray) -> int:
-    """The first index into `power` (W,) around which it is lowest, as weighted by a `window` of odd length."""
+    """Return the first index around which `power` (W,) is lowest, as weighted by a `window` of odd length."""
     return int(np.convolve(power, window, "valid").argmin()) + len(window) // 2
 
 
@@ -68,7 +68,7 @@ def _stretches(sound: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 def _cut(power: np.ndarray, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Each time in the middle of the quietest moment that leaves both sides long enough."""
+    """Cut a stretch into segments of at most MAX_SEGMENT_SECONDS, each time at the quietest moment that fits."""
     while end - start > _LONGEST:
         first, last = start + _SHORTEST_CUT, min(start + _LONGEST, end - _SHORTEST_CUT)
         # Backwards, for the latest of equally quiet places, so that steady sound gives few segments.
@@ -79,7 +79,7 @@ def _cut(power: np.ndarray, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 def frame_power(wave: np.ndarray, spectrum: "Spectrum", frames: int) -> np.ndarray:
-    """Mean squares (frames,) around each frame of `wave` (N,), which is at `spectrum.sample_rate`."""
+    """Return the mean square (frames,) around each frame of `wave` (N,), which is at `spectrum.sample_rate`."""
     half = round(LEVEL_WINDOW_SECONDS * spectrum.sample_rate / 2)
     centres = np.minimum(np.arange(frames) * spectrum.hop_length + spectrum.first_centre, len(wave) - 1)
     starts, ends = np.maximum(centres - half, 0), np.minimum(centres + half, len(wave))
@@ -93,21 +93,19 @@ def frame_power(wave: np.ndarray, spectrum: "Spectrum", frames: int) -> np.ndarr
 
 
 def above_noise_floor(wave: np.ndarray, spectrum: "Spectrum", frames: int) -> np.ndarray:
-    """Whether each frame rises above the steady noise of this stretch. Rumble is unsteady, so it is filtered out."""
+    """Tell whether each frame rises above this stretch's steady noise. Rumble is unsteady, so it is filtered out."""
     power = frame_power(np.diff(wave, prepend=wave[:1]), spectrum, frames)
-    steady = scipy.ndimage.grey_opening(
-        power, window_frames(_STEADY_SECONDS, spectrum.clock.period)
-    )  # as of a fan that runs for a while
+    steady = scipy.ndimage.grey_opening(power, window_frames(_STEADY_SECONDS, spectrum.clock.period))  # such as a fan
     return power > _ABOVE_NOISE * np.maximum(steady, _audible_noise_floor(power))
 
 
 def above_room_noise(power: np.ndarray) -> np.ndarray:
-    """Whether each frame (T,) of a whole recording is clearly louder than its quietest ones."""
+    """Tell whether each frame (T,) of a whole recording is clearly louder than its quietest ones."""
     return power > _ABOVE_NOISE * _audible_noise_floor(power)
 
 
 def find_voice(power: np.ndarray, rising: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:
-    """Whether each frame (T,) of a whole recording holds a voice. `rising` is what `above_noise_floor` gave.
+    """Tell whether each frame (T,) of a whole recording holds a voice. `rising` is from `above_noise_floor`.
 
     A whisper or a consonant rises above the noise. A held note, or speech in loud noise, may only have its pitch.
     """
@@ -120,23 +118,23 @@ def find_voice(power: np.ndarray, rising: np.ndarray, prosody: np.ndarray, perio
 
 
 def speech_power(power: np.ndarray, voice: np.ndarray, period: float) -> float:
-    """Of frames (T,), without the pauses. `voice` must hold somewhere."""
+    """Average the `power` (T,) of the frames near a voice, without the pauses. `voice` must hold somewhere."""
     return active_power(power[widened(voice, MARGIN_SECONDS, period)])
 
 
 def widened(frames: np.ndarray, seconds: float, period: float) -> np.ndarray:
-    """The greatest of `frames` (T,) within `seconds` of each."""
+    """Return for each of `frames` (T,) the greatest value within `seconds` of it."""
     return scipy.ndimage.maximum_filter1d(frames, window_frames(seconds, period))
 
 
 def smoothed(frames: np.ndarray, seconds: float, period: float) -> np.ndarray:
-    """Their mean within `seconds` of each, for values that are not negative."""
+    """Return for each of `frames` (T,), which must not be negative, the mean within `seconds` of it."""
     means = scipy.ndimage.uniform_filter1d(frames.astype(np.float64), window_frames(seconds, period))
-    return np.where(widened(frames, seconds, period) > 0, np.maximum(means, 0), 0)  # a running sum leaves crumbs
+    return np.where(widened(frames, seconds, period) > 0, np.maximum(means, 0), 0)  # a running sum is inexact
 
 
 def window_frames(seconds: float, period: float) -> int:
-    """Of a window that reaches `seconds` to both sides."""
+    """Count the frames of a window that reaches `seconds` to both sides."""
     return 2 * round(seconds / period) + 1
 
 
@@ -145,5 +143,5 @@ def _noise_floor(power: np.ndarray) -> float:
 
 
 def _audible_noise_floor(power: np.ndarray) -> float:
-    """Digital silence says nothing of the room."""
+    """Return the noise floor without digital silence, which says nothing of the room."""
     return _noise_floor(power[power > SILENT_LEVEL**2])

@@ -55,7 +55,7 @@ class OutputFormat:
 
     @property
     def peak(self) -> float:
-        """The most that a sample should reach."""
+        """The highest level that a sample should reach in this format."""
         return PEAK_LIMIT if self.codec in (*DEPTHS.values(), "flac", "pcm_s16le") else _LOSSY_PEAK
 
 
@@ -89,7 +89,7 @@ def output_format(path: Path, bits: int | None = None) -> OutputFormat:
 
 
 def output_rate(path: Path, own: int, chosen: int | None = None) -> int:
-    """The `chosen` rate, if the format has it; else the audio's `own`, or the next that the format has."""
+    """Return the `chosen` rate, which the format must have; or else the audio's `own`, or the next that it has."""
     form = output_format(path)
     rates = form.rates
     if form.container == "FLAC" and chosen is not None and chosen >= 2**16 and chosen % 10:
@@ -122,9 +122,9 @@ def write_blocks(
     like: Track | None = None,
     keep: Keep = NOTHING,
 ) -> None:
-    """`blocks` (N,) or (N, channels) of about `length` samples in all. Whatever fails, `path` is whole or as it was.
+    """Write `blocks` (N,) or (N, channels) of about `length` samples in all. A failure leaves `path` as it was.
 
-    It takes the place of the track that it is `like`: in a video's format, the picture and subtitles go with it.
+    The sound replaces the track that it is `like`: in a video's format, the picture and subtitles go with it.
     """
     form = output_format(path, bits)
     is_large = length * channels * (bits or 16) // 8 > _MOST_RIFF_BYTES
@@ -138,7 +138,7 @@ def write_blocks(
     if len(tags) > 1 and form.container in ("MP3", "FLAC"):  # libsndfile knows few tags, and garbles those of MP3
         form = _with_ffmpeg(form)
     form, layout = _with_layout(form, speakers)
-    small = _small(blocks, channels)
+    small = _in_small_blocks(blocks, channels)
     if channels > 2 or layout != USUAL_LAYOUTS[channels - 1]:
         matrix = mixing_matrix(speakers, layout, form.container)
         small, channels = (block @ matrix for block in small), matrix.shape[1]
@@ -160,7 +160,9 @@ def write_blocks(
                 f"Cannot write {path}: {error.filename} is no folder. Choose another place."
             ) from error
         raise UnwritableAudioError(
-            f"{path} exists: another command has written it meanwhile. Choose another output, or add --overwrite."
+            f"{path} exists: another command has written it meanwhile.",
+            "Choose another output, or add --overwrite.",
+            key="overwrite",
         ) from error
     except (OSError, soundfile.SoundFileError, av.FFmpegError) as error:
         if isinstance(error, av.FFmpegError) and not isinstance(error, OSError):
@@ -185,7 +187,7 @@ def _tags_of(track: Track) -> dict[str, str]:
 
 
 def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, str]:
-    """The way to write these channels, and the layout that they get."""
+    """Return the format in which these channels can be written, and the layout that they get."""
     own = layout_of(speakers)
     if own in ("mono", "stereo"):
         return form, own
@@ -205,7 +207,7 @@ def _with_layout(form: OutputFormat, speakers: Speakers) -> tuple[OutputFormat, 
 
 
 def _with_ffmpeg(form: OutputFormat) -> OutputFormat:
-    """The same format as FFmpeg writes it."""
+    """Translate one of libsndfile's formats to FFmpeg's names, so that FFmpeg writes it."""
     if form.container == "MP3":
         return replace(form, container="mp3", codec="libmp3lame")
     sample = {"PCM_16": "s16", "PCM_24": "s24", "FLOAT": "f32"}[form.codec]
@@ -215,7 +217,7 @@ def _with_ffmpeg(form: OutputFormat) -> OutputFormat:
     return OutputFormat(muxer, f"pcm_{sample}{order}")
 
 
-def _small(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.ndarray]:
+def _in_small_blocks(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.ndarray]:
     for block in blocks:
         for start in range(0, len(block), _BLOCK):
             yield np.ascontiguousarray(block[start : start + _BLOCK], np.float32).reshape(-1, channels)
@@ -240,6 +242,6 @@ def _with_libsndfile(
 
 
 def write_audio(path: Path, audio: Audio) -> None:
-    """In the format that the name's ending says."""
+    """Write mono audio in the format that the path's suffix names."""
     rate = output_rate(path, audio.rate)
     write_blocks(path, [audio.at_rate(rate)], rate, audio.length_at(rate))

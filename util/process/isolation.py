@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from util.errors import Interrupted, TimbrelError
+from util.errors import Interrupted, Problem, TimbrelError
 from util.log import activity, log_to_terminal
 from util.process.signals import exit_with_parent, handling
 
@@ -24,7 +24,7 @@ _SECONDS_TO_LEAVE = 10
 
 
 def in_own_process(work: Callable[[], T]) -> T:
-    """The result of `work`, which must be picklable. However it fails, the caller gets a TimbrelError."""
+    """Run `work`, which must be picklable, in a new process and return its result. Any failure is a TimbrelError."""
     answers, sender = _CONTEXT.Pipe(duplex=False)
     stop_requests, stop = _CONTEXT.Pipe(duplex=False)
     # As bytes, so that the child can already report progress while it imports what the work needs.
@@ -59,12 +59,12 @@ def in_own_process(work: Callable[[], T]) -> T:
         process.kill()
         stop.close()
     if failure is not None:
-        raise TimbrelError(failure)
+        raise TimbrelError(**vars(failure))
     return result
 
 
 def peak_resident_bytes() -> int | None:
-    """The most memory that this process has held; None where the system does not say."""
+    """Return the most memory that this process has held, or None where the system does not say."""
     if sys.platform == "linux":  # getrusage would include the peak of the parent that started this process
         found = re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
         return int(found[1]) * 1024 if found else None
@@ -91,9 +91,9 @@ def _serve(work: bytes, sender: Connection, stop_requests: Connection) -> None:
         with log_to_terminal():
             sender.send((None, pickle.loads(work)()))
     except TimbrelError as error:
-        sender.send((str(error), None))
+        sender.send((error.problem, None))
     except KeyboardInterrupt:  # the parent knows
         sys.exit(130)
     except Exception as error:
         traceback.print_exc()
-        sender.send((f"{type(error).__name__}: {error}", None))
+        sender.send((Problem(f"{type(error).__name__}: {error}"), None))

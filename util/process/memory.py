@@ -12,7 +12,7 @@ _ALLOCATOR_VARIABLES = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLI
 
 
 def keep_freed_memory() -> None:
-    """glibc unmaps each large tensor that is freed, so every step would fault the same pages in again."""
+    """Have glibc keep large freed blocks. It would unmap them, and every step would fault the same pages in again."""
     if platform.libc_ver()[0] == "glibc" and not _ALLOCATOR_VARIABLES.intersection(os.environ):
         for parameter in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
             ctypes.CDLL(None).mallopt(parameter, _KEPT_BYTES)
@@ -20,7 +20,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def building_many() -> Iterator[None]:
-    """The garbage collector would walk over millions of new objects again and again, and free none."""
+    """Pause the garbage collector, which would walk over millions of new objects again and again, and free none."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

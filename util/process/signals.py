@@ -19,7 +19,7 @@ _SECONDS_TO_UNWIND = 2
 
 @contextmanager
 def signals_blocked() -> Iterator[None]:
-    """Processes started in the block have Ctrl-C and SIGTERM blocked, even while they still import.
+    """Block Ctrl-C and SIGTERM in the processes that are started in the block, even while they still import.
 
     A terminal, torchrun and Slurm all signal every process of a run, but the parent must end its children itself.
     """
@@ -35,13 +35,13 @@ def signals_blocked() -> Iterator[None]:
 
 
 def unblock_signals() -> None:
-    """For a child that was started under `signals_blocked`, once it has handlers of its own."""
+    """Unblock the signals in a child that was started under `signals_blocked`, once it has handlers of its own."""
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def exit_with_parent() -> None:
-    """Else a killed command would leave its work running, and holding its locks."""
+    """End this process when its parent does. Otherwise a killed command would leave work running, with its locks."""
 
     def wait() -> None:
         if (parent := parent_process()) is not None:
@@ -53,7 +53,7 @@ def exit_with_parent() -> None:
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator[None]:
-    """Off the main thread, where Python allows no handlers, it does nothing."""
+    """Call `handler` on these signals during the block. It does nothing off the main thread, as Python requires."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -70,7 +70,7 @@ class _CtrlCCounter:
         self._first_ctrl_c: float | None = None
 
     def is_second_ctrl_c(self, number: int) -> bool:
-        """torchrun passes the first on as it is, and the second as SIGTERM."""
+        """Tell whether this signal is a second Ctrl-C. torchrun passes a second one on as SIGTERM."""
         if number == signal.SIGINT:
             self._first_ctrl_c = self._first_ctrl_c or time.monotonic()
         elif number != signal.SIGTERM or "TORCHELASTIC_RUN_ID" not in os.environ:
@@ -79,7 +79,7 @@ class _CtrlCCounter:
 
 
 class StopRequest:
-    """The first signal is only noted. A second Ctrl-C raises KeyboardInterrupt."""
+    """Notes the first Ctrl-C or SIGTERM, so that work can stop in good order. A second Ctrl-C interrupts it."""
 
     def __init__(self) -> None:
         self.signal_number = 0  # none yet
@@ -90,7 +90,7 @@ class StopRequest:
 
     @contextmanager
     def listening(self, notice: str = "", before_exit: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """`before_exit` is called, on another thread, if the block is too slow to end after a second Ctrl-C."""
+        """Listen during the block. If it is slow to end after a second Ctrl-C, another thread calls `before_exit`."""
         with handling(STOP_SIGNALS, lambda number: self._handle(number, notice)), _exit_on_second_ctrl_c(before_exit):
             yield
 
@@ -107,7 +107,7 @@ class StopRequest:
 
 @contextmanager
 def _exit_on_second_ctrl_c(before_exit: Callable[[], None]) -> Iterator[None]:
-    """Python's handlers wait for native code, such as a long step or a stuck peer, and a thread does not.
+    """End the process from a thread on a second Ctrl-C, since Python's handlers wait for native code to return.
 
     An interactive session is never ended this way.
     """

@@ -34,7 +34,7 @@ class WorkerDiedError(Exception, Generic[Task]):
 def in_workers(
     works: Sequence[Callable[[Task], Result]], tasks: Sequence[Task], threads: int = 1
 ) -> Generator[tuple[Task, Result], None, None]:
-    """A process for each of `works` takes the tasks in their order. Results come as they are ready.
+    """Start a process for each of `works`, hand out the tasks in order, and yield the results as they are ready.
 
     All must be picklable. The processes end when the iterator does, or is closed, or this process dies.
     """
@@ -89,7 +89,7 @@ def _end(process: subprocess.Popen[bytes], feeder: threading.Thread) -> None:
 
 
 def serve() -> None:
-    """A worker's whole life. Only this thread reads stdin: on Windows, another that waits there hangs DLL loading."""
+    """Answer tasks in a worker. Only this thread reads stdin: on Windows, another waiting there hangs DLL loading."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library's print must not land among the answers
     threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
@@ -103,7 +103,7 @@ def serve() -> None:
         try:
             answer = work(task), None
         except TimbrelError as error:
-            answer = None, TimbrelError(str(error))
+            answer = None, TimbrelError(**vars(error.problem))
         except Exception:
             answer = None, RuntimeError(f"A worker failed.\n{traceback.format_exc()}")
         answers.write(pickle.dumps(answer))
@@ -111,7 +111,7 @@ def serve() -> None:
 
 
 def _exit_when_orphaned(parent: int) -> None:
-    """Windows keeps a dead parent's id, so there a worker ends after its task."""
+    """Exit once the parent has died. Windows keeps a dead parent's id, so there a worker ends after its task."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Who speaks each cue of a transcript, by the names in its text.
+"""Finding who speaks each cue of a transcript, by the names in its text.
 
 No subtitle format but WebVTT has a field for this. `Jan van Dijk:` is written like `Here's the thing:`, and `[Ben]`
 like `[sighs]`, so each such mark is judged to be a name, no name, or unclear. What is unclear is refused.
@@ -76,12 +76,12 @@ class _Mark(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    """The form in which names are compared."""
+    """Return the form in which names are compared."""
     return nfc(" ".join(name.split())).casefold()
 
 
 def without_remarks(rows: Sequence[Timed], names: Collection[str]) -> list[Timed]:
-    """The rows of a table with only the name of a label such as `Anna # intro` or `Anna: Hello`.
+    """Reduce each label such as `Anna # intro` or `Anna: Hello` to its name.
 
     Whatever else is added to another row's label, as in `Anna - intro`, may tell two people apart, and is refused.
     """
@@ -107,7 +107,7 @@ def without_remarks(rows: Sequence[Timed], names: Collection[str]) -> list[Timed
 
 
 def _name_within(label: str, cast: Collection[str]) -> str | None:
-    """The one of `cast` that begins or ends a label, unless the label is a longer name, as `Anna Lee` is."""
+    """Return the name in `cast` that begins or ends a label, unless the label is a longer name such as Anna Lee."""
     edges = [found.start() for found in _EDGE.finditer(label[:100])]
     is_plain = re.fullmatch(r"[\w .'\u2019-]+(?<!\.)( ?[#(]\d+\)?)?", label) and " - " not in label
     for name in (part for edge in edges for part in (label[edges[0] : edge], label[edge : edges[-1]].strip())):
@@ -118,23 +118,23 @@ def _name_within(label: str, cast: Collection[str]) -> str | None:
 
 
 def attributed(cues: Sequence[Timed], names: Collection[str]) -> list[Timed]:
-    """The cues with their speakers in place of their words. `names`, in plain form, are sure to be speakers."""
+    """Return the cues with their speakers in place of their words. `names`, in plain form, are known speakers."""
     marks = [list(_marks(cue.text)) for cue in cues]
-    judge = _Judge(marks, names)
-    verdicts = [[judge.is_name(mark) for mark in some] for some in marks]
+    detector = _NameDetector(marks, names)
+    verdicts = [[detector.is_name(mark) for mark in some] for some in marks]
     named = [
         [mark.name for mark, is_name in zip(*pair, strict=True) if is_name]
         for pair in zip(marks, verdicts, strict=True)
     ]
     doubtful = sum(None in some for some in verdicts)
-    is_needed = any(judge.knows(name) for some in named for name in some) or any(named[:3])
+    is_needed = any(detector.knows(name) for some in named for name in some) or any(named[:3])
     # The odd name or colon in a long text does not say who speaks the rest of it.
     if not is_needed and 20 * sum(map(bool, named)) < len(cues) and 4 * doubtful < len(cues):
         return [cue._replace(text="") for cue in cues]
     labels = _labels({name for some in named for name in some}, names)
     unnamed = [cue for cue, some, own in zip(cues, marks, named, strict=True) if not own and _has_words(some)]
     repeats = sum(bool(one) and one == other for one, other in pairwise(named))
-    if unnamed and (repeats >= len(unnamed) or judge.has_name_lines) and not doubtful:
+    if unnamed and (repeats >= len(unnamed) or detector.has_name_lines) and not doubtful:
         raise TimbrelError(
             f"{unnamed[0].place}: this cue names no speaker, in a file that does not leave repeated names out. "
             f"Begin it with a name, as in 'Anna:'. There are {len(unnamed)} such cue(s)."
@@ -158,7 +158,7 @@ def _unclear(place: str, name: str, question: str) -> TimbrelError:
 
 
 def _stray_names(text: str, own: Sequence[str], written: Collection[str], cast: Collection[str]) -> Iterator[str]:
-    """The speakers whose names head some words of a cue, other than its `own`, in the wrong place or form.
+    """Yield the speakers, other than a cue's `own`, whose names head some of its words in the wrong place or form.
 
     `written` are the names as the file spells them, and `cast` all that are known, in plain form.
     """
@@ -183,7 +183,7 @@ def _stray_names(text: str, own: Sequence[str], written: Collection[str], cast: 
 
 
 def _speaker_of(place: str, marks: Sequence[tuple[_Mark, bool | None]], speaker: str, labels: dict[str, str]) -> str:
-    """`speaker` is that of the cue before, since subtitles name one only where it changes."""
+    """Return a cue's speaker. It is the last cue's `speaker` unless the cue names one, and two are refused."""
     heard, has_changed, has_just_named = dict[str, str](), False, False
     for mark, is_name in marks:
         if is_name is None:
@@ -210,7 +210,7 @@ def _speaker_of(place: str, marks: Sequence[tuple[_Mark, bool | None]], speaker:
 
 
 def _marks(text: str) -> Iterator[_Mark]:
-    """The parts of a cue in their order: what may be names, changes of speaker, and words."""
+    """Yield the parts of a cue in their order: possible names, changes of speaker, and words."""
     unvoiced, *voiced = VOICE_TAG.split(text)
     for name, words in [("", unvoiced), *zip(voiced[::2], voiced[1::2], strict=True)]:
         if name and name.strip():
@@ -244,7 +244,7 @@ def _marks_of_line(line: str, below: str, is_first: bool) -> Iterator[_Mark]:
         line, is_first, is_inside = line[end:].lstrip(), False, True
 
 
-class _Judge:
+class _NameDetector:
     """Tells names from words by their spelling, and by how the rest of the file is written."""
 
     def __init__(self, cues: Sequence[Sequence[_Mark]], names: Collection[str]) -> None:
@@ -265,7 +265,7 @@ class _Judge:
         return plain_name(name) in self._names or plain_name(_unqualified(name)) in self._names
 
     def is_name(self, mark: _Mark) -> bool | None:
-        """None where it is unclear."""
+        """Tell whether a mark is a speaker's name, or return None if that is unclear."""
         if not mark.name or mark.form is _Form.VOICE:
             return bool(mark.name)
         if mark.form is _Form.ALONE:
@@ -278,7 +278,7 @@ class _Judge:
         return bool(verdict) if mark.is_inside else verdict
 
     def _are_name_lines(self, openings: Sequence[_Mark]) -> bool:
-        """Whether cues begin with a name on a line of its own, and not with a line of one word."""
+        """Tell whether cues begin with a name on a line of its own, and not with a line of one spoken word."""
         alone = [mark for mark in openings if mark.form is _Form.ALONE]
         names, have_words = {mark.name for mark in alone}, all(mark.after for mark in alone)
         if 2 * len(alone) <= len(openings) or (len(names) > MOST_LABELS and not have_words):
@@ -332,7 +332,7 @@ class _Judge:
 
 
 def _opening(marks: Sequence[_Mark]) -> _Mark | None:
-    """The mark that stands before the first words of a cue, or else those words. None for a cue of sounds alone."""
+    """Return the mark before a cue's first words, or else those words. A cue of sounds alone gives None."""
     bracket = None
     for mark in marks:
         if mark.form is _Form.BRACKET:
@@ -353,7 +353,7 @@ def _is_spelt_as_name(name: str) -> bool:
 
 
 def _standing_alone(line: str, below: str) -> re.Match[str] | None:
-    """What may be a name without a colon. In captions that are all capitals, nothing sets one apart."""
+    """Match what may be a name without a colon. In captions that are all capitals, nothing sets one apart."""
     if not (found := _ALONE.match(line)) or not re.search(r"[\w)]$", name := found[1]):
         return None
     is_set_apart = _is_spelt_as_name(name) and not (name.isupper() and (line[found.end() :] + below).isupper())
@@ -365,7 +365,7 @@ def _unqualified(name: str) -> str:
 
 
 def _labels(written: Collection[str], names: Collection[str]) -> dict[str, str]:
-    """`Anna (host)` and `Anna (whispering)` are Anna, but `Anna (Sales)` and `Anna (Legal)` are two people."""
+    """Map names to labels. `Anna (whispering)` is Anna, but `Anna (Sales)` and `Anna (Legal)` are two people."""
     labels, people = {}, defaultdict(set)
     for name in written:
         found = _QUALIFIED.fullmatch(name)

@@ -24,7 +24,7 @@ def cast_segments(
     speakers: Collection[str],
     has_default: bool,
 ) -> tuple[list[Segment] | None, dict[str, T | str | None]]:
-    """The turns to convert (None for everything), and each label's target (None for the default one).
+    """Return the turns to convert (None for everything), and each label's target (None for the default one).
 
     A label that names no target goes to the default if the user `has_default`, or if no label names one.
     """
@@ -69,7 +69,7 @@ def cast_segments(
 
 
 def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
-    """In order and apart. Where two overlap, the one that began later speaks."""
+    """Sort segments and remove their overlaps. Where two overlap, the one that began later speaks."""
     waiting = sorted(segments, key=lambda one: (-one.start, one.end))
     times = sorted({time for one in waiting for time in one[:2]})
     begun, turns = list[Segment](), list[Segment]()
@@ -84,7 +84,7 @@ def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
 
 
 def _bridged(turns: Iterable[Segment]) -> list[Segment]:
-    """Neighbours of one label as one."""
+    """Join neighbouring turns that have the same label and only a short gap between them."""
     joined: list[Segment] = []
     for turn in turns:
         goes_on = joined and joined[-1].label == turn.label and turn.start - joined[-1].end < _SHORT_GAP_SECONDS

@@ -1,4 +1,4 @@
-"""What diarisers write: RTTM, and the JSON of Whisper, WhisperX and pyannote."""
+"""Reading what diarisers write: RTTM, and the JSON of Whisper, WhisperX and pyannote."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ def is_rttm(lines: Sequence[str]) -> bool:
 
 
 def read_rttm(path: Path, lines: Sequence[str]) -> Iterator[Timed]:
-    """Fields are counted from the <NA> after the times, since pyannote's way, from the left, is shifted by a space."""
+    """Read RTTM. Fields are counted from the <NA> after the times, since a name may contain a space."""
     recording, had_tail = None, False
     for number, line in within_limit(path, (one for one in enumerate(lines, 1) if one[1].strip())):
         place, cells = f"{path}, line {number}", line.split()
@@ -50,7 +50,7 @@ def read_rttm(path: Path, lines: Sequence[str]) -> Iterator[Timed]:
 
 
 def _times_end(cells: Sequence[str]) -> int:
-    """The index of the field after the start and the duration, or 0 if there is none."""
+    """Return the index of the field after the start and the duration, or 0 if there is none."""
     fitting = (
         index
         for index in range(5, len(cells) - 2)
@@ -64,7 +64,7 @@ def is_json(text: str) -> bool:
 
 
 def read_json_segments(path: Path, text: str) -> list[Timed]:
-    """A list of objects with a start and an end in seconds, alone or under `segments` or `diarization`."""
+    """Read a list of objects with a start and an end in seconds, alone or under `segments` or `diarization`."""
     found = read_json(path, text)
     segments = found.get("segments", found.get("diarization")) if isinstance(found, dict) else found
     if not isinstance(segments, list):

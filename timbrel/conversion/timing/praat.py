@@ -1,4 +1,4 @@
-"""Praat's text files: a TextGrid of segments, which ELAN exports too, and a PitchTier."""
+"""Reading Praat's text files: a TextGrid of segments, which ELAN exports too, and a PitchTier."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -28,12 +28,12 @@ class _Tier(NamedTuple):
 
 
 def praat_class(text: str) -> str | None:
-    """The kind of object that a file of Praat's holds, or None for any other file."""
+    """Return the class of the object in a Praat text file, or None for any other file."""
     return found[1] if (found := _CLASS.match(text)) else None
 
 
 def read_pitch_tier(path: Path, lines: Sequence[str]) -> tuple[float, float, list[tuple[str, str, str]]]:
-    """The start and end of a PitchTier, and the place, time and F0 of each point.
+    """Return the start and end of a PitchTier, and the place, time and F0 of each point.
 
     All three of its text forms are the same numbers among other words. praatio reads only two, and checks no count.
     """
@@ -55,7 +55,7 @@ def read_pitch_tier(path: Path, lines: Sequence[str]) -> tuple[float, float, lis
 
 
 def read_text_grid(path: Path, text: str, names: Collection[str]) -> list[Timed]:
-    """A tier named speaker, or an only tier, has the labels as its texts. Otherwise each tier is a speaker."""
+    """Read the labels from the tier named speaker, or from an only tier. Otherwise each tier is one speaker."""
     tiers = _tiers(path, text)
     tiers = [tier for tier in tiers if _SPEAKER_TIER.fullmatch(plain_name(tier.name))] or tiers
     if len(tiers) == 1:
@@ -75,7 +75,7 @@ def read_text_grid(path: Path, text: str, names: Collection[str]) -> list[Timed]
 
 
 def _tiers(path: Path, text: str) -> list[_Tier]:
-    """The interval tiers that have any text. praatio drops minus signs and accepts a cut file, so both are checked."""
+    """Read the interval tiers that have text. praatio drops minus signs and accepts a cut file, so both are checked."""
     within_limit(path, re.finditer(r'^(?:\s*text ?= ?)?"[^"]', text, re.MULTILINE))
     if odd := re.search(r"^[ \t]*(?:x(?:min|max) ?= ?)?-0*\.?0*[1-9][\d.]*[ \t]*$", text, re.MULTILINE):
         raise TimbrelError(f"{_place(path, text, odd.start())}: a time is negative. Shift the times to begin at 0.")
@@ -109,7 +109,7 @@ def _place(path: Path, text: str, offset: int) -> str:
 
 
 def _share_together(first: Sequence[Timed], second: Sequence[Timed]) -> float:
-    """The share of the shorter of two tiers during which the other has text too."""
+    """Return the share of the shorter of two tiers during which the other has text too."""
     together = reached = 0.0
     for one in sorted([*first, *second], key=lambda one: one.start):
         together, reached = together + max(min(one.end, reached) - one.start, 0), max(reached, one.end)

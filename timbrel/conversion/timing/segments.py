@@ -1,4 +1,4 @@
-"""Who speaks when, from a file in any of the formats that docs/conversion.md lists."""
+"""Reading who speaks when, from a file in any of the formats that docs/conversion.md lists."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -30,7 +30,7 @@ def time_of(given: object, name: str) -> float:
 
 
 def read_segments(path: Path, names: Collection[str] = ()) -> list[Segment]:
-    """The format is told by the contents. Where a word may or may not be a speaker, these `names` are."""
+    """Read a file whose format is told by its contents. Where a word may or may not be a speaker, `names` are."""
     segments = []
     for place, start, end, label in _read(path, set(map(plain_name, names))):
         if end < start:
@@ -63,7 +63,7 @@ def _read(path: Path, names: Collection[str]) -> Iterable[Timed]:
 
 
 def _one_at_a_time(segments: list[Timed]) -> list[Timed]:
-    """Of two that overlap the later one speaks, which does not decide between two with the same times."""
+    """Refuse two speakers with the same times. The rule that the later one speaks does not decide between them."""
     labels: dict[tuple[float, float], str] = {}
     for place, start, end, label in segments:
         if label and end > start and plain_name(other := labels.setdefault((start, end), label)) != plain_name(label):

@@ -1,4 +1,4 @@
-"""The cues of SRT, WebVTT, SBV and SubStation files.
+"""Reading the cues of SRT, WebVTT, SBV and SubStation files.
 
 pysubs2 reads them. It passes over a line of times that it cannot read, takes any line with two times for one, and keeps
 no line numbers, so the lines are checked first.
@@ -42,7 +42,7 @@ def has_cues(lines: Sequence[str]) -> bool:
 
 
 def read_cues(path: Path, lines: Sequence[str], names: Collection[str]) -> list[Timed]:
-    """The cues of SRT, WebVTT or SBV, each labelled with its speaker."""
+    """Read the cues of SRT, WebVTT or SBV, each labelled with its speaker."""
     lines = undoubled(lines)
     timings = ((index, _TIMING.fullmatch(" ".join(line.split()))) for index, line in enumerate(lines) if ":" in line)
     times = dict(within_limit(path, ((index, found.groups()) for index, found in timings if found)))
@@ -57,7 +57,7 @@ def read_cues(path: Path, lines: Sequence[str], names: Collection[str]) -> list[
 
 
 def _check_fractions(path: Path, times: dict[int, tuple[str, ...]]) -> None:
-    """Teams has written 60 ms as 0:0:3.60, beside 0:0:5.320."""
+    """Refuse unpadded fractions beside full ones: Teams has written 60 ms as 0:0:3.60, beside 0:0:5.320."""
     unpadded = [(index, one) for index, pair in times.items() for one in pair if re.search(r":\d[:.]", one)]
     if any(re.search(r"\.\d{3}", one) for _, one in unpadded):
         for index, one in unpadded:
@@ -68,7 +68,7 @@ def _check_fractions(path: Path, times: dict[int, tuple[str, ...]]) -> None:
 
 
 def _checked(path: Path, lines: Sequence[str], times: dict[int, tuple[str, ...]]) -> Iterator[str]:
-    """The lines of times and of words, without WebVTT's comments and the cues' identifiers."""
+    """Yield the lines of times and of words, without WebVTT's comments and the cues' identifiers."""
     is_comment, is_webvtt, first = False, lines[0].startswith("WEBVTT"), next(iter(times), len(lines))
     for index, line in enumerate(" ".join(line.split()) for line in lines):
         begins_block = index == 0 or not lines[index - 1].strip()
@@ -98,7 +98,7 @@ def has_events(lines: Sequence[str]) -> bool:
 
 
 def read_events(path: Path, lines: Sequence[str], names: Collection[str]) -> list[Timed]:
-    """The dialogue of SubStation, labelled by its actors, else by styles that are speakers, else by its text."""
+    """Read SubStation's dialogue, labelled by its actors, else by styles that are speakers, else by its text."""
     cues, actors, styles = [], [], []
     numbered = ((n, line.strip()) for n, line in enumerate(lines, 1) if re.match(r"\s*(Dialogue|Format)", line, re.I))
     for number, line in within_limit(path, numbered):

@@ -1,4 +1,4 @@
-"""What coded pictures carry beside their pixels: a camera's notes, which go, and display data, which stays."""
+"""Editing coded pictures, so that a camera's notes are removed and their display data is kept."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _DV_PLAYBACK_PACKS = (0x60, 0x61, 0x65)  # the format, the aspect ratio and clos
 
 
 def scrubbed(packet: av.Packet, picture: av.VideoStream, keep: Keep) -> av.Packet:
-    """The packet without the time, place and device that cameras write into it, and without the sound in DV."""
+    """Return the packet without the time, place and device that cameras write into it, and without DV's sound."""
     codec, data = picture.codec_context.name, bytes(packet)
     if codec == "dvvideo":
         clean = _scrubbed_dv(data, keep)
@@ -61,7 +61,7 @@ class DisplayData:
             self._by_time[packet.pts] = before, after
 
     def added_to(self, packet: av.Packet) -> av.Packet:
-        """A new packet, in Annex B form, with what the source's packet of the same time carried."""
+        """Return a new packet in Annex B form, with the data that the source's packet of the same time carried."""
         before, after = self._by_time.pop(packet.pts, ([], []))
         before += self._lasting.values() if packet.is_keyframe else ()
         units = _annex_b_units(bytes(packet))
@@ -83,7 +83,7 @@ def _with_data(packet: av.Packet, data: bytes) -> av.Packet:
 
 
 def _scrubbed_nal_units(data: bytes, codec: str, extradata: bytes) -> bytes:
-    """Units follow their lengths if the extradata is an avcC or hvcC record, and start codes otherwise."""
+    """Scrub a packet's NAL units, which follow lengths under avcC or hvcC extradata, and else start codes."""
     place = 4 if codec == "h264" else 21
     width = (extradata[place] & 3) + 1 if len(extradata) > place and extradata[0] == 1 else 0
     units = [*_counted_units(data, width)] if width else _annex_b_units(data)
@@ -106,7 +106,7 @@ def _annex_b_units(data: bytes) -> list[bytes]:
 
 
 def _without_notes(unit: bytes, codec: str) -> bytes:
-    """Camcorders write the date and GPS position as user data. The result is empty if the unit held nothing else."""
+    """Remove the user data in which camcorders write date and GPS position. A unit with nothing else becomes empty."""
     messages = [*_messages(unit, codec)]
     kept = [one for one in messages if one[0] not in (_USER_DATA, _TIME_CODE) or _ENCODER_NOTE.match(one[1])]
     return unit if kept == messages else _sei(kept, unit[: _header_size(codec)]) if kept else b""
@@ -117,7 +117,7 @@ def _header_size(codec: str) -> int:
 
 
 def _messages(unit: bytes, codec: str) -> Iterator[tuple[int, bytes]]:
-    """The type and payload of each SEI message in a NAL unit, as section 7.3.2.3 of H.264 lays them out."""
+    """Yield the type and payload of each SEI message in a NAL unit, as section 7.3.2.3 of H.264 lays them out."""
     if not (unit[0] >> 1 in (39, 40) if codec == "hevc" else unit[0] & 31 == 6):
         return
     data, place = unit[_header_size(codec) :].replace(b"\0\0\3", b"\0\0"), 0
@@ -136,7 +136,7 @@ def _sei(messages: list[tuple[int, bytes]], header: bytes) -> bytes:
 
 
 def _scrubbed_jpeg(data: bytes) -> bytes:
-    """EXIF, XMP and comments are zeroed and not removed, since QuickTime's header counts the bytes to each field."""
+    """Zero EXIF, XMP and comments. Removing them would break the byte offsets in QuickTime's header."""
     clean, place = bytearray(data), 0
     while (place := data.find(b"\xff\xd8", place) + 2) > 1:  # an interlaced picture is two images
         while place + 4 <= len(data) and data[place] == 0xFF and (marker := data[place + 1]) != 0xDA:
@@ -148,7 +148,7 @@ def _scrubbed_jpeg(data: bytes) -> bytes:
 
 
 def _scrubbed_dv(data: bytes, keep: Keep) -> bytes:
-    """A DV frame is blocks of 80 bytes, which hold its sound and date too. All ones mean "no information"."""
+    """Blank the sound and the date among a DV frame's blocks of 80 bytes. All ones mean "no information"."""
     clean = np.frombuffer(data, np.uint8).copy()
     blocks = clean[: len(clean) // 80 * 80].reshape(-1, 80)
     section = blocks[:, 0] >> 5

@@ -34,7 +34,7 @@ class Edit(NamedTuple):
 
 
 def edit_list(path: Path, stream: Stream) -> list[Edit]:
-    """The edits of this stream of the file. There are none if it has no list that can be read."""
+    """Return the edits of this stream of the file. There are none if it has no list that can be read."""
     if demuxer_of(stream.container) != "mov" or not stream.time_base:
         return []
     edits, start = [], Fraction(0)
@@ -47,7 +47,7 @@ def edit_list(path: Path, stream: Stream) -> list[Edit]:
 
 
 def packets_around(unedited: InputContainer, index: int, edit: Edit) -> Iterator[av.Packet]:
-    """The packets of an edit and those that it may refer to, at the times at which the edit would play them."""
+    """Yield the packets of an edit and those that it may refer to, at the times at which it would play them."""
     stream, shift = unedited.streams[index], edit.start - edit.media_start
     assert stream.time_base
     unedited.seek(edit.media_start - round(_LEAD_SECONDS / stream.time_base), stream=stream)
@@ -57,7 +57,7 @@ def packets_around(unedited: InputContainer, index: int, edit: Edit) -> Iterator
 
 
 def played(unedited: InputContainer, index: int, edits: list[Edit]) -> Iterator[av.Packet]:
-    """The packets that the edits play of a stream of sound, subtitles or data."""
+    """Yield the packets that the edits play of a stream of sound, subtitles or data."""
     for edit in edits:
         for packet in packets_around(unedited, index, edit):
             assert packet.pts is not None
@@ -72,7 +72,7 @@ def played(unedited: InputContainer, index: int, edits: list[Edit]) -> Iterator[
 
 
 def _entries(path: Path, track_id: int) -> list[tuple[Fraction, int]]:
-    """The length in seconds and the media time of each entry of a track's `elst` box (ISO/IEC 14496-12, 8.6.6)."""
+    """Return the length in seconds and the media time of each entry of an `elst` box (ISO/IEC 14496-12, 8.6.6)."""
     with (
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
@@ -93,7 +93,7 @@ def _entries(path: Path, track_id: int) -> list[tuple[Fraction, int]]:
 
 
 def _boxes(data: mmap.mmap, within: range, name: bytes) -> Iterator[range]:
-    """Where the contents of each box of this name lie."""
+    """Yield the byte range of the contents of each box of this name."""
     place = within.start
     while place + 8 <= within.stop:
         (size, found), header = struct.unpack_from(">I4s", data, place), 8

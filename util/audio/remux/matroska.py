@@ -50,7 +50,7 @@ def _reshaped(video: bytes, ratio: Fraction, is_webm: bool) -> bytes:
 
 
 def _elements(data: bytes, span: slice) -> Iterator[tuple[int, slice]]:
-    """The ID and the place of the contents of each EBML element. A number's leading zeros tell its length."""
+    """Yield the ID and the byte range of each EBML element's contents. A number's leading zeros tell its length."""
     place = span.start
     while place < span.stop:
         size_at = place + 9 - data[place].bit_length()

@@ -42,7 +42,7 @@ def add_picture(picture: av.VideoStream, output: OutputContainer) -> av.VideoStr
 
 
 def has_mp4_boxes(picture: av.VideoStream) -> bool:
-    """Whether MP4 would record Dolby Vision, 3D or 360-degree data for it. PyAV shows no stream's side data."""
+    """Tell whether MP4 would record Dolby Vision, 3D or 360-degree data for it. PyAV shows no stream's side data."""
     header, options = io.BytesIO(), {**MP4_OPTIONS, "movflags": "empty_moov"}
     with suppress(av.FFmpegError, ValueError), av.open(header, "w", "mp4", container_options=options) as trial:
         add_picture(picture, trial)
@@ -51,7 +51,7 @@ def has_mp4_boxes(picture: av.VideoStream) -> bool:
 
 
 def lost_in_avi(path: Path, index: int) -> str | None:
-    """What AVI has no place for, of the way in which this stream of the file is shown."""
+    """Name any property of this picture stream, such as its rotation, that AVI cannot record."""
     with open_container(path) as source:
         picture = cast(av.VideoStream, source.streams[index])
         if has_mp4_boxes(picture):
@@ -66,7 +66,7 @@ def lost_in_avi(path: Path, index: int) -> str | None:
 def picture_packets(
     source: InputContainer, path: Path, index: int, copy: av.VideoStream, trim: Trim | None, zero: float, keep: Keep
 ) -> Iterator[av.Packet]:
-    """The packets for `copy` of this stream of `source`, timed from `zero` seconds. It sets up `copy` at once.
+    """Set up `copy` at once, and return its packets from this stream of `source`, timed from `zero` seconds.
 
     With a `trim`, the source must have been opened unedited.
     """
@@ -95,19 +95,19 @@ def picture_packets(
 
 
 def shifted(packet: av.Packet, zero: float) -> av.Packet:
-    """The same packet, with its times counted from `zero` seconds."""
+    """Return the same packet, with its times counted from `zero` seconds."""
     late = round(zero / packet.time_base)
     packet.pts, packet.dts = (None if one is None else one - late for one in (packet.pts, packet.dts))
     return packet
 
 
 def _is_reshaped(picture: av.VideoStream) -> bool:
-    """Whether the container gives the pixels another shape than the codec does."""
+    """Tell whether the container gives the pixels another aspect ratio than the codec does."""
     return (picture.sample_aspect_ratio or 1) != (picture.codec_context.sample_aspect_ratio or 1)
 
 
 def _h264_for_avi(picture: av.VideoStream, copy: av.VideoStream) -> av.BitStreamFilterContext:
-    """A filter that gives the packets start codes, and puts the pixel aspect ratio into the codec's own header."""
+    """Return a filter that gives packets start codes, and puts the pixel aspect ratio into the codec's header."""
     ratio, tag = picture.sample_aspect_ratio if _is_reshaped(picture) else None, copy.codec_context.codec_tag
     reshape = f",h264_metadata=sample_aspect_ratio={ratio.numerator}/{ratio.denominator}" if ratio else ""
     found = av.BitStreamFilterContext(f"h264_mp4toannexb{reshape}", picture, copy)
@@ -121,14 +121,14 @@ def _filtered(packets: Iterable[av.Packet], bitstream_filter: av.BitStreamFilter
 
 
 def _unpacked(packets: Iterator[av.Packet], picture: av.VideoStream) -> Iterator[av.Packet]:
-    """DivX and Xvid put a B-frame into the packet before its own, which suits only AVI."""
+    """Unpack the B-frames that DivX and Xvid put into the packet before their own, which suits only AVI."""
     if picture.codec_context.name != "mpeg4":
         return packets
     return _filtered(packets, av.BitStreamFilterContext("mpeg4_unpack_bframes", picture))
 
 
 def _in_display_time(packets: Iterator[av.Packet], picture: av.VideoStream, path: Path) -> Iterator[av.Packet]:
-    """AVI times the frames in the order of decoding, and the n-th frame that is shown takes the n-th of those times."""
+    """Give AVI's packets presentation times. The n-th frame that is shown takes the n-th decoding time."""
     times, ranks = _display_order(path, picture.index) if picture.codec_context.has_b_frames else ([], [])
     delay = max((number - rank for number, rank in enumerate(ranks)), default=0)
     for number, packet in enumerate(packets):
@@ -140,7 +140,7 @@ def _in_display_time(packets: Iterator[av.Packet], picture: av.VideoStream, path
 
 
 def _display_order(path: Path, index: int) -> tuple[list[int], list[int]]:
-    """Each packet's time and its frame's place in the order of display, which only a decoder can tell."""
+    """Return each packet's time and its frame's place in the order of display, which only a decoder can tell."""
     times: list[int] = []
     shown: list[int] = []
     with open_container(path) as source:
@@ -159,7 +159,7 @@ def _display_order(path: Path, index: int) -> tuple[list[int], list[int]]:
 
 
 def _in_avi_time(packets: Iterable[av.Packet], copy: av.VideoStream, is_timed: bool) -> Iterator[av.Packet]:
-    """The reverse of `_in_display_time`: the n-th packet takes the n-th time of display, in whole frames."""
+    """Reverse `_in_display_time`: the n-th packet takes the n-th presentation time, in whole frames."""
     waiting, times = deque[av.Packet](), list[Fraction]()
     for packet in chain(packets, [None]):
         if packet is not None:
@@ -174,7 +174,7 @@ def _in_avi_time(packets: Iterable[av.Packet], copy: av.VideoStream, is_timed: b
 
 
 def _increasing(packets: Iterable[av.Packet], path: Path) -> Iterator[av.Packet]:
-    """A screen recorder may repeat a timestamp, which MP4 refuses."""
+    """Make decoding times rise. A screen recorder may repeat a timestamp, which MP4 refuses."""
     last = None
     for packet in packets:
         if packet.dts is not None:

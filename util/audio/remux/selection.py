@@ -15,6 +15,7 @@ from util.audio.metadata import Keep
 from util.audio.remux import subtitles
 from util.audio.remux.pictures import add_picture, lost_in_avi
 from util.audio.remux.trimming import Trim, can_encode, trim_of
+from util.errors import Problem
 
 _STILL = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _FONT_SIGNATURES = (b"\0\1\0\0", b"OTTO", b"true", b"ttcf")
@@ -30,7 +31,7 @@ class Selection:
     converted: list[int] = field(default_factory=list)  # subtitles of a kind that the container does not hold
     attached: list[int] = field(default_factory=list)  # fonts and other files, in Matroska
     refused: list[str] = field(default_factory=list)  # what the output needs and cannot hold, in words
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str | Problem] = field(default_factory=list)
 
 
 def select(track: Track, muxer: str, keep: Keep) -> Selection:
@@ -91,7 +92,9 @@ def _select_sound(chosen: Selection, stream: Stream, number: int, muxer: str, ke
     if stream.codec_context is None:  # such as an iPhone's spatial track
         chosen.warnings.append(f"{leaving}, which FFmpeg cannot copy.")
     elif not keep.tracks:
-        chosen.warnings.append(f"{leaving}, which may hold the real voice. --keep-tracks copies it.")
+        chosen.warnings.append(
+            Problem(f"{leaving}, which may hold the real voice.", "--keep-tracks copies it.", "keep_tracks")
+        )
     elif _holds(muxer, stream):
         chosen.copied.append(stream.index)
     else:
@@ -113,7 +116,8 @@ def _select_metadata(chosen: Selection, stream: Stream, muxer: str, keep: Keep, 
     is_cover = Disposition.attached_pic in stream.disposition
     if not keep.metadata:
         if stream.type == "subtitle":  # which is a guess, so the user should know
-            chosen.warnings.append(f"Leaving out subtitles of {path} that log a camera. --keep-metadata copies them.")
+            cause = f"Leaving out subtitles of {path} that log a camera."
+            chosen.warnings.append(Problem(cause, "--keep-metadata copies them.", key="keep_metadata"))
     elif stream.type == "subtitle":
         _select_subtitles(chosen, stream, muxer, path)
     elif muxer == "matroska" and (is_cover or stream.type == "attachment"):
@@ -126,13 +130,13 @@ def _select_metadata(chosen: Selection, stream: Stream, muxer: str, keep: Keep, 
 
 
 def _is_written_anew(stream: Stream) -> bool:
-    """MP4's muxer makes its own tracks for the chapters and for the `timecode` tag."""
+    """Tell whether this is a track of chapters or of timecode, which MP4's muxer writes by itself."""
     is_chapters = stream.discard == Discard.all  # as FFmpeg leaves the track that it has read them from
     return stream.type == "data" and (is_chapters or "timecode" in stream.metadata)
 
 
 def _is_metadata(stream: Stream, source: InputContainer, head: list[av.Packet]) -> bool:
-    """Whether playback can do without the stream, as it can without cover art or a camera's log."""
+    """Tell whether playback can do without the stream, as it can without cover art or a camera's log."""
     if isinstance(stream, AttachmentStream):
         is_styled = any(map(subtitles.is_ass, source.streams.subtitles))
         return not (is_styled and stream.data.startswith(_FONT_SIGNATURES))

@@ -36,23 +36,23 @@ class _Cue(NamedTuple):
 
 
 def is_text(stream: Stream) -> bool:
-    """Whether these subtitles are words and not images."""
+    """Tell whether these subtitles are text and not images."""
     return stream.codec_context is not None and stream.codec_context.codec.text_sub
 
 
 def is_ass(stream: Stream) -> bool:
-    """Whether the stream is ASS subtitles, which have styles and fonts of their own."""
+    """Tell whether the stream is ASS subtitles, which have styles and fonts of their own."""
     return stream.codec_context is not None and stream.codec_context.codec.canonical_name == "ass"
 
 
 def is_telemetry(first_packets: Iterable[av.Packet]) -> bool:
-    """Whether the first cues of text subtitles are all a camera's log."""
+    """Tell whether the first cues of text subtitles are all a camera's log."""
     cues = [bytes(packet) for packet in first_packets if packet.size > 2]  # MP4 fills the gaps with empty cues
     return bool(cues) and all(map(_TELEMETRY.search, cues))
 
 
 def scrubbed_ass_header(header: bytes) -> bytes:
-    """The lines of the header that say how the subtitles look."""
+    """Keep only those lines of an ASS header that say how the subtitles look."""
     lines = header.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
     return b"".join(filter(_ASS_PLAYBACK_LINE.match, lines))
 
@@ -68,7 +68,7 @@ def add_subtitles(output: OutputContainer) -> SubtitleStream:
 
 
 def converted(packets: Iterable[av.Packet], stream: SubtitleStream) -> Iterator[av.Packet]:
-    """The packets of text subtitles as those of `stream`, with their italics and bold."""
+    """Convert the packets of text subtitles to those of `stream`, with their italics and bold."""
     cues = sorted(_cues(packets))
     for cue in _one_at_a_time(cues) if stream.codec_context.name == "mov_text" else cues:
         packet = stream.codec_context.encode_subtitle(SubtitleSet.create(b"0,0,Default,,0,0,0,," + cue.text, 0, 0))
@@ -90,7 +90,7 @@ def _cues(packets: Iterable[av.Packet]) -> Iterator[_Cue]:
 
 
 def _one_at_a_time(cues: list[_Cue]) -> Iterator[_Cue]:
-    """MP4 shows one cue at a time, so cues that overlap become its lines."""
+    """Merge overlapping cues into one of several lines, since MP4 shows one cue at a time."""
     waiting, shown = cues[::-1], list[_Cue]()
     for start, end in pairwise(sorted({time for cue in cues for time in cue[:2]})):
         while waiting and waiting[-1].start <= start:

@@ -42,7 +42,7 @@ class Trim:
 
 
 def trim_of(path: Path, picture: av.VideoStream) -> Trim | None:
-    """The trim of this picture of the file, or None if all of it is shown."""
+    """Return the trim of this picture of the file, or None if all of it is shown."""
     if demuxer_of(picture.container) != "mov":
         return None
     edits = edit_list(path, picture)
@@ -70,12 +70,12 @@ def trim_of(path: Path, picture: av.VideoStream) -> Trim | None:
 
 
 def shown_packets(unedited: InputContainer, index: int, trim: Trim) -> Iterator[av.Packet]:
-    """The packets that are shown of a picture that needs no encoding."""
+    """Return the packets that are shown of a picture that needs no encoding."""
     return (one for edit in trim.edits for one in packets_around(unedited, index, edit) if edit.shows(one.pts))
 
 
 def can_encode(picture: av.VideoStream) -> bool:
-    """Whether the picture can be encoded anew. A second layer, such as the other eye's in spatial video, cannot."""
+    """Tell whether the picture can be encoded anew. A second layer, as in spatial video, cannot."""
     name, _ = _ENCODERS.get(picture.codec_context.codec.canonical_name, ("", {}))
     if name not in av.codecs_available or Disposition.multilayer in picture.disposition:
         return False
@@ -83,7 +83,7 @@ def can_encode(picture: av.VideoStream) -> bool:
 
 
 def encoder_like(picture: av.VideoStream, has_global_header: bool) -> av.VideoCodecContext:
-    """An open encoder of the picture's own codec, size and colours. Its timestamps count frames."""
+    """Open an encoder of the picture's own codec, size and colours. Its timestamps count frames."""
     os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder has no other way to keep its banner off the terminal
     decoder = picture.codec_context
     name, options = _ENCODERS[decoder.codec.canonical_name]
@@ -103,7 +103,7 @@ def encoder_like(picture: av.VideoStream, has_global_header: bool) -> av.VideoCo
 def encoded_anew(
     unedited: InputContainer, index: int, trim: Trim, encoder: av.VideoCodecContext
 ) -> Iterator[av.Packet]:
-    """The frames that are shown, each at its own time."""
+    """Decode the frames that are shown and encode them again, each at its own time."""
     picture = cast(av.VideoStream, unedited.streams[index])
     picture.codec_context.thread_type = ThreadType.AUTO
     display = DisplayData(picture) if picture.codec_context.name in ("h264", "hevc") else None
@@ -136,5 +136,5 @@ def encoded_anew(
 
 
 def time_of(number: int, times: list[int], step: int) -> int:
-    """The time of the frame of this number. Decoding starts at negative numbers, which are `step` apart."""
+    """Return the time of the frame of this number. Decoding starts at negative numbers, which are `step` apart."""
     return times[number] if number >= 0 else times[0] + number * max(step, 1)
