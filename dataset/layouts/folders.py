@@ -104,15 +104,20 @@ def _splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
 
 
 def audio_files(root: Path) -> Iterator[Path]:
-    """Yield the audio files below a folder. Links are followed, and hidden files and folders are left out."""
-    visited = set()
-    for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_warn_unlistable):
+    """Yield the audio files below a folder, and warn of subfolders that cannot be listed."""
+    return filter(is_audio_file, map(Path, files_below(root, warns=True)))
+
+
+def files_below(root: Path, but: Path | None = None, warns: bool = False) -> Iterator[str]:
+    """Yield the files below a folder, except hidden ones and those in the folder `but`. Links are followed."""
+    visited = {os.path.realpath(but)} if but else set()
+    for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_warn_unlistable if warns else None):
         if (real := os.path.realpath(folder)) in visited:  # a link back up would never end
             subfolders.clear()
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
-        yield from filter(is_audio_file, (Path(folder, name) for name in files if not name.startswith(".")))
+        yield from (os.path.join(folder, name) for name in sorted(files) if not name.startswith("."))
 
 
 def _warn_unlistable(error: OSError) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, ma
 from dataset.cache.store import FeatureStore
 from dataset.corpora import SingleSpeaker, list_corpora
 from dataset.corpus import Item, Selection, slice_of
+from dataset.layouts.folders import files_below
 from dataset.layouts.kaldi import SCRIPT_NAME
 from dataset.recordings import Listing, Recording
 from dataset.split_record import Resumed
@@ -45,21 +46,6 @@ class _Entry:
             write_entry(self._path, json.dumps({**record, "warnings": warnings}).encode())
 
 
-def _files_under(places: Iterable[Path], but: Path) -> list[str]:
-    """List the files in these places, except hidden ones and those in the folder `but`."""
-    visited = {os.path.realpath(but)}
-
-    def walk(folder: str) -> Iterator[str]:
-        if (real := os.path.realpath(folder)) in visited:
-            return
-        visited.add(real)
-        with suppress(OSError), os.scandir(folder) as entries:
-            for path, is_folder in sorted((one.path, one.is_dir()) for one in entries if not one.name.startswith(".")):
-                yield from walk(path) if is_folder else [path]
-
-    return [file for place in places for file in (walk(str(place)) if place.is_dir() else [str(place)])]
-
-
 def _stamp_of(files: Iterable[str]) -> str:
     stamp = hashlib.sha256()
     for file in files:
@@ -79,7 +65,8 @@ class ListingIndex:
         self._places, self._single = places, single
         identity = ["listing", [(str(place), os.path.abspath(place)) for place in places], single]
         self._entry = _Entry(root, identity)
-        self._files = _files_under((one.parent if one.name == SCRIPT_NAME else one for one in places), but=root)
+        homes = [one.parent if one.name == SCRIPT_NAME else one for one in places]
+        self._files = [file for one in homes for file in (files_below(one, but=root) if one.is_dir() else [str(one)])]
         # The stamp is taken first, so that a change meanwhile counts. The listing also depends on the places given.
         self._stamp = _stamp_of(self._files) + digest_of(identity)
 
