@@ -107,9 +107,10 @@ def test_votes_wait_for_the_audio_outlast_a_reload_and_reach_the_report(page, fo
     )
     page.click("#start")
     while page.is_visible("#trial"):
-        if len(heard) == 3:
+        if len(heard) in (3, 4):  # either store alone keeps the answers
+            page.evaluate("history.replaceState(null, '')" if len(heard) == 4 else "localStorage.clear()")
             page.reload()
-            assert page.inner_text("#place").startswith("Question 4 ")
+            page.locator("#place", has_text=f"Question {len(heard) + 1} ").wait_for()
         page.evaluate(HURRY)
         for player in page.locator("#players button").all():
             assert page.locator("#answers button:enabled").count() == 0

@@ -39,7 +39,8 @@
     }
   }
 
-  let state = stored() ?? newListener();
+  // A browser may refuse localStorage without a word. The history entry then still outlasts a reload.
+  let state = stored() ?? history.state ?? newListener();
 
   function button(label, onClick) {
     const made = document.createElement("button");
@@ -52,6 +53,7 @@
     audio.pause();
     element("problem").textContent = "";
     try {
+      history.replaceState(state, "");
       localStorage.setItem(storageKey, JSON.stringify(state));
     } catch {
       element("problem").textContent = "This browser does not keep your answers, so save them before you leave.";
