@@ -1,4 +1,4 @@
-"""A whole model: the parts around a decoder, and the file that stores it."""
+"""A whole model: the encoders and vocoders around a decoder, and the files that store it."""
 
 from model.build import build_model
 

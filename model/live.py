@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from decoder.base import Block
-from model.causal.network import CENTRE
+from model.causal.network import CENTRE, STRIDE
 from model.content.causal import CausalContentSettings
-from model.content.whisper import STRIDE
 from model.settings import ModelSettings
 from model.voice import Voice
 from util.audio.core import PEAK_LIMIT, RATE, SPEECH_LEVEL

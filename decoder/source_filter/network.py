@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.conditioning import align
 from decoder.layers.convolution import convolve, convolve_block
-from decoder.layers.masking import hold_last, masked
+from decoder.layers.masking import blend_neighbours, masked
 from decoder.layers.norm import SpeakerNorm
 from decoder.source_filter.settings import SourceFilterSettings
 from decoder.source_filter.synthesizer import Synthesizer
@@ -79,9 +79,7 @@ class SourceFilter(nn.Module):
         """Return the envelope (B, T, n_mels) with steeper changes from frame to frame."""
         if self.settings.causal:
             return envelope
-        held = hold_last(envelope, mask, envelope.size(1) + 1)
-        before, now, after = torch.cat([held[:, :1], held[:, :-2]], dim=1), held[:, :-1], held[:, 1:]
-        return now + self.settings.sampling.sharpening * (2 * now - before - after) / 4
+        return blend_neighbours(envelope, mask, -self.settings.sampling.sharpening / 2)
 
     def forward(
         self,

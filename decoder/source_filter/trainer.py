@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from decoder.base import Block, Setup, Step, Trainer
-from decoder.layers.masking import frame_l1, hold_last, masked, sample_mask
+from decoder.layers.masking import blend_neighbours, frame_l1, hold_last, masked, sample_mask
 from decoder.source_filter.network import SourceFilter
 from decoder.source_filter.settings import SourceFilterSettings
 from decoder.waveform.excitation import pulse_train
@@ -39,8 +37,7 @@ class SourceFilterTrainer(Trainer):
         super().__init__(settings, setup)
         self.settings, self._spectrum, spectrum = settings, setup.spectrum, setup.spectrum
         self.speaker, self.network = setup.speaker_encoder, SourceFilter(settings, setup)
-        hz = np.linspace(0, spectrum.top_hz, 4096)
-        centres = torch.tensor(np.interp(np.arange(spectrum.n_mels), spectrum.band_at(hz), hz), dtype=torch.float32)
+        centres = spectrum.band_hz()
         distance = (centres[:, None] - centres) / _SMOOTHING_HZ
         weights = torch.exp(-distance.square() / 2) * (distance.abs() < 2.5)
         self.register_buffer("mel_of_noise", spectrum.mel_of_noise().log(), persistent=False)
@@ -67,8 +64,7 @@ class SourceFilterTrainer(Trainer):
                 "voicing": masked(wrong, batch.mask).sum(),
             }
 
-    def synthesize(self, batch: Batch, sung: Tensor | None = None) -> Tensor:
-        batch = batch if sung is None else replace(batch, sung=sung)
+    def synthesize(self, batch: Batch) -> Tensor:
         envelope, voicing = self._controls(batch)
         synthesizer, frames = self.network.synthesizer, batch.mask.size(1) + 1  # one more, for the synthesizer's lag
         with torch.autocast(envelope.device.type, enabled=False):
@@ -115,10 +111,8 @@ class SourceFilterTrainer(Trainer):
         self._combs = self._combs.to(envelope.device)  # once, since a copy waits for the GPU
         comb = self._combs[(octaves * _COMBS_AN_OCTAVE).round().long().clamp(0, len(self._combs) - 1)]
         share = self.network.synthesizer.shares(voicing)
-        power = hold_last((2 * envelope).exp() * (share * comb + 1 - share), batch.mask, envelope.size(1) + 1)
         # The windows of synthesis and analysis spread each frame over its neighbours. The network learns to undo that.
-        before, after = torch.cat([power[:, :1], power[:, :-2]], dim=1), power[:, 1:]
-        return power[:, :-1].lerp((before + after) / 2, _SPREAD)
+        return blend_neighbours((2 * envelope).exp() * (share * comb + 1 - share), batch.mask, _SPREAD)
 
     @cached_property
     def _combs(self) -> Tensor:

@@ -1,1 +1,1 @@
-"""The files that hold models, as plain contents."""
+"""The stored formats as tensors and plain records, which need no network class to be read."""

@@ -19,7 +19,7 @@ from platformdirs import user_cache_path
 
 import timbrel
 from model.live import LiveVoice, controls_for
-from model.voice_file import open_voice
+from model.stored import open_voice
 from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
 from timbrel.cli import main
 from timbrel.conversion.live import step

@@ -1,4 +1,4 @@
-"""A stream between a microphone and a loudspeaker, or between two pipes."""
+"""Running a stream between a microphone and a loudspeaker, or between two pipes."""
 
 import math
 import queue
@@ -23,11 +23,13 @@ Info = Mapping[str, Any]  # of a device or a host API, as sounddevice gives it
 
 
 class DeviceLostError(TimbrelError):
-    """The process must then end at once: PortAudio would wait for ever to close the device, also at exit."""
+    """A device has gone. The process must end at once, since PortAudio would wait for ever to close it."""
 
 
 @dataclass(frozen=True)
 class Status:
+    """The figures of the status line, over the last half second."""
+
     heard: float  # peak levels in dBFS
     said: float
     delay: float  # seconds from the microphone to the loudspeaker, as far as the drivers tell
@@ -49,26 +51,26 @@ def sounddevice() -> Any:
         import sounddevice
     except OSError as error:  # its wheels bring PortAudio along on Windows and macOS only
         raise TimbrelError(
-            "Live audio needs PortAudio. On Debian, run: sudo apt install libportaudio2. --stdio does without."
+            "Live audio needs PortAudio.", "On Debian, run: sudo apt install libportaudio2. --stdio does without."
         ) from error
     return sounddevice
 
 
 class Relay:
-    """Between the sound card's callback and the converting thread. Every block leaves a fixed time after it came.
+    """Passes blocks between the sound card's callback and the converting thread, with a fixed delay.
 
-    One that is not ready by then is dropped, so the delay cannot grow.
+    Each block is played `spare` blocks after it was heard, which must cover its conversion and a burst of callbacks.
+    A block that is not ready by then is dropped, so the delay cannot grow.
     """
 
     def __init__(self, spare: int) -> None:
-        """`spare` is that time in blocks. It must hold a step's conversion, and a burst of callbacks."""
         self.spare = spare
         self._heard: queue.SimpleQueue[tuple[int, np.ndarray]] = queue.SimpleQueue()
         self._said: deque[tuple[int, np.ndarray]] = deque()
         self._count = self.dropouts = 0
 
     def exchange(self, heard: np.ndarray, said: np.ndarray, _frames: int, _time: object, trouble: object) -> None:
-        """PortAudio's callback, with blocks (N, channels)."""
+        """Take the block `heard` and fill the block `said`, both (N, channels), as PortAudio's callback."""
         self._heard.put((self._count, heard.mean(axis=1)))
         due = self._count - self.spare
         while self._said and self._said[0][0] < due:
@@ -79,7 +81,7 @@ class Relay:
         self._count += 1
 
     def convert_next(self, process: Callable[[np.ndarray], np.ndarray], timeout: float) -> None:
-        """Raises queue.Empty if no block comes."""
+        """Convert the next block, or raise queue.Empty if none comes within `timeout` seconds."""
         number, block = self._heard.get(timeout=timeout)
         if number >= self._count - self.spare:  # else it is too late already
             self._said.append((number, process(block)))
@@ -88,7 +90,7 @@ class Relay:
 def run_devices(
     stream: Stream, microphone: str | None, loudspeaker: str | None, buffer: float, show: Callable[[Status], None]
 ) -> None:
-    """Until it is interrupted. A device is a number of `--list-devices` or a part of its name, and `buffer` seconds."""
+    """Convert until interrupted. A device is given by its number or a part of its name, and `buffer` in seconds."""
     portaudio, relay = sounddevice(), Relay(max(1, round(buffer / _BLOCK_SECONDS)))
     devices = choose_devices(portaudio.query_devices(), portaudio.query_hostapis(), microphone, loudspeaker)
     names = " and ".join(dict.fromkeys(f"'{device['name']}'" for device in devices))
@@ -157,7 +159,7 @@ def choose_devices(
 
 
 def _matches(devices: Sequence[Info], apis: Sequence[Info], kind: str, given: str | None) -> list[Info]:
-    """As in sounddevice, a name's words must occur in that order in the names of the device and its API."""
+    """List the devices that `given` names. As in sounddevice, its words must occur in order in the name and API."""
     able = [one for one in devices if one[f"max_{kind}_channels"] > 0]
     if given is None:
         found = [one for one in able if one["index"] == apis[one["hostapi"]][f"default_{kind}_device"]]
@@ -173,7 +175,7 @@ def _matches(devices: Sequence[Info], apis: Sequence[Info], kind: str, given: st
 
 
 def run_pipes(stream: Stream, source: BufferedIOBase, sink: BinaryIO) -> None:
-    """Mono 16-bit little-endian PCM, as many samples out as in, each as soon as it can be."""
+    """Convert mono 16-bit little-endian PCM as it arrives, and write as many samples as were read."""
     odd = b""
     while data := source.read1():
         data = odd + data

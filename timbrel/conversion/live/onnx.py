@@ -1,4 +1,4 @@
-"""A live voice as an ONNX graph of one step. docs/live.md describes its inputs, outputs and metadata."""
+"""Exporting one step of a live voice as an ONNX graph. docs/live.md describes its inputs, outputs and metadata."""
 
 import json
 import logging
@@ -12,17 +12,17 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from model.content.whisper import STRIDE
+from model.causal.network import STRIDE
 from model.live import LiveVoice, controls_for
 from model.voice import Voice
 from util.errors import TimbrelError
 from util.files import exporting, write_bytes
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 1  # other programs read this file, and Timbrel never does
 
 
 class _Step(nn.Module):
-    """With plain arguments. A state of zeros stands for the initial one, so that a caller needs to know no more."""
+    """A live step with the inputs that the manual lists. A state of zeros stands for the initial state."""
 
     def __init__(self, voice: Voice) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class _Step(nn.Module):
         self.ranges = torch.stack([controls_for(0, True, one) for one in voice.statistics.pitch_ranges])
 
     def blank(self) -> list[Tensor]:
-        """Empty parts are left out, since not every runtime takes them."""
+        """Return a state of zeros. Its empty tensors are left out, since not every runtime takes them."""
         return [torch.zeros_like(one) for one in self.initial if one.numel()]
 
     def forward(

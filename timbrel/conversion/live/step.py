@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from platformdirs import user_cache_path
 from torch import Tensor, nn
 
-from model.content.whisper import STRIDE
+from model.causal.network import STRIDE
 from model.live import LiveVoice
 from model.registry import TRAINERS
 from model.voice import Voice
@@ -32,7 +32,7 @@ _exporting = threading.Lock()  # the exporter changes torch's global state
 
 
 class LiveStep:
-    """A voice's step on the CPU, with arrays in place of the tensors of `LiveVoice`. Streams and threads share it."""
+    """Runs `LiveVoice` on the CPU with arrays in place of tensors. Streams and threads may share one."""
 
     def __init__(self, voice: Voice) -> None:
         live = LiveVoice(voice)
@@ -98,7 +98,7 @@ def _architecture(voice: Voice, live: LiveVoice, weights: Mapping[str, Tensor]) 
 
 
 def _cached_graph(step: _Flat, architecture: str) -> onnx.ModelProto:
-    """Exporting takes seconds, so the graph is kept on disk. It holds nothing of the voice, and serves all like it."""
+    """Read the graph from the disk cache, or export it. It holds no weights, so similar voices share it."""
     path = user_cache_path("timbrel", appauthor=False) / f"live-{architecture}.onnx"
     with _exporting:
         with suppress(OSError, DecodeError):

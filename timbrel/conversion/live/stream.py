@@ -21,7 +21,7 @@ _MOST_SAMPLES = 10**8  # of a block, which is in memory several times over
 
 
 class Stream:
-    """What `Converter.stream` returns. `speaker` and `pitch` may be set between blocks.
+    """Converts blocks of audio as they arrive. `speaker` and `pitch` may be set between blocks.
 
     The same input gives the same samples, however it is cut into blocks. `latency` is how far they lag, in seconds.
     """
@@ -62,7 +62,7 @@ class Stream:
         self._set(self._speaker, pitch)
 
     def process(self, block: ArrayLike) -> np.ndarray:
-        """Mono floats (N,) with full scale at 1, to as many float32 samples."""
+        """Convert mono floats (N,), with full scale at 1, to as many float32 samples."""
         # Its length comes first, since making an array of a long sequence would already fill the memory.
         if length_hint(block) > _MOST_SAMPLES:
             raise TimbrelError(
@@ -95,7 +95,7 @@ class Stream:
 
 
 class _Resampler:
-    """A step at a time, with a short and constant delay of `seconds`. soxr's is longer, and varies."""
+    """Resamples one step at a time, with a short and constant delay of `seconds`. soxr's is longer, and varies."""
 
     def __init__(self, rate: int, new_rate: int) -> None:
         reach = 0 if rate == new_rate else math.ceil(_FILTER_PERIODS * max(1, rate / new_rate))
