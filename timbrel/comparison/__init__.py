@@ -1,1 +1,1 @@
-"""Training several configs on equal terms, to rank them."""
+"""Training several configs on the same data and budget, in order to rank them."""

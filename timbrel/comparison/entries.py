@@ -1,4 +1,4 @@
-"""What takes part in a comparison: configs with their budget, and finished runs."""
+"""The entries of a comparison, which are configs with a budget or finished runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from model.files.tensors import SUFFIX
-from timbrel.comparison.sweep import Point, Sweep
+from timbrel.comparison.sweep import LIMITS, Point, Sweep
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run, unique_name
 from timbrel.training.config.loading import Config, load_config
@@ -17,29 +17,26 @@ from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log
 
-_LIMITS = ("epochs", "max_minutes", "max_steps", "early_stopping")
 _VALIDATIONS = 5  # points on each learning curve
 _MOST_MINUTES_BETWEEN_SAVES = 10
 
 
 @dataclass(frozen=True)
 class Budget:
-    """One of the two is given, unless there is nothing to train."""
+    """How long each config trains. One of the two is given, unless there is nothing to train."""
 
     minutes: float | None
     steps: int | None
 
     def overrides(self) -> list[str]:
-        """The limit, and validations at the same points of every run."""
-        if self.minutes is not None:
-            every = max(self.minutes / _VALIDATIONS, 1e-4)
-            saves = min(every, _MOST_MINUTES_BETWEEN_SAVES)
-            return [*self.limits(), f"valid_freq={every:.4f} minutes", f"save_freq={saves:.4f} minutes"]
-        return [*self.limits(), f"valid_freq={max(1, (self.steps or 0) // _VALIDATIONS)} steps"]
-
-    def limits(self) -> list[str]:
+        """Return the overrides that replace a config's limits, and validate every run at the same points."""
         given = {"max_minutes": self.minutes, "max_steps": self.steps}
-        return [f"{key}={given.get(key) or 'null'}" for key in _LIMITS]
+        limits = [f"{key}={given.get(key) or 'null'}" for key in LIMITS]
+        if self.minutes is None:
+            return [*limits, f"valid_freq={max(1, (self.steps or 0) // _VALIDATIONS)} steps"]
+        every = max(self.minutes / _VALIDATIONS, 1e-4)
+        saves = min(every, _MOST_MINUTES_BETWEEN_SAVES)
+        return [*limits, f"valid_freq={every:.4f} minutes", f"save_freq={saves:.4f} minutes"]
 
 
 @dataclass(frozen=True)
@@ -47,8 +44,8 @@ class Entry:
     """A config to train, a finished run, or the reason why it is neither."""
 
     name: str
-    row: str  # which the same config's other seeds share
-    replicate: int = 0  # its place among those
+    row: str  # the name of its row, which all seeds of a config share
+    replicate: int = 0  # the index of its seed
     config: Config | None = None
     run: Candidate | None = None
     failure: str | None = None
@@ -63,9 +60,9 @@ def gather_entries(
     sweep: Sweep | None = None,
     runs: Path | None = None,
 ) -> list[Entry]:
-    """Every first seed comes before any second, so that a machine's drift favours no row.
+    """Load the configs and runs in `places`, with an entry for each of the sweep's training settings and seeds.
 
-    `runs` is where the configs train, and may have begun to.
+    Every first seed comes before any second, so that a machine's drift favours no row. The configs train in `runs`.
     """
     sweep = sweep or Sweep()
     _check_arguments(places, budget, overrides, sweep)
@@ -105,13 +102,13 @@ def gather_entries(
 
 
 def seeded(row: str, replicate: int) -> str:
-    """The first seed has the row's own name, so that a larger --seeds adds to a finished comparison."""
+    """Name one seed of a row. The first has the row's own name, so that a larger --seeds continues a comparison."""
     return f"{row} (seed {replicate + 1})" if replicate else row
 
 
 def _check_arguments(places: Sequence[str], budget: Budget, overrides: Sequence[str], sweep: Sweep) -> None:
     for override in overrides:
-        if parse_overrides([override]).keys() & _LIMITS:
+        if parse_overrides([override]).keys() & set(LIMITS):
             raise TimbrelError(f"Leave out {override}: --minutes or --steps gives every config its budget.")
     sweep.check_not_set(list(leaves(parse_overrides(overrides))))
     if all(map(_is_run, places)):
@@ -124,7 +121,7 @@ def _check_arguments(places: Sequence[str], budget: Budget, overrides: Sequence[
 
 
 def _is_run(place: str) -> bool:
-    """A bare word is a shipped config's name, even beside a folder of that name, unless the folder is a run."""
+    """Tell a run or voice from a config. A bare word names a shipped config, unless it is a run's folder."""
     path = user_path(place)
     if path.is_dir():
         return len(path.parts) != 1 or any(path.glob("ckpt/*.pth")) or any(path.glob("*.pth"))

@@ -1,4 +1,4 @@
-"""A comparison from start to end: train what needs it, then evaluate all together."""
+"""Running a comparison: training each config, and then evaluating all entries together."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,8 +7,8 @@ from functools import partial
 from dataset.corpora import folders_of
 from model.settings import SAMPLING
 from timbrel.comparison.entries import Budget, Entry, gather_entries, seeded
+from timbrel.comparison.shared_data import SharedData
 from timbrel.comparison.sweep import Sweep
-from timbrel.comparison.terms import Terms
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import as_file_name
 from timbrel.evaluation.models import EvaluationModels
@@ -26,12 +26,15 @@ from util.files import write_bytes
 from util.log import log
 from util.process.isolation import in_own_process
 
-# The budget may grow, the digest vouches for the data and its split, and the rest decide no weight.
+# A run may continue with other values of these: the budget may grow, the data and its split are checked by their
+# digest, and the rest change no weight.
 _MAY_CHANGE = {"max_minutes", "max_steps", "data", "split", "sources", "dump_dir", "num_workers", "keep_checkpoints"}
+_MAY_CHANGE |= {"valid_freq", "save_freq", "show_freq", "valid_items", "valid_previews", "judges"}
+_MAY_CHANGE |= {"verbosity", "histogram_freq", "valid_train_items", "max_skipped_steps"}
 
 
 def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], request: Request, sweep: Sweep) -> None:
-    """If an entry failed, the report on the others is written before the error is raised."""
+    """Train and rank the entries. If one fails, the report on the others is written before the error is raised."""
     selection, folder = request.selection, request.folder
     entries = gather_entries(places, budget, overrides, selection.data, selection.sources, sweep, folder.runs)
     configs = [entry.config.settings for entry in entries if entry.config]
@@ -43,23 +46,23 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
             f"{exported[0]} is exported, and lacks the split to train configs on. Give its run's folder."
         )
     voices: list[Candidate] = []
-    failures, terms = {entry.name: entry.failure for entry in entries if entry.failure}, None
+    failures, shared = {entry.name: entry.failure for entry in entries if entry.failure}, None
     with folder.claimed():
-        if configs:  # what evaluation will need is tried first, so that no mistake waits for hours of training
+        if configs:  # check what evaluation needs now, so that a mistake does not show only after training
             flags = {key: place for key in ("data", "sources") if (place := getattr(selection, key))}
             selection.check_fits([*configs, *(run.settings for run in runs)])
-            terms = Terms.agree(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
+            shared = SharedData.choose(configs, runs, {**parse_overrides(overrides), **flags}, selection, folder)
             model_settings = request.evaluation_models(configs[0].judges.model_dump())
             for role, reason in EvaluationModels.load(model_settings, request.device).missing.items():
                 log.warning(f"The report will have no {role} evaluation model. {reason}")
-            if isinstance(terms.settings["data"], str):  # several corpora are found through the voices' own settings
-                selection = replace(selection, data=terms.settings["data"])
+            if isinstance(shared.settings["data"], str):  # several corpora are found through the voices' own settings
+                selection = replace(selection, data=shared.settings["data"])
             request = replace(request, selection=selection, judges=model_settings.model_dump())
         for number, entry in enumerate(entries, 1):
             if entry.failure is None:
                 log.info(f"Entry {number} of {len(entries)}: {entry.name}")
                 try:
-                    voice = entry.run or _trained(entry, terms, RunFolder(folder.runs / entry.name))
+                    voice = entry.run or _trained(entry, shared, RunFolder(folder.runs / entry.name))
                     voices += _variants(voice, entry, sweep)
                 except TimbrelError as error:
                     log.warning(f"Leaving out {entry.name}. {error}")
@@ -71,7 +74,7 @@ def compare(places: Sequence[str], budget: Budget, overrides: Sequence[str], req
 
 
 def _variants(voice: Candidate, entry: Entry, sweep: Sweep) -> list[Candidate]:
-    """The voice under each of the sweep's settings of conversion."""
+    """Return a copy of the voice for each of the sweep's conversion settings."""
     variants: list[Candidate] = []
     for point in sweep.conversion:
         row = as_file_name(f"{entry.row} {point.label}")
@@ -83,26 +86,20 @@ def _variants(voice: Candidate, entry: Entry, sweep: Sweep) -> list[Candidate]:
     return variants
 
 
-def _trained(entry: Entry, terms: Terms | None, folder: RunFolder) -> Candidate:
-    """The entry's voice at the end of its budget, with today's paths and sampling settings."""
-    assert entry.config is not None and terms is not None
+def _trained(entry: Entry, shared: SharedData | None, folder: RunFolder) -> Candidate:
+    """Train a config to the end of its budget, and return its voice with this command's paths and sampling."""
+    assert entry.config is not None and shared is not None
     own = entry.config.settings
-    if differing := [
-        key for key in ("data", "single_speaker", "sources", "split") if getattr(own, key) != terms.settings[key]
-    ]:
+    if differing := [key for key, value in shared.settings.items() if getattr(own, key) != value]:
         log.info(f"{entry.name} takes the {' and '.join(differing)} that all entries share.")
-    settings = own.model_copy(update=terms.settings)
-    train_entry(replace(entry.config, settings=settings), folder, terms.digest)
+    settings = own.model_copy(update=shared.settings)
+    train_entry(replace(entry.config, settings=settings), folder, shared.digest)
     voice = Candidate.load(entry.name, folder.path, Changes(settings.decoder_params.get(SAMPLING, {})))
     return replace(voice, config={**voice.config, **settings.model_dump(include={"data", "sources", "dump_dir"})})
 
 
-_MAY_CHANGE |= {"valid_freq", "save_freq", "show_freq", "valid_items", "valid_previews", "judges"}
-_MAY_CHANGE |= {"verbosity", "histogram_freq", "valid_train_items", "max_skipped_steps"}
-
-
 def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
-    """It goes on from what the folder holds, in a process of its own, so that no crash reaches other entries."""
+    """Start or continue a run, in a process of its own so that a crash cannot end the other entries."""
     settings, digest_file = config.settings, folder.path / "data_digest"
     with folder.claimed():
         checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
@@ -124,10 +121,11 @@ def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
                     log.warning(notice)
                 log.info(f"{folder.path} has already reached {limit}.")
                 return
-    in_own_process(partial(_train, config, folder))
+    in_own_process(partial(launch_run, config, folder, None, is_compared=True))
 
 
 def _obstacles(start: ResumePoint, settings: RunSettings) -> Iterator[str]:
+    """Yield each reason why the run cannot continue with these settings."""
     changes = start.changes(
         start.with_same_speakers(start.with_same_encoder(settings)), RunSettings.model_fields.keys() - _MAY_CHANGE
     )
@@ -139,7 +137,3 @@ def _obstacles(start: ResumePoint, settings: RunSettings) -> Iterator[str]:
         minutes and minutes != start.config["max_minutes"] and progress.seconds > 60 * minutes
     ):
         yield f"has gone past this budget, with {progress.steps} steps in {progress.seconds / 60:.1f} minutes"
-
-
-def _train(config: Config, folder: RunFolder) -> None:
-    launch_run(config, folder, None, is_compared=True)

@@ -13,16 +13,17 @@ from util.config.tree import merge, override_words, parse_overrides
 from util.errors import TimbrelError
 
 MOST_POINTS = 256
+LIMITS = ("epochs", "max_minutes", "max_steps", "early_stopping")  # the settings that a budget replaces
 _SAMPLING = f"decoder_params.{SAMPLING}."
 _EXAMPLE = "--vary optimizer.lr=1e-3,3e-3, or for lists: --vary 'prosody_inputs=[pitch,energy],[]'"
 _SHARED = dict.fromkeys(("data", "sources", "single_speaker", "split", "valid_items"), "all rows get the same data")
-_SHARED |= dict.fromkeys(("epochs", "max_minutes", "max_steps", "early_stopping"), "all rows get the same budget")
+_SHARED |= dict.fromkeys(LIMITS, "all rows get the same budget")
 _SHARED |= {"judges": "all rows get the same evaluation models", "seed": "--seeds does that, and pools the runs"}
 
 
 @dataclass(frozen=True)
 class Point:
-    label: str  # what sets it apart: lr=0.001 width=64
+    label: str  # the varied settings, such as "lr=0.001 width=64"
     values: Mapping[str, Any]  # by key path
 
     @property
@@ -30,7 +31,7 @@ class Point:
         return override_words(self.values)
 
     def changes(self, sampling: Mapping[str, Any]) -> Changes:
-        """Of a point of conversion, laid over these `sampling` settings."""
+        """Return this point's conversion settings, laid over a voice's own `sampling`."""
         own = parse_overrides(self.overrides).get("decoder_params", {}).get(SAMPLING, {})
         return Changes(merge(sampling, own), self.values.get("vocoder"), self.values.get("retrieval"))
 
@@ -59,15 +60,17 @@ class Sweep:
 
     @property
     def training(self) -> list[Point]:
+        """The combinations of the varied settings that need a training run each."""
         return self._points([key for key in self.axes if not _is_of_conversion(key)])
 
     @property
     def conversion(self) -> list[Point]:
+        """The combinations of the varied settings that apply to a trained voice."""
         return self._points([key for key in self.axes if _is_of_conversion(key)])
 
     def check_not_set(self, keys: Sequence[str]) -> None:
-        for key, varied in product(keys, self.axes):
-            if key == varied:
+        for key in keys:
+            if key in self.axes:
                 raise TimbrelError(f"{key} is both set and varied. Leave one out.")
 
     def _points(self, keys: Sequence[str]) -> list[Point]:
@@ -78,7 +81,7 @@ class Sweep:
         ]
 
     def _short(self, key: str) -> str:
-        """Without the sections that say nothing, unless another key would then have the same name."""
+        """Drop a key's obvious sections for a row's name, unless another key would then have the same name."""
         short = key.removeprefix("decoder_params.").removeprefix(f"{SAMPLING}.").removeprefix("optimizer.")
         return key if any(other != key and f".{other}".endswith(f".{short}") for other in self.axes) else short
 

@@ -1,1 +1,1 @@
-"""What `timbrel doctor` looks at. These modules import without torch, which may be the very thing that is broken."""
+"""The checks of `timbrel doctor`. These modules import without torch, since torch may be what is broken."""

@@ -1,4 +1,4 @@
-"""Packages that are installed but do not import, and how to fix them."""
+"""Finding packages that are installed but do not import, and saying how to fix them."""
 
 import subprocess
 import sys
@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from util.errors import TimbrelError
 
 TORCH_PAIR = ("torch", "torchaudio")
-# Those with compiled parts, or that pin others' versions. Each is installed under the name by which it is imported.
+# These have compiled parts, or pin others' versions. Each is installed under the name by which it is imported.
 _FRAGILE = (*TORCH_PAIR, "numpy", "soundfile", "soxr", "av", "onnxruntime", "huggingface_hub", "transformers")
 _SECONDS_TO_IMPORT = 300
 
 
 def failing_imports() -> dict[str, str]:
-    """The reason, by package."""
+    """Return the reason why each broken package does not import, by its name."""
     if _failure_of(_FRAGILE) is None:
         return {}
     return {package: failure for package in _FRAGILE if (failure := _failure_of([package]))}
 
 
 def _failure_of(packages: Collection[str]) -> str | None:
-    """In a process of its own, since a library that was built for another torch can crash the interpreter."""
+    """Return why `packages` do not import, if so. It uses a new process, since a mismatched build can crash Python."""
     program = f"import sys; sys.path[:] = sys.argv[1:]; import {', '.join(packages)}"
     try:
         done = subprocess.run(
@@ -58,7 +58,7 @@ def repair_advice(broken: Collection[str]) -> list[str]:
 
 @contextmanager
 def broken_torch_explained() -> Iterator[None]:
-    """Whatever torch or torchaudio raises while it is being imported becomes one message."""
+    """Turn any error that torch or torchaudio raises while it is being imported into one clear message."""
     try:
         yield
     except Exception as error:  # OSError, RuntimeError or ImportError, depending on how the builds differ

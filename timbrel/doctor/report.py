@@ -1,4 +1,4 @@
-"""The doctor's report, a section at a time."""
+"""The report of `timbrel doctor`, with a function for each section."""
 
 import os
 import re
@@ -14,15 +14,13 @@ from util.errors import TimbrelError
 from util.log import log
 
 _ALSO_SHOWN = ("huggingface_hub", "onnxruntime", "av", "soxr", "speechmos", "resemblyzer")
-
-
 _SECONDS_TO_ANSWER = 5
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def report_on_installation(dump_dir: Path) -> None:
-    """Ends in a TimbrelError if a package or a check fails. Having no GPU or no hub is no fault."""
+    """Print the report, and raise a TimbrelError if an import or a check fails. Having no GPU or hub is no failure."""
     _show("Versions", _version_lines())
     broken = failing_imports()
     _show("Imports", _import_lines(broken))
@@ -46,7 +44,7 @@ def report_on_installation(dump_dir: Path) -> None:
 
 
 def _show(title: str, lines: Iterable[str]) -> bool:
-    """Whether the section came to its end."""
+    """Print a section, and return whether its check ran to the end."""
     log.info(title)
     try:
         for line in lines:
@@ -114,7 +112,7 @@ def precision_lines() -> Iterator[str]:
 
 
 def default_settings(config: str = "base") -> Tree:
-    """From a shipped config, since the settings' classes need torchaudio. A wheel has it inside the package."""
+    """Read a shipped config without the settings classes, which need torchaudio. A wheel has it in the package."""
     configs = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
     return read_config(configs / f"{config}.yaml", lambda name, folder: folder / f"{name}.yaml")
 
@@ -142,6 +140,7 @@ def hub_lines() -> Iterator[str]:
 
 
 def _failure_to_offer(name: str) -> str | None:
+    """Ask the hub for the model `name`, and return what went wrong, if anything."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     advice = "Check the connection, HTTPS_PROXY and HF_ENDPOINT."
@@ -155,7 +154,7 @@ def _failure_to_offer(name: str) -> str | None:
 
 
 def _is_cached(name: str) -> bool:
-    """The config arrives long before the weights, so it proves nothing alone."""
+    """Tell whether the hub's cache has a model's weights. Its config alone is left by an interrupted download too."""
     from huggingface_hub import try_to_load_from_cache
 
     def has(file: str) -> bool:

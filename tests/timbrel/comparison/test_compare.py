@@ -10,16 +10,18 @@ from tests.helpers import CONFIGS, ROOT, load, metrics_in, names_in, write_lines
 from timbrel.cli import main
 from timbrel.comparison.entries import Budget, gather_entries
 from timbrel.comparison.run import train_entry
+from timbrel.evaluation.report import files
 from timbrel.training.progress import Limits
 from timbrel.training.setup.run_folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
-QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none"]
+QUICK = ["--count", "1", "--asr", "none", "--speaker-model", "none", "--naturalness", "none"]
 
 
 @pytest.fixture
-def command(small_corpus, dump_dir, tmp_path):
+def command(small_corpus, dump_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "learning_curves", lambda *_: {})  # they are slow to draw, and test_sweep.py checks them
     split = f"split.test_list={write_lines(tmp_path / 'test', 'demo_006')}"
     shared = ["--data", small_corpus, f"dump_dir={dump_dir}", split, "-o", tmp_path / "out", *QUICK]
     return lambda *words: ["compare", *map(str, (*words, *shared))]
@@ -29,9 +31,11 @@ def test_configs_and_a_finished_run_are_ranked_together_past_entries_that_fail(
     command, finished_runs, tmp_path, capsys
 ):
     typo = write_lines(tmp_path / "typo.yaml", f"extends: {CONFIGS / 'flow.yaml'}", "batch_sise: 3")
-    wild = write_lines(tmp_path / "wild.yaml", f"extends: {CONFIGS / 'flow.yaml'}", "optimizer: {lr: 1.0e+30}")
+    wild = write_lines(
+        tmp_path / "wild.yaml", f"extends: {CONFIGS / 'flow.yaml'}", "optimizer: {lr: 1.0e+30}", "max_skipped_steps: 2"
+    )
     before = {path: path.stat().st_mtime_ns for path in finished_runs["vits"].rglob("*")}
-    words = command(CONFIGS / "flow.yaml", typo, wild, finished_runs["vits"], "--steps", 30)
+    words = command(CONFIGS / "flow.yaml", typo, wild, finished_runs["vits"], "--steps", 4)
     assert main(words) == 2 and "The report lacks typo, wild" in capsys.readouterr().err
 
     metrics = metrics_in(tmp_path / "out")
@@ -39,21 +43,21 @@ def test_configs_and_a_finished_run_are_ranked_together_past_entries_that_fail(
     group = metrics["groups"]["seen"]
     assert list(group["diagnoses"]) == ["flow", "vits-default"] and "too few sentences" in group["verdict"]
     pairs = {frozenset((one["first"], one["second"])) for one in group["differences"]}
-    assert len(pairs) == 3 and load(tmp_path / "out/runs/flow/ckpt/epoch_15.pth")["iters"] == 30
+    assert len(pairs) == 3 and load(tmp_path / "out/runs/flow/ckpt/epoch_2.pth")["iters"] == 4
     assert [warning.split()[0] for warning in metrics["warnings"] if "trained on" in warning] == ["vits-default"]
     assert before == {path: path.stat().st_mtime_ns for path in finished_runs["vits"].rglob("*")}
 
-    assert main(command(CONFIGS / "flow.yaml", "--steps", 30)) == 0
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 4)) == 0
     assert "Scoring" not in capsys.readouterr().out and "vits-default" not in names_in(tmp_path / "out" / "audio")
-    assert main(command(CONFIGS / "flow.yaml", "--steps", 30, "optimizer.lr=0.1")) == 2
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 4, "optimizer.lr=0.1")) == 2
     assert "other settings (optimizer.lr: 0.005 -> 0.1)" in capsys.readouterr().out
-    assert main(command(CONFIGS / "flow.yaml", "--steps", 20)) == 2
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 3)) == 2
     assert "gone past this budget" in capsys.readouterr().out
 
-    assert main(command(CONFIGS / "flow.yaml", "--steps", 30, "decoder_params.sampling.steps=1")) == 0
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 4, "decoder_params.sampling.steps=1")) == 0
     assert metrics_in(tmp_path / "out")["systems"]["flow"]["sampling"]["steps"] == 1
     write_lines(tmp_path / "test", "demo_001")
-    assert main(command(CONFIGS / "flow.yaml", "--steps", 30)) == 2
+    assert main(command(CONFIGS / "flow.yaml", "--steps", 4)) == 2
     assert "with another split" in capsys.readouterr().out and metrics_in(tmp_path / "out")
 
 

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.helpers import load, metrics_in, names_in
+from tests.helpers import load, metrics_in, names_in, python, write_lines
 from tests.timbrel.evaluation.conftest import MARKUP, SPEAKER
 from timbrel import Converter
 from timbrel.cli import main
@@ -81,11 +81,19 @@ def test_a_report_is_replaced_only_when_asked_and_then_redoes_only_what_is_gone(
     folder = shutil.copytree(report.folder, tmp_path / "copy")
     command = ["evaluate", str(report.run), "-o", str(folder), *map(str, report.words)]
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
-    (folder / "audio" / "vocoder" / "002.wav").unlink()
+    (folder / "audio" / "knn" / "002.wav").unlink()
     (folder / "votes.csv").write_text("mine")
-    assert main([*command, "--overwrite"]) == 0
-    assert [line for line in capsys.readouterr().out.splitlines() if "Scoring" in line] == ["Scoring vocoder."]
-    assert metrics_in(folder)["groups"] == metrics_in(report.folder)["groups"] and "votes.csv" in names_in(folder)
+
+    # The script has no main guard, so the process that converts with knn must not run it again.
+    call = f"timbrel.evaluate({str(report.run)!r}, 'copy', pairs={str(report.words[1])!r}, overwrite=True"
+    lines = ["import timbrel", "print('began')", f"print({call}, judges={{'asr': 'openai/whisper-tiny'}})['failures'])"]
+    done = python(write_lines(tmp_path / "script.py", *lines), cwd=tmp_path)
+    assert done.stdout.count("began") == 1 and done.stdout.endswith("{}\n"), done.stderr
+    assert [line for line in done.stdout.splitlines() if "Scoring" in line] == ["Scoring knn."]
+    before, after = (metrics_in(one)["groups"] for one in (report.folder, folder))
+    for group in (*before.values(), *after.values()):
+        del group["figures"]["knn"]["rtf"]
+    assert before == after and "votes.csv" in names_in(folder)
 
 
 def test_without_transcripts_the_sources_hypothesis_counts_and_a_missing_model_is_marked(

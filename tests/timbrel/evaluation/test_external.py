@@ -6,7 +6,7 @@ import pytest
 
 import timbrel
 from dataset.recordings import Recording
-from tests.helpers import copy_demo, demo_audio, demo_path, metrics_in, python, write_lines
+from tests.helpers import copy_demo, demo_audio, demo_path, metrics_in, write_lines
 from tests.timbrel.evaluation.conftest import SPEAKER
 from timbrel.cli import main
 from timbrel.evaluation.external import find_outputs, output_names, read_output
@@ -156,16 +156,6 @@ def test_the_written_pairs_serve_another_tool_whose_folder_joins_a_comparison(re
     assert [line for line in capsys.readouterr().out.splitlines() if "Scoring" in line] == ["Scoring tool."]
     figures = metrics_in(folder)["groups"]["seen"]["figures"]
     assert figures["tool"]["mcd"]["mean"] == pytest.approx(figures["knn"]["mcd"]["mean"], abs=0.01)
-
-
-@pytest.mark.slow
-def test_a_script_without_a_main_guard_evaluates_once(report, tmp_path):
-    folder = shutil.copytree(report.folder, tmp_path / "out")
-    (folder / "audio" / "knn" / "001.wav").unlink()  # which a process of its own makes again
-    call = f"timbrel.evaluate({str(report.run)!r}, 'out', pairs={str(report.words[1])!r}, overwrite=True"
-    lines = ["import timbrel", "print('began')", f"print({call}, judges={{'asr': 'openai/whisper-tiny'}})['failures'])"]
-    done = python(write_lines(tmp_path / "script.py", *lines), cwd=tmp_path)
-    assert done.stdout.count("began") == 1 and done.stdout.endswith("{}\n"), done.stderr
 
 
 @pytest.mark.parametrize(

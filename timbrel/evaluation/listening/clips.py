@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from dataset.cache.hashing import hash_file
+from model.files.migrations import migrate
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.report.summary import FORMAT, FORMAT_VERSION
+from timbrel.evaluation.report.summary import FORMAT
 from util.errors import TimbrelError
 
 
@@ -35,10 +36,11 @@ def read_metrics(report: ReportFolder) -> dict[str, Any]:
         raise TimbrelError(
             f"{report.path} holds no finished report. Give the folder that evaluate, compare or score wrote with -o."
         ) from error
-    if metrics["format_version"] > FORMAT_VERSION:
-        raise TimbrelError(f"{report.path} is from a later Timbrel. Upgrade Timbrel.")
+    metrics = migrate(FORMAT, metrics.get("format_version"), metrics, report.metrics)
     if "pairs" not in metrics:
-        raise TimbrelError(f"{report.path} is from an earlier Timbrel. Run the command that made it again.")
+        raise TimbrelError(
+            f"{report.path} does not list its pairs, which a study needs.", "Run the command that made it again."
+        )
     return metrics
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from model.files.migrations import header
 from timbrel.evaluation.folder import SOURCE, TARGET, ReportFolder
 from timbrel.evaluation.listening.clips import Clip, clips_of, read_metrics
-from timbrel.evaluation.listening.votes import FORMAT, FORMAT_VERSION
+from timbrel.evaluation.listening.votes import FORMAT
 from timbrel.evaluation.report.typesetting import template
 from timbrel.evaluation.systems import RANKED
 from util.audio.core import SPEECH_LEVEL
@@ -46,7 +47,7 @@ def write_study(report: ReportFolder, output: Path, only: Sequence[str], rounds:
         }
         for name, own in by_system.items()
     ]
-    study = {"format": FORMAT, "format_version": FORMAT_VERSION, "rounds": rounds, "systems": systems}
+    study = {**header(FORMAT), "rounds": rounds, "systems": systems}
     study["id"] = f"{derive_seed(rounds, *sorted(clip.id for clip in clips)):x}"
     lengths = []
     with exporting(output):

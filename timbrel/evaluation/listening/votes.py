@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from model.files.migrations import migrate
 from timbrel.evaluation.listening.clips import Clip
 from timbrel.evaluation.report.statistics import OUTCOMES, Draws, resample_weights, weighted_means
 from util.errors import TimbrelError
 from util.text import read_text
 
-FORMAT, FORMAT_VERSION = "timbrel-votes", 1
+FORMAT = "timbrel-votes"
 _MOST_BYTES = 10_000_000
 
 
@@ -38,7 +39,7 @@ class _Preference(BaseModel):
 
 class Listener(BaseModel):
     format: Literal["timbrel-votes"]
-    format_version: Literal[1]
+    format_version: int
     study: str = Field(pattern=r"^[0-9a-f]{1,32}$")
     listener: str = Field(pattern=r"^[0-9a-f]{1,32}$")
     votes: list[Annotated[_Naturalness | _Similarity | _Preference, Field(discriminator="question")]]
@@ -48,7 +49,10 @@ class Listener(BaseModel):
         if path.is_file() and path.stat().st_size > _MOST_BYTES:
             raise TimbrelError(f"{path} is larger than a listener's file may be (10 MB). Is it the right file?")
         try:
-            return cls.model_validate_json(read_text(path))
+            record = TypeAdapter(dict[str, Any]).validate_json(read_text(path))
+            if record.get("format") == FORMAT:
+                record = migrate(FORMAT, record.get("format_version"), record, path)
+            return cls.model_validate(record)
         except ValidationError as error:
             problem = error.errors()[0]
             raise TimbrelError(

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from model.files.migrations import header
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE
 from timbrel.evaluation.report import tables
 from timbrel.evaluation.report.pictures import Chart, learning_curves, quality_against_speed, write_spectrogram
 from timbrel.evaluation.report.statistics import RESAMPLES
-from timbrel.evaluation.report.summary import FORMAT, FORMAT_VERSION, Summary
+from timbrel.evaluation.report.summary import FORMAT, Summary
 from timbrel.evaluation.report.typesetting import template, write_tables
 from timbrel.evaluation.systems import RANKED, Row
 from timbrel.evaluation.testset.protocol import Protocol
@@ -33,8 +34,7 @@ def write_report(summary: Summary, protocol: Protocol, rows: Sequence[Row], fold
     write_tables(folder.path / "summary", means, tables.summary_rows(summary))
     differences = [table for group in summary.groups for table in tables.difference_tables(summary, group)]
     write_tables(folder.path / "differences", differences, tables.difference_rows(summary))
-    contents = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(summary)}
-    write_bytes(folder.metrics, json.dumps(contents, indent=1, allow_nan=False).encode())
+    write_bytes(folder.metrics, json.dumps(header(FORMAT) | asdict(summary), indent=1, allow_nan=False).encode())
 
 
 def _write_page(summary: Summary, protocol: Protocol, rows: Sequence[Row], folder: ReportFolder) -> None:

@@ -131,4 +131,5 @@ def _drawn(axes: "Axes") -> Chart:
         for kind, date in (("svg", "Date"), ("pdf", "CreationDate")):
             figure.savefig(encoded := io.BytesIO(), format=kind, metadata={date: None})
             chart[kind] = encoded.getvalue()
+            figure.set_layout_engine("none")  # the second format reuses the layout, which is slow to compute
     return chart

@@ -26,7 +26,6 @@ from timbrel.evaluation.systems import RANKED, Kind, Row
 from timbrel.evaluation.testset.protocol import Pair
 
 FORMAT = "timbrel-metrics"
-FORMAT_VERSION = 1
 
 _NAMES = {"wer": "WER", "similarity": "speaker similarity", "naturalness": "predicted MOS"}
 _UNITS = {"wer": "points of WER", "similarity": "of speaker similarity", "naturalness": "of predicted MOS"}

@@ -1,4 +1,4 @@
-"""Equal terms: every config of a comparison gets the same recordings, split and validation items."""
+"""Choosing the recordings, split and validation items that every config of a comparison gets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,20 +26,20 @@ _LARGEST_TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Terms:
-    settings: Mapping[str, Any]  # to lay over each config's
-    digest: str  # of the recordings and their splits, wherever they lie
+class SharedData:
+    settings: Mapping[str, Any]  # these replace each config's own
+    digest: str  # a hash of the recordings and their splits, which does not depend on their paths
 
     @classmethod
-    def agree(
+    def choose(
         cls,
         configs: Sequence[RunSettings],
         runs: Sequence[Candidate],
         given: Mapping[str, Any],
         selection: Selection,
         folder: ReportFolder,
-    ) -> "Terms":
-        """What the command line has `given` stands. A finished run cannot change, so it comes next."""
+    ) -> "SharedData":
+        """Take the settings `given` on the command line, then the first finished run's, then the first config's."""
         shared = _as_trained(runs[0], configs[0], given) if runs else configs[0]
         split = shared.split
         is_agreed = runs or all(one.single_speaker == shared.single_speaker for one in configs)
@@ -68,21 +68,13 @@ class Terms:
         splits = split_recordings(hashes, listed_splits(recordings, split), split)
         if selection.pairs is None:
             _check_same_speakers(runs, {recording.speaker for recording in splits if splits[recording] == "train"})
-        items = min(settings.valid_items for settings in configs)
-        return cls(
-            {
-                "data": shared.data,
-                "single_speaker": single,
-                "sources": shared.sources,
-                "split": split,
-                "valid_items": items,
-            },
-            f"{derive_seed(*sorted(f'{hashes[one]} {one.speaker} {name}' for one, name in splits.items())):x}",
-        )
+        settings = {"data": shared.data, "single_speaker": single, "sources": shared.sources, "split": split}
+        digest = derive_seed(*sorted(f"{hashes[one]} {one.speaker} {name}" for one, name in splits.items()))
+        return cls({**settings, "valid_items": min(one.valid_items for one in configs)}, f"{digest:x}")
 
 
 def _as_trained(run: Candidate, config: RunSettings, given: Mapping[str, Any]) -> RunSettings:
-    """The run's settings, but for the places and split keys that are given, which `config` has."""
+    """Return the run's settings, but with the paths and split keys that were `given` taken from `config`."""
     saved = parse_settings(RunSettings, run.config)
     split = saved.split.model_copy(update={key: getattr(config.split, key) for key in given.get("split", ())})
     places = {key: getattr(config, key) for key in ("data", "sources") if key in given}
@@ -90,13 +82,13 @@ def _as_trained(run: Candidate, config: RunSettings, given: Mapping[str, Any]) -
 
 
 def _test_share(hashes: Mapping[Recording, str]) -> float:
-    """Enough sentences for a verdict, as far as training can spare them."""
+    """Return the test share that gives enough sentences for a verdict, as far as training can spare them."""
     sentences = {split_key(recording.text, audio_hash) for recording, audio_hash in hashes.items()}
     return min(round(FEW_SENTENCES / len(sentences), 2), _LARGEST_TEST_SHARE)
 
 
 def _write_test_list(recordings: Sequence[Recording], folder: ReportFolder) -> str:
-    """Names are quoted, so that a comma or a quote in one stays part of it."""
+    """Write a test list, and return its path. Names are quoted, since they may hold commas or quotes."""
     path = folder.runs / ".test_list"
     path.parent.mkdir(exist_ok=True)
     write_bytes(path, "".join('"./{}"\n'.format(one.name.replace('"', '""')) for one in recordings).encode())
