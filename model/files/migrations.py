@@ -42,7 +42,7 @@ def _checkpoint_1_to_2(record: Record) -> Record:
     """Version 1 gained settings and keys over time. Version 2 has them all, at the values that stood for them."""
     perturbation = {"copies": 0, "pitch": 9.0, "formants": 1.25, "room": 0.5, "varied": False}
     run = {"base": None, "single_speaker": False, "perturbation": perturbation, "compile": False, "mel_from": None}
-    training: Record = {"origin": {}, "went_back_to": None, "circumstances": {}}
+    training: Record = {"origin": {}, "went_back_to": None, "circumstances": {}, "own_config": None}
     return _filled(record, {"recordings": {}, "versions": {}, "training": training}) | {
         "config": _filled(_model_settings_1_to_2(record["config"]), run),
         "statistics": _statistics_1_to_2(record["statistics"]),
