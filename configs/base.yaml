@@ -20,7 +20,7 @@ split:
 batch_size: 16        # items a process
 batch_frames: null    # in place of batch_size: as many items as fit in this many frames, padding included
 crop_frames: null     # train on a random stretch of each item; null is the whole item
-first_epoch: shuffled # or short_to_long, long_to_short
+first_epoch: shuffled # or short_to_long, which helps attention, or long_to_short, which reaches peak memory at once
 balance_speakers: false  # true: every speaker is drawn equally often
 perturbation:         # the content of altered copies of each recording, against leakage of the speaker
   copies: 0
@@ -56,7 +56,7 @@ histogram_freq: null  # steps between histograms of the weights and gradients
 valid_freq: 1         # epochs between validations
 valid_items: 200      # the most items that a validation scores, in each set
 valid_sets: {}        # further folders to score, by name: {noisy: /data/noisy}
-valid_train_items: 0  # this many fixed training items are scored too, as the set "train"
+valid_train_items: 0  # this many fixed training items are scored too, as the set "train", to show overfitting
 valid_previews: 2     # items that get plots and audio
 valid_judged: []      # metrics of converted speech to add: wer, cer, similarity, naturalness
 valid_conversions: 6  # sentences converted for those

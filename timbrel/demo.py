@@ -12,7 +12,7 @@ from util.errors import TimbrelError
 from util.log import log
 
 _CONFIG = "voice"
-_SHORTER = ("single_speaker=false", "max_minutes=2", "perturbation.copies=1")  # and with all three voices
+_SHORTER = ("single_speaker=false", "max_minutes=2", "perturbation.copies=1")  # and on all three voices
 
 
 def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:

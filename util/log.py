@@ -27,7 +27,7 @@ _last_output = {"terminal": 0.0, "log": 0.0}  # by time.monotonic
 
 
 class _TerminalHandler(logging.Handler):
-    """Prints above any progress bar, and at once when piped."""
+    """Prints each line above any progress bar, and flushes it so that a pipe gets it at once."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
@@ -39,7 +39,7 @@ class _TerminalHandler(logging.Handler):
 
 
 class _FileHandler(logging.FileHandler):
-    """A full disk is for whatever writes next to report, once and clearly."""
+    """A file handler that ignores a full disk, which the next real write reports once and clearly."""
 
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exception(), OSError):
@@ -61,7 +61,7 @@ def _is_for_terminal(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def verbosity(wanted: Verbosity) -> Iterator[None]:
-    """`quiet` prints only warnings and lines with `extra={"always": True}`. A log file still gets everything."""
+    """Set what the terminal shows. `quiet` leaves warnings and `extra={"always": True}`; a log file gets all."""
     _verbosities.append(wanted)
     try:
         with _at_level(logging.DEBUG if wanted == "debug" else log.level):
@@ -92,13 +92,13 @@ def log_to_terminal() -> Iterator[None]:
         return
     handler = _TerminalHandler()
     handler.addFilter(_is_for_terminal)
-    with _attached(handler), _never_silent():
+    with _attached(handler), _reporting_activity():
         yield
 
 
 @contextmanager
 def activity(doing: str | Callable[[], str] | None) -> Iterator[None]:
-    """What to print if the block is silent for long. None is for a block in which another process prints."""
+    """Name what the block does, to be printed if it is silent for long. Give None if another process prints."""
     _activities[key := object()] = doing if callable(doing) else lambda: doing
     try:
         yield
@@ -126,8 +126,8 @@ log.addFilter(_note_line)
 
 
 @contextmanager
-def _never_silent() -> Iterator[None]:
-    """A thread tells the current activity, so that no step needs to be interruptible to show that it goes on."""
+def _reporting_activity() -> Iterator[None]:
+    """Log the current activity from a thread whenever the block has been silent for `MOST_SILENT_SECONDS`."""
     has_ended = threading.Event()
     _last_output.update(dict.fromkeys(_last_output, time.monotonic()))
 
@@ -148,7 +148,7 @@ def _never_silent() -> Iterator[None]:
 
 @contextmanager
 def log_kept() -> Iterator[list[logging.LogRecord]]:
-    """The block's lines, for a log file that cannot be opened yet."""
+    """Collect the block's log records, for a log file that cannot be opened yet."""
     handler = BufferingHandler(capacity=sys.maxsize)
     log.addHandler(handler)
     try:
@@ -182,6 +182,7 @@ def shows_bars() -> bool:
 
 
 def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Iterator[T]:
+    """Yield the items, with a progress bar on a terminal and a count in the current activity."""
     done, shows_bar = 0, shows_bars()
     with activity(lambda: f"{doing}: {done} of {len(items)}"):
         for item in (

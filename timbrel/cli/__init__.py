@@ -70,14 +70,13 @@ def run_command(
     run: Callable[[argparse.Namespace], None],
     words: Sequence[str],
 ) -> int:
-    """Parse and run; returns the exit status. A user's mistake is one message, without a traceback."""
+    """Parse the words, run the command and return its exit status. A user's mistake is shown without a traceback."""
     parser = argparse.ArgumentParser(prog=program, description=description)
-    add_arguments(parser)
-    arguments = parser.parse_intermixed_args(words)
-
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name in any script must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        add_arguments(parser)
+        arguments = parser.parse_intermixed_args(words)
         from util.log import log_to_terminal, verbosity
 
         # The imports alone may take long enough for a line of progress, before any config is read.

@@ -6,7 +6,7 @@ from timbrel.cli.options import add_log_dir, add_overrides, read_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-e", "--exp_name", default="demo", help="(default: demo)")
+    parser.add_argument("-e", "--exp_name", default="demo", help="the run's name (default: demo)")
     add_log_dir(parser)
     add_overrides(parser)
 

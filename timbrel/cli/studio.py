@@ -6,9 +6,11 @@ from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", nargs="?", default=".", help="of the voices and runs (this one)")
-    parser.add_argument("--port", metavar="N", type=int, default=7870, help="(7870); 0 takes a free one")
-    parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 opens it to the network (127.0.0.1)")
+    parser.add_argument(
+        "folder", metavar="FOLDER", nargs="?", default=".", help="where the voices and runs are (default: .)"
+    )
+    parser.add_argument("--port", metavar="N", type=int, default=7870, help="0 takes a free one (default: 7870)")
+    parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 opens it to the network (default: 127.0.0.1)")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
 
 

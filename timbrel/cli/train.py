@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-p", "--pretrained_model", metavar="CKPT", help="resume from this checkpoint")
     parser.add_argument("--reset", action="store_true", help="start afresh, and move the folder's old run aside")
     parser.add_argument("-e", "--exp_name", help="the run is LOG_DIR/MODEL_NAME/EXP_NAME (default: default)")
-    parser.add_argument("-m", "--model_name", help="(default: the config's file name)")
+    parser.add_argument("-m", "--model_name", help="the folder above the run (default: the config's file name)")
     add_log_dir(parser)
 
 

@@ -11,7 +11,7 @@ from util.errors import TimbrelError
 from util.files import user_path
 
 _BEAM_FOR_A_PRIOR = 16
-_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})  # a path must keep to its cell and line
+_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})  # so that a path stays within its cell and line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", metavar="AUDIO", nargs="+", help="audio files, folders or globs")
     parser.add_argument("--beam", metavar="N", type=int, help="search with N hypotheses (default: greedy)")
     parser.add_argument("--prior", help="a text file, a causal language model, or none (default: the run's own)")
-    parser.add_argument("--prior-weight", metavar="W", type=float, default=0.5, help="against the sound's 1 (0.5)")
+    parser.add_argument(
+        "--prior-weight", metavar="W", type=float, default=0.5, help="the prior's weight (default: 0.5)"
+    )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 

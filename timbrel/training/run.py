@@ -157,7 +157,7 @@ def _tell_limits(config: Config) -> None:
     asked = [named[key] for key in LIMIT_KEYS if key in named and config.sets(key)]
     if asked and "max_minutes" in limits and not config.sets("max_minutes"):
         log.warning(
-            f"The config's {named['max_minutes']} ends the run even if it has not reached {' or '.join(asked)}. "
+            f"{named['max_minutes']} ends the run even if it has not reached {' or '.join(asked)}. "
             "Add max_minutes=null to go on for as long as that takes."
         )
 

@@ -15,7 +15,7 @@ from util.files import patiently, remove_folder
 
 
 def empty_trash(workspace: Workspace) -> None:
-    """A recording's features go with it, since they include its sound."""
+    """Delete the trash, and the cached features of its recordings, which include their sound."""
     trash, hashes = workspace.own / "trash", []
     for path in (path for path in trash.rglob("*") if path.suffix.lower() in AUDIO_SUFFIXES):
         with suppress(TimbrelError):  # what cannot be read has no features

@@ -24,7 +24,7 @@ _API, _LINKS, _COOKIE = "/api/v1/", "/links/", "timbrel"
 
 
 class Guard:
-    """It stands before every route and the WebSocket. Only the page's own files, which are public, need no token."""
+    """Middleware that checks the host, origin and token of every request. Only the page's own files need no token."""
 
     def __init__(self, app: ASGIApp, token: str, names: Collection[str]) -> None:
         self._app, self._token, self._names = app, token, {name.lower() for name in names}
@@ -75,7 +75,7 @@ class Guard:
         return _same(in_query, self._token) or _same(in_header, self._token)
 
     def _is_own(self, host: str) -> bool:
-        """Another name could be a site that has pointed itself at this machine. A bare address cannot."""
+        """Whether a Host header names the studio. Any other name could be DNS rebinding, which an IP address cannot."""
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         with suppress(ValueError):
             return ipaddress.ip_address(name).is_loopback or len(self._names) > 1

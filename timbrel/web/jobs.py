@@ -34,7 +34,7 @@ def _is_locked(path: Path) -> bool:
 
 
 def is_training(run: Path) -> bool:
-    """By RunFolder's files. A job that waits must not import that, and torch with it."""
+    """Whether a process holds the run's lock. It spells out RunFolder's paths, whose import would bring torch."""
     # Trying the lock takes it for an instant, which must not turn away a run that is just starting.
     log = run / "train.log"
     return log.is_file() and time.time() - log.stat().st_mtime < _SILENT_SECONDS and _is_locked(run / ".lock")
@@ -42,6 +42,8 @@ def is_training(run: Path) -> bool:
 
 @dataclass(frozen=True)
 class Job:
+    """A job's folder, which holds its request, its status, its log and its results."""
+
     folder: Path
 
     @classmethod
@@ -51,22 +53,22 @@ class Job:
         job.reserve.write_bytes(bytes(65536))
         job.log.touch()
         write_bytes(job.folder / "request.json", json.dumps({"format_version": _FORMAT_VERSION, **request}).encode())
-        # Apart from the server's terminal, whose Ctrl-C would reach it.
-        apart: dict[str, Any] = {"start_new_session": True}
+        # The process is detached from the server's terminal, whose Ctrl-C would reach it.
+        detached: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+            detached = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
         # -P, so that no file in the user's folder is taken for a module.
         words = [sys.executable, "-P", "-m", "timbrel.web.worker", str(job.folder)]
         with job.log.open("wb") as log:
             process = subprocess.Popen(
-                words, cwd=workspace.root, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **apart
+                words, cwd=workspace.root, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **detached
             )
         threading.Thread(target=process.wait, daemon=True).start()
         return job
 
     @classmethod
     def all_in(cls, workspace: Workspace) -> list["Job"]:
-        """The oldest first."""
+        """List the jobs, oldest first."""
         return [cls(path.parent) for path in sorted((workspace.own / "jobs").glob("*/request.json"))]
 
     @classmethod
@@ -85,7 +87,7 @@ class Job:
 
     @property
     def lock(self) -> Path:
-        """Its process holds this while it lives."""
+        """The lock that the job's process holds while it lives."""
         return self.folder / "alive.lock"
 
     @property
@@ -94,7 +96,7 @@ class Job:
 
     @property
     def reserve(self) -> Path:
-        """Room for its last status, should the work fill the disk."""
+        """A file that reserves room for the last status, in case the work fills the disk."""
         return self.folder / "reserve"
 
     @property
@@ -106,18 +108,18 @@ class Job:
         return dict(json.loads((self.folder / "request.json").read_bytes()))
 
     def status(self) -> dict[str, Any]:
-        """Its `state` is queued, running, or one of ENDS."""
-        if (status := self._told()) is None and time.time() - self.log.stat().st_mtime < _SECONDS_TO_START:
+        """Return the status, whose `state` is queued, running or one of ENDS. A dead process counts as failed."""
+        if (status := self._read_status()) is None and time.time() - self.log.stat().st_mtime < _SECONDS_TO_START:
             return {"state": "queued"}
         if (status and status["state"] in ENDS) or _is_locked(self.lock):
             return status or {"state": "queued"}
-        if (status := self._told() or {}).get("state") not in ENDS:  # it may have ended meanwhile
+        if (status := self._read_status() or {}).get("state") not in ENDS:  # it may have ended meanwhile
             status |= {"state": "failed", "error": _CUT_OFF}
             with suppress(OSError):
-                self.tell(status)
+                self.write_status(status)
         return status
 
-    def _told(self) -> dict[str, Any] | None:
+    def _read_status(self) -> dict[str, Any] | None:
         try:
             return dict(json.loads(patiently((self.folder / "status.json").read_bytes)))
         except (FileNotFoundError, ValueError):  # a power cut may leave it empty
@@ -127,5 +129,5 @@ class Job:
     def is_active(self) -> bool:
         return self.status()["state"] not in ENDS
 
-    def tell(self, status: Mapping[str, Any]) -> None:
+    def write_status(self, status: Mapping[str, Any]) -> None:
         write_bytes(self.folder / "status.json", json.dumps(status).encode(), durable=False)

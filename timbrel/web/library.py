@@ -23,11 +23,12 @@ from util.files import patiently
 from util.seeds import derive_seed
 
 _SAMPLE = DEMO_CORPUS / "john" / "demo_001.opus"
-_NO_VOICES = ("dump", "recordings", "node_modules")  # folders that may hold millions of files
+_SKIPPED_FOLDERS = ("dump", "recordings", "node_modules")  # which may hold millions of files
 _one_at_a_time = threading.Lock()  # loading a model sets torch's and the logger's global state
 
 
 def _places(root: Path) -> Iterator[Path]:
+    """Yield the decoders' runs and the voice files under a folder."""
     for folder, folders, files in os.walk(root):
         if FOLDER_NAME in folders and "train.log" in files and Path(folder) != root:
             folders.clear()
@@ -36,25 +37,25 @@ def _places(root: Path) -> Iterator[Path]:
         folders[:] = sorted(
             name
             for name in folders
-            if not name.startswith(".") and (name not in _NO_VOICES or Path(folder, name, FOLDER_NAME).is_dir())
+            if not name.startswith(".") and (name not in _SKIPPED_FOLDERS or Path(folder, name, FOLDER_NAME).is_dir())
         )
         paths = (Path(folder, name) for name in sorted(files) if name.endswith(SUFFIX) and not name.startswith("."))
         yield from (path for path in paths if path.resolve().is_relative_to(root) and is_voice_file(path))
 
 
 def _is_addressable(place: Path) -> bool:
-    """A name that is no Unicode cannot go into JSON or an address."""
+    """Whether a path is valid Unicode, as JSON and URLs need."""
     return printable(str(place)) == str(place)
 
 
 def _stamped(place: Path) -> tuple[Path, int]:
-    """Its weights' file, and what changes with it."""
+    """Return a voice's file of weights and its modification time, which together key the caches."""
     path = find_checkpoint(place)
     return path, path.stat().st_mtime_ns
 
 
 def _cache_key(place: Path) -> str:
-    """The names of a voice's files in the cache begin with this and a hyphen."""
+    """Return the prefix of a voice's files in the cache."""
     return f"{derive_seed(str(place)):x}"
 
 
@@ -73,6 +74,8 @@ def _facts(path: Path, _stamp: int) -> dict[str, Any]:
 
 
 class Library:
+    """Lists, renames, deletes, exports and plays the voices of a workspace."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
@@ -122,14 +125,14 @@ class Library:
                     patiently(path.unlink)
 
     def exported(self, voice: str) -> Path:
-        """A file is exported anew too, since one of format 1 holds its training speech in order."""
+        """Return a fresh export. A voice file is exported again too, since version 1 holds its training speech."""
         with _one_at_a_time:
             if not (path := self._cached(place := self.find(voice), SUFFIX)).exists():
                 export_with_frames(open_voice(place), path)
         return path
 
     def sample(self, voice: str, speaker: str | None) -> Path:
-        """One of the demo's sentences in this voice."""
+        """Return a file with one of the demo's sentences in this voice."""
         with _one_at_a_time:
             if not (path := self._cached(place := self.find(voice), f"-{derive_seed(speaker or ''):x}.wav")).exists():
                 converter = Converter(place, device="cpu")
@@ -141,7 +144,7 @@ class Library:
             return Converter(self.find(voice), device="cpu").stream(rate, speaker=speaker, pitch=pitch)
 
     def _cached(self, place: Path, ending: str) -> Path:
-        """What was made of the voice's earlier weights goes."""
+        """Return a path in the cache for the voice's current weights, and delete what was made of earlier ones."""
         folder, own = self._workspace.own / "cache", _cache_key(place)
         stem = f"{own}-{derive_seed(*map(str, _stamped(place))):x}"
         for stale in (path for path in folder.glob(f"{own}-*") if not path.name.startswith(stem)):
@@ -149,12 +152,13 @@ class Library:
         return folder / f"{stem}{ending}"
 
     def _busy(self) -> dict[str, Job]:
-        """The job that trains each run, or waits to."""
+        """Return the job that trains each run, or waits to."""
         return {
             job.request["run"]: job for job in Job.all_in(self._workspace) if "run" in job.request and job.is_active
         }
 
     def _idle(self, voice: str) -> Path:
+        """Find a voice, and refuse it if a job or a run is using it."""
         place = self.find(voice)
         waiting = (job.request for job in Job.all_in(self._workspace) if job.is_active)
         is_needed = any(voice in (one.get("run"), one.get("voice"), *one.get("voices", ())) for one in waiting)

@@ -26,7 +26,9 @@ class _Target(BaseModel):
     rate: int = 48000
 
 
-class _Talk:
+class _Session:
+    """One connection's stream, and the target that it converts to."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
         self._current: tuple[_Target, Stream] | None = None
@@ -35,8 +37,8 @@ class _Talk:
     def has_voice(self) -> bool:
         return self._current is not None
 
-    def aim(self, text: str) -> dict[str, float]:
-        """A refused change leaves everything as it was."""
+    def set_target(self, text: str) -> dict[str, float]:
+        """Apply a JSON message that names the target. A refused one leaves everything as it was."""
         try:
             target = _Target.model_validate_json(text)
         except ValidationError as error:
@@ -59,8 +61,8 @@ class _Talk:
 @socket_api.websocket("/live")
 async def live(socket: WebSocket) -> None:
     workspace = socket.app.state.workspace
-    talk = _Talk(Library(workspace))
-    aiming: asyncio.Task[None] | None = None
+    session = _Session(Library(workspace))
+    loading: asyncio.Task[None] | None = None
 
     async def answer(work: Callable[[Any], Any], given: Any, after: asyncio.Task[None] | None = None) -> None:
         if after is not None:
@@ -75,6 +77,6 @@ async def live(socket: WebSocket) -> None:
     await socket.accept()
     while (message := await socket.receive())["type"] == "websocket.receive":
         if message.get("bytes") is not None:
-            await answer(talk.convert, message["bytes"], None if talk.has_voice else aiming)
+            await answer(session.convert, message["bytes"], None if session.has_voice else loading)
         else:  # the old voice goes on while a new one loads
-            aiming = asyncio.create_task(answer(talk.aim, message["text"], aiming))
+            loading = asyncio.create_task(answer(session.set_target, message["text"], loading))

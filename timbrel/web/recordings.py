@@ -27,6 +27,7 @@ _one_at_a_time = threading.Lock()
 
 
 def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
+    """Return the usable minutes of a folder, advice on it, and the verdict on each file."""
     with _one_at_a_time:
         found = list_corpora([folder], True).recordings if any(audio_files(folder)) else []
         verdicts = check_recordings(found, cache_root(workspace.root / "dump"))
@@ -59,6 +60,6 @@ def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _speech_to_noise(path: Path, _contents: str) -> float:
-    """In dB, by its quietest moments."""
+    """Estimate a recording's signal-to-noise ratio in dB, taking its quietest frames for the noise."""
     power = Source.of_file(path, (0, _NOISE_SECONDS)).power + 1e-12
     return float(10 * np.log10(active_power(power) / np.percentile(power, 5)))

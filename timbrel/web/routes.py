@@ -49,7 +49,7 @@ def list_voices(folder: Folder) -> list[Json]:
 
 @api.put("/voices/{name}", status_code=201)
 async def import_voice(name: str, request: Request, folder: Folder) -> Json:
-    """The body is an exported voice file."""
+    """Import the exported voice file that the body holds."""
     if not name.lower().endswith(SUFFIX):
         raise TimbrelError(f"{name} is no voice file. Those end with {SUFFIX}, and come from Timbrel's Export.")
 
@@ -101,7 +101,7 @@ def sample(voice: str, folder: Folder, speaker: str | None = None) -> FileRespon
 
 @api.get("/runs/{run:path}")
 def describe_run(run: str, folder: Folder) -> Json:
-    """A run that waits in the queue has no folder yet."""
+    """Describe a run's progress. One that waits in the queue has no folder yet."""
     place, jobs = folder.place(run), [job for job in Job.all_in(folder) if job.request.get("run") == run]
     if not runs.is_voice_run(place) and not (jobs and (jobs[-1].is_active or jobs[-1].status()["state"] != "done")):
         raise NotFoundError(f"There is no run {run}.")
@@ -141,7 +141,7 @@ def delete_recording(name: str, file: str, folder: Folder) -> Json:
 
 @api.post("/uploads/{name}", status_code=201)
 async def upload(name: str, request: Request, folder: Folder) -> Json:
-    """The body is a recording to convert."""
+    """Keep the recording in the body for a conversion job."""
     await _receive(request, folder.own / "uploads" / (key := f"{new_id()}/{checked_name(name)}"))
     return {"id": key}
 
@@ -171,7 +171,7 @@ def stop_job(job: str, folder: Folder) -> Json:
 
 @api.delete("/jobs/{job}", status_code=204)
 def delete_job(job: str, folder: Folder) -> None:
-    """With its results. A run that it trained stays."""
+    """Delete a job and its results. A run that it has trained stays."""
     if (found := _job(job, folder)).is_active:
         raise ConflictError("Stop it first.")
     Job.sweep_uploads(folder)
@@ -189,7 +189,7 @@ def job_file(job: str, file: str, folder: Folder) -> FileResponse:
 
 @api.get("/choices")
 def choices() -> Json:
-    """The recipes that a job can train, and sentences to read aloud."""
+    """List the recipes that a job can train, and sentences to read aloud."""
     rows = (DEMO_CORPUS / "transcripts.tsv").read_text("utf-8").splitlines()[1:]
     return {"configs": recipes(), "sentences": [row.partition("\t")[2] for row in rows]}
 

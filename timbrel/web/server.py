@@ -33,7 +33,7 @@ _LARGEST_MESSAGE = 2**20  # bytes on the WebSocket
 
 
 def create_app(workspace: Workspace, names: Collection[str]) -> Guard:
-    """`names` are the host names that it answers to. With more than localhost, it takes any bare address too."""
+    """Build the application, which answers to the host `names`. With more than localhost, any IP address works too."""
     # FastAPI's own pages of documentation load from a CDN.
     app = FastAPI(
         title="Timbrel Studio", version=__version__, openapi_url="/api/v1/openapi.json", docs_url=None, redoc_url=None
@@ -69,6 +69,7 @@ def _explained(error: Exception) -> tuple[int, Problem]:
 
 
 def serve(folder: Path, host: str, port: int, opens_browser: bool) -> None:
+    """Serve the studio in `folder` until Ctrl-C."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         workspace = Workspace(folder.resolve())

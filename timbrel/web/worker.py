@@ -24,7 +24,7 @@ _MOST_NOTES = 30
 
 
 class Status(logging.Handler):
-    """What the page shows of a job. Warnings become its notes."""
+    """A job's status, which the page shows. As a log handler, it turns warnings into the job's notes."""
 
     def __init__(self, job: Job, workspace: Workspace) -> None:
         super().__init__(logging.WARNING)
@@ -34,7 +34,7 @@ class Status(logging.Handler):
     def set(self, **fields: Any) -> None:
         self.fields |= fields
         with suppress(OSError):  # the work itself will tell of a full disk
-            self._job.tell(self.fields)
+            self._job.write_status(self.fields)
 
     def fail(self, problem: Problem) -> None:
         self.set(state="failed", error=self._workspace.describe(problem))
@@ -46,6 +46,7 @@ class Status(logging.Handler):
 
 
 def main(folder: Path) -> None:
+    """Wait for the earlier jobs and for any run that a terminal is training, and then do the job."""
     job, workspace = Job(folder), Workspace(folder.parents[2])
     status = Status(job, workspace)
     with FileLock(job.lock):
@@ -83,7 +84,7 @@ def main(folder: Path) -> None:
 
 
 def _interrupt_when_asked(job: Job) -> None:
-    """By a file, since Windows cannot send Ctrl-C to one process. A run saves itself first."""
+    """Interrupt the job once its stop file appears. Windows cannot send Ctrl-C to a single process."""
     while not job.stop_file.exists():
         time.sleep(_POLL_SECONDS)
     if sys.platform == "win32":

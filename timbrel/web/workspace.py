@@ -15,7 +15,7 @@ from util.text import nfc
 
 _NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
 _LONGEST_NAME = 200  # bytes
-_TOKEN_LENGTH = 64  # earlier releases gave their shorter tokens away, so those are replaced
+_TOKEN_LENGTH = 64  # a shorter token may have leaked through a cookie, and is replaced
 # The page's words for remedies that name a flag, a setting or a command, by `Problem.key`.
 _REMEDIES = {
     "speaker": "Choose a speaker.",
@@ -41,14 +41,14 @@ class ConflictError(TimbrelError):
 
 
 def checked_name(name: str) -> str:
-    """Of one file or folder."""
+    """Return a name for one file or folder in its normal form, or refuse it."""
     if not name.strip() or name.strip().startswith(".") or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
         raise TimbrelError(f"{name[:60]!r} cannot be a name. Use a short one without slashes, and no dot in front.")
     return nfc(name.strip())
 
 
 def new_id() -> str:
-    """They sort by age."""
+    """Return a unique id. Ids sort by age."""
     return f"{time.time_ns():016x}{secrets.token_hex(2)}"
 
 
@@ -60,6 +60,8 @@ def _write_private(path: Path, text: str) -> None:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder that a studio serves. Its own files are in `.studio`."""
+
     root: Path  # resolved
 
     @property
@@ -71,7 +73,7 @@ class Workspace:
         return self.root / "recordings"
 
     def place(self, relative: str, within: Path | None = None) -> Path:
-        """What a user's path names, whether or not it exists. Neither `..` nor a link leads out."""
+        """Resolve a user's path, which need not exist. One that leads out, by `..` or a link, is refused."""
         parts = relative.split("/")
         for part in parts:
             checked_name(part)
@@ -96,7 +98,7 @@ class Workspace:
         return text.strip()
 
     def token(self) -> str:
-        """It outlasts the server, so that an open page finds it again after a restart."""
+        """Return the access token. It is kept in a file, so that an open page still works after a restart."""
         self.own.mkdir(0o700, exist_ok=True)
         if not (path := self.own / "token").is_file() or len(path.read_bytes()) < _TOKEN_LENGTH:
             _write_private(path, secrets.token_hex(_TOKEN_LENGTH // 2))
@@ -110,7 +112,7 @@ class Workspace:
         return path
 
     def discard(self, path: Path) -> str:
-        """Returns the id with which `restore` undoes it."""
+        """Move a file or folder to the trash, and return the key with which `restore` brings it back."""
         (folder := self.own / "trash" / new_id()).mkdir(parents=True)
         write_bytes(folder / ".from.json", json.dumps(self.id_of(path)).encode())
         try:
@@ -121,7 +123,7 @@ class Workspace:
         return folder.name
 
     def trash(self) -> list[dict[str, str]]:
-        """The newest first."""
+        """List what is in the trash, newest first."""
         notes = sorted((self.own / "trash").glob("*/.from.json"), reverse=True)
         return [{"undo": note.parent.name, "id": json.loads(note.read_bytes())} for note in notes]
 

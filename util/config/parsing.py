@@ -25,7 +25,7 @@ _UNQUOTED = {
 
 
 def shortened(text: str) -> str:
-    """What a message can quote of the user's input."""
+    """Cut the user's input to a length that a message can quote."""
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
@@ -71,14 +71,14 @@ def _problem(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML as people type it, giving only what JSON could hold. Its limits apply before any value is built."""
+    """A YAML loader that gives only JSON's types, and applies the limits before it builds any value."""
 
     def __init__(self, text: str, budget: Budget, depth: int) -> None:
         super().__init__(text)
         self._budget, self._depth = budget, depth
 
     def peek(self, index: int = 0) -> str:
-        """A pasted no-break space indents and separates. Values are cut from the text itself, so a path keeps it."""
+        """Scan a pasted no-break space as a space. Values are cut from the text itself, so a path keeps it."""
         character = super().peek(index)
         return " " if character in _NO_BREAK_SPACES else character
 
@@ -107,7 +107,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Keys are text. A repeated one is refused, where PyYAML would silently keep the last."""
+        """Read every key as text, and refuse a repeated one, where PyYAML would silently keep the last."""
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
         for place, (key, value) in enumerate(node.value):
@@ -139,7 +139,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, budget: Budget, depth: int = 0) -> Any:
-    """However it fails, the error is a MarkedYAMLError with a `problem_mark`."""
+    """Parse one document. However that fails, the error is a MarkedYAMLError with a `problem_mark`."""
     try:
         loader = _Loader(text, budget, depth)
     except yaml.reader.ReaderError as error:
@@ -154,6 +154,7 @@ def parse_yaml(text: str, budget: Budget, depth: int = 0) -> Any:
 
 
 def explain(error: yaml.MarkedYAMLError) -> str:
+    """Word a YAML error for the user, with the fix for the common ones."""
     problem = str(error.problem)
     if "'\\t'" in problem:
         return "there is a tab. Use spaces, not tabs."

@@ -39,7 +39,7 @@ Place = Annotated[str, AfterValidator(_absolute)]  # a path, made to mean the sa
 
 
 def default_type(name: str) -> BeforeValidator:
-    """For a union of sections that `type` tells apart: one that names none is of this type."""
+    """Give this `type` to a section that names none, in a union that `type` tells apart."""
     return BeforeValidator(lambda given: {"type": name, **given} if isinstance(given, dict) else given)
 
 
@@ -62,7 +62,7 @@ class Settings(BaseModel):
 
 
 def _misreading(value: Any, taken: frozenset[Any]) -> str | None:
-    """pydantic would read `ngpu: yes` as 1, and `revision: 1234e56` as '1.234e+59'."""
+    """Describe a value that pydantic would misread, such as `ngpu: yes` as 1 or `revision: 12e56` as a float."""
     if taken & {Any, object}:
         return None
     is_table = isinstance(value, dict) and dict in taken
@@ -80,7 +80,7 @@ def _kinds_taken(cls: type[Settings], key: str) -> frozenset[Any]:
 
 
 def _kinds_in(annotation: Any) -> set[Any]:
-    """Every type that `annotation` mentions. A bare `dict` or `list` holds anything."""
+    """Return every type that `annotation` mentions. A bare `dict` or `list` holds anything."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return {type(part) for part in parts}

@@ -66,7 +66,7 @@ def read_yaml(path: Path) -> Tree:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Munch:
-    """`changes` laid over `base`. A section whose `type` changes starts afresh: its other keys no longer apply."""
+    """Lay `changes` over `base`. A section whose `type` changes starts afresh, since its keys no longer apply."""
     changes_type = "type" in base and "type" in changes and base["type"] != changes["type"]
     merged = {} if changes_type else dict(base)
     for key, value in changes.items():
@@ -76,7 +76,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Munch:
 
 
 def override_words(overrides: Iterable[str] | Mapping[str, Any]) -> list[str]:
-    """Overrides as a command line would give them."""
+    """Return overrides as the words that a command line would give."""
     if not isinstance(overrides, Mapping):
         return [overrides] if isinstance(overrides, str) else list(overrides)
     try:
@@ -89,7 +89,7 @@ def override_words(overrides: Iterable[str] | Mapping[str, Any]) -> list[str]:
 
 
 def parse_overrides(overrides: Iterable[str], example: str = "optimizer.lr=1e-4") -> Tree:
-    """The tree that `key.path=value` words with YAML values, and JSON objects, spell. A later word wins."""
+    """Parse `key.path=value` words with YAML values, and JSON objects, into one tree. A later word wins."""
     tree: Tree = {}
     budget, size = Budget(), 0
     for override in overrides:
@@ -113,7 +113,7 @@ def parse_overrides(overrides: Iterable[str], example: str = "optimizer.lr=1e-4"
 
 
 def _changes(override: str, example: str, budget: Budget) -> Iterable[tuple[list[str], Any]]:
-    """The keys that lead to each value that `override` sets, and that value."""
+    """Yield the path of keys and the value of each setting in one override."""
 
     def keys_of(path: str) -> list[str]:
         keys = path.split(".")
@@ -152,7 +152,7 @@ def _json_override(override: str) -> Tree:
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    """Its values by `key.path`."""
+    """Flatten a tree into its values by `key.path`."""
     found: Tree = {}
     for key, value in tree.items():
         found |= leaves(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
@@ -160,7 +160,7 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """A `key.path: old -> new` line for each setting that differs."""
+    """Return a `key.path: old -> new` line for each setting that differs."""
     lines = []
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)

@@ -174,6 +174,6 @@ def _with_notice_of_kept_settings(config: Config, written: Tree) -> Config:
     example = shlex.quote(f"{key}={json.dumps(value, ensure_ascii=False)}")
     remedy = "For that decoder, add --reset or choose another -e."
     if key != "trainer":
-        remedy = f"An edit of a shipped config does not count on resuming. To change a setting, add it: {example}"
+        remedy = f"Earlier overrides stay, and edits of a shipped config do not count. To change one, add: {example}"
     notice = Problem(f"The run keeps its own settings where the config has others: {lines}.", remedy, key="overrides")
     return replace(config, notices=(*config.notices, notice))
