@@ -30,3 +30,9 @@ def test_each_tracker_covers_a_basss_c2_to_a_sopranos_c6(settings, hz):
     assert np.median(pitch[10:40]) == pytest.approx(hz, rel=0.02)
     assert voiced[10:40].all() and not voiced[60:].any()
     assert settings.build(Spectrum())(Audio(np.ones(1, np.float32), 8000)).shape == (1, 3)
+
+
+def test_conventions_with_other_frames_do_not_share_cached_prosody():
+    centred, shifted = Spectrum(), Spectrum(convention="vits_spec")
+    assert centred.clock != shifted.clock
+    assert SwiftF0Settings().build(centred).identity != SwiftF0Settings().build(shifted).identity

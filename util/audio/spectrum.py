@@ -45,8 +45,6 @@ _CONVENTIONS = {
 # The others scale by the whole recording, add a frame or have no gradient in silence, so they cannot describe a slice
 # of a waveform to a loss.
 WAVEFORM_CONVENTIONS = ("timbrel", "vits_spec", "hifigan")
-# Caches exist whose keys do not name these.
-_UNNAMED_IN_KEYS = ("timbrel", "mel", "ppgvc_mel", "bigvgan_mel", "vits_spec")
 
 
 class Spectrum(Settings):
@@ -100,7 +98,7 @@ class Spectrum(Settings):
     def framing(self) -> list[int | str]:
         """What decides the frames' times and number, for the cache key of a feature that has the same frames."""
         grid: list[int | str] = [self.sample_rate, self.hop_length]
-        return grid if self.convention in _UNNAMED_IN_KEYS else [*grid, self.convention]
+        return grid if self.convention == "timbrel" else [*grid, self.convention]
 
     def frame_count(self, samples: int) -> int:
         convention = _CONVENTIONS[self.convention]
