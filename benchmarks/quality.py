@@ -1,4 +1,4 @@
-"""One voice on what users give it: unseen readers, real rooms with noise, other languages and singing."""
+"""Measures one voice on unseen readers, real rooms with noise, other languages and singing."""
 
 import argparse
 import time
@@ -20,6 +20,7 @@ from timbrel.evaluation.metrics.f0 import share_in_tune, track_pitch
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
 from timbrel.evaluation.metrics.spectral import high_band_share
 from timbrel.evaluation.models import EvaluationModels
+from timbrel.evaluation.report.statistics import Bootstrap
 from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.testset.clips import read_clip, speech_up_to
 from timbrel.evaluation.utterance import Scores, pooled
@@ -28,7 +29,7 @@ from util.audio.reader import read_audio
 from util.audio.rooms import add_noise, reverberate
 from util.errors import TimbrelError
 
-_SNR_DB, _LONGEST_SECONDS, _HIGHEST_SUNG_HZ, _RESAMPLES = 10, 12, 2000, 2000
+_SNR_DB, _LONGEST_SECONDS, _HIGHEST_SUNG_HZ = 10, 12, 2000
 _TARGET = "target"
 
 
@@ -168,19 +169,12 @@ def _speech(
 
 
 def _interval(before: Sequence[Scores], after: Sequence[Scores]) -> str:
-    """Of the difference in WER, by a paired bootstrap over the clips."""
-    pairs = np.array(
-        [
-            (new.values["wer"] - old.values["wer"], old.weights["wer"])
-            for old, new in zip(before, after, strict=True)
-            if "wer" in old.values
-        ]
-    )
-    if not len(pairs):
+    """Format the 95% interval of the difference in WER, from a paired bootstrap over the clips."""
+    difference = Bootstrap({one.pair: str(one.pair) for one in before}).difference("wer", after, before)
+    estimate = None if difference is None else difference.estimate()
+    if estimate is None or estimate.low is None or estimate.high is None:
         return ""
-    drawn = pairs[np.random.default_rng(0).integers(len(pairs), size=(_RESAMPLES, len(pairs)))]
-    low, high = np.percentile(100 * np.average(drawn[..., 0], axis=1, weights=drawn[..., 1]), [2.5, 97.5])
-    return f"{low:+.1f} to {high:+.1f}"
+    return f"{100 * estimate.low:+.1f} to {100 * estimate.high:+.1f}"
 
 
 def _singing(songs: Sequence[Audio], convert: Callable[[Audio, float], Audio]) -> None:

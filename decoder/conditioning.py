@@ -1,4 +1,4 @@
-"""Content, prosody and speaker as every decoder receives them."""
+"""The conditioning that every decoder starts from, made of content, prosody and speaker."""
 
 import math
 
@@ -13,13 +13,13 @@ from util.audio.core import SPEECH_LEVEL
 from util.batch import Batch
 
 _REFERENCE_HZ = 170.0
-_COMB_HZ = (20.0, 2000.0, 30.0)  # from, to, step: the range in which a spectrogram resolves single harmonics
+_COMB_HZ = (20.0, 2000.0, 30.0)  # start, stop and step; a spectrogram resolves single harmonics in this range
 _ENERGY_SPREAD = 2.0
 _BINNED_HZ, _BINNED_ENERGY, _BIN_DEVIATION = (50.0, 1100.0), (-10.0, -1.0), 0.1
 
 
 class Conditioning(nn.Module):
-    """Content and prosody as frames at the output's rate, and the speaker as an embedding.
+    """Turns content and prosody into frames at the output's rate, and the speaker into an embedding.
 
     An `encoder`, called with (frames, mask), works on the content at its own, usually lower, rate. It takes
     `encoder_width` channels, by default `width`, and gives `width`.
@@ -51,25 +51,26 @@ class Conditioning(nn.Module):
         self.speaker, self.prosody_inputs = setup.speaker_encoder, setup.prosody_inputs
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Frames (B, T, width), zero in padding, and speaker embeddings (B, speaker_dim)."""
-        content = self._rounded(batch.content)
+        """Return frames (B, T, width), zero in padding, and speaker embeddings (B, speaker_dim)."""
+        content = self._quantised(batch.content)
         if self.content_statistics is not None:
             content = (content - self.content_statistics[0]) / self.content_statistics[1]
         content = self.content(content, batch.content_mask)
         if self.encoder is not None:
             content = self.encoder(content, batch.content_mask)
-        prosody = self.prosody(self._describe_prosody(batch)) if self.bins is None else self._binned(batch, self.bins)
+        prosody = self.prosody(self._prosody_features(batch)) if self.bins is None else self._binned(batch, self.bins)
         frames = align(content, batch.content_position, batch.mask) + prosody
         return masked(frames, batch.mask), self.speaker(batch.speaker)
 
-    def _rounded(self, content: Tensor) -> Tensor:
+    def _quantised(self, content: Tensor) -> Tensor:
+        """Replace each content frame by its nearest unit, if the model has units."""
         if self.units is None:
             return content
         with torch.autocast(content.device.type, enabled=False):
             return self.units[(content.float() @ self.units.T - self.units.square().sum(dim=1) / 2).argmax(dim=2)]
 
     def _binned(self, batch: Batch, bins: int) -> Tensor:
-        """(B, T, width), as in FastSpeech2: a learnt embedding for each bin of log pitch and of log energy."""
+        """Embed the bins of log F0 and of log energy as (B, T, width), as FastSpeech2 does."""
 
         def step(values: Tensor, low: float, high: float) -> Tensor:
             share = (masked(values, batch.mask[..., 0]) - low) / (high - low)
@@ -80,15 +81,15 @@ class Conditioning(nn.Module):
         pitch, energy = (self.prosody(row) * (name in self.prosody_inputs) for name, row in rows.items())
         return pitch + energy
 
-    def _describe_prosody(self, batch: Batch) -> Tensor:
-        """(B, T, C). Nothing is normalised over the utterance, so absolute pitch survives."""
+    def _prosody_features(self, batch: Batch) -> Tensor:
+        """Return the prosody as features (B, T, C). None is normalised over the utterance, so F0 stays absolute."""
         pitch = torch.where(batch.mask, batch.pitch[..., None], _REFERENCE_HZ)
         voiced = masked(batch.voiced[..., None], batch.mask)
         energy = masked(batch.energy[..., None] - math.log(SPEECH_LEVEL), batch.mask) / _ENERGY_SPREAD
-        # Peaks at the harmonics: a network takes far longer to learn their places from one number.
+        # The comb peaks at the harmonics, since a network is slow to learn their places from one number.
         comb = torch.cos(2 * math.pi * self.comb_hz / pitch) * voiced
         parts = {"pitch": [comb, 2 * torch.log2(pitch / _REFERENCE_HZ), 2 * voiced - 1], "energy": [2 * energy + 1]}
-        # Zeros, not fewer columns, so that weights can be fine-tuned with other inputs.
+        # An unused input becomes zeros and keeps its columns, so that weights can be fine-tuned with other inputs.
         return torch.cat(
             [part if name in self.prosody_inputs else torch.zeros_like(part) for name in parts for part in parts[name]],
             dim=2,
@@ -96,7 +97,7 @@ class Conditioning(nn.Module):
 
 
 def align(frames: Tensor, position: Tensor, mask: Tensor) -> Tensor:
-    """Frames (B, U, C) interpolated at the fractional indices `position` (B, T), giving (B, T, C)."""
+    """Interpolate frames (B, U, C) at the fractional indices `position` (B, T), giving (B, T, C)."""
     position = masked(position, mask[..., 0])
     before, after = take_frames(frames, position.floor().long()), take_frames(frames, position.ceil().long())
     return torch.lerp(before, after, position.frac()[..., None].to(frames.dtype))

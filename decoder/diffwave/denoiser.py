@@ -1,4 +1,4 @@
-"""The gated, dilated residual stack that works on the waveform."""
+"""DiffWave's denoiser, a stack of gated and dilated convolutions over the waveform."""
 
 import math
 from collections.abc import Iterator
@@ -28,18 +28,18 @@ class Denoiser(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, signals: Tensor, frames: Tensor, mask: Tensor, step: Tensor, speaker: Tensor) -> Tensor:
-        """Signals (B, T * hop, inputs), encoded frames (B, T, width) and steps (B,) to samples (B, T * hop)."""
-        # Projected before they are stretched: the step and the speaker once an item, the rest once a frame.
+        """Map signals (B, T * hop, inputs), encoded frames (B, T, width) and steps (B,) to samples (B, T * hop)."""
+        # Projecting before upsampling costs one product an item for the step and speaker, and one a frame for the rest.
         item = self.from_item(torch.cat([nn.functional.silu(self.step(step)), speaker], dim=1))
         shifts = self.from_frames(frames) + item[:, None]
-        stretched = _stretched(shifts, mask, self.positions_per_frame, self.layers)
+        upsampled = _upsampled(shifts, mask, self.positions_per_frame, self.layers)
         hidden = self.start(signals.unflatten(1, (-1, self.fold)).flatten(2))
-        skips = self.stack(hidden, sample_mask(mask, self.positions_per_frame)[..., None], stretched)
+        skips = self.stack(hidden, sample_mask(mask, self.positions_per_frame)[..., None], upsampled)
         return self.out(nn.functional.silu(self.hidden(skips / math.sqrt(self.layers)))).flatten(1)
 
 
-def _stretched(shifts: Tensor, mask: Tensor, factor: int, layers: int) -> Iterator[Tensor]:
-    """(B, T, layers * C) as (B, T * factor, C) for each layer in turn.
+def _upsampled(shifts: Tensor, mask: Tensor, factor: int, layers: int) -> Iterator[Tensor]:
+    """Upsample (B, T, layers * C), and yield (B, T * factor, C) for each layer in turn.
 
     This is `interpolate_frames` as a product, whose gradient takes one pass over the result.
     """

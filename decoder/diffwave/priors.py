@@ -1,7 +1,7 @@
-"""What the noise of the diffusion looks like.
+"""The priors of the diffusion's noise: white, as loud as each frame, or shaped like the mel spectrogram.
 
-Shaped noise with a loss weighted to match, as in PriorGrad, is the same as white noise on a flattened waveform.
-So a prior is a pair of functions between samples (B, T * hop): `flatten` for training and `shape` for synthesis.
+Shaped noise with a loss weighted to match, as in PriorGrad, is the same as white noise on a flattened waveform. So a
+prior is a pair of functions between samples (B, T * hop): `flatten` for training and `shape` for synthesis.
 """
 
 import torch
@@ -21,7 +21,7 @@ _TILT_HZ = 500.0
 
 
 class StandardPrior(nn.Module):
-    """White noise of unit variance. Both functions give zero in padding."""
+    """A prior of white noise with unit variance. `flatten` and `shape` give zero in padding."""
 
     spread = SPEECH_LEVEL  # the deviation of a flattened waveform
 
@@ -33,7 +33,7 @@ class StandardPrior(nn.Module):
         return self._masked(wave, batch)
 
     def shape(self, flat: Tensor, batch: Batch, log_mel: Tensor) -> Tensor:
-        """`log_mel` (B, T, n_mels) is the encoder's prediction."""
+        """Undo `flatten` for a sampled waveform, given the log-mel (B, T, n_mels) that the encoder predicts."""
         return self._masked(flat, batch)
 
     def _masked(self, wave: Tensor, batch: Batch) -> Tensor:
@@ -41,7 +41,7 @@ class StandardPrior(nn.Module):
 
 
 class EnergyPrior(StandardPrior):
-    """White noise as loud as each frame (PriorGrad; Lee et al., 2022)."""
+    """A prior of white noise that is as loud as each frame (PriorGrad; Lee et al., 2022)."""
 
     spread = 1.0
 
@@ -56,7 +56,7 @@ class EnergyPrior(StandardPrior):
 
 
 class SpectrumPrior(StandardPrior):
-    """Noise through a minimum-phase filter shaped like the mel spectrogram (after SpecGrad; Koizumi et al., 2022)."""
+    """A prior of noise under a minimum-phase filter with the mel's envelope (after SpecGrad; Koizumi et al., 2022)."""
 
     spread = 1.0
     to_power: Tensor

@@ -32,7 +32,7 @@ class NoiseSchedule:
             )
 
     def check_covers(self, other: "NoiseSchedule") -> None:
-        """The denoiser knows only the levels between this schedule's first and last."""
+        """Raise ValueError if `other` has noise levels outside this schedule's, which the denoiser has not seen."""
         first, last = self.log_powers[[0, -1]]
         if other.log_powers[0] > first + _ROUNDING or other.log_powers[-1] < last - _ROUNDING:
             raise ValueError(
@@ -48,7 +48,7 @@ class NoiseSchedule:
         along: "NoiseSchedule",
         spread: float,
     ) -> Tensor:
-        """Ancestral sampling through the levels of `along`, which is this schedule or a shorter one that it covers.
+        """Sample ancestrally through the levels of `along`, which is this schedule or a shorter one that it covers.
 
         `estimate_noise(noisy, step, log_power)` is told the fractional step of this schedule that has that level.
         `spread` is the data's deviation.

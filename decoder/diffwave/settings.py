@@ -1,4 +1,4 @@
-"""`decoder_params` of DiffWave. The defaults are EasyVC's, and configs/paper/ has the published ones."""
+"""DiffWave's `decoder_params`. The defaults are EasyVC's, and configs/paper/ has the published ones."""
 
 from typing import Annotated, Literal, Self
 
@@ -24,7 +24,7 @@ class DenoiserSettings(Settings):
 
 
 class NoiseSettings(Settings):
-    """The betas of training, evenly spaced."""
+    """The noise schedule of training, whose betas are evenly spaced from `start` to `end`."""
 
     steps: int = Field(default=100, ge=2, le=10_000)
     start: Beta = 1e-5

@@ -1,4 +1,4 @@
-"""What the denoiser is told about the pitch: where in its period each sample lies, and what lay there before."""
+"""The denoiser's pitch inputs: where in its period each sample lies, and the samples whole periods away."""
 
 import math
 
@@ -15,10 +15,10 @@ SOURCE_CHANNELS = 3 + len(_ECHO_PERIODS)
 
 
 def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = None) -> Tensor:
-    """(B, T * hop, 5): a pulse train, a cosine and a sine at the pitch, the period in samples, and the voicing.
+    """Return (B, T * hop, 5): a pulse train, a cosine and a sine at the F0, the period in samples, and the voicing.
 
-    In training it is `locked_to` the fundamental of the real samples (B, T * hop). At a phase of its own it would
-    say nothing about any one sample, and the denoiser would learn to ignore it.
+    In training it is `locked_to` the fundamental of the real samples (B, T * hop). At a phase of its own it would say
+    nothing about any one sample, and the denoiser would learn to ignore it.
     """
     hop, rate = spectrum.hop_length, spectrum.sample_rate
     cycle = pitch_phase(batch.pitch, batch.mask, hop, rate)
@@ -28,9 +28,10 @@ def pitch_source(batch: Batch, spectrum: Spectrum, locked_to: Tensor | None = No
 
 
 def periodic_signals(noisy: Tensor, source: Tensor) -> Tensor:
-    """(B, N, SOURCE_CHANNELS), zero where unvoiced: the source's waves, and `noisy` (B, N) whole periods away.
+    """Return the source's three waves and `noisy` (B, N) whole periods away, as (B, N, SOURCE_CHANNELS).
 
-    A small stack of fixed dilations cannot find those samples itself, and without them its output is a whisper.
+    They are zero where the speech is unvoiced. A small stack of fixed dilations cannot find those samples itself, and
+    without them its output is a whisper.
     """
     waves, period, voiced = source.split([3, 1, 1], dim=2)
     lags = torch.cat([period * periods for periods in _ECHO_PERIODS], dim=2).flatten(1)

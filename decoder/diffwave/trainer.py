@@ -24,7 +24,7 @@ _SLOW_PRODUCTS = 5e10  # weights times positions for a second of audio: about re
 
 
 class _Condition(NamedTuple):
-    """What the denoiser is told about T frames."""
+    """The denoiser's conditioning for T frames."""
 
     frames: Tensor  # (B, T, width)
     mask: Tensor
@@ -33,7 +33,7 @@ class _Condition(NamedTuple):
 
 
 class DiffWaveTrainer(Trainer):
-    """Waveforms are held as (B, T, hop), so that slices and masks treat them as they do any frames."""
+    """Trains DiffWave. It holds waveforms as (B, T, hop), so that slices and masks treat them like any frames."""
 
     settings_class = DiffWaveSettings
     features = frozenset({"content", "prosody", "mel", "wave"})
@@ -98,7 +98,7 @@ class DiffWaveTrainer(Trainer):
         return self.noise_prior.shape(flat.flatten(1), batch, mel)
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Encoded frames (B, T, width), the log-mel that they predict, and the speaker."""
+        """Return the encoded frames (B, T, width), the log-mel that they predict, and the speaker embeddings."""
         frames, speaker = self.conditioning(batch)
         frames, mel = self.encoder(frames, batch.mask, speaker)
         return frames, mel, speaker

@@ -1,4 +1,4 @@
-"""`decoder_params` of FastSpeech2. The defaults are EasyVC's, and configs/paper/ has the published ones."""
+"""FastSpeech2's `decoder_params`. The defaults are EasyVC's, and configs/paper/ has the published ones."""
 
 from typing import Self
 

@@ -23,7 +23,7 @@ class FastSpeech2(nn.Module):
         self.scale = MelScale(setup)
 
     def forward(self, batch: Batch) -> list[Tensor]:
-        """Log-mel (B, T, n_mels) from the decoder and then, if there is one, from the postnet."""
+        """Return the decoder's log-mel (B, T, n_mels), and then the postnet's if there is one."""
         frames, speaker = self.conditioning(batch)
         stages = [self.to_mel(self.decoder(frames, batch.mask, speaker))]
         if self.postnet is not None:

@@ -1,4 +1,4 @@
-"""`decoder_params` of flow matching. The defaults are the published size."""
+"""The `decoder_params` of flow matching. The defaults are the published size."""
 
 from typing import Self
 
@@ -18,7 +18,7 @@ class EstimatorSettings(TransformerSettings):
 class SamplingSettings(Settings):
     steps: PositiveInt = Field(default=10, le=10_000)
     temperature: NonNegativeFloat = 0.667  # multiplies the noise
-    guidance: NonNegativeFloat = 0.0  # how far past the speaker to go, away from no speaker; it doubles the work
+    guidance: NonNegativeFloat = 0.0  # the weight of classifier-free guidance, which doubles the work
 
 
 class FlowSettings(Settings):

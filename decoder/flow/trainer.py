@@ -14,23 +14,23 @@ from decoder.layers.mel import PRIOR_SPREAD, MelPrior, prior_loss
 from decoder.layers.transformer import Transformer
 from util.batch import Batch
 
-_NOISE_LOST = 1 - 1e-4  # a trace remains at the end, so that the path's density stays finite
-
+_SIGMA_MIN = 1e-4  # this much noise remains at the end, so that the path's density stays finite
 _TIME_SCALE = 100.0
 
 Field = Callable[[Tensor, Tensor], Tensor]  # the velocity at points (B, T, n_mels) and times (B,)
 
 
 def path_level(time: Tensor) -> NoiseLevel:
-    return NoiseLevel(time, 1 - _NOISE_LOST * time)
+    """Return the mix of data and noise at `time` on the straight path from noise (0) to data (1)."""
+    return NoiseLevel(time, 1 - (1 - _SIGMA_MIN) * time)
 
 
 def path_velocity(clean: Tensor, noise: Tensor) -> Tensor:
-    return clean - _NOISE_LOST * noise
+    return clean - (1 - _SIGMA_MIN) * noise
 
 
-def follow(velocity: Callable[[Tensor, float], Tensor], noise: Tensor, steps: int) -> Tensor:
-    """Where `velocity(x, time)` takes the noise by time 1, in Euler steps."""
+def solve_euler(velocity: Callable[[Tensor, float], Tensor], noise: Tensor, steps: int) -> Tensor:
+    """Integrate `velocity(x, time)` from the noise at time 0 to time 1, in Euler steps."""
     sample = noise
     for step in range(steps):
         sample = sample + velocity(sample, step / steps) / steps
@@ -49,7 +49,7 @@ class Estimator(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, noisy: Tensor, encoded: Tensor, mask: Tensor, time: Tensor, speaker: Tensor) -> Tensor:
-        """A point on the path (B, T, n_mels), the prior's frames and times (B,) to (B, T, n_mels)."""
+        """Map a point on the path (B, T, n_mels), the prior's frames and times (B,) to a correction of that shape."""
         embedding = self.time(_TIME_SCALE * time)
         frames = self.start(torch.cat([noisy, encoded], dim=2)) + embedding[:, None]
         return self.out(self.transformer(frames, mask, torch.cat([embedding, speaker], dim=1)))
@@ -91,10 +91,10 @@ class FlowTrainer(Trainer):
             own = field(point, times)
             return own if neutral is None else own + sampling.guidance * (own - neutral(point, times))
 
-        return follow(velocity, sampling.temperature * batch.noise(self.n_mels, "sampling"), sampling.steps)
+        return solve_euler(velocity, sampling.temperature * batch.noise(self.n_mels, "sampling"), sampling.steps)
 
     def _field(self, frames: Tensor, mask: Tensor, speaker: Tensor) -> tuple[Tensor, Field]:
-        """The prior's mean log-mel (B, T, n_mels), and the velocity field around it."""
+        """Return the prior's mean log-mel (B, T, n_mels), and the velocity field around it."""
         encoded, mean = self.prior(frames, mask, speaker)
 
         def field(point: Tensor, time: Tensor) -> Tensor:

@@ -27,8 +27,8 @@ class Sde:
         draw_noise: Callable[[int], Tensor],
         settings: SamplingSettings,
     ) -> Tensor:
-        """`estimate_noise(x, t)` is minus the score times the noise's deviation. `draw_noise` is standard normal."""
-        # Denser towards the data, where the detail forms.
+        """Solve the reverse process. `estimate_noise(x, t)` gives minus the score times the noise's deviation."""
+        # The steps are denser towards the data, where the detail forms.
         times = (torch.arange(settings.steps, 0, -1, dtype=torch.float64) / settings.steps).square()
         return reverse_diffusion(
             lambda noisy, index: estimate_noise(noisy, times[index].item()),
@@ -38,5 +38,5 @@ class Sde:
         )
 
     def _log_power(self, time: Tensor) -> Tensor:
-        """Minus the integral of beta, which rises linearly."""
+        """Return ln(signal ** 2) at `time`, which is minus the integral of the linearly rising beta."""
         return -time * (self.beta_min + (self.beta_max - self.beta_min) * time / 2)

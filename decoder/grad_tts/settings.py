@@ -1,4 +1,4 @@
-"""`decoder_params` of Grad-TTS. The defaults are EasyVC's, and configs/paper/ has the published ones."""
+"""Grad-TTS's `decoder_params`. The defaults are EasyVC's, and configs/paper/ has the published ones."""
 
 from typing import Literal, Self
 

@@ -32,7 +32,7 @@ class UNet(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, noisy: Tensor, mean: Tensor, mask: Tensor, time: Tensor, speaker: Tensor) -> Tensor:
-        """Two mel spectrograms (B, T, F) of any size, their mask (B, T, 1) and times (B,) to one spectrogram."""
+        """Map the noisy and the mean mel spectrogram (B, T, F), of any size, and times (B,) to an output (B, T, F)."""
         embedding = nn.functional.silu(self.time(self.time_scale * time) + self.speaker(speaker))
         mask = mask[..., None]
         image = self.down[0](masked(torch.stack([noisy, mean], dim=3), mask), mask, embedding)
@@ -56,7 +56,7 @@ def _convolve(conv: nn.Module, image: Tensor, mask: Tensor) -> Tensor:
 
 
 def _normalise(image: Tensor) -> Tensor:
-    """Each frame on its own. Group norm would reach across time, into padding and beyond what a slice has shown."""
+    """Normalise each frame alone. Group norm would reach across time, into padding and beyond a training slice."""
     return nn.functional.layer_norm(image, image.shape[2:])
 
 
@@ -92,7 +92,7 @@ class _Activation(Compilable):
 
 
 class _LinearAttention(Compilable):
-    """Every place reads weighted averages over the whole image, at a cost that is linear in its size."""
+    """Attention in which every position reads weighted averages of the whole image, at a cost linear in its size."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""Blocks that more than one decoder uses. All take (B, T, C) and a mask (B, T, 1) that is True on data."""
+"""Layers that several decoders use. They take frames (B, T, C) and a mask (B, T, 1) that is True on data."""

@@ -1,4 +1,4 @@
-"""Convolution over time."""
+"""Convolutions over time, for frames whose channels come last."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from decoder.layers.image_convolution import Geometry, as_image_weight, convolve_image
 from decoder.layers.masking import masked
 
-_LIVE_FRAMES = 16
+_LIVE_FRAMES = 16  # up to this many, setting up torch's convolution would take longer than the sums
 
 
 def _odd(size: int) -> int:
@@ -22,7 +22,7 @@ Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 
 
 class MaskedConv(nn.Module):
-    """(B, T, inputs) to (B, T, outputs). It reads padding as zeros; what it writes there is unspecified."""
+    """Convolves (B, T, inputs) to (B, T, outputs). It reads padding as zeros, and may write anything there."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1) -> None:
         super().__init__()
@@ -34,12 +34,12 @@ class MaskedConv(nn.Module):
         if conv.kernel_size == (1,) and conv.groups == 1:
             return nn.functional.linear(frames, conv.weight.squeeze(2), conv.bias)
         if torch.compiler.is_compiling() and conv.groups == 1:
-            return _as_product(conv, frames)
+            return _convolve_by_matmul(conv, frames)
         return convolve(conv, frames)
 
 
-def _as_product(conv: nn.Conv1d, frames: Tensor) -> Tensor:
-    """The same as one matrix product, which compiles for every length."""
+def _convolve_by_matmul(conv: nn.Conv1d, frames: Tensor) -> Tensor:
+    """Convolve by one matrix product, which compiles for every length."""
     reach, length = int(conv.padding[0]), frames.size(1)
     padded = nn.functional.pad(frames, (0, 0, reach, reach))
     taps = torch.cat([padded.narrow(1, first, length) for first in range(0, 2 * reach + 1, conv.dilation[0])], dim=2)
@@ -47,7 +47,7 @@ def _as_product(conv: nn.Conv1d, frames: Tensor) -> Tensor:
 
 
 def convolve(conv: nn.Module, frames: Tensor) -> Tensor:
-    """From (B, T, inputs) to (B, T', outputs)."""
+    """Apply a `Conv1d` or `ConvTranspose1d` to frames (B, T, inputs), giving (B, T', outputs)."""
     assert isinstance(conv, nn.Conv1d | nn.ConvTranspose1d)
     # Seen as an image of height one, (B, T, C) is already channels-last, which spares two transposing copies.
     image, weight = frames.unsqueeze(1).permute(0, 3, 1, 2), as_image_weight(conv.weight.unsqueeze(2))
@@ -57,7 +57,7 @@ def convolve(conv: nn.Module, frames: Tensor) -> Tensor:
 
 
 def convolve_block(conv: nn.Conv1d, frames: Tensor) -> Tensor:
-    """`convolve` for a dense or depthwise kernel without padding. On a live block, a kernel's set-up would dominate."""
+    """Convolve with a dense or depthwise kernel without padding, quickly even for the few frames of a live block."""
     if frames.size(1) > _LIVE_FRAMES:
         return convolve(conv, frames)
     taps = frames.unfold(1, conv.kernel_size[0], conv.stride[0])

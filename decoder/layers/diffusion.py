@@ -13,6 +13,8 @@ _SINUSOIDS = 32
 
 
 class Estimate(NamedTuple):
+    """The clean data and the noise that a network finds in a noisy sample."""
+
     clean: Tensor
     noise: Tensor
 
@@ -25,17 +27,17 @@ class NoiseLevel(NamedTuple):
 
     @classmethod
     def preserving_variance(cls, log_power: Tensor) -> "NoiseLevel":
-        """From ln(signal ** 2), which keeps its precision where there is hardly any noise."""
+        """Make the level with unit total power from ln(signal ** 2), which stays precise with hardly any noise."""
         return cls((log_power / 2).exp(), (-log_power.expm1()).sqrt())
 
     def mix(self, clean: Tensor, noise: Tensor) -> Tensor:
         return self.signal * clean + self.noise * noise
 
     def separate(self, noisy: Tensor, spread: float, network: Callable[[Tensor], Tensor]) -> Estimate:
-        """Both parts of `noisy`, whose clean part has a mean near zero and a deviation near `spread`.
+        """Estimate both parts of `noisy`, whose clean part has a mean near zero and a deviation near `spread`.
 
-        An output of zero gives the best answer for Gaussian data, and the network's input and target have unit
-        variance at every level (Karras et al., 2022). A small network then spends nothing on copying its input.
+        An output of zero gives the best answer for Gaussian data, and the network's input and target have unit variance
+        at every level (Karras et al., 2022). A small network then spends nothing on copying its input.
         """
         deviation = torch.hypot(self.signal * spread, self.noise)
         unit = noisy / deviation
@@ -45,7 +47,7 @@ class NoiseLevel(NamedTuple):
 
 
 class TimeEmbedding(nn.Module):
-    """Times (B,), in which a difference of one should be noticeable, to vectors (B, width)."""
+    """Embeds diffusion times (B,) as vectors (B, width). Scale the times so that a difference of one matters."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -63,11 +65,11 @@ def reverse_diffusion(
     draw_noise: Callable[[int], Tensor],
     stochastic: bool,
 ) -> Tensor:
-    """A sample, reached from noise through the levels whose ln(signal ** 2) are `log_powers`, noisiest first.
+    """Sample from noise through the levels whose ln(signal ** 2) are `log_powers`, the noisiest first.
 
     `estimate_noise(noisy, i)` is asked once at each level i, and `draw_noise(i)` gives the noise that enters there.
-    Each step is exact if the clean estimate holds still, so any number of them is stable. They solve the reverse
-    SDE by ancestral sampling if `stochastic`, and else the probability-flow ODE as DDIM does.
+    Each step is exact if the clean estimate holds still, so any number of them is stable. They solve the reverse SDE by
+    ancestral sampling if `stochastic`, and else the probability-flow ODE as DDIM does.
     """
     sample = draw_noise(0)
     for index, (now, then) in enumerate(pairwise([*log_powers, 0.0])):

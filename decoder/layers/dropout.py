@@ -7,7 +7,7 @@ _LEVELS = 2**16
 
 
 class Dropout(nn.Module):
-    """torch's own draws a double for each value on a CPU, in one thread. This cuts four draws from each number."""
+    """Dropout that cuts four draws from each random number, where torch's draws a double for each value on a CPU."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ from decoder.layers.convolution import MaskedConv
 
 
 class GatedStack(nn.Module):
-    """Non-causal: (B, T, channels) to the sum of the layers' skip outputs, of the same shape.
+    """A non-causal WaveNet stack, which maps (B, T, channels) to the sum of its layers' skip outputs.
 
     The dilation doubles with each layer, and returns to 1 after `dilation_cycle` of them.
     """
@@ -29,7 +29,7 @@ class GatedStack(nn.Module):
         self.residuals = nn.ModuleList(nn.Linear(channels, channels) for _ in range(layers - 1))
 
     def forward(self, hidden: Tensor, mask: Tensor, shifts: Iterable[Tensor]) -> Tensor:
-        """`shifts` conditions the gates: for each layer, (B, T or 1, 2 * channels)."""
+        """Run the stack. `shifts` holds one tensor (B, T or 1, 2 * channels) for each layer, which its gate adds."""
         skips, residuals = (cast(list[nn.Linear], list(layers)) for layers in (self.skips, self.residuals))
         # At the sample rate a pass over memory costs as much as a product, so the sums are left to the products.
         # The biases are added one by one: summed as a stack, their gradients would share memory.
@@ -46,7 +46,7 @@ class GatedStack(nn.Module):
 
 
 class _Gate(torch.autograd.Function):
-    """The tanh of the first half of the channels times the sigmoid of the second. Both gradients go to one tensor."""
+    """Multiplies the tanh of half the channels by the sigmoid of the rest, and writes both gradients to one tensor."""
 
     @staticmethod
     def forward(context: Any, both: Tensor) -> Tensor:

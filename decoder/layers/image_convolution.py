@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-# There, torch's own gradient of channels-last weights runs at a tenth to a half of the matrix rate.
+# With AVX2 alone, torch's own gradient of channels-last weights runs at a tenth to a half of the matrix rate.
 _LIBRARY_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
@@ -27,14 +27,14 @@ class Geometry(NamedTuple):
 
 
 def as_image_weight(weight: Tensor) -> Tensor:
-    """In the layout and precision of the convolution, whose two passes would each make such a copy."""
+    """Copy a weight into the layout and precision of the convolution, so that its two passes need not each do so."""
     kind = weight.device.type
     precision = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
     return weight.to(precision, memory_format=torch.channels_last)
 
 
 def convolve_image(image: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    """`image` is (B, inputs, H, W), best channels-last; `weight` is from `as_image_weight`."""
+    """Convolve `image` (B, inputs, H, W), which is best channels-last, with a weight from `as_image_weight`."""
     image, bias = image.to(weight.dtype), None if bias is None else bias.to(weight.dtype)
     is_plain = weight.is_cpu and weight.dtype == torch.float32 and geometry.groups == 1
     if _LIBRARY_IS_SLOW and is_plain and weight.requires_grad and torch.backends.mkldnn.enabled:
@@ -56,15 +56,15 @@ class _Convolution(torch.autograd.Function):
         library = torch.ops.aten.convolution_backward
         to_image = library(gradient, image, weight, None, *geometry, (True, False, False))[0] if needs_image else None
         if geometry.stride == (1, 1) and not geometry.transposed:
-            to_weight = _by_taps(gradient, image, weight, geometry)
-        else:  # its kernel for channels first is quick
+            to_weight = _weight_gradient(gradient, image, weight, geometry)
+        else:  # torch's kernel for channels first is quick
             channels_first = gradient.contiguous(), image.contiguous(), weight.contiguous()
             to_weight = library(*channels_first, None, *geometry, (False, True, False))[1]
         return to_image, to_weight, gradient.sum(dim=(0, 2, 3)) if needs_bias else None, None
 
 
-def _by_taps(gradient: Tensor, image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """One matrix product a tap. With both padded to one grid and flattened, a tap is a shift along the rows."""
+def _weight_gradient(gradient: Tensor, image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """Compute the gradient as one matrix product for each tap, which is a shift along the flattened images."""
     (above, beside), (down, across) = geometry.padding, geometry.dilation
     inputs = nn.functional.pad(image.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
     _, height, width, _ = inputs.shape

@@ -11,7 +11,7 @@ PRIOR_SPREAD = 0.5
 
 
 class MelScale(nn.Module):
-    """Both directions take and give (B, T, n_mels)."""
+    """Standardises log-mel frames (B, T, n_mels) by the training set's statistics, and restores them."""
 
     mean: Tensor
     deviation: Tensor
@@ -29,7 +29,7 @@ class MelScale(nn.Module):
 
 
 class MelPrior(nn.Module):
-    """Without an `encoder`, the mean is a linear function of the frames."""
+    """Predicts the mean log-mel. Without an `encoder`, that is a linear function of the frames."""
 
     def __init__(self, width: int, encoder: TransformerSettings | None, setup: Setup) -> None:
         super().__init__()
@@ -38,12 +38,12 @@ class MelPrior(nn.Module):
         self.scale = MelScale(setup)
 
     def forward(self, frames: Tensor, mask: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
-        """From the conditioning's frames: encoded frames (B, T, width) and the mean log-mel (B, T, n_mels)."""
+        """Encode the conditioning, and return those frames (B, T, width) and the mean log-mel (B, T, n_mels)."""
         if self.encoder is not None:
             frames = self.encoder(frames, mask, speaker)
         return frames, self.scale.restore(self.to_mel(frames))
 
 
 def prior_loss(mean: Tensor, log_mel: Tensor, mask: Tensor) -> Tensor:
-    """The negative log-likelihood under N(mean, 1) less its constant, averaged over bands and summed over frames."""
+    """Return the negative log-likelihood under N(mean, 1) less its constant, as a mean over bands and a sum over T."""
     return frame_l2(mean, log_mel, mask) / 2

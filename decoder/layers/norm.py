@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 class SpeakerNorm(nn.Module):
-    """Layer norm of each frame of (B, T, width), then a scale and a shift from the speaker (B, speaker_dim)."""
+    """Normalises each frame of (B, T, width), then scales and shifts it by the speaker (B, speaker_dim)."""
 
     def __init__(self, width: int, speaker_dim: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The stretch of each item on which a costly network trains."""
+"""Random slices of a batch's items, on which a costly network trains."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from util.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Slices:
-    """S frames of every item. They are S long whatever the padding; a short item's slice ends in masked frames."""
+    """A run of S frames from every item, whatever the padding. A shorter item's slice ends in masked frames."""
 
     index: Tensor  # (B, S) into the batch's frames
     mask: Tensor  # (B, S, 1)
@@ -30,9 +30,9 @@ class Slices:
 
     @staticmethod
     def count(batch: Batch, frames: int) -> int:
-        """The valid frames in all that `draw` gives."""
+        """Count the valid frames in the slices that `draw` gives."""
         return sum(min(length, frames) for length in batch.lengths)
 
     def of(self, frames: Tensor) -> Tensor:
-        """(B, T, C) to (B, S, C), zero in masked frames."""
+        """Cut the slices (B, S, C) out of `frames` (B, T, C), with zeros in masked frames."""
         return masked(take_frames(frames, self.index), self.mask)

@@ -24,7 +24,7 @@ class PrenetSettings(Settings):
 
 
 class Prenet(nn.Module):
-    """Its dropout never turns off: a decoder that saw its own frames clearly would follow them, not the content."""
+    """Tacotron's prenet. Its dropout stays on, or the decoder would follow its own frames and not the content."""
 
     def __init__(self, n_mels: int, settings: PrenetSettings) -> None:
         super().__init__()
@@ -32,20 +32,20 @@ class Prenet(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*widths) for widths in pairwise((n_mels, *settings.channels)))
 
     def draw_gains(self, batch: Batch) -> Tensor:
-        """The dropout of all layers (B, T, sum(channels)). It follows the items' seeds, so synthesis can repeat."""
+        """Draw the dropout of all layers (B, T, sum(channels)) from the items' seeds, so that synthesis repeats."""
         rate = self.settings.dropout
         threshold = NormalDist().inv_cdf(rate) if rate else -float("inf")
         return (batch.noise(sum(self.settings.channels), "prenet") > threshold) / (1 - rate)
 
     def forward(self, frames: Tensor, gains: Tensor) -> Tensor:
-        """(B, S, n_mels) to (B, S, channels[-1]), with S frames of `draw_gains`."""
+        """Map frames (B, S, n_mels) to (B, S, channels[-1]), with S frames of the gains from `draw_gains`."""
         for layer, gain in zip(self.layers, gains.split(list(self.settings.channels), dim=2), strict=True):
             frames = layer(frames).relu() * gain
         return frames
 
 
 def previous_frames(frames: Tensor) -> Tensor:
-    """What teacher forcing feeds back: (B, T, C) delayed by one frame, starting from zeros."""
+    """Delay (B, T, C) by one frame, starting from zeros, as teacher forcing feeds it back."""
     return nn.functional.pad(frames[:, :-1], (0, 0, 1, 0))
 
 
@@ -57,7 +57,7 @@ class PostnetSettings(Settings):
 
 
 class Postnet(nn.Module):
-    """(B, T, n_mels) to the same. Its norms are per frame: batch norm would let padding and batch-mates in."""
+    """Adds a correction to (B, T, n_mels). It has layer norm, since batch norm would see padding and other items."""
 
     def __init__(self, n_mels: int, settings: PostnetSettings) -> None:
         super().__init__()
@@ -76,14 +76,14 @@ class Postnet(nn.Module):
 
 
 class Lstm(nn.Module):
-    """One forward layer. Padding comes after an item's frames, so it cannot reach them."""
+    """One forward LSTM layer. It needs no mask, since padding comes after an item's frames."""
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(inputs, channels, batch_first=True)
 
     def forward(self, frames: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
-        """(B, T, inputs) to (B, T, channels), and the state from which a later call goes on."""
+        """Map (B, T, inputs) to (B, T, channels), and return the state from which a later call goes on."""
         if state is not None and frames.size(1) == 1:
             # The sequence kernel rearranges its weights at every call, which costs far more than one frame does.
             hidden, cell = torch.lstm_cell(frames[:, 0], state, *self.lstm.parameters())
@@ -96,7 +96,7 @@ class Lstm(nn.Module):
 
 
 class SpeakerJoin(nn.Module):
-    """Frames (B, T, width) and the direction of a speaker embedding (B, speaker_dim) to (B, T, width).
+    """Adds the direction of a speaker embedding (B, speaker_dim) to frames (B, T, width).
 
     Concatenating and then projecting equals a sum of two projections, so the speaker's is made once an item.
     """

@@ -1,4 +1,4 @@
-"""The feed-forward transformer: self-attention, then convolutions."""
+"""FastSpeech's feed-forward transformer, whose blocks have self-attention and then convolutions."""
 
 import torch
 from pydantic import PositiveInt
@@ -36,7 +36,7 @@ class PriorSettings(TransformerSettings):
 
 
 class Transformer(nn.Module):
-    """(B, T, width) to the same, zero in padding.
+    """A stack of pre-norm blocks over (B, T, width), whose output is zero in padding.
 
     Positions are rotary, hence relative: with a `window`, a model trained on short crops handles any length.
     """
@@ -85,16 +85,16 @@ class _Block(Compilable):
         return frames + self.dropout(self.contract(self.expand(normed, mask).relu(), mask))
 
     def _attend(self, frames: Tensor, visible: Tensor, rotation: Tensor) -> Tensor:
-        """`visible` (B, 1, T, T) says which keys a query may see; `rotation` is (T, head width / 2, 2)."""
+        """Apply self-attention with the mask `visible` (B, 1, T, T) and `rotation` (T, head width / 2, 2)."""
         value = self.value(frames).unflatten(2, (self.heads, -1)).transpose(1, 2)
         pairs = self.query_key(frames).float().unflatten(2, (2 * self.heads, -1, 2))
         rotated = _complex_product(pairs, rotation[:, None]).flatten(3).to(value.dtype)
         query, key = rotated.transpose(1, 2).chunk(2, dim=1)
-        return self.attention_out(_attended(query, key, value, visible).transpose(1, 2).flatten(2))
+        return self.attention_out(_attention(query, key, value, visible).transpose(1, 2).flatten(2))
 
 
-def _attended(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
-    """All (B, heads, T, head width). On a CPU, the fused kernel is half as fast in bfloat16 as the plain products."""
+def _attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+    """Attend over (B, heads, T, head width), by plain products where they are quicker: in bfloat16 on a CPU."""
     if value.device.type != "cpu" or value.dtype != torch.bfloat16:
         return nn.functional.scaled_dot_product_attention(query, key, value, visible)
     scores = (query * query.size(3) ** -0.5) @ key.mT
@@ -102,7 +102,7 @@ def _attended(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Ten
 
 
 def _complex_product(first: Tensor, second: Tensor) -> Tensor:
-    """Of numbers whose real and imaginary parts lie along the last axis."""
+    """Multiply complex numbers whose real and imaginary parts lie along the last axis."""
     if not torch.compiler.is_compiling():  # the compiler has no complex numbers
         return torch.view_as_real(torch.view_as_complex(first) * torch.view_as_complex(second))
     (a, b), (c, d) = first.unbind(-1), second.unbind(-1)

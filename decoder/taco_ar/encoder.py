@@ -11,7 +11,7 @@ from decoder.taco_ar.settings import EncoderSettings
 
 
 class Encoder(nn.Module):
-    """(B, U, channels) to (B, U, width). Its norms are per frame: batch norm would let padding and batch-mates in."""
+    """Maps content (B, U, channels) to (B, U, width). It has layer norm, since batch norm would see padding."""
 
     def __init__(self, width: int, settings: EncoderSettings) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class Encoder(nn.Module):
 
 
 class BidirectionalLstm(nn.Module):
-    """Each item is reversed within its own length, since packed sequences would forgo the CPU's fused kernel."""
+    """Runs an LSTM each way. It reverses each item itself, since packed sequences forgo the CPU's fused kernel."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()

@@ -31,7 +31,7 @@ class TacotronAR(nn.Module):
         self.scale = MelScale(setup)
 
     def forward(self, batch: Batch, own_share: float = 0.0) -> Tensor:
-        """Log-mel (B, T, n_mels) with `batch.mel` fed back, but for a share of frames taken from a first such pass."""
+        """Predict log-mel (B, T, n_mels) by teacher forcing, with `own_share` of the frames fed from a first pass."""
         if self.prenet is None:
             return self.generate(batch)
         frames, gains = self._encode(batch), self.prenet.draw_gains(batch)
@@ -44,7 +44,7 @@ class TacotronAR(nn.Module):
         return self.scale.restore(self._decode(frames, self.prenet(previous_frames(fed), gains))[0])
 
     def generate(self, batch: Batch) -> Tensor:
-        """Log-mel (B, T, n_mels), each frame from the one made before it."""
+        """Generate log-mel (B, T, n_mels) autoregressively, each frame from the one before it."""
         frames = self._encode(batch)
         if self.prenet is None:
             return self.scale.restore(self._decode(frames)[0])
@@ -60,7 +60,7 @@ class TacotronAR(nn.Module):
     def _decode(
         self, frames: Tensor, feedback: Tensor | None = None, states: Sequence[LstmState] | None = None
     ) -> tuple[Tensor, list[LstmState]]:
-        """Standardised mel for any number of frames, and each layer's state after them."""
+        """Return the standardised mel for any number of frames, and each layer's state after them."""
         hidden = frames if feedback is None else torch.cat([frames, feedback], dim=2)
         after = []
         for index, layer in enumerate(self.stack):

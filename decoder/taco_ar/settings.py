@@ -1,4 +1,4 @@
-"""`decoder_params` of Tacotron AR. The defaults are the published size."""
+"""Tacotron AR's `decoder_params`. The defaults are the published size."""
 
 from typing import Self
 
@@ -26,7 +26,7 @@ class StackSettings(Settings):
 
 
 class ScheduledSamplingSettings(Settings):
-    """The share of fed-back frames that are the model's own. It climbs from zero to `rate` in `ramp_steps`."""
+    """Sets the share of fed-back frames that are the model's own, which climbs to `rate` in `ramp_steps`."""
 
     rate: float = Field(default=0.0, ge=0, le=1)
     start_step: NonNegativeInt = 0

@@ -16,11 +16,11 @@ class DownsamplingEncoder(nn.Module):
         self.convs = nn.ModuleList(MaskedConv(rate * width, width, settings.kernel) for rate in self.rates)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in self.rates)
         self.join = SpeakerJoin(width, speaker_dim)
-        # Like the end-of-text symbol: a crop may end anywhere, so nothing else tells the stop token when.
+        # This acts as the end-of-text symbol. A crop may end anywhere, so nothing else could cue the stop token.
         self.end_mark = nn.Parameter(0.5 * torch.randn(width))
 
     def forward(self, frames: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
-        """(B, T, width) to the memory (B, U, width), zero in padding."""
+        """Downsample frames (B, T, width) into the memory (B, U, width), which is zero in padding."""
         for rate, conv, norm in zip(self.rates, self.convs, self.norms, strict=True):
             frames, mask = stack_frames(frames, mask, rate)
             frames = nn.functional.leaky_relu(norm(conv(frames, mask)), 0.1)
@@ -28,5 +28,5 @@ class DownsamplingEncoder(nn.Module):
 
 
 def last_of(mask: Tensor) -> Tensor:
-    """A mask (B, T, 1) of just each item's last valid place."""
+    """Return a mask (B, T, 1) that is True only at each item's last valid position."""
     return mask & ~nn.functional.pad(mask[:, 1:], (0, 0, 0, 1))

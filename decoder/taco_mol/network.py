@@ -19,7 +19,7 @@ from util.batch import Batch
 
 
 class Decoded(NamedTuple):
-    """The results of S steps."""
+    """The decoder's outputs for S steps."""
 
     frames: Tensor  # (B, S * frames_per_step, n_mels), standardised, before the postnet
     stop: Tensor  # (B, S, 1) logits that the step is the last
@@ -43,7 +43,7 @@ class TacotronMOL(nn.Module):
         self.scale = MelScale(setup)
 
     def forward(self, batch: Batch) -> Decoded:
-        """Teacher-forced: each step is fed the last frame that the step before it should have made."""
+        """Decode by teacher forcing: each step is fed the last real frame of the step before it."""
         memory = self._encode(batch)
         real = previous_frames(masked(self.scale.standardise(batch.mel), batch.mask))
         feedback = self.prenet(real[:, :: self.reduction], self.prenet.draw_gains(batch)[:, :: self.reduction])
@@ -54,7 +54,7 @@ class TacotronMOL(nn.Module):
         return Decoded(frames, stop, torch.stack([state.weights for state in states[1:]], dim=1))
 
     def generate(self, batch: Batch, max_drift: int, keep_length: bool = True) -> Decoded:
-        """Each step from the one before it, with attention within `max_drift` frames of an even pace.
+        """Decode autoregressively, with attention within `max_drift` frames of an even pace.
 
         To keep the length, that leeway shrinks to nothing at each item's end. Otherwise there are steps to spare.
         """
@@ -73,7 +73,7 @@ class TacotronMOL(nn.Module):
         return Decoded(*(torch.cat(parts, dim=1) for parts in zip(*steps, strict=True)))
 
     def log_mels(self, frames: Tensor, mask: Tensor) -> list[Tensor]:
-        """`Decoded.frames` as log-mel of the mask's length, and then, if there is one, after the postnet."""
+        """Return `Decoded.frames` as log-mel of the mask's length, and then the postnet's if there is one."""
         stages = [frames[:, : mask.size(1)]]
         if self.postnet is not None:
             stages.append(self.postnet(stages[0], mask))
@@ -84,7 +84,7 @@ class TacotronMOL(nn.Module):
         return self.encoder(frames, batch.mask, speaker)
 
     def _emit(self, attended: Tensor, state: LstmState | None = None) -> tuple[Tensor, Tensor, LstmState]:
-        """Frames and stop logits from the attention's outputs (B, S, channels + width), and the LSTM's state."""
+        """Return frames, stop logits and the LSTM's state for the attention's outputs (B, S, channels + width)."""
         hidden, after = self.lstm(attended, state)
         both = torch.cat([hidden, attended[..., self.attention.cell.hidden_size :]], dim=2)
         return self.to_frames(both).reshape(len(both), -1, self.n_mels), self.to_stop(both), after

@@ -1,4 +1,4 @@
-"""`decoder_params` of Tacotron MoL. The defaults are the published size."""
+"""Tacotron MoL's `decoder_params`. The defaults are the published size."""
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 

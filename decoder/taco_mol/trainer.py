@@ -63,7 +63,7 @@ class TacoMOLTrainer(Trainer):
         return -(-frames // self.network.reduction)
 
     def _last_step(self, decoded: Decoded) -> int:
-        """The stop token counts only once attention has come to the end. When it has left the end, none is needed."""
+        """Find the first step with attention at the end, at which the stop token fires or attention has left."""
         weights = decoded.alignment[0]
         at_end = weights.argmax(dim=1) >= weights.size(1) - 1
         stops = at_end & ((decoded.stop[0, :, 0].sigmoid() > self.sampling.stop_threshold) | (weights.sum(dim=1) < 0.1))

@@ -13,12 +13,12 @@ CellStep = Callable[[Tensor, LstmState], LstmState]  # from the rest of the step
 
 
 def cell_step(cell: nn.LSTMCell, known: Tensor) -> CellStep:
-    """For the first inputs (B, inputs) of one step."""
+    """Bind the part (B, inputs) of one step's input that is known beforehand to the cell."""
     return lambda rest, state: cell(torch.cat([known, rest], dim=1), state)
 
 
 def cell_steps(cell: nn.LSTMCell, known: Tensor) -> Iterator[CellStep]:
-    """For those of all steps (B, S, inputs). Each must be called once, in order."""
+    """Bind the known inputs (B, S, inputs) of all steps. Each step must be called once, in order."""
     if known.device.type != "cpu":  # a GPU waits for launches, and its fused cell has the fewest
         return (cell_step(cell, one) for one in known.unbind(1))
     # A product over so few rows takes as long as reading the weights, so the steps do only those that they must.
@@ -34,11 +34,11 @@ def cell_steps(cell: nn.LSTMCell, known: Tensor) -> Iterator[CellStep]:
         memory = (forget.sigmoid() * state[1]).addcmul(enter.sigmoid(), new.tanh())
         return leave.sigmoid() * memory.tanh(), memory
 
-    return (partial(step, gates) for gates in _WeightGradientAtOnce.apply(ahead, weight, inputs).unbind(1))
+    return (partial(step, gates) for gates in _DeferredWeightGradient.apply(ahead, weight, inputs).unbind(1))
 
 
-class _WeightGradientAtOnce(torch.autograd.Function):
-    """Passes on `gates` (B, S, G), to which each step will add its entry of `inputs` times the weight."""
+class _DeferredWeightGradient(torch.autograd.Function):
+    """Passes `gates` (B, S, G) on, and takes the weight's gradient for all steps' `inputs` in one product."""
 
     @staticmethod
     def forward(context: Any, gates: Tensor, weight: Tensor, inputs: list[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from decoder.vits.wavenet import WaveNet
 
 
 class Flow(nn.Module):
-    """Couplings that only shift, so the flow keeps volume and has no log-determinant. Latents are (B, T, C)."""
+    """Couplings over latents (B, T, C) that only shift, so the flow keeps volume and has no log-determinant."""
 
     def __init__(self, latent_channels: int, settings: FlowSettings, speaker_dim: int) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class Flow(nn.Module):
         self.shifts = nn.ModuleList(shifts)
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
-        """Towards the prior."""
+        """Map a latent of the posterior into the prior's space."""
         first, second = latent.chunk(2, dim=2)
         for shift in self.shifts:
             first, second = second + shift(first, mask, speaker), first

@@ -23,7 +23,7 @@ class HifiGan(nn.Module):
         self.end = nn.Conv1d(settings.channels >> len(stages), 1, 7, padding=3, bias=False)
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
-        """Latent (B, T, C) to samples (B, T * hop), zero in padding."""
+        """Turn the latent (B, T, C) into samples (B, T * hop), zero in padding."""
         signal = masked(convolve(self.start, masked(latent, mask)) + self.speaker(speaker)[:, None], mask)
         for stage in self.stages:
             signal = stage(signal, mask)

@@ -1,4 +1,4 @@
-"""Everything in VITS but the discriminators."""
+"""VITS's encoders, flow and generator, which are all of it but the discriminators."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _LOG_MAGNITUDE_MEAN, _LOG_MAGNITUDE_DEVIATION = -3.5, 2.0
 
 
 class Gaussian(NamedTuple):
-    """Independent normals, (B, T, C) each."""
+    """A diagonal Gaussian, whose mean and log deviation are (B, T, C)."""
 
     mean: Tensor
     log_deviation: Tensor
@@ -37,12 +37,12 @@ class Gaussian(NamedTuple):
 
 
 def kl_divergence(flowed: Tensor, posterior: Gaussian, prior: Gaussian) -> Tensor:
-    """KL(posterior, prior) of each frame (B, T, 1), estimated from one posterior sample after the flow."""
+    """Estimate each frame's KL(posterior, prior) (B, T, 1) from one sample of the posterior after the flow."""
     squared_distance = (flowed - prior.mean).square() * torch.exp(-2 * prior.log_deviation)
     return (prior.log_deviation - posterior.log_deviation - 0.5 + 0.5 * squared_distance).sum(dim=2, keepdim=True)
 
 
-class Synthesizer(nn.Module):
+class VITS(nn.Module):
     def __init__(self, settings: VITSSettings, setup: Setup) -> None:
         super().__init__()
         self.settings, self.hop = settings, setup.spectrum.hop_length
@@ -66,9 +66,9 @@ class Synthesizer(nn.Module):
             self.generator = FilterGenerator(latent, settings.generator, setup)
 
     def forward(self, batch: Batch, slices: Slices, renders: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The training pass: the slices (B, S * hop), real and from the posterior, and losses summed over frames.
+        """Return the real slices (B, S * hop), those generated from the posterior, and losses summed over frames.
 
-        Unless it `renders`, a generator that can do without the samples leaves them empty.
+        Unless `renders` is set, a generator whose loss needs no samples leaves the generated slices empty.
         """
         frames, speaker = self.conditioning(batch)
         if self.training and self.settings.speaker_dropout:
@@ -90,12 +90,12 @@ class Synthesizer(nn.Module):
         return real, generated, {"mel": mel, "kl": masked(kl, batch.mask).sum()}
 
     def synthesize(self, batch: Batch) -> Tensor:
-        """Samples (B, T * hop) from the prior."""
+        """Generate samples (B, T * hop) from the prior."""
         sampling, (frames, speaker) = self.settings.sampling, self.conditioning(batch)
         noise = sampling.temperature * batch.noise(self.settings.latent_channels, "prior")
 
         def decoded(speaker: Tensor) -> Tensor:
-            """The controls of a generator that has any, else the latent."""
+            """Return the controls of a `MelGenerator`, or for any other generator the latent."""
             encoded, prior = self._prior(frames, batch.mask, speaker)
             latent = self.flow.inverse(prior.sample(noise), batch.mask, speaker)
             is_raw = not isinstance(self.generator, MelGenerator)
@@ -118,12 +118,10 @@ class Synthesizer(nn.Module):
         return Gaussian.split(self.posterior_encoder(frames, batch.mask, speaker))
 
     def _generate(self, latent: Tensor, speaker: Tensor, batch: Batch, slices: Slices | None = None) -> Tensor:
-        inputs, mask = [latent], batch.mask
-        if isinstance(self.generator, FilterGenerator):
-            inputs.append(self._excitation(batch))
-        if slices is not None:
-            inputs, mask = [slices.of(frames) for frames in inputs], slices.mask
-        return self.generator(inputs[0], mask, speaker, *inputs[1:])
+        """Run a generator that goes straight from the latent to samples, on whole items or on their `slices`."""
+        inputs = [latent, self._excitation(batch)] if isinstance(self.generator, FilterGenerator) else [latent]
+        latent, *excitation = inputs if slices is None else map(slices.of, inputs)
+        return self.generator(latent, (slices or batch).mask, speaker, *excitation)
 
     def _excitation(self, batch: Batch) -> Tensor:
         return torch.cat([batch.pitch[..., None], batch.voiced[..., None], batch.noise(self.hop, "source")], dim=2)

@@ -1,4 +1,4 @@
-"""`decoder_params` of VITS. The defaults are the published size."""
+"""VITS's `decoder_params`. The defaults are the published size."""
 
 from itertools import pairwise
 from typing import Annotated, Literal, Self
@@ -47,7 +47,7 @@ class HifiGanSettings(Settings):
 
 class SourceFilterSettings(Settings):
     type: Literal["source_filter"] = "source_filter"
-    predicts: Literal["filters", "mel"] = "filters"  # the second sounds better, and stored voices have the first
+    predicts: Literal["filters", "mel"] = "filters"  # "mel" sounds better
     channels: PositiveInt = 128
     filter_channels: PositiveInt = 384
     layers: PositiveInt = 3
@@ -68,7 +68,7 @@ class DiscriminatorSettings(AdversarialSettings):
 
 class SamplingSettings(Settings):
     temperature: NonNegativeFloat = 0.667  # multiplies the noise of the sample drawn from the prior
-    guidance: NonNegativeFloat = 0.0  # how far it steers away from what no speaker would give
+    guidance: NonNegativeFloat = 0.0  # the weight of classifier-free guidance
     postfilter: NonNegativeFloat = 0.0  # how much a generator that predicts a mel spectrogram sharpens its formants
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from decoder.base import Setup
 from decoder.layers.slices import Slices
-from decoder.vits.network import Synthesizer
+from decoder.vits.network import VITS
 from decoder.vits.settings import (
     SCALE_GROUP_CHANNELS,
     DiscriminatorSettings,
@@ -34,7 +34,7 @@ class VITSTrainer(GANTrainer):
     def __init__(self, settings: VITSSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.settings = settings
-        self.network = Synthesizer(settings, setup)
+        self.network = VITS(settings, setup)
         if settings.sampling.postfilter and not isinstance(self.network.generator, MelGenerator):
             log.warning("Ignoring sampling.postfilter, which is for a generator with `predicts: mel`.")
         self.discriminators = build_discriminators(settings.discriminator)

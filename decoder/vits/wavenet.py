@@ -1,4 +1,4 @@
-"""The network inside the posterior encoder and the flow."""
+"""The WaveNet inside VITS's posterior encoder and flow."""
 
 from torch import Tensor, nn
 
@@ -8,7 +8,7 @@ from decoder.layers.masking import masked
 
 
 class WaveNet(nn.Module):
-    """Undilated: (B, T, inputs) and a speaker (B, speaker_dim) to (B, T, outputs), zero in padding."""
+    """Maps (B, T, inputs) and a speaker (B, speaker_dim) to (B, T, outputs), zero in padding, without dilation."""
 
     def __init__(self, inputs: int, outputs: int, channels: int, layers: int, kernel: int, speaker_dim: int) -> None:
         super().__init__()

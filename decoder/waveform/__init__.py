@@ -1,1 +1,1 @@
-"""What any model that makes a waveform may use: excitation, discriminators, spectral losses and GAN training."""
+"""Parts for any model that makes a waveform: excitation, a synthesizer, discriminators, losses and GAN training."""

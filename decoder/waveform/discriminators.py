@@ -1,4 +1,4 @@
-"""Discriminators of waveforms, and the least-squares losses on their verdicts."""
+"""Discriminators of waveforms, with their least-squares GAN losses and feature matching."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -19,23 +19,23 @@ Activations = list[list[Tensor]]  # by discriminator and layer; each one's last 
 
 
 class Discriminators(nn.Module):
-    """Every loss is summed over the items."""
+    """A set of discriminators and their losses, each of which is summed over the items."""
 
     def __init__(self, discriminators: Iterable["Discriminator"]) -> None:
         super().__init__()
         self.judges = nn.ModuleList(discriminators)  # the name is in stored weights
 
     def forward(self, *waves: Tensor) -> list[Activations]:
-        """For each of the samples (B, N), activations whose first axis is B."""
+        """Return the activations for each of the waveforms (B, N). The first axis of every tensor is B."""
         return [list(one) for one in zip(*(member(*waves) for member in self.judges), strict=True)]
 
     def generator_losses(self, real: Tensor, generated: Tensor, samples: int, step: Step) -> dict[str, Tensor]:
-        """On this many `samples` of both (B, N), which are left in `step` for `own_losses`."""
-        # The middle, since the edges of a generated slice lack context and would give it away.
+        """Judge this many `samples` of both waveforms (B, N), and leave those in `step` for `own_losses`."""
+        # They come from the middle, since the edges of a generated slice lack context and would give it away.
         length = min(samples, real.size(1))
         real, generated = (wave.narrow(1, (wave.size(1) - length) // 2, length) for wave in (real, generated))
         step.shared.update(real=real, generated=generated.detach())
-        # Apart, not as one batch: the real half then needs no backward pass.
+        # They pass as two batches, so that the real one needs no backward pass.
         on_real, on_generated = self(real, generated)
         return {
             "adversarial": _score_loss([layers[-1] for layers in on_generated], 1),
@@ -49,19 +49,19 @@ class Discriminators(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Convolves a picture of the waveform."""
+    """A stack of 2-D convolutions over an image that a subclass makes of the waveform."""
 
     def __init__(self, layers: Sequence[nn.Conv2d]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(weight_norm(layer) for layer in layers)
 
     def as_image(self, wave: Tensor) -> Tensor:
-        """Samples (B, N) to (B, height, width)."""
+        """Turn samples (B, N) into an image (B, height, width)."""
         raise NotImplementedError
 
     def forward(self, *waves: Tensor) -> list[list[Tensor]]:
-        """By wave and layer. The waves share the work on the weights, which outnumber the activations."""
-        # Channels-last: the fastest layout for these narrow convolutions.
+        """Return each wave's activations by layer. The waves share the costly normalisation of the weights."""
+        # Channels-last is the fastest layout for these narrow convolutions.
         by_wave = [[self.as_image(wave).contiguous()[..., None].permute(0, 3, 1, 2)] for wave in waves]
         for layer in cast(Iterable[nn.Conv2d], self.layers):
             weight = as_image_weight(layer.weight)

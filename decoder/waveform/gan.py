@@ -19,13 +19,13 @@ DISCRIMINATOR_LOSSES = {"discriminator": 1.0}
 class AdversarialSettings(Settings):
     start_step: NonNegativeInt = 0  # until then, only the reconstruction losses train
     frames: PositiveInt | None = None  # the discriminators see this many in the middle of each slice; None is all
-    input_gain: PositiveFloat = 1.0  # of the samples. At 1, speech is so faint that narrow layers stay almost linear.
+    input_gain: PositiveFloat = 1.0  # at 1, speech is so faint that narrow layers stay almost linear
     periods: Sizes = (2, 3, 5, 7, 11)
     period_channels: Sizes = (32, 128, 512, 1024)
 
 
 class GANTrainer(Trainer):
-    """Its phases are "generator" and "discriminator", and its settings have a section `discriminator`.
+    """A trainer with the phases "generator" and "discriminator", whose settings have a section `discriminator`.
 
     A subclass builds its generator and `discriminators`, and gives its own losses in `reconstruct`.
     """
@@ -40,7 +40,7 @@ class GANTrainer(Trainer):
 
     @abstractmethod
     def reconstruct(self, batch: Batch, is_discriminated: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """A slice of each item, real and generated, both (B, N), with the generator's other losses.
+        """Return a real and a generated slice of each item, both (B, N), and the generator's other losses.
 
         The slices are not read unless the step `is_discriminated`.
         """

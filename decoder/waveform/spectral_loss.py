@@ -1,4 +1,4 @@
-"""The distance between two waveforms' spectrograms, at windows from within a pitch period to across several."""
+"""The multi-resolution STFT loss, whose windows range from a part of a pitch period to several."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ _BINS_IN_A_BAND = 3  # on average; a single bin of noise says little about its l
 
 
 class ShortTimeMagnitude(nn.Module):
-    """Samples (B, N) to (B, frames, bins), scaled so that white noise has its RMS in every bin."""
+    """Maps samples (B, N) to STFT magnitudes (B, frames, bins), scaled so that white noise has its RMS in each bin."""
 
     window: Tensor
 
@@ -35,14 +35,14 @@ class SpectralLoss(nn.Module):
         self.scales = nn.ModuleList(_Bands(window_ms, sample_rate) for window_ms in _WINDOWS_MS)
 
     def forward(self, generated: Tensor, real: Tensor) -> Tensor:
-        """The mean absolute difference of log magnitudes of two (B, N), summed over the items."""
+        """Return the mean absolute difference in log magnitude of two waveforms (B, N), summed over the items."""
         with torch.autocast(real.device.type, enabled=False):
             errors = [(scale(generated) - scale(real)).abs().mean() for scale in self.scales]
         return torch.stack(errors).mean() * len(real)
 
 
 class _Bands(nn.Module):
-    """Log magnitudes (B, frames, bands), in bands that widen with frequency as mel bands do."""
+    """Maps samples to log magnitudes (B, frames, bands), in bands that widen with frequency as mel bands do."""
 
     weights: Tensor
 

@@ -19,6 +19,7 @@ _GAIN = 8.0  # brings correlations to the scale of logits
 
 
 def step_of(hz: Tensor) -> Tensor:
+    """Return the fractional step of the tracker's logarithmic F0 scale at each frequency."""
     return torch.log2(hz / _LOWEST_HZ) * _STEPS_AN_OCTAVE
 
 
@@ -57,12 +58,12 @@ class PitchTracker(nn.Module):
         return [zeros(items, _WINDOW // 2 - CENTRE), *[history] * _BLOCKS]
 
     def forward(self, wave: Tensor, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """From samples (B, T * HOP) at 16 kHz: logits of the F0's step (B, T, STEPS) and of being voiced (B, T)."""
+        """Track samples (B, T * HOP) at 16 kHz, giving logits of the F0's step (B, T, STEPS) and of voicing (B, T)."""
         seen = torch.cat([state[0], wave], dim=1)
         with torch.autocast(wave.device.type, enabled=False):
             spectrum = torch.view_as_real(torch.fft.rfft(seen.unfold(1, _WINDOW, HOP) * self.hann))
             magnitude = spectrum[:, :, 2 : _BINS + 2].square().sum(dim=3).clamp_min(1e-12).sqrt()
-            # Whitened too, since the first formant or a hum would else decide alone.
+            # A whitened spectrum is used too, or the first formant or a hum would decide alone.
             both = torch.stack([magnitude, magnitude / (magnitude @ self.smoothing) ** 0.8], dim=2)
             correlations = _GAIN * (both / both.sum(dim=3, keepdim=True)) @ self.cosines
         frames, kept = self.correlations(correlations.flatten(2)).float(), [seen[:, wave.size(1) :]]
@@ -75,7 +76,7 @@ class PitchTracker(nn.Module):
         return logits + (self.direct * correlations).sum(dim=2), voiced[..., 0], kept
 
     def log_hz(self, logits: Tensor) -> Tensor:
-        """ln F0 (B, T), between the steps."""
+        """Return ln F0 (B, T), interpolated between the steps around the likeliest one."""
         is_near = (self.steps - logits.argmax(dim=2, keepdim=True)).abs() < _NEAR
         step = (torch.where(is_near, logits, -1e4).softmax(dim=2) * self.steps).sum(dim=2)
         return math.log(_LOWEST_HZ) + step * (math.log(2) / _STEPS_AN_OCTAVE)

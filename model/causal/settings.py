@@ -1,4 +1,4 @@
-"""`decoder_params` of the causal encoder."""
+"""The causal encoder's `decoder_params`."""
 
 from typing import Annotated, Self
 
@@ -11,7 +11,7 @@ LookAhead = Annotated[int, Field(ge=0, le=MOST_LOOK_AHEAD)]  # frames of 20 ms, 
 
 
 class CausalSizes(Settings):
-    """The defaults are whisper-tiny's."""
+    """The sizes of the causal encoder, which default to those of whisper-tiny."""
 
     width: PositiveInt = 384
     layers: int = Field(default=4, ge=2)
@@ -30,4 +30,4 @@ class CausalSizes(Settings):
 class CausalEncoderSettings(Settings):
     encoder: CausalSizes = CausalSizes()
     pretrained: str | None = "openai/whisper-tiny"  # a Whisper model whose first layers it starts from
-    look_ahead: LookAhead = 2  # of validation and half of the steps; the other half teaches every look-ahead
+    look_ahead: LookAhead = 2  # for validation and half of the steps; the other half trains every look-ahead

@@ -21,12 +21,12 @@ from util.pretrained import load_network
 _QUIETEST_SPEECH = math.log(SPEECH_LEVEL) - 3.0  # as ln RMS: 26 dB down
 _CONSONANT_SECONDS, _MARGIN_SECONDS = 0.2, 0.04
 _TRANSPOSITIONS = (1, 1, 2, 1, 1, 3)  # speeds of the pitch tracker's input, since speech has no high notes
-_PITCH_SPREAD = 0.7  # steps
-_MEAN_POSITIONS = 400
+_PITCH_SPREAD = 0.7  # the deviation of the soft F0 target, in the tracker's steps
+_MEAN_POSITIONS = 400  # the mean of this many of Whisper's position embeddings replaces them all
 
 
 class CausalEncoderTrainer(Trainer):
-    """`Batch.content` and the prosody are the teachers'. Every loss is counted in mel frames."""
+    """Distils the teachers behind `Batch.content` and the prosody. Every loss is counted in mel frames."""
 
     settings_class = CausalEncoderSettings
     features = frozenset({"content", "prosody", "wave"})
@@ -79,71 +79,73 @@ class CausalEncoderTrainer(Trainer):
         if self.training:
             look_ahead = look_ahead if step.number % 2 else step.number // 2 % (MOST_LOOK_AHEAD + 1)
             transposition = _TRANSPOSITIONS[step.number % len(_TRANSPOSITIONS)]
-        heard = self._heard(batch)
-        return self._encoder_losses(batch, heard, look_ahead) | self._pitch_losses(batch, heard, transposition, step)
+        audio = self._input(batch)
+        return self._encoder_losses(batch, audio, look_ahead) | self._pitch_losses(batch, audio, transposition, step)
 
     def synthesize(self, batch: Batch) -> Tensor:
-        return self.encoder.as_teacher(self._analysed(self._heard(batch), self.settings.look_ahead).content)
+        return self.encoder.as_teacher(self._analysed(self._input(batch), self.settings.look_ahead).content)
 
-    def _heard(self, batch: Batch) -> EncoderInput:
+    def _input(self, batch: Batch) -> EncoderInput:
         wave, rate = masked(batch.wave, sample_mask(batch.mask, self._spectrum.hop_length)), self._spectrum.sample_rate
         with torch.autocast(wave.device.type, enabled=False):
             return augmented(wave, rate, batch.seeds) if self.training else resampled(wave, rate)
 
-    def _analysed(self, heard: EncoderInput, look_ahead: int) -> network.Analysis:
-        wave = nn.functional.pad(heard.wave, (0, -heard.wave.size(1) % STRIDE))
-        return self.encoder(wave, self.encoder.initial_state(len(wave), look_ahead, goes_on=False))[0]
+    def _analysed(self, audio: EncoderInput, look_ahead: int) -> network.Analysis:
+        wave = nn.functional.pad(audio.wave, (0, -audio.wave.size(1) % STRIDE))
+        return self.encoder(wave, self.encoder.initial_state(len(wave), look_ahead, streaming=False))[0]
 
-    def _places(self, batch: Batch, heard: EncoderInput, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The mel frames (B, S) at these `samples` (S,) of what is heard, whether they exist, and have their speech."""
-        places, last = self._frames(heard) * samples, batch.mask.sum(dim=1) - 1
+    def _aligned(self, batch: Batch, audio: EncoderInput, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the fractional mel frames (B, S) at `samples` (S,) of the input, with two masks.
+
+        The first says where those frames exist, and the second where their speech has not been left out as well.
+        """
+        places, last = self._frames_per_sample(audio) * samples, batch.mask.sum(dim=1) - 1
         exists = (places >= 0) & (places <= last)
-        return places.clamp_min(0).minimum(last), exists, exists & (samples >= heard.onset)
+        return places.clamp_min(0).minimum(last), exists, exists & (samples >= audio.onset)
 
-    def _frames(self, heard: EncoderInput) -> float:
-        """Mel frames to a sample of what is heard."""
-        return heard.speed / RATE / self._spectrum.clock.period
+    def _frames_per_sample(self, audio: EncoderInput) -> float:
+        return audio.speed / RATE / self._spectrum.clock.period
 
-    def _encoder_losses(self, batch: Batch, heard: EncoderInput, look_ahead: int) -> dict[str, Tensor]:
-        encoder, (content, speech) = self.encoder, self._analysed(heard, look_ahead)
+    def _encoder_losses(self, batch: Batch, audio: EncoderInput, look_ahead: int) -> dict[str, Tensor]:
+        encoder, (content, speech) = self.encoder, self._analysed(audio, look_ahead)
         centres = network.CENTRE + STRIDE * (torch.arange(content.size(1), device=content.device) - look_ahead)
-        places, exists, is_said = self._places(batch, heard, centres)
+        places, exists, is_audible = self._aligned(batch, audio, centres)
         positions = align(masked(batch.content_position[..., None], batch.mask), places, exists[..., None])[..., 0]
-        wanted = (align(batch.content, positions, exists[..., None]) - encoder.content_mean) / encoder.content_deviation
-        is_speech = take_frames(self._speech(batch), places.round().long())[..., 0] * is_said
-        wrong = nn.functional.binary_cross_entropy_with_logits(speech, is_speech, reduction="none")
-        weight = STRIDE * self._frames(heard)
+        target = (align(batch.content, positions, exists[..., None]) - encoder.content_mean) / encoder.content_deviation
+        is_speech = take_frames(self._speech_labels(batch), places.round().long())[..., 0] * is_audible
+        cross_entropy = nn.functional.binary_cross_entropy_with_logits(speech, is_speech, reduction="none")
+        weight = STRIDE * self._frames_per_sample(audio)
         return {
-            "teacher": weight * masked((content - wanted).square().mean(dim=2), is_said).sum(),
-            "speech": weight * masked(wrong, exists).sum(),
+            "teacher": weight * masked((content - target).square().mean(dim=2), is_audible).sum(),
+            "speech": weight * masked(cross_entropy, exists).sum(),
         }
 
-    def _speech(self, batch: Batch) -> Tensor:
-        """(B, T, 1), 1 or 0: sound that is near a voiced frame."""
+    def _speech_labels(self, batch: Batch) -> Tensor:
+        """Label as speech, with a 1 in (B, T, 1), every loud frame that is near a voiced one."""
 
-        def widened(values: Tensor, seconds: float) -> Tensor:
+        def dilated(values: Tensor, seconds: float) -> Tensor:
             reach = round(seconds / self._spectrum.clock.period)
             return nn.functional.max_pool1d(masked(values, batch.mask[..., 0]), 2 * reach + 1, 1, reach)
 
         is_loud = batch.energy > _QUIETEST_SPEECH
-        return widened(widened(batch.voiced, _CONSONANT_SECONDS) * is_loud, _MARGIN_SECONDS)[..., None]
+        return dilated(dilated(batch.voiced, _CONSONANT_SECONDS) * is_loud, _MARGIN_SECONDS)[..., None]
 
-    def _pitch_losses(self, batch: Batch, heard: EncoderInput, transposition: int, step: Step) -> dict[str, Tensor]:
-        tracker, wave = self.encoder.pitch, nn.functional.avg_pool1d(heard.wave, transposition, ceil_mode=True)
+    def _pitch_losses(self, batch: Batch, audio: EncoderInput, transposition: int, step: Step) -> dict[str, Tensor]:
+        tracker, wave = self.encoder.pitch, nn.functional.avg_pool1d(audio.wave, transposition, ceil_mode=True)
         wave = nn.functional.pad(wave, (0, -wave.size(1) % pitch.HOP))
         logits, voicing, _ = tracker(wave, tracker.initial_state(len(wave)))
         centres = transposition * (pitch.CENTRE + pitch.HOP * torch.arange(logits.size(1), device=wave.device))
-        places, exists, is_said = self._places(batch, heard, centres)
+        places, exists, is_audible = self._aligned(batch, audio, centres)
         known = masked(torch.stack([batch.pitch, batch.voiced], dim=2), batch.mask)
         hz, voiced = align(known, places, exists[..., None]).unbind(2)
-        hz, is_voiced = (hz * heard.speed * transposition).clamp_min(1), (voiced > 0.5) & is_said
-        wanted = (-((tracker.steps - pitch.step_of(hz)[..., None]) / _PITCH_SPREAD).square() / 2).softmax(dim=2)
-        wrong = nn.functional.binary_cross_entropy_with_logits(voicing, is_voiced.float(), reduction="none")
+        hz, is_voiced = (hz * audio.speed * transposition).clamp_min(1), (voiced > 0.5) & is_audible
+        target = (-((tracker.steps - pitch.step_of(hz)[..., None]) / _PITCH_SPREAD).square() / 2).softmax(dim=2)
+        cross_entropy = nn.functional.binary_cross_entropy_with_logits(voicing, is_voiced.float(), reduction="none")
         if not self.training:  # the share of voiced frames that are off by over a semitone
             is_off = (tracker.log_hz(logits) - hz.log()).abs() > math.log(2) / 12
             step.tally("f0_errors", int((is_off & is_voiced).sum()), int(is_voiced.sum()))
-        weight = transposition * pitch.HOP * self._frames(heard)
+        weight = transposition * pitch.HOP * self._frames_per_sample(audio)
         return {
-            "pitch": weight * masked(-(wanted * logits.log_softmax(dim=2)).sum(dim=2), is_voiced).sum(),
-            "voicing": weight * masked(wrong, exists).sum(),
+            "pitch": weight * masked(-(target * logits.log_softmax(dim=2)).sum(dim=2), is_voiced).sum(),
+            "voicing": weight * masked(cross_entropy, exists).sum(),
         }

@@ -1,4 +1,4 @@
-"""Content encoders: what is said."""
+"""Content encoders, which describe what is said."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Content from a causal encoder, as a live voice hears it."""
+"""Content from the causal encoder, as a live voice gets it."""
 
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ class CausalContentSettings(OwnEncoderSettings):
     look_ahead: LookAhead = 2
 
     def teacher(self) -> dict[str, Any] | None:
+        """Return the `content` settings that the encoder was distilled from."""
         architecture = self.open().architecture
         return architecture.teacher if isinstance(architecture, CausalArchitecture) else None
 
@@ -37,13 +38,14 @@ class CausalContentSettings(OwnEncoderSettings):
 
 
 class CausalContent:
-    """Frames (U, dim) in the teacher's scale, and on Whisper's clock."""
+    """Extracts frames (U, dim) in the teacher's scale and with Whisper's timing."""
 
     clock = FrameClock(STRIDE / RATE)
 
     def __init__(self, stored: StoredEncoder, look_ahead: int, device: torch.device) -> None:
         if not isinstance(network := stored.network(), CausalEncoder):
-            raise TimbrelError(f"{stored.path} is a recogniser, and no causal encoder. Set content.type=recognizer.")
+            cause = f"{stored.path} is a recogniser, and no causal encoder."
+            raise TimbrelError(cause, "Set content.type=recognizer.", key="content.type")
         self.network, self.look_ahead, self._device = network.to(device), look_ahead, device
         self.identity = {"version": 1, "type": "causal", "revision": stored.revision, "look_ahead": look_ahead}
         self.dim = len(network.content_mean)

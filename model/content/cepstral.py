@@ -26,7 +26,7 @@ class CepstralSettings(Settings):
 
 
 class CepstralEncoder:
-    """Mel cepstra (U, coefficients) at 50 Hz, standardised over the recording to drop its average timbre."""
+    """Extracts mel cepstra (U, coefficients) at 50 Hz, standardised over the recording to drop its mean timbre."""
 
     def __init__(self, settings: CepstralSettings) -> None:
         self.identity = {"version": 1, **settings.model_dump()}

@@ -37,7 +37,7 @@ _NEAREST = {"conformer_ppg": _RECOGNISER, "hubert_soft": _HUBERT, "contentvec_10
 
 
 def dumped_clock(period: float) -> FrameClock:
-    """EasyVC lets each frame stand for the stretch of time up to the next."""
+    """Return the timing of EasyVC's frames, each of which stands for the time up to the next."""
     return FrameClock(period, period / 2)
 
 
@@ -66,7 +66,7 @@ class EasyVCContentSettings(Settings):
 
 
 class WhisperEncoder:
-    """Frames (U, dim) at 50 Hz: the output of Whisper's encoder, in windows that are padded to 30 seconds."""
+    """Extracts the output (U, dim) of Whisper's encoder at 50 Hz, in windows that are padded to 30 seconds."""
 
     def __init__(self, settings: EasyVCContentSettings, device: torch.device) -> None:
         self._settings, self._device = settings, device
@@ -82,7 +82,7 @@ class WhisperEncoder:
 
     @cached_property
     def _run_encoder(self) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
-        """Loaded on first use, so that a complete dump never needs the weights."""
+        """The encoder, which is loaded on first use so that a complete dump never needs the weights."""
         name = WHISPERS[self._settings.name]
         log.info(f"Loading the content encoder {name}.")
         from transformers import WhisperModel

@@ -45,7 +45,7 @@ class HuggingFaceSettings(Settings):
     float32: bool = False  # even on a CPU with native bfloat16
 
     def pinned(self) -> Self:
-        """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
+        """Name the exact weights in a copy of these settings, so that a later upload cannot change a trained voice."""
         return self.model_copy(update=pinned_place(self.name, self.revision, _ROLE))
 
     def build(self, device: torch.device) -> "HuggingFaceEncoder":
@@ -65,7 +65,7 @@ class HuggingFaceSettings(Settings):
 
 
 class WhisperSettings(HuggingFaceSettings):
-    """Whisper's encoder at each clip's own length. Its channels are raw, and are standardised by the training set's."""
+    """Runs Whisper's encoder at each clip's own length. The decoder standardises its channels by the training set."""
 
     type: Literal["whisper"] = "whisper"  # type: ignore[assignment]
     name: str = "openai/whisper-small"
@@ -81,7 +81,7 @@ class _Window(NamedTuple):
 
 
 class HuggingFaceEncoder(ABC):
-    """Frames (U, dim), each standardised."""
+    """Extracts one layer's frames (U, dim) in overlapping windows, and by default standardises each frame."""
 
     layers_key: str  # in the model's config
     dim: int
@@ -112,6 +112,11 @@ class HuggingFaceEncoder(ABC):
                 window.content[:] = self._scaled(hidden[window.lead :][: len(window.content)]).half().cpu().numpy()
         return contents
 
+    @property
+    def _in_bfloat16(self) -> bool:
+        is_quicker = self._device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
+        return is_quicker and not self._settings.float32
+
     def _scaled(self, hidden: Tensor) -> Tensor:
         return _standardise(hidden)
 
@@ -123,10 +128,10 @@ class HuggingFaceEncoder(ABC):
 
     @abstractmethod
     def _hidden(self, waves: Sequence[np.ndarray]) -> Sequence[Tensor]:
-        """At least the frames (U, dim) of each one's samples (N,)."""
+        """Return the layer's output (U, dim) for each wave (N,). It may have more frames than the wave covers."""
 
     def _load(self, **changes: Any) -> Any:
-        """Called on first use, so that a prepared corpus never pays for it. Layers above ours are not even built."""
+        """Load the network up to the wanted layer. This waits for the first use, so a prepared corpus never pays."""
         settings = self._settings
         log.info(f"Loading the content encoder {settings.name}, up to layer {settings.layer}.")
         from transformers import AutoModel
@@ -145,8 +150,6 @@ class _Wav2Vec2Encoder(HuggingFaceEncoder):
         self._stride = math.prod(strides)
         self._receptive_field = 1 + sum((kernel - 1) * math.prod(strides[:i]) for i, kernel in enumerate(kernels))
         self.dim = config["hidden_size"]
-        gains = device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
-        self._in_bfloat16 = gains and not settings.float32
         self.identity |= {"float32": True} if settings.float32 else {}
         self.clock = FrameClock(self._stride / RATE, (self._receptive_field - 1) / 2 / RATE)
 
@@ -183,8 +186,6 @@ class _UnpaddedWhisperEncoder(_WhisperEncoder):
 
     def __init__(self, settings: HuggingFaceSettings, config: dict[str, Any], device: torch.device) -> None:
         super().__init__(settings, config, device)
-        gains = device.type == "cpu" and cpu_has_bf16() and self.dim >= _LEAST_WIDTH_FOR_BFLOAT16
-        self._in_bfloat16 = gains and not settings.float32
         self._heads = config["encoder_attention_heads"]
         self.identity |= {"version": 2, **({"float32": True} if settings.float32 else {})}
 

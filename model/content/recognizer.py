@@ -26,11 +26,12 @@ class RecognizerContentSettings(OwnEncoderSettings):
 
 
 class RecognizerEncoder:
-    """Frames (U, dim), each standardised."""
+    """Extracts a recogniser's bottleneck (U, dim), with each frame standardised."""
 
     def __init__(self, stored: StoredEncoder, device: torch.device) -> None:
         if not isinstance(network := stored.network(), Encoder):
-            raise TimbrelError(f"{stored.path} is a causal encoder, and no recogniser. Set content.type=causal.")
+            cause = f"{stored.path} is a causal encoder, and no recogniser."
+            raise TimbrelError(cause, "Set content.type=causal.", key="content.type")
         self._network, self._device = network.to(device), device
         self.identity = {"version": 1, "type": "recognizer", "revision": stored.revision}
         self.dim, self.clock = network.to_bottleneck.out_features, network.clock
@@ -42,7 +43,7 @@ class RecognizerEncoder:
 
 @torch.inference_mode()
 def encode_in_chunks(encoder: Encoder, wave: Tensor, chunk_frames: int) -> Tensor:
-    """Give the frames (U, dim) of one pass over `wave` (N,), with memory that does not grow with its length."""
+    """Return the frames (U, dim) of one pass over `wave` (N,), computed in overlapping chunks to bound the memory."""
     sizes, spectrogram = encoder.settings, Spectrogram(encoder.spectrum).to(wave.device)
     step = sizes.stride * encoder.spectrum.hop_length
     context, chunks = sizes.layers * (sizes.kernel - 1) + math.ceil(encoder.spectrum.win_length / step), []

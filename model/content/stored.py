@@ -15,7 +15,7 @@ from model.causal.network import CausalEncoder
 from model.causal.settings import CausalSizes
 from model.causal.trainer import CausalEncoderTrainer
 from model.files.budget import SizeBudget
-from model.files.checkpoints import find_checkpoint, read_checkpoint
+from model.files.checkpoints import Checkpoint, find_checkpoint
 from model.files.tensors import TensorFile, TensorFormat, damaged, is_tensor_file
 from model.recognizer.network import Encoder
 from model.recognizer.settings import EncoderSettings
@@ -27,8 +27,8 @@ from util.pretrained import check_shapes, shapes_of
 
 PART = "encoder"  # its key in a file's record, and what the names of its tensors begin with
 FILE_NAMES = "encoder_*.safetensors"
-_ADVICE = f" A trained voice has a copy in its run's folder, {FILE_NAMES}: put that beside its checkpoint."
-_FORMAT = TensorFormat("timbrel-encoder", 1)
+_ADVICE = f"A trained voice has a copy in its run's folder, {FILE_NAMES}: put that beside its checkpoint."
+_FORMAT = TensorFormat("timbrel-encoder")
 _IN_TRAINER = {RecognizerTrainer.__name__: "student.encoder.", CausalEncoderTrainer.__name__: "encoder."}
 
 
@@ -48,21 +48,23 @@ Architecture = RecognizerArchitecture | CausalArchitecture
 
 @dataclass(frozen=True, eq=False)
 class StoredEncoder:
+    """The architecture and weights of a recogniser's encoder or a causal encoder, and the file they came from."""
+
     path: Path
     architecture: Architecture
     weights: dict[str, Tensor]
 
     @classmethod
     def read(cls, place: Path) -> "StoredEncoder":
-        """From an encoder's run or checkpoint, with the averaged weights, or from the copy in a decoder's run."""
+        """Read the averaged weights of an encoder's run or checkpoint, or the copy in a decoder's run."""
         if is_tensor_file(place):
             return cls.of_file(_FORMAT.read(place))
-        contents = read_checkpoint(path := find_checkpoint(place), ["config", "model", "ema"])
-        return cls._of_trainer(path, contents["config"], {**contents["model"], **contents["ema"]})
+        checkpoint = Checkpoint.load(path := find_checkpoint(place))
+        return cls._of_trainer(path, checkpoint.config, checkpoint.model | checkpoint.ema)
 
     @classmethod
     def of_base(cls, file: TensorFile) -> "StoredEncoder":
-        """The base is an encoder's, or that of a decoder which brings its encoder along."""
+        """Read an encoder's base, or the encoder that a decoder's base brings along."""
         if file.record.get(PART):
             return cls.of_file(file)
         return cls._of_trainer(file.path, file.record.get("settings", {}), file.tensors("model."))
@@ -71,8 +73,9 @@ class StoredEncoder:
     def _of_trainer(cls, path: Path, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "StoredEncoder":
         if (prefix := _IN_TRAINER.get(config.get("trainer", ""))) is None:
             raise TimbrelError(
-                f"{path} holds a {config.get('trainer')}, and no recogniser or causal encoder. "
-                "Give a run of configs/recognizer.yaml or configs/causal_encoder.yaml."
+                f"{path} holds a {config.get('trainer')}, and no recogniser or causal encoder.",
+                "Give a run of configs/recognizer.yaml or configs/causal_encoder.yaml.",
+                key="content.name",
             )
         own = {name.removeprefix(prefix): weights[name] for name in weights if name.startswith(prefix)}
         sizes = config["decoder_params"]["encoder"]
@@ -105,7 +108,7 @@ class StoredEncoder:
         return digest.hexdigest()[:40]
 
     def network(self) -> Encoder | CausalEncoder:
-        """On the CPU, in eval mode."""
+        """Build the encoder with its weights, on the CPU and in eval mode."""
         # A run's own random numbers must not depend on its encoder.
         with torch.random.fork_rng(devices=[]), SizeBudget(self.weights, str(self.path)):
             kind = self.architecture
@@ -129,7 +132,7 @@ class StoredEncoder:
 
 
 def find_copy(checkpoint: Path, revision: str) -> TensorFile | None:
-    """In the run's folder, or beside a checkpoint that has been copied out of it."""
+    """Find an encoder's copy in the checkpoint's run, or beside a checkpoint that has been copied out of it."""
     paths = (folder / _file_name(revision) for folder in checkpoint.resolve().parents[:2])
     return next((_FORMAT.read(path) for path in paths if path.is_file()), None)
 
@@ -139,16 +142,17 @@ def _file_name(revision: str) -> str:
 
 
 class OwnEncoderSettings(Settings):
-    """Of an encoder that Timbrel has trained. That may train on or be deleted, so each voice keeps a copy."""
+    """Names an encoder that Timbrel has trained. It may train on or be deleted, so each voice keeps a copy."""
 
     name: str
     revision: str | None = None
-    _copy: TensorFile | None = PrivateAttr(default=None)  # which is read in place of `name`
+    _copy: TensorFile | None = PrivateAttr(default=None)
 
     def pinned(self) -> Self:
         return self.model_copy(update={"revision": self.open().revision})
 
     def kept_in(self, file: TensorFile | None) -> Self:
+        """Return these settings with `file` as the copy that is read in place of `name`."""
         settings = self.model_copy()
         settings._copy = file
         return settings
@@ -161,8 +165,9 @@ class OwnEncoderSettings(Settings):
                     f"{stored.path} has changed: its revision is {stored.revision}, not {self.revision}."
                 )
         except TimbrelError as error:
-            lacks_copy = self.revision is not None and self._copy is None
-            raise TimbrelError(f"Cannot load the content encoder. {error}{_ADVICE * lacks_copy}") from error
+            if self.revision is not None and self._copy is None:
+                raise TimbrelError(f"Cannot load the content encoder. {error.problem.cause}", _ADVICE) from error
+            raise error.prefixed("Cannot load the content encoder.") from error
         return stored
 
     def _named(self) -> StoredEncoder:

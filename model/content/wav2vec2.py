@@ -14,7 +14,7 @@ _ROWS_IN_CACHE = 1024
 
 class Wav2Vec2Layers:
     def __init__(self, network: Any, in_bfloat16: bool) -> None:
-        """`network` is transformers' own, built only up to the layer that is wanted.
+        """Wrap a `network` of transformers that is built only up to the wanted layer.
 
         `in_bfloat16` is for the products alone: the samples, the norms and the sum over the layers stay in float32.
         """
@@ -32,7 +32,7 @@ class Wav2Vec2Layers:
                 module.weight.data = module.weight.data.mT.contiguous().mT  # as `convolve` would at every call
 
     def __call__(self, waves: Sequence[Tensor]) -> list[Tensor]:
-        """Standardised samples (N,) to frames (U, dim), each as it would be alone."""
+        """Map each standardised wave (N,) to the frames (U, dim) that it would give alone."""
         # The convolutions take one at a time, since their norm reaches over all of a recording.
         frames = [self._projected(wave) for wave in waves]
         with self._precision():
@@ -46,7 +46,7 @@ class Wav2Vec2Layers:
         return [row[: len(one)] for row, one in zip(hidden, frames, strict=True)]
 
     def _projected(self, wave: Tensor) -> Tensor:
-        """The network's own convolutions, but with time before the channels, which is quicker."""
+        """Run the network's convolutions and projection, with time before the channels since that is quicker."""
         first, *others = self.network.feature_extractor.conv_layers
         frames = _first_layer(first, wave, others[0].conv.weight.dtype if others else wave.dtype)[None]
         with self._precision():
@@ -60,7 +60,7 @@ class Wav2Vec2Layers:
 
 
 def _first_layer(layer: Any, wave: Tensor, precision: torch.dtype) -> Tensor:
-    """Samples (N,) to (T, channels). Its output is the largest of all, so it is gone over as few times as can be."""
+    """Run the first convolution from samples (N,) to (T, channels), with few passes over its very large output."""
     conv, norm = layer.conv, layer.layer_norm
     patches, weight, bias = wave.unfold(0, conv.kernel_size[0], conv.stride[0]), conv.weight[:, 0], conv.bias
     if isinstance(norm, nn.GroupNorm):

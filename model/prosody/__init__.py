@@ -1,4 +1,4 @@
-"""Prosody extractors: how it is said."""
+"""Prosody extractors, which give each frame's F0, voicing and energy."""
 
 from typing import Annotated
 

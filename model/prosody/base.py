@@ -27,7 +27,7 @@ class TrackerSettings(Settings):
 
 
 class Track(NamedTuple):
-    """On the tracker's own frames."""
+    """A tracker's result, on its own frames."""
 
     seconds: np.ndarray
     hz: np.ndarray
@@ -35,7 +35,7 @@ class Track(NamedTuple):
 
 
 class ProsodyExtractor(ABC):
-    """Frames (T, 3): pitch in Hz, carried through unvoiced gaps; voicing, 1 or 0; energy as ln RMS."""
+    """Extracts frames (T, 3) of F0 in Hz, interpolated through unvoiced gaps, voicing as 1 or 0, and ln RMS energy."""
 
     def __init__(self, settings: TrackerSettings, spectrum: Spectrum, versions: dict[str, str]) -> None:
         self._settings, self._spectrum = settings, spectrum
@@ -58,7 +58,7 @@ class ProsodyExtractor(ABC):
 
 
 def _log_energy(wave: np.ndarray, hop: int, frames: int) -> np.ndarray:
-    """Under a Hann window four hops wide: a narrower one would ripple with a low voice's pitch pulses."""
+    """Return ln RMS under a Hann window of four hops, since a narrower one would ripple with a low voice's pulses."""
     power = np.pad(np.square(wave), (2 * hop, 3 * hop))
     window = np.hanning(4 * hop + 1).astype(np.float32)
     windows = np.lib.stride_tricks.sliding_window_view(power, len(window))[::hop][:frames]

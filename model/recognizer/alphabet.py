@@ -11,7 +11,7 @@ _INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
 
 
 def normalised(text: str, kept: str = "") -> str:
-    """In lower case and single-spaced, with the letters, marks and digits of any script, and whatever is `kept`."""
+    """Return the text in lower case and single-spaced, with only letters, marks, digits and the `kept` characters."""
     parts, table = _INNER_APOSTROPHE.split(unicodedata.normalize("NFC", text.lower())), _table(kept)
     return " ".join("'".join(part.translate(table) for part in parts).split())
 
@@ -30,7 +30,7 @@ def _table(kept: str) -> _Replacements:
 
 
 def gathered(texts: Iterable[str], known: str = "") -> str:
-    """The `known` characters in their order, then the others of the texts, the space among them."""
+    """Return the `known` characters in their order, followed by the space and the texts' other characters."""
     found = {" "}
     for text in texts:
         found.update(normalised(text))
@@ -38,7 +38,7 @@ def gathered(texts: Iterable[str], known: str = "") -> str:
 
 
 class Alphabet:
-    """Symbol 0 is CTC's blank, and the characters follow it."""
+    """Maps between text and CTC symbols. Symbol 0 is the blank, and the characters follow it."""
 
     def __init__(self, characters: str) -> None:
         self.characters, self.size = characters, len(characters) + 1
@@ -57,7 +57,7 @@ class Alphabet:
         return " ".join(self.spell(symbols).split())
 
     def objection(self, text: str, frames: int) -> str | None:
-        """Why a transcript cannot be learnt from this many of the encoder's frames."""
+        """Say why a transcript cannot be learnt from this many of the encoder's frames, or return None if it can."""
         if not (plain := self.normalised(text)):
             return "it has no letters"
         if unseen := set(plain) - self._symbols.keys():

@@ -30,7 +30,7 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Nothing in it reaches over a whole recording, so it can take one in chunks."""
+    """Maps log-mel frames to the bottleneck. No layer reaches over a whole recording, so it can take one in chunks."""
 
     mel_mean: Tensor
     mel_deviation: Tensor
@@ -53,7 +53,7 @@ class Encoder(nn.Module):
         return -(-mel_frames // self.stride)
 
     def forward(self, log_mel: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, n_mels) to the content (B, U, bottleneck), each frame standardised, and its mask."""
+        """Map (B, T, n_mels) to the content (B, U, bottleneck), with each frame standardised, and its mask."""
         standard = ((log_mel - self.mel_mean) / self.mel_deviation).clamp_min(_QUIETEST)
         stacked, mask = stack_frames(standard, mask, self.stride)
         frames = self.stem(stacked)
@@ -68,13 +68,13 @@ class Recognizer(nn.Module):
         super().__init__()
         sizes = settings.encoder
         self.encoder = Encoder(sizes, spectrum)
-        # Layers of its own, so that the bottleneck need not take on CTC's spikes.
+        # The reader has layers of its own, so that the bottleneck need not take on CTC's spikes.
         self.from_bottleneck = nn.Linear(sizes.bottleneck, sizes.width)
         self.reader = nn.ModuleList(Block(sizes, sizes.kernel // 2) for _ in range(settings.reader_layers))
         self.to_symbols = nn.Sequential(nn.LayerNorm(sizes.width), nn.Linear(sizes.width, symbols))
 
     def forward(self, log_mel: Tensor, mask: Tensor) -> Tensor:
-        """(B, T, n_mels) to log probabilities (B, U, symbols)."""
+        """Map log-mel frames (B, T, n_mels) to CTC's log probabilities (B, U, symbols)."""
         return self.read(*self.encoder(log_mel, mask))
 
     def read(self, content: Tensor, mask: Tensor) -> Tensor:

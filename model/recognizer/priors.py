@@ -24,10 +24,10 @@ _ROLE = Role("decoder_params.prior", "language model", "Or use a text file of yo
 
 class Prior(Protocol):
     def scores(self, texts: Sequence[str]) -> list[float]:
-        """The log probability of each."""
+        """Return the log probability of each text."""
 
     def last_score(self, beginning: str) -> float | None:
-        """That of the last character, after the others. None if it cannot tell for single characters."""
+        """Return the log probability of the last character given the others, or None if the model has no such score."""
 
 
 class NgramSettings(Settings):
@@ -58,7 +58,7 @@ PriorSettings = Annotated[NgramSettings | CausalModelSettings, Field(discriminat
 
 
 class Ngram:
-    """Of characters, with Witten-Bell interpolation down to an even choice among `outcomes`, the end included."""
+    """A character n-gram model, with Witten-Bell interpolation down to a uniform choice among `outcomes`."""
 
     def __init__(self, lines: Iterable[str], order: int, outcomes: int) -> None:
         self._order, self._outcomes = order, outcomes
@@ -68,9 +68,8 @@ class Ngram:
             for size in range(1, order + 1):
                 counts.update(edged[end - size : end] for end in range(max(2, size), len(edged) + 1))
         self._counts = counts
-        self._after: dict[str, list[int]] = defaultdict(
-            lambda: [0, 0]
-        )  # of a history: how many follow, of how many kinds
+        # For each history, this counts the characters that follow it, and how many different ones there are.
+        self._after: dict[str, list[int]] = defaultdict(lambda: [0, 0])
         for gram, count in counts.items():
             after = self._after[gram[:-1]]
             after[0], after[1] = after[0] + count, after[1] + 1
@@ -89,6 +88,8 @@ class Ngram:
 
 
 class CausalModel:
+    """A causal language model of the transformers library, which scores whole texts only."""
+
     def __init__(self, settings: CausalModelSettings, device: torch.device) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -106,7 +107,7 @@ class CausalModel:
 
     @torch.no_grad()
     def scores(self, texts: Sequence[str]) -> list[float]:
-        """Without the end of the text, which such a model expects only after punctuation."""
+        """Score each text without its end token, which such a model expects only after punctuation."""
         tokens = self._tokenizer(list(texts), add_special_tokens=False).input_ids
         rows = [torch.tensor([self._start, *row][: self._most]) for row in tokens]
         # Padding comes last, so it reaches nothing, and its own scores are ignored.

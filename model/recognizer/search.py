@@ -1,4 +1,4 @@
-"""From CTC's log probabilities (U, symbols) to symbols."""
+"""Greedy and beam-search decoding of CTC's log probabilities (U, symbols)."""
 
 import heapq
 import math
@@ -31,7 +31,7 @@ def beam_search(
     bonus: Callable[[Symbols], float] | None = None,
     unlikely: float = _UNLIKELY,
 ) -> list[Hypothesis]:
-    """At most `width` hypotheses, the best first. It is exact where it has to drop nothing.
+    """Return at most `width` hypotheses, the best first. The search is exact where it has to drop nothing.
 
     `bonus` is what a prefix gains by its last symbol. It steers the search, and is not part of `log_probability`.
     """

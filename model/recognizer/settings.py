@@ -12,7 +12,7 @@ _Ratio = Annotated[float, Field(ge=1, le=2)]
 
 
 class EncoderSettings(Settings):
-    """An untrusted file may state these, so every size has a limit."""
+    """The sizes of the recogniser's encoder. An untrusted file may state them, so each has a limit."""
 
     width: Annotated[PositiveInt, Field(le=1024)] = 192
     filter_channels: Annotated[PositiveInt, Field(le=4096)] = 576
@@ -21,7 +21,7 @@ class EncoderSettings(Settings):
     bottleneck: Annotated[int, Field(ge=2, le=1024)] = 128
     stride: Annotated[PositiveInt, Field(le=8)] = 2  # mel frames in one of its own
     causal: bool = False
-    look_ahead: NonNegativeInt = 4  # its own frames, if it is causal
+    look_ahead: NonNegativeInt = 4  # in the encoder's frames, if it is causal
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -30,7 +30,7 @@ class EncoderSettings(Settings):
         return self
 
     def frames_ahead(self) -> list[int]:
-        """How far each layer sees. A causal encoder spends its look-ahead in the first ones."""
+        """Return how many frames ahead each layer sees. A causal encoder spends its look-ahead in the first layers."""
         reach = self.kernel // 2
         if not self.causal:
             return [reach] * self.layers
@@ -38,7 +38,7 @@ class EncoderSettings(Settings):
 
 
 class AugmentationSettings(Settings):
-    speed: _Ratio = 1.1  # like each ratio here, the greatest, up or down
+    speed: _Ratio = 1.1  # each ratio here is the largest, up or down
     pitch: Annotated[float, Field(ge=0, le=12)] = 6.0  # semitones
     formants: _Ratio = 1.15
     colouring: Annotated[float, Field(ge=0, le=30)] = 6.0  # dB of a smooth filter, as of another microphone
@@ -52,7 +52,7 @@ class MatchingSettings(Settings):
     start_step: NonNegativeInt = 5000  # the student of this step is the first proposal
     beam: Annotated[PositiveInt, Field(le=64)] = 4
     lengths: tuple[float, float] = (0.95, 1.05)  # of a plausible hypothesis, against the proposal's greedy reading
-    replace: Literal["never", "always", "better"] = "better"  # the proposal by the student, at each validation
+    replace: Literal["never", "always", "better"] = "better"  # whether validation makes the student the proposal
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 def local_prior(log_probs: np.ndarray, settings: MatchingSettings, alphabet: Alphabet, prior: Prior) -> list[Target]:
-    """The plausible hypotheses for the proposal's (U, symbols), if any, with weights that sum to one."""
+    """Return the plausible hypotheses for the proposal's output (U, symbols), weighted by the prior to sum to one."""
     least, most = (ratio * len(greedy(log_probs)) for ratio in settings.lengths)
     found = (hypothesis.symbols for hypothesis in beam_search(log_probs, settings.beam))
     # An empty hypothesis is what any language model likes best, and would teach the student to write nothing.
@@ -44,7 +44,7 @@ def local_prior(log_probs: np.ndarray, settings: MatchingSettings, alphabet: Alp
 
 
 class RecognizerTrainer(Trainer):
-    """`Batch.content` is the teacher's. Every loss is counted in the mel frames of the items that it is for."""
+    """Trains the recogniser, with `Batch.content` as its teacher. A loss is counted in its own items' mel frames."""
 
     settings_class = RecognizerSettings
     features = frozenset({"content", "mel", "wave"})
@@ -110,7 +110,7 @@ class RecognizerTrainer(Trainer):
         return {"posteriorgram": posteriorgram_figure(probabilities, self.alphabet.characters, period)}
 
     def _transcripts(self, batch: Batch) -> list[Target | None]:
-        """None where there is none that can be learnt. The run has named those as it started."""
+        """Return each item's transcript as a target, or None where it has none that can be learnt."""
         alphabet, frames = self.alphabet, map(self.student.encoder.frame_count, batch.lengths)
         return [
             Target(tuple(alphabet.symbols(text)), 1.0) if text and not alphabet.objection(text, count) else None
@@ -152,7 +152,7 @@ class RecognizerTrainer(Trainer):
                 step.tally("proposal_cer", *character_errors(expected, hypothesis))
 
     def _hypotheses(self, log_probs: Tensor, batch: Batch) -> list[tuple[str, str]]:
-        """Each transcript, with the greedy hypothesis."""
+        """Pair each transcript with the greedy hypothesis."""
         frames = map(self.student.encoder.frame_count, batch.lengths)
         return [
             (expected, self.alphabet.hypothesis(greedy(row[:count])))
@@ -166,12 +166,12 @@ class RecognizerTrainer(Trainer):
 
 
 def _ctc_loss(log_probs: Tensor, frames: Sequence[int], targets: Sequence[Sequence[Target]]) -> Tensor:
-    """The weighted sum over each item's targets. One that no longer fits its item, once sped up, counts for nothing."""
+    """Sum the weighted CTC losses of each item's targets. One that is too long for its sped-up item counts as zero."""
     if not (pairs := [(row, target) for row, some in enumerate(targets) for target in some]):
-        # Still a function of the weights: other processes wait for a gradient of each.
+        # The zero must depend on the weights, since other processes wait for a gradient of each.
         return masked(log_probs, log_probs.new_zeros(1, dtype=torch.bool)).sum()
     rows = [row for row, _ in pairs]
-    # On the CPU, since a GPU has no deterministic kernel for it.
+    # It runs on the CPU, since a GPU has no deterministic kernel for it.
     losses = nn.functional.ctc_loss(
         log_probs.cpu()[rows].transpose(0, 1),
         torch.tensor([symbol for _, target in pairs for symbol in target.symbols]),

@@ -1,4 +1,4 @@
-"""Speaker encoders: who speaks."""
+"""Speaker encoders and tables, which describe who speaks."""
 
 from typing import Annotated
 

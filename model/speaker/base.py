@@ -1,4 +1,4 @@
-"""What all kinds of speaker have in common, and what all speaker encoders have."""
+"""The base classes of speaker settings and speaker encoders."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -23,11 +23,11 @@ _WINDOW_SECONDS = 20  # bounds the memory, which grows with the length or its sq
 
 class SpeakerNetwork(Protocol):
     def embed(self, audio: Audio) -> np.ndarray:
-        """A unit vector (dim,), whatever the sample rate and the level."""
+        """Return a unit vector (dim,), whatever the sample rate and the level."""
 
 
 class SpeakerEncoder:
-    """A unit vector (dim,) for audio of any length."""
+    """Extracts a unit vector (dim,) from audio of any length, as the mean over its windows."""
 
     def __init__(self, identity: Mapping[str, Any], load: Callable[[], SpeakerNetwork]) -> None:
         self.identity, self._load = identity, load
@@ -35,7 +35,7 @@ class SpeakerEncoder:
     def __call__(self, audio: Audio) -> np.ndarray:
         windows = np.array_split(audio.samples, math.ceil(audio.seconds / _WINDOW_SECONDS))
         vectors = [self._network.embed(Audio(window, audio.rate)) for window in windows]
-        # By power, so that a window of room tone counts for next to nothing.
+        # The weights are powers, so that a window of room tone counts for next to nothing.
         mean = np.average(vectors, axis=0, weights=[np.square(window).mean() + 1e-20 for window in windows])
         if not np.isfinite(mean).all():
             raise TimbrelError("The speaker encoder's output is not finite. Its weights are damaged: get them again.")
@@ -43,7 +43,7 @@ class SpeakerEncoder:
 
     @cached_property
     def _network(self) -> SpeakerNetwork:
-        """Loaded on first use, so that a prepared corpus never pays for it."""
+        """The network, which is loaded on first use so that a prepared corpus never pays for it."""
         return self._load()
 
 
@@ -51,10 +51,12 @@ class BaseSpeakerSettings(Settings):
     takes_references: ClassVar[bool] = False  # whether `build` gives an encoder, so that any recording names a voice
 
     def pinned(self) -> Self:
-        """These settings with the exact weights named, so that a later upload cannot change a trained voice."""
+        """Name the exact weights in a copy of these settings, so that a later upload cannot change a trained voice."""
         return self
 
     def build(self, device: torch.device) -> SpeakerEncoder:
         raise TimbrelError(
-            "This voice has no speaker encoder. Name one of its speakers, or train with speaker.type=ge2e."
+            "This voice has no speaker encoder.",
+            "Name one of its speakers, or train with speaker.type=ge2e.",
+            key="speaker",
         )

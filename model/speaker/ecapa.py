@@ -28,7 +28,7 @@ _MOST_BANDS = _WINDOW // 2
 
 
 class EcapaNetwork:
-    """Filterbank frames (B, bands, T) to embeddings (B, dim). It is never trained, so the weights give every size."""
+    """Maps filterbank frames (B, bands, T) to embeddings (B, dim). Its stored weights give all its sizes."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self._weights = weights
@@ -52,7 +52,7 @@ class EcapaNetwork:
         return frames + change * self._convolve(f"{name}.se_block.conv2", squeezed).sigmoid()
 
     def _pool(self, frames: Tensor) -> Tensor:
-        """(B, 2 C, 1): mean and deviation under an attention that is told those of the whole recording."""
+        """Pool the frames into their attentive mean and deviation (B, 2 C, 1), with global context."""
         overall = _moments(frames, torch.full_like(frames, 1 / frames.size(2))).expand(-1, -1, frames.size(2))
         scores = self._convolve("asp.conv", self._layer("asp.tdnn", torch.cat([frames, overall], dim=1)).tanh())
         return _moments(frames, scores.softmax(dim=2))
@@ -124,7 +124,7 @@ class Ecapa:
 
 
 def filterbank(wave: Tensor, bands: int) -> Tensor:
-    """Decibels (bands, T) of samples (N,). SpeechBrain's triangles are symmetric in Hz, unlike the usual mel ones."""
+    """Return SpeechBrain's filterbank (bands, T) in dB, whose triangles are symmetric in Hz, for samples (N,)."""
     window = torch.hamming_window(_WINDOW)
     power = torch.stft(wave, _WINDOW, _HOP, window=window, pad_mode="constant", return_complex=True).abs().square()
     hz = 700 * torch.linspace(0, math.log1p(RATE / 2 / 700), bands + 2).expm1()[:-1, None]

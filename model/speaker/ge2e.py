@@ -31,7 +31,7 @@ class GE2ESettings(BaseSpeakerSettings):
         return self.model_copy(update={"revision": revision_of_files([path], str(path), self.revision, ROLE)})
 
     def build(self, device: torch.device) -> SpeakerEncoder:
-        """It is small, and stays on the CPU."""
+        """Build the encoder on the CPU whatever the device, since it is small."""
         return SpeakerEncoder({"version": 1, **self.pinned().model_dump()}, GE2E)
 
 
@@ -41,7 +41,7 @@ def _weights() -> tuple[Path, str]:
 
 
 class GE2E:
-    """Its makers drop long pauses with a voice detector; here the power of the frames decides."""
+    """Resemblyzer's d-vector network. Its makers drop long pauses with a voice detector, and this does so by power."""
 
     name = "ge2e"
 
@@ -60,7 +60,7 @@ class GE2E:
 
     @torch.inference_mode()
     def embed(self, audio: Audio) -> np.ndarray:
-        """A unit vector (256,): the mean over windows of 1.6 seconds."""
+        """Return a unit vector (256,), which is the mean over windows of 1.6 seconds."""
         mel = self._mel_power(torch.from_numpy(to_16k(audio))).T
         power = mel.sum(dim=1)
         is_speech = (power >= _PAUSE_POWER_SHARE * power.mean()).float()[None]

@@ -16,7 +16,7 @@ class TableSettings(BaseSpeakerSettings):
 
 
 class SpeakerTable(nn.Module):
-    """Indices (B,) to embeddings (B, dim). Embeddings, as of a blend, pass through."""
+    """Looks up embeddings (B, dim) for indices (B,). Embeddings, such as those of a blend, pass through."""
 
     def __init__(self, settings: TableSettings, speakers: Sequence[str]) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class SpeakerTable(nn.Module):
         return speaker if speaker.is_floating_point() else nn.functional.embedding(speaker, self.vectors)
 
     def adopt(self, vectors: Tensor, speakers: Sequence[str]) -> Tensor:
-        """Another table's `vectors` in this table's order, matched by name. New speakers keep their own."""
+        """Put another table's `vectors` into this table's order, matched by name. New speakers keep their own."""
         known = dict(zip(speakers, vectors, strict=True))
         own = self.vectors.detach().cpu()
         return torch.stack([known.get(name, vector) for name, vector in zip(self.speakers, own, strict=True)])

@@ -10,7 +10,7 @@ _JITTER = 0.3
 
 
 class FixedVectors(nn.Module):
-    """Indices (B,), or recordings' own embeddings (B, dim), to (B, dim).
+    """Maps speaker indices (B,), or recordings' own embeddings (B, dim), to embeddings (B, dim).
 
     Encoders differ in scale, so only the direction is kept.
     """

@@ -51,7 +51,7 @@ class XVector:
 
     @torch.inference_mode()
     def embed(self, audio: Audio) -> np.ndarray:
-        """A unit vector."""
+        """Return the x-vector at unit length."""
         wave = to_16k(audio)
         wave = np.resize(wave, max(len(wave), RATE))  # repeated, since its convolutions need a third of a second
         inputs = self._processor(wave, sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")

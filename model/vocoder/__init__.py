@@ -1,1 +1,1 @@
-"""Vocoders: from a mel spectrogram to a waveform."""
+"""Vocoders, which turn a mel spectrogram into a waveform."""

@@ -1,4 +1,4 @@
-"""What every vocoder is given, and gives."""
+"""The interface of every vocoder."""
 
 from typing import NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from util.audio.features import PITCH, VOICED
 
 
 class F0(NamedTuple):
-    """The pitch at which a mel spectrogram's harmonics stand."""
+    """The F0 contour that a mel spectrogram's harmonics follow."""
 
     hz: Tensor  # (T,), carried through unvoiced frames
     voiced: Tensor  # (T,), 1 or 0
@@ -22,8 +22,8 @@ class F0(NamedTuple):
 
 class Vocoder(Protocol):
     def __call__(self, log_mel: Tensor, f0: F0 | None = None) -> Tensor:
-        """Frames (T, n_mels) to float32 samples (T * hop_length,) on the CPU, the same each time.
+        """Turn frames (T, n_mels) into float32 samples (T * hop_length,) on the CPU, the same each time.
 
-        Give `f0` only if the mel follows it. A vocoder that needs one and gets none finds it out.
+        Give `f0` only if the mel follows it. A vocoder that needs an F0 and gets none tracks it.
         """
         ...

@@ -62,7 +62,7 @@ class NeuralVocoder:
         return self._network(*(one[None].float().to(self._device) for one in inputs))[0].cpu()
 
     def _f0_of(self, log_mel: Tensor) -> F0:
-        """Tracked in a Griffin-Lim rendering."""
+        """Track the F0 in a Griffin-Lim rendering of the mel spectrogram."""
         wave = GriffinLim(GriffinLimSettings(), self._spectrum)(log_mel).nan_to_num(0, 0, 0)
         return F0.of(self._tracker(Audio(wave.numpy(), self._spectrum.sample_rate))[: len(log_mel)])
 

@@ -8,8 +8,8 @@ from model.vocoder.griffin_lim import GriffinLimSettings
 from model.vocoder.neural import NeuralSettings
 
 
-def _spelt_out(given: Any) -> Any:
-    """A bare name stands for the whole section."""
+def _expanded(given: Any) -> Any:
+    """Expand a bare name, or a section without a type, into the whole section."""
     if isinstance(given, str):
         return vocoder_named(given).model_dump()
     if isinstance(given, dict) and "type" not in given:
@@ -18,10 +18,10 @@ def _spelt_out(given: Any) -> Any:
 
 
 VocoderSettings = Annotated[
-    GriffinLimSettings | NeuralSettings, Field(discriminator="type"), BeforeValidator(_spelt_out)
+    GriffinLimSettings | NeuralSettings, Field(discriminator="type"), BeforeValidator(_expanded)
 ]
 
 
 def vocoder_named(name: str) -> GriffinLimSettings | NeuralSettings:
-    """As --vocoder gives it."""
+    """Return the settings for a name as `--vocoder` takes it."""
     return GriffinLimSettings() if name == GriffinLimSettings().type else NeuralSettings(name=name)

@@ -8,7 +8,7 @@ import torch
 
 from decoder.conditioning import Conditioning
 from model import build_model
-from model.checkpoint import Checkpoint
+from model.stored import StoredModel
 from tests.helpers import (
     CONTENT_DIM,
     TINY_MODELS,
@@ -58,10 +58,10 @@ def test_only_the_chosen_prosody_is_encoded(bins, inputs):
 @pytest.mark.slow
 def test_a_run_finds_its_units_keeps_them_on_resuming_and_converts(train):
     choices = ["content_units=8", "prosody_bins=32"]
-    first = Checkpoint.load(train("fastspeech2", *choices, "epochs=1") / "ckpt" / "epoch_1.pth").model_statistics()
+    first = StoredModel.of_checkpoint(train("fastspeech2", *choices, "epochs=1") / "ckpt" / "epoch_1.pth").statistics
     run = train("fastspeech2", *choices)
     assert np.unique(first.units, axis=0).shape == (8, 20)
-    assert Checkpoint.load(run / "ckpt" / "epoch_2.pth").model_statistics().units == first.units
+    assert StoredModel.of_checkpoint(run / "ckpt" / "epoch_2.pth").statistics.units == first.units
     assert Converter(run).convert(demo_path("cori", 1), speaker="john")[0].any()
     with pytest.raises(TimbrelError, match=r"content_units.*only \d+ frames"):
         train("fastspeech2", "content_units=2048", exp_name="more")

@@ -10,8 +10,8 @@ import torch
 
 from decoder.base import Step
 from decoder.layers.masking import frame_l1
-from model.checkpoint import Checkpoint
 from model.registry import TRAINERS
+from model.stored import StoredModel
 from tests.helpers import (
     CONFIGS,
     TINY_MODELS,
@@ -156,7 +156,7 @@ def test_a_run_validates_in_eval_mode_and_its_checkpoint_gives_the_same_output(m
     plan = launch_run(config, RunFolder.named(tmp_path, model, "first"), None)
     logged = json.loads((plan.folder.path / "metrics.jsonl").read_text().splitlines()[-1])
 
-    reloaded = Checkpoint.load(plan.folder.checkpoints / "best.pth").voice()
+    reloaded = StoredModel.of_checkpoint(plan.folder.checkpoints / "best.pth").voice()
     assert not any(module.training for module in reloaded.trainer.modules())
     items, settings = validation_items(plan.corpus, 200), plan.config.settings
     once, twice = (validate(reloaded, plan.corpus, items, settings, Ranks(), 3) for _ in range(2))

@@ -9,6 +9,7 @@ from decoder.base import Trainer
 from decoder.fastspeech2.trainer import FS2Trainer
 from model.registry import Registry
 from tests.helpers import ROOT, python
+from timbrel import Converter
 from util.errors import TimbrelError
 
 pytestmark = pytest.mark.slow
@@ -34,8 +35,8 @@ def test_the_manuals_example_installs_trains_in_two_processes_and_converts(small
         assert done.returncode == 0, done.stderr
     assert soundfile.info(tmp_path / "john.wav").duration == pytest.approx(soundfile.info(source).duration, abs=0.01)
 
-    uninstalled = python("-m", "timbrel", *convert, cwd=tmp_path)
-    assert uninstalled.returncode == 2 and re.search("'ConvTrainer'.*install", uninstalled.stderr)
+    with pytest.raises(TimbrelError, match=r"'ConvTrainer'.*install"):  # this process does not have the package
+        Converter(tmp_path / "exp" / "conv" / "default")
 
 
 @pytest.fixture

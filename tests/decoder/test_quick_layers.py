@@ -4,15 +4,17 @@ import pytest
 import torch
 from torch import nn
 
-from decoder.diffwave.denoiser import _stretched
+from decoder.diffwave.denoiser import _upsampled
 from decoder.grad_tts.unet import _LinearAttention
 from decoder.layers.convolution import convolve
 from decoder.layers.dropout import Dropout
 from decoder.layers.gated import GatedStack
 from decoder.layers.image_convolution import Geometry, _Convolution, as_image_weight
 from decoder.layers.masking import interpolate_frames
-from decoder.layers.transformer import _attended
+from decoder.layers.transformer import _attention
 from decoder.taco_mol.unrolling import cell_step, cell_steps
+from decoder.waveform.excitation import pitch_phase
+from util.audio.spectrum import overlap_add
 
 MASK = (torch.arange(6) < torch.tensor([[6], [4]]))[..., None]
 
@@ -58,9 +60,9 @@ def test_the_gradient_of_a_convolutions_weights(make):
     assert_same_with_gradients(found, conv(image), [image, *conv.parameters()])
 
 
-def test_diffwaves_stretching():
+def test_diffwaves_upsampling():
     shifts = torch.randn(2, 6, 8, requires_grad=True)
-    found = torch.cat(list(_stretched(shifts, MASK, 5, layers=2)), dim=2)
+    found = torch.cat(list(_upsampled(shifts, MASK, 5, layers=2)), dim=2)
     assert_same_with_gradients(found, interpolate_frames(shifts, MASK, 5), [shifts])
 
 
@@ -93,10 +95,25 @@ def test_a_strided_convolution(kind):
     assert_same_with_gradients(convolve(conv, frames), conv(frames.mT).mT, [frames, *conv.parameters()])
 
 
+@pytest.mark.parametrize(("size", "hop"), [(8, 2), (7, 3), (4, 4)])
+def test_overlap_add(size, hop):
+    frames = torch.randn(2, 5, size, requires_grad=True)
+    folded = nn.functional.fold(frames.mT, (1, 4 * hop + size), (1, size), stride=(1, hop))
+    assert_same_with_gradients(overlap_add(frames, hop), folded[:, 0, 0], [frames])
+
+
+def test_the_oscillators_closed_form():
+    pitch = 100 + 300 * torch.rand(2, 6)
+    hz = interpolate_frames(pitch[..., None], MASK, 160)[..., 0]
+    cycle, phase = pitch_phase(pitch, MASK, 160, 16000), 2 * torch.pi * hz.double().cumsum(dim=1) / 16000
+    torch.testing.assert_close(cycle.hz, hz)
+    assert ((cycle.phase - phase) / 2).sin().abs().max() < 1e-4
+
+
 def test_attention_in_bfloat16():
     parts, visible = torch.randn(3, 2, 2, 6, 8), MASK.mT[:, None]
-    found = _attended(*parts.bfloat16(), visible).float()
-    torch.testing.assert_close(found, _attended(*parts, visible), atol=0.03, rtol=0)
+    found = _attention(*parts.bfloat16(), visible).float()
+    torch.testing.assert_close(found, _attention(*parts, visible), atol=0.03, rtol=0)
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -8,7 +8,7 @@ import torch
 
 from decoder.base import Step
 from decoder.diffwave.schedule import NoiseSchedule
-from decoder.flow.trainer import follow, path_level, path_velocity
+from decoder.flow.trainer import path_level, path_velocity, solve_euler
 from decoder.grad_tts.sde import Sde
 from decoder.grad_tts.settings import SamplingSettings
 from decoder.layers.diffusion import NoiseLevel
@@ -121,8 +121,8 @@ def test_the_flow_recovers_a_gaussian():
         variance = (time * DEVIATION) ** 2 + (1 - time) ** 2
         return MEAN + (time * DEVIATION**2 - (1 - time)) / variance * (point - time * MEAN)
 
-    assert_gaussian(follow(velocity, white(0), 200), MEAN, DEVIATION, within=0.03)
-    torch.testing.assert_close(follow(velocity, white(0), 1), torch.full((COUNT,), MEAN))
+    assert_gaussian(solve_euler(velocity, white(0), 200), MEAN, DEVIATION, within=0.03)
+    torch.testing.assert_close(solve_euler(velocity, white(0), 1), torch.full((COUNT,), MEAN))
 
 
 def test_the_flows_target_is_the_derivative_of_a_path_from_noise_to_data():

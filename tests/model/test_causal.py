@@ -12,6 +12,7 @@ from model.causal.augmentation import augmented
 from model.causal.network import CausalEncoder
 from model.causal.settings import CausalSizes
 from model.content.causal import CausalContentSettings
+from model.content.huggingface import WhisperSettings
 from tests.helpers import demo_audio, fresh_voice, made_up_batch, tiny_settings, tone
 from util.errors import TimbrelError
 
@@ -32,7 +33,7 @@ WAVE = 0.05 * torch.randn(1, 320 * 40, generator=torch.Generator().manual_seed(0
 
 @given(st.integers(0, 4), st.sets(st.integers(1, 39), max_size=6))
 def test_blocks_give_what_training_computes_on_the_whole(encoder, look_ahead, cuts):
-    whole, _ = encoder(WAVE, encoder.initial_state(1, look_ahead, goes_on=False))
+    whole, _ = encoder(WAVE, encoder.initial_state(1, look_ahead, streaming=False))
     logits, _, _ = encoder.pitch(WAVE, encoder.pitch.initial_state(1))
     state, of_pitch, contents, tracks = encoder.initial_state(1, look_ahead), encoder.pitch.initial_state(1), [], []
     for block in WAVE.tensor_split([320 * cut for cut in sorted(cuts)], dim=1):
@@ -98,18 +99,14 @@ def test_the_shipped_tracker_finds_the_f0(shipped, hz):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("look_ahead", [0, 2, 4])
-def test_the_shipped_encoder_gives_its_teachers_frames_at_their_times(shipped, look_ahead):
-    from model.content.huggingface import WhisperSettings
-
+def test_the_shipped_encoder_gives_its_teachers_frames_at_their_times(shipped):
     try:
         teacher = WhisperSettings(layer=6).build(CPU)(audio := demo_audio("john", 1).at_level(0.05))
     except TimbrelError as error:
         pytest.skip(str(error))
-    student, deviation = (
-        CausalContentSettings(look_ahead=look_ahead).build(CPU)(audio),
-        shipped.network.content_deviation,
-    )
-    assert student.shape == teacher.shape
-    errors = [np.square((np.roll(student, late, 0) - teacher) / deviation.numpy()).mean() for late in (-1, 0, 1)]
-    assert errors[1] < 0.9 * min(errors[0], errors[2])
+    deviation = shipped.network.content_deviation.numpy()
+    for look_ahead in (0, 2, 4):
+        student = CausalContentSettings(look_ahead=look_ahead).build(CPU)(audio)
+        assert student.shape == teacher.shape
+        errors = [np.square((np.roll(student, late, 0) - teacher) / deviation).mean() for late in (-1, 0, 1)]
+        assert errors[1] < 0.9 * min(errors[0], errors[2]), look_ahead

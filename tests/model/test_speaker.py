@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from dataset import get_dataloader
-from model.checkpoint import Checkpoint
 from model.files.checkpoints import find_checkpoint
 from model.speaker.ecapa import EcapaSettings
 from model.speaker.ge2e import GE2ESettings
 from model.speaker.table import TableSettings
 from model.speaker.vectors import FixedVectors
 from model.speaker.xvector import XVectorSettings
+from model.stored import StoredModel
 from tests.helpers import copy_demo, demo_audio, demo_path, tiny_settings, tone
 from tests.model.tiny_models import save_tiny_encoder, save_tiny_speaker_model
 from timbrel import Converter
@@ -99,9 +99,9 @@ def test_a_long_stretch_of_room_tone_counts_for_nothing(ge2e):
 def test_a_voice_trains_on_vectors_resumes_with_them_and_converts(speaker, train, tmp_path):
     train("fastspeech2", *speaker, "epochs=1")
     run = train("fastspeech2", *speaker)
-    checkpoint = Checkpoint.load(run / "ckpt" / "epoch_2.pth")
+    checkpoint = StoredModel.of_checkpoint(run / "ckpt" / "epoch_2.pth")
     assert len(checkpoint.config["speaker"]["revision"]) == 40
-    assert len(checkpoint.model_statistics().speaker_vectors) == 2
+    assert len(checkpoint.statistics.speaker_vectors) == 2
     for name in ("john", "ljspeech"):
         Converter(run).convert(demo_path("cori", 1), tmp_path / f"{name}.wav", speaker=name)
     assert (tmp_path / "john.wav").read_bytes() != (tmp_path / "ljspeech.wav").read_bytes()
@@ -127,8 +127,8 @@ def test_fine_tuning_keeps_only_speakers_who_have_vectors_of_the_same_encoder(tr
     table, cori = find_checkpoint(finished_runs["fastspeech2"]), copy_demo(tmp_path / "cori", ["cori"], (1, 2, 3))
     skip = "skip_weights=[network.decoder, network.conditioning.speaker]"
     first = find_checkpoint(train("fastspeech2", *ecapa, skip, data=cori, pretrained_model=table, exp_name="first"))
-    assert Checkpoint.load(first).model_statistics().speakers == ("cori",)
-    second = Checkpoint.load(find_checkpoint(train("fastspeech2", *ecapa, pretrained_model=first))).model_statistics()
+    assert StoredModel.of_checkpoint(first).statistics.speakers == ("cori",)
+    second = StoredModel.of_checkpoint(find_checkpoint(train("fastspeech2", *ecapa, pretrained_model=first))).statistics
     assert second.speakers == ("john", "ljspeech", "cori") and len(second.speaker_vectors) == 3
 
 

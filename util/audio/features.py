@@ -17,27 +17,29 @@ WAVE_SCALE = 32768
 
 @dataclass(frozen=True)
 class FrameClock:
-    """Frame i is centred `first + i * period` seconds into the recording."""
+    """The timing of a feature's frames: frame i is centred `first + i * period` seconds into the recording."""
 
     period: float
     first: float = 0.0
 
     def times(self, start: int, count: int) -> np.ndarray:
-        """Seconds (count,) of the frames from `start` on."""
+        """Return the times in seconds (count,) of the frames from `start` on."""
         return self.first + np.arange(start, start + count) * self.period
 
     def positions(self, times: np.ndarray) -> np.ndarray:
-        """The fractional frame index at each of `times`."""
+        """Return the fractional frame index at each of `times`."""
         return (times - self.first) / self.period
 
 
 class Extractor(Protocol):
+    """Computes one feature from audio, and names itself for the feature cache."""
+
     @property
     def identity(self) -> Mapping[str, Any]:
         """Everything besides the audio that decides the result (settings, weights, version), as JSON values."""
 
     def __call__(self, audio: Audio) -> np.ndarray:
-        """The feature of one recording of any length, from one sample up."""
+        """Compute the feature of one recording of any length, from one sample up."""
 
 
 @runtime_checkable
@@ -45,10 +47,12 @@ class Batching(Protocol):
     """An extractor that gains from taking several recordings at once."""
 
     def together(self, audios: Sequence[Audio]) -> list[np.ndarray]:
-        """The feature of each, as it would be alone but for rounding."""
+        """Compute each recording's feature, which is what it would be alone but for rounding."""
 
 
 class ContentEncoder(Extractor, Protocol):
+    """An extractor of content frames (U, dim), which are timed by its `clock`."""
+
     @property
     def dim(self) -> int: ...
 
@@ -57,5 +61,5 @@ class ContentEncoder(Extractor, Protocol):
 
 
 def with_frame_count(values: np.ndarray, frames: int) -> np.ndarray:
-    """Cut, or extended with the last frame."""
+    """Cut `values` to this many frames, or extend it by repeating the last."""
     return values[np.minimum(np.arange(frames), len(values) - 1)]

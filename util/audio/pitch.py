@@ -13,14 +13,14 @@ MAX_STRETCH = 1.5
 
 @dataclass(frozen=True)
 class PitchRange:
-    """Median and deviation of ln(Hz) over voiced frames. Both come from quartiles, to ignore octave errors."""
+    """The median and deviation of ln(Hz) over voiced frames. Both come from quartiles, to ignore octave errors."""
 
     centre: float
     spread: float
 
     @classmethod
     def measure(cls, contours: Iterable[np.ndarray]) -> "PitchRange | None":
-        """From the voiced pitch values (Hz) of each recording; None if there are none.
+        """Measure the range from each recording's voiced F0 values in Hz, or return None if there are none.
 
         The spread is taken within recordings, since it is compared with that of a single source.
         """
@@ -32,7 +32,7 @@ class PitchRange:
 
     @classmethod
     def blend(cls, ranges: Iterable[tuple["PitchRange | None", float]]) -> "PitchRange | None":
-        """Of ranges with their weights."""
+        """Return the weighted mean of those ranges that are known, or None if none is."""
         if not (known := [(one.centre, one.spread, weight) for one, weight in ranges if one is not None]):
             return None
         rows = np.array(known)
@@ -40,12 +40,12 @@ class PitchRange:
 
 
 def move_pitch(pitch: np.ndarray, voiced: np.ndarray, target: PitchRange | None) -> np.ndarray:
-    """The contour `pitch` (T,) in Hz, moved into `target`. It stays as it is if either range is unknown."""
+    """Move the contour `pitch` (T,) in Hz into the range `target`, or leave it if either range is unknown."""
     return move_between(pitch, PitchRange.measure([pitch[voiced > 0]]), target)
 
 
 def move_between(pitch: np.ndarray, source: PitchRange | None, target: PitchRange | None) -> np.ndarray:
-    """The same for a part of a recording whose whole range is `source`."""
+    """Move a contour in Hz from the range `source` into `target`, or leave it if either is unknown."""
     if source is None or target is None:
         return pitch
     stretch = np.clip(target.spread / max(source.spread, 1e-6), 1 / MAX_STRETCH, MAX_STRETCH)
@@ -53,7 +53,7 @@ def move_between(pitch: np.ndarray, source: PitchRange | None, target: PitchRang
 
 
 def move_by_octaves(pitch: np.ndarray, source: PitchRange | None, target: PitchRange | None) -> np.ndarray:
-    """As near to `target` as it gets with the melody and its key kept."""
+    """Move a contour in Hz by the whole octaves that bring it nearest to `target`, which keeps a melody's key."""
     if source is None or target is None:
         return pitch
     return pitch * np.float32(2.0 ** round((target.centre - source.centre) / np.log(2)))

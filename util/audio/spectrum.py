@@ -19,7 +19,7 @@ _KNEE_HZ, _KNEE_MEL, _MELS_PER_LOG_HZ = 1000.0, 15.0, 27 / np.log(6.4)
 
 @dataclass(frozen=True)
 class _Convention:
-    """What toolkits do differently in computing a spectrogram of the same sizes."""
+    """The ways in which toolkits differ in computing a spectrogram of the same sizes."""
 
     reflects: bool = False  # the audio is mirrored at its ends, where otherwise there is silence
     is_shifted: bool = False  # frame t is centred half a hop after sample t * hop_length
@@ -31,12 +31,12 @@ class _Convention:
 
 _CONVENTIONS = {
     "timbrel": _Convention(),
-    # EasyVC's, named after its feature folders.
+    # These are EasyVC's, named after its feature folders.
     "mel": _Convention(reflects=True, added_power=0.0),
     "ppgvc_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9, log_ceiling=2.5),
     "bigvgan_mel": _Convention(reflects=True, is_shifted=True, peak=0.95, added_power=1e-9),
     "vits_spec": _Convention(reflects=True, is_shifted=True, added_power=1e-6),
-    # Those of published vocoders. BigVGAN has HiFi-GAN's.
+    # These belong to published vocoders. BigVGAN has HiFi-GAN's.
     "hifigan": _Convention(reflects=True, is_shifted=True, added_power=1e-9),
     "speecht5": _Convention(reflects=True, added_power=0.0),
     "vocos": _Convention(reflects=True, added_power=0.0, is_htk=True),
@@ -48,7 +48,7 @@ WAVEFORM_CONVENTIONS = ("timbrel", "vits_spec", "hifigan")
 
 
 class Spectrum(Settings):
-    """Hann-windowed magnitudes through mel filters, as natural logarithms.
+    """The settings of a mel spectrogram: Hann-windowed magnitudes through mel filters, as natural logarithms.
 
     Unless `convention` says otherwise, the filters are Slaney's, and frame t is centred on sample t * hop_length, with
     silence beyond both ends.
@@ -96,7 +96,7 @@ class Spectrum(Settings):
 
     @property
     def framing(self) -> list[int | str]:
-        """What decides the frames' times and number, for the cache key of a feature that has the same frames."""
+        """The settings that decide the frames' times and number, for the cache key of a feature on those frames."""
         grid: list[int | str] = [self.sample_rate, self.hop_length]
         return grid if self.convention == "timbrel" else [*grid, self.convention]
 
@@ -107,17 +107,17 @@ class Spectrum(Settings):
         return samples // self.hop_length + 1 if convention.reflects else -(-samples // self.hop_length)
 
     def mel_filters(self) -> Tensor:
-        """Weights (bins, n_mels)."""
+        """Return the filterbank (bins, n_mels)."""
         norm, scale = (None, "htk") if _CONVENTIONS[self.convention].is_htk else ("slaney", "slaney")
         with warnings.catch_warnings(action="ignore"):  # empty bands are refused above, in our own words
             return melscale_fbanks(self.bins, self.fmin, self.top_hz, self.n_mels, self.sample_rate, norm, scale)
 
     def mel_of_noise(self) -> Tensor:
-        """The mean magnitudes (n_mels,) of white noise with an RMS of 1."""
+        """Return the mean mel magnitudes (n_mels,) of white noise with an RMS of 1."""
         return self.mel_filters().sum(dim=0) * float(np.sqrt(np.pi / 4 * 3 / 8 * self.win_length))
 
     def band_at(self, hz: np.ndarray) -> np.ndarray:
-        """The fractional index of the mel band centred on each frequency."""
+        """Return each frequency's fractional band index, which is linear on the mel scale."""
         mel = _htk_mel if _CONVENTIONS[self.convention].is_htk else _slaney_mel
         low, high = mel(np.array([self.fmin, self.top_hz]))
         return (mel(hz) - low) / (high - low) * (self.n_mels + 1) - 1
@@ -134,9 +134,9 @@ class Spectrum(Settings):
         return torch.tensor(np.interp(np.arange(self.n_mels), self.band_at(hz), hz), dtype=torch.float32)
 
     def differences(self, vocoders: "Spectrum") -> list[str]:
-        """Why a vocoder with the settings `vocoders` cannot take these: a line for each setting, or none."""
+        """Describe each setting in which these differ from a vocoder's, in one line each."""
         ours, theirs = ({**one.model_dump(), "fmax": one.top_hz} for one in (self, vocoders))
-        # Scaling a recording first gives the spectrogram of a louder recording, which is all one to a vocoder.
+        # Scaling a recording first gives the spectrogram of a louder recording, which a vocoder can take.
         if replace(_CONVENTIONS[self.convention], peak=None) == replace(_CONVENTIONS[vocoders.convention], peak=None):
             del ours["convention"]
         return [f"{key}: {own}, where the vocoder has {theirs[key]}" for key, own in ours.items() if own != theirs[key]]
@@ -167,7 +167,7 @@ class Spectrogram(nn.Module):
         self.register_buffer("filters", spectrum.mel_filters(), persistent=False)
 
     def stft(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Samples (B, N) to complex (B, T, bins), where T is `frame_count(N)`."""
+        """Transform samples (B, N) into complex frames (B, T, bins), where T is `frame_count(N)`."""
         spectrum, reflects = self.spectrum, self._convention.reflects
         frames = torch.stft(
             (self._reflected(wave, mask) if reflects else wave).float(),
@@ -182,7 +182,7 @@ class Spectrogram(nn.Module):
         return frames.transpose(1, 2)[:, : spectrum.frame_count(wave.size(1))]
 
     def magnitude(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Samples (B, N) to (B, T, bins)."""
+        """Return the STFT magnitudes (B, T, bins) of samples (B, N)."""
         if (peak := self._convention.peak) is not None:
             wave = wave * (peak / wave.abs().amax(dim=1, keepdim=True).clamp_min(1e-9))
         frames = self.stft(wave, mask)
@@ -193,12 +193,12 @@ class Spectrogram(nn.Module):
         return logarithm if ceiling is None else logarithm.clamp_max(ceiling)
 
     def log_mel(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Samples (B, N) to (B, T, n_mels)."""
+        """Return the log-mel spectrogram (B, T, n_mels) of samples (B, N)."""
         with torch.autocast(wave.device.type, enabled=False):
             return self.log(self.magnitude(wave, mask) @ self.filters)
 
     def _reflected(self, wave: Tensor, mask: Tensor | None) -> Tensor:
-        """The samples under all the frames. Unlike torch's padding, it takes audio shorter than a window."""
+        """Pad the samples by reflection. Unlike torch's padding, this takes audio that is shorter than a window."""
         spectrum, (rows, samples) = self.spectrum, wave.shape
         lengths = (
             torch.full((rows, 1), samples, device=wave.device)

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from model.vocoder.published.base import PublishedArchitecture, Width
+from model.vocoder.architecture import PublishedArchitecture, Width
 from util.audio.spectrum import Spectrum, overlap_add
 from util.config.parsing import shortened
 
@@ -73,7 +73,7 @@ class VocosArchitecture(PublishedArchitecture):
 
 
 def _arguments(section: Any, part: str) -> dict[str, Any]:
-    """The config names classes, which are only compared: none is imported."""
+    """Return the arguments of one part of the config. The class that it names is only compared, never imported."""
     known_class, defaults, required = _PARTS[part]
     if not isinstance(section, dict) or not isinstance(given := section.get("init_args", {}), dict):
         raise ValueError(f"its {part} is no section with a class_path and init_args.")
@@ -85,7 +85,7 @@ def _arguments(section: Any, part: str) -> dict[str, Any]:
 
 
 class _Vocos(nn.Module):
-    """Layers have the names of the makers' weights. Voice files store these names, so they cannot change."""
+    """Vocos's network. Its layers have the names of the makers' weights, which voice files store too."""
 
     def __init__(self, sizes: VocosArchitecture) -> None:
         super().__init__()
@@ -97,14 +97,14 @@ class _Vocos(nn.Module):
         self.out = nn.Linear(sizes.dim, 2 * sizes.spectrum.bins)
 
     def forward(self, log_mel: Tensor) -> Tensor:
-        """Frames (B, T, n_mels) to samples (B, T * hop_length)."""
+        """Turn frames (B, T, n_mels) into samples (B, T * hop_length)."""
         frames = self.convnext(self.norm(self.embed(log_mel.mT).mT))
         log_magnitude, phase = self.out(self.final_layer_norm(frames)).float().chunk(2, dim=2)
         return _inverse_stft(torch.polar(log_magnitude.exp().clamp_max(_LARGEST_MAGNITUDE), phase), self.spectrum)
 
 
 class _Block(nn.Module):
-    """ConvNeXt's, over (B, T, width)."""
+    """Vocos's ConvNeXt block over (B, T, width), which has a layer scale."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class _Block(nn.Module):
 
 
 def _inverse_stft(frames: Tensor, spectrum: Spectrum) -> Tensor:
-    """Complex (B, T, bins) to samples (B, T * hop_length). torch.istft cannot start at a shifted frame."""
+    """Turn complex (B, T, bins) into samples (B, T * hop_length). torch.istft cannot start at a shifted frame."""
     count, size, hop = frames.size(1), spectrum.n_fft, spectrum.hop_length
     window, start = torch.hann_window(size, device=frames.device), size // 2 - spectrum.first_centre
     wave, cover = (

@@ -1,4 +1,4 @@
-"""Reading the makers' file of weights, without running any of it, and holding it against the architecture."""
+"""Reading a published vocoder's weights without running any code, and checking them against its architecture."""
 
 import re
 import zipfile
@@ -9,17 +9,17 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from model.vocoder.published.base import PublishedArchitecture
+from model.vocoder.architecture import PublishedArchitecture
 from util.errors import TimbrelError, is_out_of_memory, name_few
 from util.pretrained import check_shapes, shapes_of
 
-# Under weight normalisation a weight is saved as a direction and a length, in torch's old or new words.
+# Under weight normalisation a weight is saved as a direction and a length, under torch's old or new names.
 _DIRECTION = re.compile(r"\.(weight_v|parametrizations\.weight\.original1)$")
 _LENGTH = re.compile(r"\.(weight_g|parametrizations\.weight\.original0)$")
 
 
 def read_weights(path: Path, architecture: PublishedArchitecture) -> dict[str, Tensor]:
-    """In float32, and exactly those of `architecture.build()`."""
+    """Return exactly the weights of `architecture.build()`, in float32 and with weight normalisation folded in."""
     stored = _read_tensors(path)
     with torch.device("meta"):
         shapes = shapes_of(architecture.build())
@@ -30,7 +30,7 @@ def read_weights(path: Path, architecture: PublishedArchitecture) -> dict[str, T
         if halves := normalised ^ lengths.keys():
             raise ValueError(f"only half of a normalised weight is there: {name_few(halves)}.")
         weights = {_DIRECTION.sub(".weight", name): weight for name, weight in named.items()}
-        # Before any arithmetic: a small file can hold a view of any size.
+        # This comes before any arithmetic, since a small file can hold a view of any size.
         check_shapes(weights, shapes)
         return {name: _folded(name, weight, lengths.get(name)) for name, weight in weights.items()}
     except ValueError as error:

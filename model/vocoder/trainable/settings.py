@@ -1,4 +1,4 @@
-"""`decoder_params` of the trainable vocoder. The defaults are the size at which Vocos was published."""
+"""The trainable vocoder's `decoder_params`. The defaults are the size at which Vocos was published."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from decoder.layers.convolution import Kernel
 from decoder.waveform.gan import AdversarialSettings
 from util.config.settings import Settings, Sizes
 
-EDGE_FRAMES = 2  # at each end of a slice, which no loss is taken on
+EDGE_FRAMES = 2  # no loss is taken on this many frames at each end of a slice
 
 
 class GeneratorSettings(Settings):

@@ -1,11 +1,11 @@
-"""The vocoder that a run of VocoderTrainer has left."""
+"""Reading the vocoder that a run of VocoderTrainer has trained."""
 
 from pathlib import Path
 from typing import Literal
 
 from torch import nn
 
-from model.files.checkpoints import find_checkpoint, read_checkpoint
+from model.files.checkpoints import Checkpoint, find_checkpoint
 from model.vocoder.architecture import BaseArchitecture, StoredVocoder
 from model.vocoder.trainable.generator import Generator
 from model.vocoder.trainable.settings import GeneratorSettings
@@ -30,12 +30,12 @@ class TrainedArchitecture(BaseArchitecture):
 
 
 def read_trained(place: Path) -> StoredVocoder:
-    """From a run's folder or a checkpoint, with the averaged weights."""
-    contents = read_checkpoint(find_checkpoint(place), ["config", "model", "ema"])
-    config = contents["config"]
+    """Read the averaged weights from a run's folder or a checkpoint."""
+    checkpoint = Checkpoint.load(find_checkpoint(place))
+    config, weights = checkpoint.config, checkpoint.model | checkpoint.ema
     if config["trainer"] != VocoderTrainer.__name__:
-        raise TimbrelError(f"{place} holds a {config['trainer']}, and no vocoder. Give a run of configs/vocoder.yaml.")
+        cause = f"{place} holds a {config['trainer']}, and no vocoder."
+        raise TimbrelError(cause, "Give a run of configs/vocoder.yaml.", key="vocoder")
     sizes = {"spectrum": config["spectrum"], "generator": config["decoder_params"]["generator"]}
-    weights = {**contents["model"], **contents["ema"]}
     own = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
     return StoredVocoder(str(place.resolve()), None, parse_settings(TrainedArchitecture, sizes), lambda: own)

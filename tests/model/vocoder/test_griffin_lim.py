@@ -6,7 +6,7 @@ from dataset.extractors import MelExtractor
 from dataset.recordings import DEMO_CORPUS
 from model.prosody.swift import SwiftF0Settings
 from model.vocoder.base import F0
-from model.vocoder.griffin_lim import GriffinLim, GriffinLimSettings, ShortTime
+from model.vocoder.griffin_lim import Banded, GriffinLim, GriffinLimSettings, Stft
 from util.audio.core import Audio
 from util.audio.reader import read_audio
 from util.audio.spectrum import Spectrogram, Spectrum
@@ -43,9 +43,17 @@ def test_starting_from_the_known_pitch_keeps_it_better():
 def test_its_transform_has_torchs_magnitudes_and_an_exact_inverse(sizes, frames):
     n_fft, hop, width = sizes
     transform, wave = (
-        ShortTime(Spectrum(n_fft=n_fft, hop_length=hop, win_length=width), frames),
+        Stft(Spectrum(n_fft=n_fft, hop_length=hop, win_length=width), frames),
         torch.randn(frames * hop),
     )
     expected = torch.stft(wave, *sizes, torch.hann_window(width), pad_mode="constant", return_complex=True).T
     torch.testing.assert_close(transform.analyse(wave).abs(), expected.abs(), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(transform.synthesise(transform.analyse(wave)), wave, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("spectrum", [Spectrum(), Spectrum(n_mels=20, fmin=300, fmax=3000)])
+def test_the_banded_products_are_the_dense_ones(spectrum):
+    matrix = spectrum.mel_filters()
+    bins, bands = (torch.randn(7, size) for size in matrix.shape)
+    torch.testing.assert_close(Banded(matrix).multiply(bins), bins @ matrix)
+    torch.testing.assert_close(Banded(matrix.T).multiply(bands), bands @ matrix.T)

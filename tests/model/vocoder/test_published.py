@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import SpeechT5FeatureExtractor, SpeechT5HifiGan, SpeechT5HifiGanConfig
 
-from model.checkpoint import Checkpoint
+from model.stored import StoredModel
 from model.vocoder.neural import NeuralSettings
 from tests.helpers import demo_path, tiny_settings
 from tests.model.vocoder.published import CONFIGS, save_published, summary, sweep
@@ -63,7 +63,7 @@ def test_speecht5s_are_those_of_transformers(tmp_path):
 def test_a_vocoder_dictates_a_runs_spectrum_and_synthesises_for_it(train, tmp_path, kind, rate):
     save_published(tmp_path / "vocoder", kind)
     run = train("fastspeech2", f"vocoder={tmp_path / 'vocoder'}", "epochs=1", "valid_previews=1")
-    assert Checkpoint.load(run / "ckpt" / "best.pth").model_settings().spectrum.sample_rate == rate
+    assert StoredModel.of_checkpoint(run / "ckpt" / "best.pth").settings.spectrum.sample_rate == rate
     own, rough = (
         Converter(run, vocoder=vocoder).convert(demo_path("cori", 1), speaker="john")
         for vocoder in (None, "griffin_lim")

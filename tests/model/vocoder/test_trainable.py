@@ -6,8 +6,8 @@ from dataset.batching import collate
 from dataset.extractors import MelExtractor, extract
 from decoder.base import Step
 from decoder.waveform.excitation import phase_locked, pitch_phase
-from model.checkpoint import Checkpoint
 from model.prosody.swift import SwiftF0Settings
+from model.stored import StoredModel
 from model.vocoder.base import F0
 from model.vocoder.neural import NeuralSettings
 from tests.helpers import (
@@ -91,7 +91,7 @@ def test_it_is_tuned_on_a_decoders_predicted_mels(train, finished_runs, small_co
     base = train("vocoder", "content.coefficients=5", "epochs=1")  # other than the decoder's, which must not matter
     config = load_config(CONFIGS / "vocoder.yaml", overrides, small_corpus)
     plan = launch_run(config, RunFolder.named(tmp_path, "vocoder", "tuned"), base / "ckpt" / "best.pth")
-    corpus, voice = plan.corpus, Checkpoint.load(decoder / "ckpt" / "best.pth").voice()
+    corpus, voice = plan.corpus, StoredModel.of_checkpoint(decoder / "ckpt" / "best.pth").voice()
     for item in corpus.items["train"][0], corpus.items["train"][-1]:
         batch = collate([corpus.example(item, ["content", "prosody", "mel"], 0)], corpus.spectrum, corpus.content_clock)
         torch.testing.assert_close(batch.mel, voice.synthesize(batch))
