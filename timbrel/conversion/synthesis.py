@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from timbrel.conversion.analysis.chunks import ChunkBounds, cross_faded, end_to_end
@@ -14,6 +13,7 @@ from timbrel.conversion.controls import Pitch, Scale
 from timbrel.conversion.loudness import gated, match_loudness
 from timbrel.conversion.options import ValueOptions
 from util.audio.features import PITCH
+from util.audio.formants import shift_formants
 from util.audio.pitch import F0_LIMITS, PitchRange, move_between, move_by_octaves
 from util.audio.streams import limited, resampled, with_length
 from util.audio.vad import window_frames
@@ -22,8 +22,6 @@ from util.seeds import derive_seed
 
 _PITCH_REACH = 0.5  # in ln Hz from a voice's median, which is about nine semitones
 _NOTE_SECONDS, _GLIDE_SECONDS = 0.08, 0.01  # on both sides; the first keeps vibrato from changing the note
-_ENVELOPE_SECONDS, _ENVELOPE_ROUNDS, _MOST_GAIN = 0.032, 6, 3.0  # the last is a logarithm
-_DETAIL_HZ = 200.0  # the envelope follows nothing finer than the harmonics of this F0, or of a higher one
 
 Curve = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from an F0 contour in Hz and its times to the wanted contour
 
@@ -103,7 +101,7 @@ class Synthesizer:
                 "Lower any sampling temperature or guidance; if the run diverged, use an earlier checkpoint.",
             )
         if options.formant:
-            wave = with_formants_moved(wave, spectrum.sample_rate, prosody[:, PITCH], options.formant)
+            wave = shift_formants(wave, spectrum.sample_rate, 2 ** (options.formant / 12), prosody[:, PITCH])
         if options.loudness == "voice":
             return gated(wave, chunk.voice, spectrum)
         return match_loudness(wave, chunk.power, chunk.voice, spectrum)
@@ -117,20 +115,3 @@ def snap_to_scale(hz: np.ndarray, scale: Scale, period: float) -> np.ndarray:
     notes = held + np.take_along_axis(intervals, np.abs(intervals).argmin(axis=1)[:, None], axis=1)[:, 0]
     glided = uniform_filter1d(notes, window_frames(_GLIDE_SECONDS, period))
     return hz * 2 ** (scale.strength * (glided - pitch) / 12)
-
-
-def with_formants_moved(wave: np.ndarray, rate: int, hz: np.ndarray, semitones: float) -> np.ndarray:
-    """Samples (N,), whose F0 contour `hz` (T,) stays. It works on the waveform, and so with every decoder."""
-    size = 2 ** round(np.log2(_ENVELOPE_SECONDS * rate) + 0.4)
-    window = torch.hann_window(size)
-    spectrum = torch.stft(torch.from_numpy(wave), size, window=window, pad_mode="constant", return_complex=True).T
-    f0 = torch.tensor(np.interp(np.linspace(0, len(hz) - 1, len(spectrum)), np.arange(len(hz)), hz))
-    quefrency = torch.minimum(torch.arange(size), size - torch.arange(size))
-    is_envelope = quefrency < rate / 2 / f0.clamp_min(_DETAIL_HZ)[:, None]
-    envelope = magnitude = (spectrum.abs() + 1e-5).log()
-    for _ in range(_ENVELOPE_ROUNDS):  # until it rests on the harmonics
-        envelope = torch.fft.rfft(torch.fft.irfft(magnitude.maximum(envelope)) * is_envelope).real
-    places = (torch.arange(spectrum.size(1)) / 2 ** (semitones / 12)).clamp_max(spectrum.size(1) - 1.001)
-    wanted = envelope[:, places.long()].lerp(envelope[:, places.long() + 1], places.frac())
-    moved = spectrum * (wanted - envelope).clamp_max(_MOST_GAIN).exp()
-    return torch.istft(moved.T, size, window=window, length=len(wave)).numpy()

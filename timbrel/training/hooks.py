@@ -16,7 +16,6 @@ from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.status import StatusFile, position_of
 from timbrel.training.state import RunState
 from timbrel.training.step import StepResult
-from timbrel.training.validation.previews import choose_previews
 from timbrel.training.validation.validator import Validator
 from util.log import activity, log
 
@@ -46,7 +45,7 @@ class MainRankHooks:
         self._latest: Path | None = None  # the newest numbered checkpoint since this start
         self._losses: Mapping[str, float] = {}
         self._metrics: Mapping[str, float] = {}
-        self._previews = choose_previews(settings.task, plan.corpus, validator.items, settings.valid_previews)
+        self._previews = validator.previews
         self._preview_seconds = 0.0
         self.is_asked_to_stop = False
 

@@ -13,6 +13,7 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hooks import MainRankHooks
 from timbrel.training.progress import TrainingProgress
 from timbrel.training.setup.plan import Plan
+from timbrel.training.setup.retrieval_frames import find_run_frames
 from timbrel.training.setup.status import StatusFile
 from timbrel.training.state import RunState
 from timbrel.training.step import StepResult, describe_batch, names_in, naming_recordings
@@ -34,7 +35,9 @@ class Loop:
         self._plan, self._ranks, self._request, self._checkpoints = plan, ranks, request, checkpoints
         self._settings = settings = plan.config.settings
         self._sampler = training_sampler(settings, plan.corpus, ranks.size)
-        self._validator = Validator(settings, plan.corpus, ranks, plan.hardware.encoder_device())
+        self._validator = Validator(
+            settings, plan.corpus, ranks, plan.hardware.encoder_device(), partial(find_run_frames, plan)
+        )
         self._state = RunState(plan, ranks, self._sampler, self._validator.history)
         self._hooks: MainRankHooks | None = None
         self._faults_in_a_row = 0

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from timbrel.training.reporter import listed
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.planning import CheckedRun
 from timbrel.training.setup.resuming import config_for_run, stored_config
-from timbrel.training.setup.retrieval_frames import keep_frames
+from timbrel.training.setup.retrieval_frames import find_run_frames, keep_frames
 from timbrel.training.setup.run_folder import PathLike, RunFolder
 from timbrel.training.setup.status import StatusFile, position_of
 from timbrel.training.validation.validator import Validator
@@ -215,7 +216,9 @@ def _write_average(plan: Plan, checkpoints: CheckpointManager) -> None:
     average = average_checkpoints(paths)
     voice = StoredModel.of_checkpoint(checkpoints.put(average)).voice()
     voice.trainer.to(plan.hardware.current_device())
-    validator = Validator(plan.config.settings, plan.corpus, Ranks(), plan.hardware.encoder_device())
+    validator = Validator(
+        plan.config.settings, plan.corpus, Ranks(), plan.hardware.encoder_device(), partial(find_run_frames, plan)
+    )
     metrics = validator.metrics(voice, average.iters, lambda: False) or {}
     log.info(f"{AVERAGE_NAME} is the mean of {', '.join(path.name for path in paths)}. Validation: {listed(metrics)}")
 

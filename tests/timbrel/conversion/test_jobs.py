@@ -10,8 +10,9 @@ from tests.timbrel.conversion.sounds import RATE, music, said
 from timbrel.cli import main
 from timbrel.conversion.controls import Scale
 from timbrel.conversion.models import trained
-from timbrel.conversion.synthesis import snap_to_scale, with_formants_moved
+from timbrel.conversion.synthesis import snap_to_scale
 from util.audio.core import Audio
+from util.audio.formants import shift_formants
 from util.errors import TimbrelError
 
 
@@ -201,7 +202,7 @@ def test_a_formant_moves_and_the_harmonics_stay(semitones):
     harmonics, time = 100 * np.arange(1, 70), np.arange(16000) / 16000
     gains = 0.001 + 0.02 * np.exp(-(((harmonics - 2000) / 300) ** 2))
     wave = (gains @ np.sin(2 * np.pi * harmonics[:, None] * time)).astype(np.float32)
-    power = np.abs(np.fft.rfft(with_formants_moved(wave, 16000, np.full(100, 100.0), semitones))) ** 2
+    power = np.abs(np.fft.rfft(shift_formants(wave, 16000, 2 ** (semitones / 12), np.full(100, 100.0)))) ** 2
     assert (
         power.argmax() == pytest.approx(2000 * 2 ** (semitones / 12), abs=90)
         and power[harmonics].sum() > 0.95 * power.sum()

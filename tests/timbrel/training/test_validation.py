@@ -1,16 +1,21 @@
 import io
 import shutil
 
+import numpy as np
 import pytest
 import soundfile
 import torch
+from torch.utils.tensorboard import SummaryWriter
 
 from decoder.diffwave import trainer as diffwave
 from decoder.diffwave.trainer import DiffWaveTrainer
-from tests.helpers import demo_audio, demo_path, fresh_voice, load, logged, names_in, write_lines
+from tests.helpers import demo_audio, demo_path, fresh_voice, load, logged, names_in, tiny_settings, write_lines
 from tests.timbrel.training.helpers import events
+from timbrel import Converter
+from timbrel.evaluation.utterance import Scores
 from timbrel.training import hooks
 from timbrel.training.config.loading import load_config
+from timbrel.training.validation.validator import fingerprint
 from util.errors import TimbrelError
 
 RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversions=1"]
@@ -18,6 +23,34 @@ RESTLESS = ["epochs=2", "optimizer.lr=0.1", "valid_freq=1 step", "valid_conversi
 
 def metric_values(run, name):
     return logged(run, f"valid/{name}")
+
+
+@pytest.mark.parametrize("model", ["fastspeech2", "source_filter"])  # one with residual correction, and one without
+def test_a_preview_and_the_scored_audio_are_what_converter_gives_from_that_checkpoint(train, monkeypatch, model):
+    written, scored, add_audio = {}, [], Scores.add_audio
+    monkeypatch.setattr(
+        SummaryWriter, "add_audio", lambda _, tag, wave, step, rate: written.update({tag: (wave, rate)})
+    )
+    monkeypatch.setattr(
+        Scores, "add_audio", lambda self, audio, *rest: scored.append(audio) or add_audio(self, audio, *rest)
+    )
+    # The second validation reuses the first one's analysis of the source, but must not reuse anything of its weights.
+    run = train(model, "retrieval=0.6", "valid_previews=1", "valid_judged=[naturalness]", "valid_conversions=1")
+    converter, (converted, rate) = Converter(run / "ckpt" / "epoch_2.pth", device="cpu"), written["preview_1/converted"]
+    expected, expected_rate = converter.convert(written["preview_1/real"], speaker="ljspeech")
+    assert rate == expected_rate == scored[-1].rate and len(scored) == 2 and expected.std() > 1e-3
+    np.testing.assert_allclose(converted, expected, atol=1e-6)
+    np.testing.assert_allclose(scored[-1].samples, expected, atol=1e-6)
+    without_retrieval, _ = converter.convert(written["preview_1/real"], speaker="ljspeech", retrieval=0)
+    assert min(np.abs(one - expected).max() for one in (without_retrieval, scored[0].samples)) > 1e-4
+
+
+def test_only_the_scores_of_conversions_depend_on_retrieval():
+    def scored_on(*overrides):
+        return fingerprint([], tiny_settings("flow", *overrides))
+
+    assert scored_on("retrieval=0.5") == scored_on()
+    assert scored_on("best_by=similarity", "retrieval=0.5") != scored_on("best_by=similarity")
 
 
 @pytest.mark.parametrize(("name", "choose"), [("loss", min), ("mel", min), ("naturalness", max), ("similarity", max)])

@@ -6,7 +6,8 @@ import torch
 
 from dataset.corpus import Item
 from dataset.statistics import excerpts, items_by_speaker
-from model.files.frames import Frames, find_frames, frames_in, source_of_frames, write_frames
+from model.files.frames import FILE_NAME, Frames, find_frames, frames_in, source_of_frames, write_frames
+from model.files.tensors import TensorFile
 from timbrel.conversion.models.stored_frames import similar_groups
 from timbrel.training.setup.plan import Plan
 from util.seeds import derive_seed
@@ -15,7 +16,7 @@ _MOST_OF_A_SPEAKER, _MOST_OF_ALL = 15_000, 45_000  # five and fifteen minutes at
 
 
 def keep_frames(plan: Plan) -> None:
-    """They are written anew when a run's training items have changed."""
+    """Write the run's frames for retrieval, unless it resumes with the same training items."""
     corpus, resumes = plan.corpus, plan.start is not None and plan.start.resumes
     if not plan.config.settings.task.has_targets:
         return
@@ -29,6 +30,11 @@ def keep_frames(plan: Plan) -> None:
     write_frames(plan.folder.path, plan.run_id, source, frames)
 
 
+def find_run_frames(plan: Plan) -> TensorFile | None:
+    """Open the file that `keep_frames` has written."""
+    return find_frames(plan.folder.path / FILE_NAME, plan.run_id)
+
+
 def _sampled(plan: Plan, items: Sequence[Item]) -> Frames:
     corpus, gives_mel = plan.corpus, plan.config.settings.trainer_class.output == "mel"
     most = min(_MOST_OF_A_SPEAKER, max(1, _MOST_OF_ALL // len(corpus.speakers)))
@@ -40,7 +46,7 @@ def _sampled(plan: Plan, items: Sequence[Item]) -> Frames:
 
 
 def _inherited(plan: Plan, speaker: str) -> Frames:
-    """From the run that this one starts from, if that has them."""
+    """Read a speaker's frames from the run that this one starts from. They are empty if it has none that fit."""
     start = plan.start
     if not start or speaker not in start.statistics.speakers or start.changes(plan.config.settings, ["content"]):
         return {}

@@ -1,33 +1,30 @@
 """Which items are validated, and to which speaker each is converted."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-import numpy as np
-
-from dataset.batching import Example
+from dataset.batching import collate
 from dataset.corpus import Corpus, Item
 from model.voice import Voice
-from util.audio.features import PITCH, VOICED
-from util.audio.pitch import move_pitch
+from util.batch import Batch
 
 _OPENING_SECONDS, _BRIEF_SECONDS = 8.0, 1.0
 
 
 def validation_items(corpus: Corpus, most: int) -> list[Item]:
-    """Without a validation split, training items stand in."""
+    """Choose at most `most` items of the validation split, or of the training split if there is none."""
     return fixed_choice(corpus.items["valid"] or corpus.items["train"], most)
 
 
 def fixed_choice(items: Sequence[Item], most: int) -> list[Item]:
-    """The same whatever the seed, and with the speakers mixed."""
+    """Choose at most `most` items by their hashes, so that the seed does not matter and the speakers are mixed."""
     return sorted(items, key=lambda item: (item.audio_hash, item.start))[:most]
 
 
 def speakers_in_turn(items: Sequence[Item]) -> list[Item]:
-    """One of each speaker before a second of any."""
+    """Order the items so that every speaker has one before any has a second."""
     by_speaker = defaultdict(list)
     for item in sorted(items, key=lambda item: item.speaker):
         by_speaker[item.speaker].append(item)
@@ -35,7 +32,7 @@ def speakers_in_turn(items: Sequence[Item]) -> list[Item]:
 
 
 def validation_conversions(corpus: Corpus, items: Sequence[Item]) -> list[tuple[Item, int]]:
-    """Sources with their targets: each item goes to another speaker, and a single speaker gets others' speech."""
+    """Pair each item with another speaker's index as its target. A single speaker gets others' speech instead."""
     speakers = len(corpus.speakers)
     if speakers == 1:
         return [(source, 0) for source in corpus.sources]
@@ -46,18 +43,16 @@ def validation_conversions(corpus: Corpus, items: Sequence[Item]) -> list[tuple[
 
 
 def samples_briefly(voice: Voice) -> bool:
+    """Whether sampling is so slow on this device that validation synthesises only a few seconds."""
     return voice.trainer.samples_slowly and voice.device.type == "cpu"
 
 
-def opening(corpus: Corpus, item: Item, voice: Voice) -> Example:
-    """As much of the item as a preview shows."""
+def opening(corpus: Corpus, item: Item, voice: Voice) -> Item:
+    """Cut an item to the length that a preview shows."""
     seconds = _BRIEF_SECONDS if samples_briefly(voice) else _OPENING_SECONDS
-    example = corpus.example(item, ["content", "prosody", "mel", "wave"], seed=0)
-    return replace(example, frames=min(example.frames, round(seconds / corpus.spectrum.clock.period)))
+    return replace(item, frames=min(item.frames, round(seconds / corpus.spectrum.clock.period)))
 
 
-def retarget(example: Example, voice: Voice, speaker: int) -> Example:
-    """The example as `speaker` should say it, with its pitch moved into their range."""
-    prosody = np.array(example.features["prosody"])
-    prosody[:, PITCH] = move_pitch(prosody[:, PITCH], prosody[:, VOICED], voice.statistics.pitch_ranges[speaker])
-    return replace(example, features={**example.features, "prosody": prosody}, speaker=speaker)
+def batch_of(corpus: Corpus, item: Item, features: Iterable[str] = ("content", "prosody", "mel", "wave")) -> Batch:
+    """Make a batch of one item, whose noise is the same in every validation."""
+    return collate([corpus.example(item, features, seed=0)], corpus.spectrum, corpus.content_clock)

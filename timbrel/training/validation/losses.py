@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import torch
 
 from dataset import get_dataloader
-from dataset.batching import collate
 from dataset.corpus import Corpus, Item
 from decoder.base import Step
 from decoder.layers.masking import frame_l1
@@ -15,7 +14,7 @@ from timbrel.training.config.settings import TOTAL_LOSS, RunSettings
 from timbrel.training.config.task import SPECTRAL_DISTANCE
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.step import means_of, naming_recordings, started_phases, tally_sums
-from timbrel.training.validation.items import opening, samples_briefly
+from timbrel.training.validation.items import batch_of, opening, samples_briefly
 from util.batch import Batch
 from util.seeds import derive_seed
 
@@ -32,7 +31,10 @@ def validate(
     steps: int,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> dict[str, float]:
-    """The losses, any spectral distance and the trainer's tallies, each item counted once. It is in eval mode."""
+    """Compute the losses, any spectral distance and the trainer's tallies, with the items divided among the ranks.
+
+    The trainer must be in eval mode.
+    """
     trainer = voice.trainer
     items = sorted(items, key=lambda item: item.frames)
     draws = [(index, derive_seed("valid", item.audio_hash, item.start)) for index, item in enumerate(items)]
@@ -60,7 +62,7 @@ def validate(
                 add_distance(batch)
     for item in items[:_BRIEFLY_SAMPLED][ranks.rank :: ranks.size] if samples_briefly(voice) else ():
         if not should_stop():
-            add_distance(collate([opening(corpus, item, voice)], corpus.spectrum, corpus.content_clock))
+            add_distance(batch_of(corpus, opening(corpus, item, voice)))
     names = [*settings.losses, SPECTRAL_DISTANCE]
     sums, counts, totals, tallied = ranks.sums(
         *({name: values[name] for name in names} for values in (sums, counts)), *tally_sums(trainer.tallied, [tallies])

@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from dataset.batching import collate
 from dataset.corpus import Corpus, Item
 from model.voice import Voice
+from timbrel.conversion.synthesis import NotFiniteError
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.models.whisper import Whisper
 from timbrel.evaluation.utterance import Scores, pooled
 from timbrel.training.config.settings import RunSettings
-from timbrel.training.validation.items import retarget, validation_conversions, validation_items
+from timbrel.training.validation.conversion import ValidationConverter
+from timbrel.training.validation.items import batch_of, validation_conversions, validation_items
 from util.audio.core import Audio
 from util.errors import TimbrelError
 
@@ -23,7 +24,7 @@ _ROLE_OF = {"wer": "asr", "cer": "asr", "similarity": "speaker", "naturalness": 
 
 
 def load_evaluation_models(settings: RunSettings, device: torch.device | None = None) -> EvaluationModels:
-    """The evaluation models that validation needs. Unlike a report, a run cannot do without one."""
+    """Load the evaluation models that validation needs. Unlike a report, a run cannot do without one."""
     needed = {_ROLE_OF[metric] for metric in settings.model_metrics}
     models = EvaluationModels.load(settings.judges, device or torch.device("cpu"), only=needed)
     for role in sorted(needed & models.missing.keys()):
@@ -35,17 +36,21 @@ def load_evaluation_models(settings: RunSettings, device: torch.device | None = 
 
 
 class ValidationMetrics:
-    """What stays the same from one validation to the next is worked out once."""
+    """Scores a few conversions, or a vocoder's resyntheses. The real speech is transcribed and embedded only once."""
 
-    def __init__(self, settings: RunSettings, corpus: Corpus, device: torch.device) -> None:
-        self._corpus, self._metrics = corpus, settings.model_metrics
+    def __init__(
+        self, settings: RunSettings, corpus: Corpus, device: torch.device, converter: ValidationConverter
+    ) -> None:
+        self._corpus, self._metrics, self._converter = corpus, settings.model_metrics, converter
         self._models = models = load_evaluation_models(settings, device)
         items = validation_items(corpus, settings.valid_items)
         self._task = task = settings.task
         chosen = validation_conversions(corpus, items) if task.has_targets else [(one, one.speaker) for one in items]
         self._conversions = chosen[: settings.valid_conversions]
         if not self._conversions:
-            raise TimbrelError("Validation has nothing to convert. Give --sources a folder of others' speech.")
+            raise TimbrelError(
+                "Validation has nothing to convert.", "Give --sources a folder of others' speech.", "sources"
+            )
         if models.asr is not None:
             self._languages, self._texts = self._expectations(models.asr)
         self._centroids = {}
@@ -57,19 +62,16 @@ class ValidationMetrics:
                 for target in {target for _, target in self._conversions}
             }
 
-    def metrics(self, voice: Voice, should_stop: Callable[[], bool]) -> Mapping[str, float]:
-        """The trainer must be in eval mode. A signal leaves it without metrics."""
-        models, spectrum = self._models, self._corpus.spectrum
-        converted = []
+    def metrics(self, voice: Voice, steps: int, should_stop: Callable[[], bool]) -> Mapping[str, float]:
+        """Score the trainer, which must be in eval mode. The result is empty if `should_stop` comes true."""
+        models, converted = self._models, []
         for item, target in self._conversions:
-            example = self._corpus.example(item, self._task.inputs, seed=0)
-            example = retarget(example, voice, target) if self._task.has_targets else example
-            wave = voice.speak(collate([example], spectrum, self._corpus.content_clock))
+            audio = self._synthesised(voice, steps, item, target)
             if should_stop():
                 return {}
-            if not np.isfinite(wave).all():
+            if audio is None:
                 return dict.fromkeys(self._metrics, np.nan)
-            converted.append(Audio(wave, spectrum.sample_rate))
+            converted.append(audio)
         utterances = [Scores(number) for number in range(len(converted))]
         if models.asr is not None:
             hypotheses = models.asr.read(list(zip(converted, self._languages, strict=True)))
@@ -81,8 +83,18 @@ class ValidationMetrics:
             scores.add_audio(audio, models, self._centroids, self._corpus.speakers[target], item.recording.speaker)
         return {name: pooled(utterances, name) for name in self._metrics}
 
+    def _synthesised(self, voice: Voice, steps: int, item: Item, target: int) -> Audio | None:
+        """Convert the item, or resynthesise it with a vocoder. The result is None if the output is not finite."""
+        if not self._task.has_targets:
+            wave = voice.speak(batch_of(self._corpus, item, self._task.inputs))
+            return Audio(wave, self._corpus.spectrum.sample_rate) if np.isfinite(wave).all() else None
+        try:
+            return self._converter.convert(voice, steps, item, target)[0]
+        except NotFiniteError:
+            return None
+
     def _expectations(self, asr: Whisper) -> tuple[list[str], list[str]]:
-        """The language and the words of each source: its transcript, or else its ASR hypothesis."""
+        """Find the language and the words of each source, from its transcript or else from its ASR hypothesis."""
         sources, speech = [item for item, _ in self._conversions], defaultdict(list)
         for item in sources:
             speech[item.recording.speaker].append(self._real(item))
@@ -94,12 +106,10 @@ class ValidationMetrics:
         ]
 
     def _real(self, item: Item) -> Audio:
-        corpus = self._corpus
-        batch = collate([corpus.example(item, ["wave"], seed=0)], corpus.spectrum, corpus.content_clock)
-        return Audio(batch.wave[0].numpy(), corpus.spectrum.sample_rate)
+        return Audio(batch_of(self._corpus, item, ["wave"]).wave[0].numpy(), self._corpus.spectrum.sample_rate)
 
     def _transcript(self, item: Item) -> str:
-        """Empty for a part of a recording, which has only some of its words."""
+        """Return the item's transcript. It is empty for a part of a recording, which has only some of the words."""
         is_whole = item.frames == len(self._corpus.store.read(item.audio_hash, ["mel"])["mel"])
         return (item.recording.text or "") if is_whole else ""
 

@@ -1,4 +1,4 @@
-"""Validation's state: what is due, the scores so far, and the criterion that `best_by` names."""
+"""Scheduling and running validation: what is due, the scores so far, and the criterion that `best_by` names."""
 
 import json
 import math
@@ -15,22 +15,24 @@ from timbrel.training.config.settings import TOTAL_LOSS, TRAINING_SLICE, RunSett
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.optim import MovingAverage
 from timbrel.training.progress import TrainingProgress, Trigger
+from timbrel.training.validation.conversion import FindFrames, ValidationConverter
 from timbrel.training.validation.items import fixed_choice, samples_briefly, validation_items
 from timbrel.training.validation.losses import validate
 from timbrel.training.validation.metrics import HIGHER_IS_BETTER, ValidationMetrics
+from timbrel.training.validation.previews import choose_previews
 from util.seeds import derive_seed
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """What `best_by` names."""
+    """The metric that `best_by` names, with a fingerprint of the conditions that it is measured under."""
 
     metric: str
     fingerprint: str
     higher_is_better: bool
 
     def score(self, metrics: Mapping[str, float]) -> float:
-        """NaN without one: a late phase has no loss until it starts."""
+        """Pick out the metric, or NaN if it is missing, as the loss of a phase is until that phase starts."""
         return metrics.get(self.metric, math.nan)
 
     def as_error(self, score: float) -> float:
@@ -38,16 +40,20 @@ class Criterion:
 
 
 class Validator:
-    """Every process has one, and all call its methods together."""
+    """Runs a run's validations. Every process has one, and all call its methods together."""
 
-    def __init__(self, settings: RunSettings, corpus: Corpus, ranks: Ranks, device: torch.device) -> None:
+    def __init__(
+        self, settings: RunSettings, corpus: Corpus, ranks: Ranks, device: torch.device, find_frames: FindFrames
+    ) -> None:
         self._settings, self._corpus, self._ranks = settings, corpus, ranks
         self.items = validation_items(corpus, settings.valid_items)
         self._named = {name: fixed_choice(items, settings.valid_items) for name, items in corpus.valid_sets.items()}
         if settings.valid_train_items:
             self._named[TRAINING_SLICE] = fixed_choice(corpus.items["train"], settings.valid_train_items)
+        converter = ValidationConverter(settings, corpus, find_frames)  # only the main rank converts with it
+        self.previews = choose_previews(settings.task, corpus, self.items, settings.valid_previews, converter)
         self._model_metrics = (
-            ValidationMetrics(settings, corpus, device) if settings.model_metrics and ranks.writes else None
+            ValidationMetrics(settings, corpus, device, converter) if settings.model_metrics and ranks.writes else None
         )
 
         set_name, _, _ = settings.best_by.rpartition("/")
@@ -76,7 +82,10 @@ class Validator:
         should_stop: Callable[[], bool],
         show: Callable[[Mapping[str, float]], None] | None,
     ) -> dict[str, float] | None:
-        """Validate the EMA weights, which the model still holds during `show`. None, and still due, if stopped."""
+        """Validate the EMA weights, which the model still holds during `show`.
+
+        If it is stopped, the result is None and the validation stays due.
+        """
         voice.trainer.eval()
         with ema.applied():
             metrics = self.metrics(voice, steps, should_stop)
@@ -90,7 +99,10 @@ class Validator:
         return metrics
 
     def recall(self, voice: Voice, ema: MovingAverage, logged: Mapping[str, float] | None) -> None:
-        """On resuming. A checkpoint is saved before its step's validation, whose metrics the main rank has `logged`."""
+        """On resuming, count the validation of the checkpoint's step, whose metrics the main rank has `logged`.
+
+        The checkpoint does not hold it, since it was saved before that validation.
+        """
         if samples_briefly(voice):  # the scores of whole items, from elsewhere, are another metric
             self.criterion = replace(self.criterion, fingerprint=f"{self.criterion.fingerprint} brief")
         if not self._ranks.first(logged is not None):
@@ -108,9 +120,9 @@ class Validator:
         self.history.due, self.is_current = None, True
 
     def metrics(self, voice: Voice, steps: int, should_stop: Callable[[], bool]) -> dict[str, float] | None:
-        """Those of a named set as `NAME/metric`, and evaluation models' on the main rank alone. None if stopped.
+        """Compute all metrics of the trainer, which must be in eval mode. The result is None if it is stopped.
 
-        The trainer must be in eval mode.
+        A named set's metrics are called `NAME/metric`. Only the main rank gets those of evaluation models.
         """
         metrics: dict[str, float] = {}
         for prefix, items in {"": self.items, **{f"{name}/": items for name, items in self._named.items()}}.items():
@@ -119,23 +131,27 @@ class Validator:
                 return None
             metrics |= {prefix + name: value for name, value in found.items()}
         if self._model_metrics is not None:
-            metrics |= self._model_metrics.metrics(voice, should_stop)
+            metrics |= self._model_metrics.metrics(voice, steps, should_stop)
         return None if any(self._ranks.each(should_stop())) else metrics
 
 
 def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
-    """Scores can be compared only where this is the same."""
+    """Digest the conditions of a score. Two scores can be compared only if this is the same."""
     terms = [settings.best_by, settings.decoder_params.get(SAMPLING)]
     if settings.best_by.rpartition("/")[2] == TOTAL_LOSS:
         terms.append(settings.losses)
     if settings.best_by in settings.model_metrics:
         terms += [settings.judges.model_dump(), settings.valid_conversions, settings.vocoder.model_dump()]
+        terms += [settings.retrieval] if settings.task.has_targets else []
     places = [f"{item.audio_hash}:{item.start}" for item in items]
     return f"{derive_seed(json.dumps(terms, sort_keys=True), *places):x}"
 
 
 class ScoreHistory:
-    """Only validations that `valid_freq` brings count, so where a run was ended and resumed changes nothing."""
+    """The scores that early stopping and the plateau schedule follow.
+
+    Only scheduled validations count, so it makes no difference where a run was ended and resumed.
+    """
 
     def __init__(self, min_improvement: float) -> None:
         self._min_improvement = min_improvement
@@ -145,7 +161,7 @@ class ScoreHistory:
         self.due: str | None = None
 
     def add(self, error: float, scored_on: str) -> None:
-        """`error` is the score, turned so that lower is better. Under a new fingerprint the count starts again."""
+        """Add a score, signed so that lower is better. Under a new fingerprint the count of stalls starts again."""
         self._scores.append((error, scored_on))
         self._count()
 
