@@ -9,7 +9,7 @@ from timbrel.version import __version__ as __version__
 
 
 def _refuse_shadowed_packages() -> None:
-    """Timbrel's packages have common names; a user's file of the same name would break it in baffling ways."""
+    """Refuse to run if a user's file hides one of Timbrel's packages, whose names are common ones."""
     home = Path(__file__).resolve().parents[1]
     for name in ("dataset", "decoder", "model", "util"):
         spec = find_spec(name)
@@ -23,7 +23,7 @@ def _refuse_shadowed_packages() -> None:
 _refuse_shadowed_packages()
 
 if TYPE_CHECKING:
-    from decoder.base import Phase, Setup, Step, Trainer
+    from decoder.base import Block, Phase, Setup, Step, Trainer
     from decoder.conditioning import Conditioning
     from timbrel.conversion.converter import Converter
     from timbrel.evaluation.api import evaluate, score
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Block",
     "Callback",
     "Conditioning",
     "Converter",
@@ -50,9 +51,10 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `timbrel --help` does not wait for torch.
+# These are imported on first use, so that `timbrel --help` does not wait for torch.
 _HOMES = {
     "Batch": "util.batch",
+    "Block": "decoder.base",
     "Callback": "timbrel.training.callbacks",
     "Conditioning": "decoder.conditioning",
     "Converter": "timbrel.conversion.converter",

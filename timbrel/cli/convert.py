@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if "torch" not in sys.modules:  # so the process is the command's own
+    if "torch" not in sys.modules:  # the command then has this process to itself
         os.environ.update({**NO_KERNEL_CACHE, **os.environ})
     from timbrel.conversion.converter import Converter
     from timbrel.conversion.options import ConversionOptions

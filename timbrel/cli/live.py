@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", metavar="DEVICE", help="the microphone: its number, or a part of its name")
     parser.add_argument("--output", metavar="DEVICE", help="the loudspeaker, or a virtual cable")
     parser.add_argument("--stdio", action="store_true", help="read and write mono 16-bit little-endian PCM instead")
-    parser.add_argument("--rate", metavar="HZ", type=int, default=48000, help="of both ends (48000)")
+    parser.add_argument("--rate", metavar="HZ", type=int, default=48000, help="of the input and the output (48000)")
     parser.add_argument(
         "--buffer", metavar="MS", type=positive_number, default=30, help="more delay for fewer dropouts (30)"
     )
@@ -51,14 +51,14 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
         return
     converter = Converter(arguments.voice, device="cpu")
     speaker = read_speakers(arguments, converter.speakers)
-    warming, stream = (converter.stream(arguments.rate, speaker=speaker, pitch=arguments.pitch) for _ in range(2))
-    warming.process(np.zeros(arguments.rate // 10, np.float32))
+    warm_up, stream = (converter.stream(arguments.rate, speaker=speaker, pitch=arguments.pitch) for _ in range(2))
+    warm_up.process(np.zeros(arguments.rate // 10, np.float32))
     gc.freeze()  # a full collection would go through all of torch's objects, and take several blocks' time
     with activity(None):
         if pcm is not None:
             try:
                 run_pipes(stream, cast(BufferedIOBase, sys.stdin.buffer), pcm)
-            except BrokenPipeError:  # the reader has had enough
+            except BrokenPipeError:  # the reader has closed the pipe
                 os.dup2(os.open(os.devnull, os.O_WRONLY), pcm.fileno())
             return
         log.info("Speak now. Wear headphones, or it will hear itself. Ctrl-C stops.")

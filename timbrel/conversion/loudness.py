@@ -10,13 +10,13 @@ from util.audio.vad import MARGIN_SECONDS, frame_power, smoothed, speech_power, 
 _FADE_SECONDS = 0.03
 _PHRASE_SECONDS = 0.5  # on both sides. Faster changes belong to the target's way of speaking.
 _STEADYING = 0.01  # of the speech's power, added on both sides so that the gain rests in pauses
-_SLACK_SECONDS, _MOST_IN_A_PAUSE = 0.04, 2.0  # times the source's power
+_SLACK_SECONDS, _MOST_IN_A_PAUSE = 0.04, 2.0  # the second is a multiple of the source's power
 _QUIET_PEAK, _SHORTEST_PHRASE_SECONDS = 0.1, 0.3  # the first is a share of the speech's power
 _TAIL, _MOST_LIFT = 100.0, 10.0  # ratios of power
 
 
 def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
-    """`wave` as loud, phrase by phrase, as the source's frames of `power` (T,), and silent away from its `voice`."""
+    """Scale `wave` (N,) to the source's `power` (T,) phrase by phrase, and silence it away from the `voice` (T,)."""
     period, frames = spectrum.clock.period, -(-len(wave) // spectrum.hop_length)
     nearest = np.linspace(0, len(power) - 1, frames).round().astype(int)  # a decoder may have chosen another length
     power, voice = power[nearest], voice[nearest]
@@ -32,27 +32,27 @@ def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spect
     def overall(gain: np.ndarray) -> np.ndarray:
         return gain * wanted / max(speech_power(own * gain, voice, period), SILENT_LEVEL**4)
 
-    # Gains of power, until the last line.
+    # These are gains of power. Only the last line takes their square root.
     gain = overall(np.ones(frames))
     gain = overall(gain * phrases(power) / phrases(own * gain))
     ceiling = _MOST_IN_A_PAUSE * widened(power, _SLACK_SECONDS, period) / np.maximum(own * gain, 1e-30)
     share = np.where(widened(voice, _SLACK_SECONDS, period), 1, np.minimum(ceiling, 1) * near)
     gain = overall(gain * smoothed(np.sqrt(share), _FADE_SECONDS, period) ** 2)
-    gain *= _for_quiet_phrases(own * gain, power, voice, wanted, period)
+    gain *= _quiet_phrase_gains(own * gain, power, voice, wanted, period)
     centres = np.arange(frames) * spectrum.hop_length + spectrum.first_centre
     return (wave * np.interp(np.arange(len(wave)), centres, np.sqrt(gain))).astype(np.float32)
 
 
 def gated(wave: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:
-    """`wave` at the decoder's own loudness, and silent away from the source's `voice` (T,)."""
+    """Silence `wave` (N,) away from the source's `voice` (T,), and keep the decoder's own loudness elsewhere."""
     gain = smoothed(widened(voice, MARGIN_SECONDS, spectrum.clock.period), _FADE_SECONDS, spectrum.clock.period)
     return (wave * np.interp(np.linspace(0, len(gain) - 1, len(wave)), np.arange(len(gain)), gain)).astype(np.float32)
 
 
-def _for_quiet_phrases(
+def _quiet_phrase_gains(
     own: np.ndarray, power: np.ndarray, voice: np.ndarray, speech: float, period: float
 ) -> np.ndarray:
-    """Gains of power (T,) that bring each phrase far below the `speech` to its source's level, past the steadying."""
+    """Return power gains (T,) that match the phrases far below `speech`, which _STEADYING leaves uncorrected."""
     runs, _ = label(widened(power, 2 * _FADE_SECONDS, period) < _QUIET_PEAK * speech)
     gain = np.ones(len(power))
     for (run,) in find_objects(runs):

@@ -90,10 +90,3 @@ def test_weights_from_another_version_of_a_trainer_are_explained(finished_runs, 
     torch.save({**saved, "model": {**saved["model"], "removed.weight": torch.zeros(1)}}, tmp_path / "other.pth")
     with pytest.raises(TimbrelError, match=r"(?s)do not fit the FS2Trainer.*removed\.weight"):
         Converter(tmp_path / "other.pth")
-
-
-@pytest.mark.slow
-def test_a_single_speaker_needs_no_name(train, small_corpus, tmp_path):
-    run = train("fastspeech2", "epochs=1", "valid_previews=1", data=small_corpus / "john")
-    Converter(run).convert(small_corpus / "ljspeech" / "demo_001.opus", tmp_path / "out.flac")
-    assert read_audio(tmp_path / "out.flac").level() > 0

@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,12 +12,16 @@ from safetensors.torch import load_file
 from dataset.extractors import MelExtractor, extract
 from model.prosody.swift import SwiftF0Settings
 from tests.helpers import demo_audio, demo_path, tone
+from tests.timbrel.conversion.sounds import music, said
 from timbrel import Converter, TimbrelError
 from timbrel.cli import convert as convert_command
 from timbrel.cli import main
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import Retrieval
 from timbrel.conversion.options import ConversionOptions
+from timbrel.evaluation.candidate import Candidate, Changes
+from timbrel.evaluation.folder import ReportFolder
+from timbrel.evaluation.systems import Renderer
 from timbrel.web.orders import Convert
 from util.audio.core import Audio
 from util.audio.reader import read_audio
@@ -43,7 +48,16 @@ def pitched(finished_runs):
 
 @pytest.fixture(scope="module")
 def any_to_any(ge2e, train_into, tmp_path_factory):
-    return Converter(train_into(tmp_path_factory.mktemp("runs"), "vits", "speaker.type=ge2e"), device="cpu")
+    return Converter(
+        train_into(tmp_path_factory.mktemp("runs"), "vits", "speaker.type=ge2e", "max_steps=1"), device="cpu"
+    )
+
+
+@pytest.fixture(scope="module")
+def retrieving(train_into, tmp_path_factory):
+    """A run whose config retrieves. It takes no F0, so the range that a command moves it into does not matter."""
+    overrides = ["retrieval=0.8", "prosody_inputs=[energy]", "max_steps=1"]
+    return train_into(tmp_path_factory.mktemp("runs"), "fastspeech2", *overrides)
 
 
 @pytest.mark.parametrize(("pitch", "hz"), [("keep", 330), (0, 330), (-12, 165), (3.5, 404)])
@@ -113,9 +127,8 @@ def test_retrieval_needs_the_runs_own_frames(finished_runs, pitched, tmp_path):
     np.testing.assert_array_equal(Converter(alone, device="cpu").convert(SOURCE, speaker="john", retrieval=1)[0], mixed)
 
 
-@pytest.mark.slow
-def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(train, tmp_path, caplog):
-    run = train("fastspeech2", "retrieval=0.8", "max_steps=1")
+def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(retrieving, tmp_path, caplog):
+    run = retrieving
     own, asked, plain = (Converter(run).convert(SOURCE, speaker="john", retrieval=one)[0] for one in (None, 0.8, 0))
     assert np.array_equal(own, asked) and not np.array_equal(own, plain)
     alone = shutil.copy(run / "ckpt" / "best.pth", tmp_path)
@@ -123,8 +136,8 @@ def test_a_voice_has_its_own_retrieval_and_goes_on_without_its_frames(train, tmp
     assert "Going on without" in caplog.text
 
 
-def test_retrieval_brings_back_the_mels_that_an_untrained_decoder_misses(train):
-    converter, real = Converter(train("fastspeech2", "max_steps=1")), demo_audio("john", 2)
+def test_retrieval_brings_back_the_mels_that_an_untrained_decoder_misses(retrieving):
+    converter, real = Converter(retrieving), demo_audio("john", 2)
 
     def distance(ratio):
         wave, rate = converter.convert(samples(real), speaker="john", pitch="keep", retrieval=ratio)
@@ -132,6 +145,23 @@ def test_retrieval_brings_back_the_mels_that_an_untrained_decoder_misses(train):
         return np.abs(found - expected)[expected.mean(axis=1) > np.median(expected)].mean()
 
     assert distance(0.8) < 0.6 * distance(0)
+
+
+def test_evaluation_and_easyvcs_command_give_converters_audio_with_its_retrieval_and_music(retrieving, tmp_path):
+    folder, intro = ReportFolder(tmp_path), music(3, 16000)
+    source = folder.audio("source", 1)
+    write_audio(source, Audio(np.concatenate([intro, said("cori", rate=16000)]), 16000))
+    Converter(retrieving, device="cpu").convert(source, tmp_path / "expected.wav", speaker="john")
+
+    protocol = SimpleNamespace(prompts={}, pairs=[SimpleNamespace(number=1, target="john")])
+    Renderer(protocol, folder, torch.device("cpu"), seed=0).converted(Candidate.load("voice", retrieving, Changes()))
+    flags = ["--model_ckpt", retrieving, "--source_wav", source, "--target_wav_list", demo_path("john", 1)]
+    assert main(["easy_inference", *map(str, flags), "--output_wav_path", str(tmp_path / "easyvc.wav")]) == 0
+
+    expected = read_audio(tmp_path / "expected.wav").samples
+    np.testing.assert_allclose(expected[:32000], intro[:32000], atol=1e-4)
+    for path in folder.audio("voice", 1), tmp_path / "easyvc.wav":
+        np.testing.assert_array_equal(read_audio(path).samples, expected)
 
 
 def test_a_fine_tuned_voice_keeps_the_frames_of_the_speakers_that_it_inherits(finished_runs, train, small_corpus):

@@ -29,7 +29,7 @@ def metric_values(run, name):
 def test_a_preview_and_the_scored_audio_are_what_converter_gives_from_that_checkpoint(train, monkeypatch, model):
     written, scored, add_audio = {}, [], Scores.add_audio
     monkeypatch.setattr(
-        SummaryWriter, "add_audio", lambda _, tag, wave, step, rate: written.update({tag: (wave, rate)})
+        SummaryWriter, "add_audio", lambda _, tag, wave, step, rate, time: written.update({tag: (wave, rate)})
     )
     monkeypatch.setattr(
         Scores, "add_audio", lambda self, audio, *rest: scored.append(audio) or add_audio(self, audio, *rest)
@@ -77,7 +77,7 @@ def test_model_metrics_reach_tensorboard_and_change_no_weight(train, finished_ru
 @pytest.mark.slow
 def test_a_best_by_another_metric_is_moved_aside_and_a_late_loss_waits_for_its_phase(train):
     folder = train("vits", "epochs=1") / "ckpt"
-    train("vits", "best_by=adversarial")
+    train("vits", "epochs=2", "best_by=adversarial")
     assert (load(folder / "best.pth")["iters"], load(folder / "superseded_1" / "best.pth")["iters"]) == (6, 3)
     late = train(
         "vits", "epochs=1", "best_by=adversarial", "decoder_params.discriminator.start_step=9", exp_name="late"
@@ -118,6 +118,7 @@ def test_a_single_speaker_has_someone_elses_speech_converted(train, small_corpus
     sounds = {name: events(run).Audio(f"preview_1/{name}")[-1] for name in ("real", "source", "converted")}
     seconds = {name: soundfile.info(io.BytesIO(one.encoded_audio_string)).duration for name, one in sounds.items()}
     assert seconds["converted"] == seconds["source"] != seconds["real"] and metric_values(run, "naturalness")
+    assert Converter(run).convert(demo_path("ljspeech", 1))[0].any()  # the only speaker needs no name
     assert sources is None or seconds["source"] == pytest.approx(demo_audio("cori", 9).seconds, abs=0.011)
 
 

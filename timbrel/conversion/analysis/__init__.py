@@ -1,1 +1,1 @@
-"""Analysing a source recording."""
+"""Reading a source, and finding its voice, its background and its features."""

@@ -30,7 +30,7 @@ _AUDIBLE, _TONES, _ABOVE_QUIETEST = 0.03, 0.02, 10.0
 
 
 def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:
-    """The frames (T,) in which there is evidence of speech, singing, laughing or crying."""
+    """Mark the frames (T,) in which there is evidence of speech, singing, laughing or crying."""
     is_voiced, cents = prosody[:, VOICED] > 0, 1200 * np.log2(prosody[:, PITCH])
     # A laugh or a scream glides too fast to show its harmonics. A drum glides too, but lower.
     step = max(1, round(_STEP_SECONDS / period))
@@ -50,7 +50,7 @@ def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndar
 
 
 def _heard_speech(cues: np.ndarray, is_voiced: np.ndarray, cents: np.ndarray, period: float) -> np.ndarray:
-    """What Silero hears, but for the onsets of steady tones, which it takes for vowels."""
+    """Mark the frames (T,) where Silero hears speech, except the onsets of steady tones, which it takes for vowels."""
     is_still = is_voiced & (np.abs(np.roll(cents, round(_MOVE_SECONDS / period)) - cents) < _STILL_CENTS)
     is_sure = minimum_filter1d(cues["speech"], window_frames(_SURE_SECONDS, period), mode="nearest") > _SURE
     is_spoken = np.zeros(len(cues), bool)
@@ -67,15 +67,15 @@ def _heard_speech(cues: np.ndarray, is_voiced: np.ndarray, cents: np.ndarray, pe
 def find_background(
     sound: np.ndarray, heard: np.ndarray, power: np.ndarray, cues: np.ndarray, period: float
 ) -> np.ndarray:
-    """The frames (T,) of stretches that are loud or hold `sound`, and are surely no voice."""
+    """Mark the frames (T,) of stretches that are loud or hold `sound`, and are surely no voice."""
     audible, background = sound | (power > _AUDIBLE * active_power(power)), np.zeros(len(sound), bool)
     # A drum or a keyboard leaves gaps, and is one stretch all the same.
     stretches, _ = label(widened(audible, _MARGIN_SECONDS, period) & ~widened(heard, _MARGIN_SECONDS, period))
     for (stretch,) in find_objects(stretches):
         if (own := audible[stretch]).any():
-            seconds, its = np.ptp(np.flatnonzero(own)) * period, cues[stretch][own]
-            may_be_voice = its["wavers"].mean() > _LITTLE_WAVERING or its["speech"].mean() > _SOME_SPEECH
-            is_music = its["is_chord"].mean() > _CHORDS and not may_be_voice
+            seconds, found = np.ptp(np.flatnonzero(own)) * period, cues[stretch][own]
+            may_be_voice = found["wavers"].mean() > _LITTLE_WAVERING or found["speech"].mean() > _SOME_SPEECH
+            is_music = found["is_chord"].mean() > _CHORDS and not may_be_voice
             background[stretch] = seconds > (_SHORTEST_EFFECT_SECONDS if is_music else _LONGEST_LAUGH_SECONDS)
     return background
 

@@ -10,7 +10,7 @@ from util.audio.spectrum import Spectrum
 from util.audio.vad import quietest
 
 _CHUNK_SECONDS = 15.0
-_CONTEXT_SECONDS = 0.5  # worked on at both sides of a chunk, then dropped
+_CONTEXT_SECONDS = 0.5  # converted on both sides of a chunk, and then dropped
 _FADE_SECONDS = 0.02
 _PERIODIC = 0.7  # a correlation that noise does not reach
 _PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
@@ -18,7 +18,7 @@ _PAUSE_SECONDS = 0.2  # wider than the closure of a stop consonant
 
 @dataclass(frozen=True)
 class ChunkBounds:
-    """Mel frames `start` to `end`, which lie within `first` to `last` with their context."""
+    """A chunk covers the mel frames `start` to `end`, and `first` to `last` with its context."""
 
     first: int
     start: int
@@ -31,12 +31,12 @@ class ChunkBounds:
 
     @property
     def core(self) -> slice:
-        """Of its own `frames`."""
+        """The chunk without its context, as a slice of its own frames."""
         return slice(self.start - self.first, self.end - self.first)
 
 
 def cut_into_chunks(power: np.ndarray, spectrum: Spectrum, overlapping: bool = True) -> list[ChunkBounds]:
-    """The frames of `power` (T,), divided where they are quietest."""
+    """Divide the frames into chunks where their `power` (T,) is lowest. Only `overlapping` ones have context."""
     period, frames = spectrum.clock.period, len(power)
     cuts, longest = [0], round(_CHUNK_SECONDS / period)
     window = np.hanning(2 * round(_PAUSE_SECONDS / 2 / period) + 3)
@@ -52,7 +52,7 @@ def cut_into_chunks(power: np.ndarray, spectrum: Spectrum, overlapping: bool = T
 
 
 def cross_faded(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
-    """Blocks of the whole, from the samples (frames * hop,) of each overlapping chunk."""
+    """Cross-fade the samples (frames * hop,) of overlapping chunks into consecutive blocks."""
     hop, half = spectrum.hop_length, round(_FADE_SECONDS * spectrum.sample_rate / 2)
     rise, tail = (np.arange(2 * half, dtype=np.float32) + 0.5) / (2 * half), None
     for bounds, wave in waves:
@@ -67,9 +67,9 @@ def cross_faded(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spect
 
 
 def _in_phase(wave: np.ndarray, tail: np.ndarray, place: int, reach: int) -> np.ndarray:
-    """`wave`, moved by up to `reach` samples where a held note would otherwise cancel in the fade at `place`.
+    """Shift `wave` by up to `reach` samples, if a held note would otherwise cancel `tail` in the fade at `place`.
 
-    Each chunk moves from its own true place, so nothing adds up.
+    Each chunk shifts from its own true position, so no drift builds up.
     """
     windows = np.lib.stride_tricks.sliding_window_view(wave[place - reach : place + len(tail) + reach], len(tail))
     correlation = windows @ tail / (np.linalg.norm(windows, axis=1) * np.linalg.norm(tail) + 1e-12)
@@ -80,7 +80,7 @@ def _in_phase(wave: np.ndarray, tail: np.ndarray, place: int, reach: int) -> np.
 
 
 def end_to_end(waves: Iterable[tuple[ChunkBounds, np.ndarray]], spectrum: Spectrum) -> Iterator[np.ndarray]:
-    """The same for chunks that come out at lengths of their own. They cannot overlap, so each fades at its ends."""
+    """Join chunks whose lengths the decoder has chosen. They cannot overlap, so each fades out at its ends."""
     fade = _FADE_SECONDS * spectrum.sample_rate / 2
     for _, wave in waves:
         rise = np.minimum(np.arange(len(wave), dtype=np.float32) / fade, 1)

@@ -34,6 +34,8 @@ def build_extractor(
 
 
 class DumpExtractor(FeatureExtractor):
+    """Reads the features of dumped sources. Its `encoder` is None if Timbrel cannot compute those of others."""
+
     def __init__(
         self, settings: ModelSettings, config: Mapping[str, Any], content_dim: int, device: torch.device
     ) -> None:

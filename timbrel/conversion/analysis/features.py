@@ -60,7 +60,7 @@ class FeatureExtractor:
         return source
 
     def open_example(self, audio: Audio, example: Example, content_clock: FrameClock) -> Source:
-        """Open the `audio` of an example from a prepared corpus, whose content is on `content_clock`."""
+        """Open the `audio` of a prepared corpus's `example`. Only a dump's features are taken from the example."""
         return self.open((audio.samples, audio.rate))
 
     def check_can_encode(self, source: Source) -> None:

@@ -21,7 +21,7 @@ _BLOCK_SECONDS, _SHORTEST_SECONDS = 15, 0.1
 _INAUDIBLE = 1e-6  # a share of the power of the loudest channel
 _MARGIN_SECONDS, _FADE_SECONDS = 0.3, 0.03
 _FFT, _STRONGEST_PERCENTILE, _PHASE_SECONDS = 512, 90, 0.5
-_TRACE, _SAME = 0.15, 0.6  # mean cosines of the phase difference: some of the voice is there, or little else
+_TRACE, _SAME = 0.15, 0.6  # mean cosines of the phase difference: for a trace of the voice, and for the voice alone
 _FEWEST_BINS = 5  # in a frame; fewer count for less
 _OFTEN = 0.3  # of the frames with a voice in the channel that has most
 _AS_LOUD, _MORE_THAN_HISS = 0.1, 1e-3  # shares of the power of the channels with the voice
@@ -66,7 +66,10 @@ class Routing:
         return interpolate(self.gains, self.clock, times), interpolate(self.muting, self.clock, times)
 
     def dialogue(self, source: Source) -> Source:
-        """Mix the channels that carry the voice down to the mono source that is converted."""
+        """Mix the channels that carry the voice down to the mono source that is converted.
+
+        Its F0 is tracked anew, since no single channel's contour holds for a mix whose gains change.
+        """
 
         def blocks() -> Generator[np.ndarray, None, None]:
             done = 0

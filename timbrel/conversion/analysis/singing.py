@@ -13,7 +13,7 @@ _SOME_NOTES, _MANY_NOTES, _MOSTLY = 0.15, 0.33, 0.7  # shares of the voiced fram
 
 
 def find_singing(prosody: np.ndarray, voice: np.ndarray, period: float) -> np.ndarray:
-    """The frames (T,) of the phrases that are sung, which is where much of the F0 is held in notes."""
+    """Mark the frames (T,) of sung phrases, which are those where much of the F0 is held in notes."""
     is_voiced, note = voice & (prosody[:, VOICED] > 0), window_frames(_NOTE_SECONDS / 2, period)
     cents = smoothed(1200 * np.log2(prosody[:, PITCH]), _VIBRATO_SECONDS / 2, period)
     is_note = (maximum_filter1d(cents, note) - minimum_filter1d(cents, note) < _NOTE_CENTS) & minimum_filter1d(

@@ -55,12 +55,12 @@ class ValidationConverter:
 
     @cached_property
     def _extractor(self) -> FeatureExtractor:
-        """It stays on the CPU, so that its few sentences take none of the GPU memory that training needs."""
+        """The content encoder runs once for each source, so it stays on the CPU and leaves the GPU's memory free."""
         config = self._settings.model_dump(mode="json")
         return build_extractor(self._settings, config, self._corpus.content_dim, torch.device("cpu"))
 
     def _audio_of(self, example: Example, voice: Voice) -> Audio:
-        """An EasyVC dump may come without its audio. The vocoded mel spectrogram then shows where the speech is."""
+        """Read an example's audio. For an EasyVC dump without any, the vocoded mel spectrogram stands in."""
         batch = collate([example], self._corpus.spectrum, self._corpus.content_clock)
         wave = batch.wave[0] if "wave" in example.features else voice.vocoder(batch.mel[0].to(voice.device))
         return Audio(wave.numpy(), self._corpus.spectrum.sample_rate)

@@ -142,7 +142,8 @@ def fingerprint(items: Sequence[Item], settings: RunSettings) -> str:
         terms.append(settings.losses)
     if settings.best_by in settings.model_metrics:
         terms += [settings.judges.model_dump(), settings.valid_conversions, settings.vocoder.model_dump()]
-        terms += [settings.retrieval] if settings.task.has_targets else []
+        if settings.task.has_targets:
+            terms.append(settings.retrieval)
     places = [f"{item.audio_hash}:{item.start}" for item in items]
     return f"{derive_seed(json.dumps(terms, sort_keys=True), *places):x}"
 
