@@ -69,17 +69,17 @@ def gather_entries(
 
     def configured(place: str, point: Point, row: str) -> list[Entry]:
         words = [*budget.overrides(), *overrides, *point.overrides]
-        settings = load_config(place, words, data, sources).settings
+        # The stored settings of a row's first seed hold for its other seeds too.
+        load = partial(config_for_run, RunFolder(runs / row)) if runs else load_config
+        settings = load(place, words, data, sources).settings
         if not settings.trainer_class.converts:
             raise TimbrelError("It is a vocoder or a recogniser. Train it apart, and compare voices that use it.")
-        for variant in sweep.conversion:  # now, and not after the training
-            if load_config(place, [*words, *variant.overrides], data, sources).settings.spectrum != settings.spectrum:
+        for variant in sweep.conversion:  # check these now, and not after the training
+            if load(place, [*words, *variant.overrides], data, sources).settings.spectrum != settings.spectrum:
                 vocoder = variant.values["vocoder"]
                 raise TimbrelError(
                     f"{vocoder} reads another mel spectrogram. Train for it, by adding vocoder={vocoder}."
                 )
-        # A row's first seed decides for the others too, should the shipped config have changed since it began.
-        load = partial(config_for_run, RunFolder(runs / row)) if runs else load_config
         seeds = [[], *([f"seed={settings.seed + later}"] for later in range(1, sweep.seeds))]
         return [
             Entry(seeded(row, replicate), row, replicate, load(place, [*words, *seed], data, sources))

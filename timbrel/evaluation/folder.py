@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -45,33 +44,17 @@ def name_of_run(place: Path) -> str:
     return run.name if is_entry else "-".join(run.parts[1:][-2:])
 
 
-@dataclass(frozen=True)
 class ReportFolder:
-    path: Path
+    """The paths of a report's files."""
 
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.json"
-
-    @property
-    def utterances(self) -> Path:
-        return self.path / "utterances.csv"
-
-    @property
-    def page(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def charts(self) -> Path:
-        return self.path / "charts"
-
-    @property
-    def runs(self) -> Path:
-        return self.path / "runs"
-
-    @property
-    def listeners(self) -> Path:
-        return self.path / "listeners"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metrics = path / "metrics.json"
+        self.utterances = path / "utterances.csv"
+        self.page = path / "report.html"
+        self.charts = path / "charts"
+        self.runs = path / "runs"  # the runs that a comparison trains
+        self.listeners = path / "listeners"  # the votes of a listening study
 
     def audio(self, system: str, pair: int) -> Path:
         return self.path / "audio" / system / f"{pair:03}.wav"

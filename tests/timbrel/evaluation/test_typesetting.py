@@ -32,11 +32,13 @@ def test_a_reports_tables_hold_its_metrics_and_its_plots_come_as_pdf(report):
         rows = {row["system"]: row for row in csv.DictReader(file) if row["group"] == "seen"}
     own = group["figures"][report.name]["mcd"]
     assert [float(rows[f"'{report.name}"][key]) for key in ("mcd", "mcd_high")] == [own["mean"], own["high"]]
+    page = (report.folder / "report.html").read_text(encoding="utf-8")
     for kind in ("md", "tex"):
         assert f"{own['mean']:.2f} " in (report.folder / f"summary.{kind}").read_text(encoding="utf-8")
         differences = (report.folder / f"differences.{kind}").read_text(encoding="utf-8")
         assert (
             "F0 corr." in differences and f"{own['mean'] - group['figures']['knn']['mcd']['mean']:+.2f}" in differences
         )
+    assert f"<td>{own['mean'] - group['figures']['knn']['mcd']['mean']:+.2f}<" in page
     charts = list((report.folder / "charts").glob("*.svg"))
     assert len(charts) > 2 and all(chart.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for chart in charts)
