@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dataset.batching import Example, collate
 from model.voice import Voice
 from timbrel.conversion.analysis.features import FrameFeatures
+from timbrel.conversion.analysis.frames import interpolate
 from util.audio.features import FrameClock
 from util.batch import Batch
 
@@ -49,9 +50,7 @@ class NearestRows:
 
 def content_at_frames(content: np.ndarray, own_clock: FrameClock, clock: FrameClock, frames: int) -> Tensor:
     """Interpolate content (U, D) on `own_clock` to (frames, D) on `clock`."""
-    positions = own_clock.positions(clock.times(0, frames)).clip(0, len(content) - 1)
-    before, after = (torch.tensor(content[edge(positions).astype(int)]).float() for edge in (np.floor, np.ceil))
-    return before.lerp(after, torch.tensor(positions % 1).float()[:, None])
+    return torch.from_numpy(interpolate(content.astype(np.float32), own_clock, clock.times(0, frames)))
 
 
 class Retrieval:
