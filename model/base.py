@@ -8,7 +8,6 @@ from torch import nn
 from decoder.base import Trainer
 from model.build import build_model
 from model.content.causal import CausalContentSettings
-from model.files.checkpoints import Checkpoint
 from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable
 from model.stored import StoredModel
@@ -58,28 +57,3 @@ def _inputs(settings: ModelSettings) -> dict[str, Any]:
     content = {key: value for key, value in content.items() if key not in ignored}
     speaker = settings.speaker.model_dump(mode="json", exclude={"revision"})
     return {**settings.model_dump(mode="json", include=_INPUTS), "content": content, "speaker": speaker}
-
-
-class Base:
-    def __init__(self, stored: StoredModel) -> None:
-        self.stored = stored
-
-    @classmethod
-    def named(cls, name: str) -> "Base":
-        return cls(StoredModel.of_base(name))
-
-    def misfits(self, settings: ModelSettings) -> list[str]:
-        return misfits(self.stored, settings)
-
-    def known_statistics(self) -> dict[str, Any]:
-        return base_statistics(self.stored)
-
-    def load_into(self, trainer: Trainer) -> None:
-        start_from_base(self.stored, trainer)
-
-
-def export_base(place: Any, path: Any, replace: bool = True) -> Any:
-    from model import export
-
-    export.export_base(StoredModel.of_checkpoint(place), path, replace)
-    return Checkpoint.load(place)

@@ -147,6 +147,3 @@ def open_voice(place: Path) -> StoredModel:
 def is_voice_file(path: Path) -> bool:
     """Tell an exported voice by its header alone. A damaged file counts as one, so that it can be reported."""
     return format_of(path) in (VOICE_FORMAT.name, None)
-
-
-StoredVoice = StoredModel

@@ -17,7 +17,6 @@ from util.files import atomic_write
 from util.log import log
 
 FORMAT = "timbrel-checkpoint"
-FORMAT_VERSION = 1
 FOLDER_NAME = "ckpt"
 BEST_NAME = "best.pth"
 AVERAGE_NAME = "average.pth"
@@ -77,10 +76,6 @@ class Checkpoint:
         if absent := [name for name in names if name not in contents]:
             raise TimbrelError(f"{path} is incomplete: it lacks {', '.join(absent)}.", "Use another checkpoint.")
         return cls(**{name: contents[name] for name in names})
-
-
-def read_checkpoint(path: Path, required: Iterable[str], lazily: bool = False) -> dict[str, Any]:
-    return vars(Checkpoint.load(path, lazily))
 
 
 def refuse_easyvcs(paths: Iterable[Path]) -> None:

@@ -42,7 +42,6 @@ class TensorFormat:
     """A kind of file, by its name in `migrations`."""
 
     name: str
-    version: int = 0
     has_digest: bool = False  # of the tensors. safetensors has no checksum, and would take flipped bits for weights.
 
     def write(self, path: Path, record: Mapping[str, Any], tensors: Mapping[str, Tensor], replace: bool = True) -> None:
