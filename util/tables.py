@@ -126,8 +126,8 @@ class Table(ABC):
             )
 
     def _find_header(self) -> None:
-        first_row = self.lines[self.first] if self.has_rows else ""
-        width, found = _width(self.split(first_row)), []
+        """Take the line above the rows that has the most known headings, with whichever separator gives them."""
+        width, found = _width(self.split(self.lines[self.first])) if self.has_rows else 0, []
         for index, line in takewhile(lambda one: self.may_be_title(one[1]), enumerate(self.lines[:TOP_LINES])):
             is_comment = not self.has_content(line)  # NumPy writes its header as one
             for separator in sorted(self.separators, key=line.count, reverse=True):
@@ -136,13 +136,15 @@ class Table(ABC):
                 known = sum(map(len, named.values()))
                 if separator == " ":  # any sentence has several words, and a header mostly known ones
                     is_header = known >= max(2, len(headings) / 2)
-                elif known == 1:  # one known word may be a title
-                    is_like_rows = _width(headings) >= width and (separator == self.separator or width < 2)
-                    is_header = is_like_rows and (self.key in named or (width != 1 and not is_comment))
-                else:
+                elif known != 1 or (width > 1 and separator != self.separator):
                     is_header = known > 1
+                elif self.key in named:  # one known word may be a title, unless the line is shaped like the rows
+                    is_header = _width(headings) >= min(width, 2)
+                else:
+                    is_header = _width(headings) >= width != 1 and not is_comment
                 if is_header:
-                    found.append(((known, not is_comment, separator != " "), index, separator, headings))
+                    rank = known, self.key in named, not is_comment, separator != " "
+                    found.append((rank, index, separator, headings))
         if found:
             _, index, self.separator, self.header = max(found, key=lambda one: one[0])
             self.first = index + 1
