@@ -59,7 +59,7 @@ def test_only_the_chosen_prosody_is_encoded(bins, inputs):
 def test_a_run_finds_its_units_keeps_them_on_resuming_and_converts(train):
     choices = ["content_units=8", "prosody_bins=32"]
     first = StoredModel.of_checkpoint(train("fastspeech2", *choices, "epochs=1") / "ckpt" / "epoch_1.pth").statistics
-    run = train("fastspeech2", *choices)
+    run = train("fastspeech2", *choices, "epochs=2")
     assert np.unique(first.units, axis=0).shape == (8, 20)
     assert StoredModel.of_checkpoint(run / "ckpt" / "epoch_2.pth").statistics.units == first.units
     assert Converter(run).convert(demo_path("cori", 1), speaker="john")[0].any()

@@ -98,7 +98,7 @@ def test_a_long_stretch_of_room_tone_counts_for_nothing(ge2e):
 @pytest.mark.slow
 def test_a_voice_trains_on_vectors_resumes_with_them_and_converts(speaker, train, tmp_path):
     train("fastspeech2", *speaker, "epochs=1")
-    run = train("fastspeech2", *speaker)
+    run = train("fastspeech2", *speaker, "epochs=2")
     checkpoint = StoredModel.of_checkpoint(run / "ckpt" / "epoch_2.pth")
     assert len(checkpoint.config["speaker"]["revision"]) == 40
     assert len(checkpoint.statistics.speaker_vectors) == 2
