@@ -52,7 +52,7 @@ class _BatchReader(Dataset[Batch]):
             raise TimbrelError(
                 f"Cannot read the features of {item.recording.name}: {error}. A new start prepares them again.",
                 "With several nodes, dump_dir must be on a file system that they share.",
-                key="nodes",
+                key="dump_dir",
             ) from None
         return example if self.crop_frames is None else example.cropped(self.crop_frames)
 
