@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 from decoder.base import Trainer
-from model.build import build_model
 from model.content.causal import CausalContentSettings
 from model.settings import ModelSettings
 from model.speaker.table import SpeakerTable
 from model.stored import StoredModel
+from model.voice import build_model
 from util.config.tree import differences
 from util.errors import name_few
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from model.build import restore_model
 from model.content.stored import Architecture as EncoderArchitecture
 from model.files.bases import open_base
 from model.files.checkpoints import Checkpoint, find_checkpoint
@@ -21,7 +20,7 @@ from model.vocoder.architecture import StoredVocoder
 from model.vocoder.neural import Architecture as VocoderArchitecture
 from model.vocoder.neural import NeuralSettings
 from model.vocoder.settings import vocoder_named
-from model.voice import Statistics, Voice
+from model.voice import Statistics, Voice, restore_model
 from util.config.settings import Settings, parse_settings
 from util.errors import TimbrelError
 

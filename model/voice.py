@@ -1,4 +1,4 @@
-"""A decoder together with all that it needs to synthesise speech."""
+"""A decoder with all that it needs to synthesise speech, built from its settings and its training statistics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from decoder.base import Trainer
+from decoder.base import Setup, Trainer
+from model.files.budget import SizeBudget
 from model.settings import ModelSettings
-from model.speaker.table import SpeakerTable
+from model.speaker.table import SpeakerTable, TableSettings
 from model.speaker.vectors import FixedVectors
 from model.vocoder.architecture import StoredVocoder
 from model.vocoder.base import F0, Vocoder
@@ -21,7 +22,7 @@ from util.audio.pitch import PitchRange
 from util.audio.spectrum import Spectrogram
 from util.batch import Batch
 from util.config.settings import Settings
-from util.errors import TimbrelError, name_choices
+from util.errors import TimbrelError, is_out_of_memory, name_choices
 from util.text import nfc
 
 _EMPTY_LEVEL = 3e-5  # as the RMS of white noise: little more than the rounding to 16 bits
@@ -163,3 +164,48 @@ class Voice:
     @torch.no_grad()
     def synthesize(self, batch: Batch, freely: bool = False) -> Tensor:
         return (self.trainer.synthesize_freely if freely else self.trainer.synthesize)(batch.to(self.device))
+
+
+def build_model(settings: ModelSettings, statistics: Statistics) -> Voice:
+    """Build a model with fresh weights, on the CPU."""
+    speakers = (
+        SpeakerTable(settings.speaker, statistics.speakers)
+        if isinstance(settings.speaker, TableSettings)
+        else FixedVectors(statistics.speaker_vectors)
+    )
+    setup = Setup(
+        spectrum=settings.spectrum,
+        content_dim=statistics.content_dim,
+        speaker_encoder=speakers,
+        speaker_dim=speakers.vectors.size(1),
+        mel_mean=torch.tensor(statistics.mel_mean),
+        mel_deviation=torch.tensor(statistics.mel_deviation),
+        prosody_inputs=settings.prosody_inputs,
+        prosody_bins=settings.prosody_bins,
+        units=torch.tensor(statistics.units) if statistics.units else None,
+        alphabet=statistics.alphabet,
+        content_statistics=statistics.of_content(),
+    )
+    trainer = settings.trainer_class(settings.decoder_settings(), setup)
+    return Voice(settings, statistics, trainer)
+
+
+def restore_model(settings: ModelSettings, statistics: Statistics, weights: Mapping[str, Tensor], name: str) -> Voice:
+    """Build a model in eval mode with the weights of the file `name`, which may lack those only for training."""
+    try:
+        with SizeBudget(weights, name):
+            voice = build_model(settings, statistics)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise TimbrelError(f"The model in {name} is too large for this machine, or the file is damaged.") from error
+        raise
+    fresh, needed = voice.trainer.state_dict(), voice.inference_weights()
+    try:
+        voice.trainer.load_state_dict({**{key: fresh[key] for key in fresh.keys() - needed.keys()}, **weights})
+    except RuntimeError as error:
+        raise TimbrelError(
+            f"The weights in {name} do not fit the {settings.trainer} that is installed here. {error}",
+            "Install the version of its package that trained them.",
+        ) from error
+    voice.trainer.eval()
+    return voice
