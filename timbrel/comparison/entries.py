@@ -1,15 +1,16 @@
 """The entries of a comparison, which are configs with a budget or finished runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from model.files.tensors import SUFFIX
 from timbrel.comparison.sweep import LIMITS, Point, Sweep
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run, unique_name
-from timbrel.training.config.loading import Config, load_config
+from timbrel.training.config.loading import RESUME_FLAG, Config, load_config
 from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder
 from util.config.tree import leaves, parse_overrides
@@ -19,6 +20,7 @@ from util.log import log
 
 _VALIDATIONS = 5  # points on each learning curve
 _MOST_MINUTES_BETWEEN_SAVES = 10
+_FLAGS_WITH_VALUES = ("-c", "--data", "--sources", RESUME_FLAG)  # among the arguments that a run records
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,9 @@ def gather_entries(
 
     def configured(place: str, point: Point, row: str) -> list[Entry]:
         words = [*budget.overrides(), *overrides, *point.overrides]
-        # The stored settings of a row's first seed hold for its other seeds too.
-        load = partial(config_for_run, RunFolder(runs / row)) if runs else load_config
+        load: Callable[..., Config] = load_config
+        if runs and _repeats_overrides(folder := RunFolder(runs / row), words):
+            load = partial(config_for_run, folder)  # so that every seed keeps the first one's settings after an upgrade
         settings = load(place, words, data, sources).settings
         if not settings.trainer_class.converts:
             raise TimbrelError("It is a vocoder or a recogniser. Train it apart, and compare voices that use it.")
@@ -99,6 +102,25 @@ def gather_entries(
                 log.warning(f"Leaving out {row}. {error}")
                 entries.append(Entry(row, row, failure=str(error)))
     return sorted(entries, key=lambda entry: entry.replicate)
+
+
+def _repeats_overrides(folder: RunFolder, words: Sequence[str]) -> bool:
+    """Tell whether `words` set every key that earlier commands have overridden in this run.
+
+    If not, its stored settings would give the row a value that neither its name nor the command shows.
+    """
+    try:
+        commands = [start["arguments"] for start in folder.starts()]
+    except (OSError, ValueError):  # the run has not begun
+        return False
+    earlier = {
+        key
+        for arguments in commands
+        for before, word in pairwise(arguments)
+        if before not in _FLAGS_WITH_VALUES and not word.startswith("-")
+        for key in leaves(parse_overrides([word]))
+    }
+    return earlier <= leaves(parse_overrides(words)).keys()
 
 
 def seeded(row: str, replicate: int) -> str:

@@ -2,11 +2,14 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from tests.helpers import CONFIGS, load, metrics_in, names_in, write_lines
 from timbrel.cli import main
 from timbrel.comparison.entries import Budget, gather_entries
+from timbrel.comparison.run import train_entry
 from timbrel.comparison.sweep import Sweep
+from timbrel.training.setup.run_folder import RunFolder
 from util.errors import TimbrelError
 
 
@@ -76,3 +79,29 @@ def test_seeds_pool_into_a_row_and_more_of_them_continue_the_sweep(small_corpus,
     second = json.loads((out / "scores" / "flow steps=2 (seed 2).json").read_bytes())["scores"][0]["values"]["mcd"]
     assert second != single and figures["flow steps=2"]["mcd"]["mean"] == pytest.approx(np.mean([single, second]))
     assert "Training steps" in (out / "charts" / "learning-spectral_distance.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_an_earlier_commands_overrides_never_pass_for_the_configs_own_settings(small_corpus, dump_dir, tmp_path):
+    recipe = write_lines(tmp_path / "flow.yaml", f"extends: {CONFIGS / 'flow.yaml'}")
+    folder, first = RunFolder(tmp_path / "flow"), ["seed=1235", "optimizer.lr=0.001", "decoder_params.sampling.steps=1"]
+
+    def configs(*overrides):
+        words, budget = [f"dump_dir={dump_dir}", *overrides], Budget(None, 1)
+        entries = gather_entries([str(recipe)], budget, words, str(small_corpus), None, Sweep(seeds=2), tmp_path)
+        return [entry.config for entry in entries]
+
+    fresh = [config.settings for config in configs()]
+    train_entry(configs(*first)[0], folder, "digest")
+    assert [config.settings.seed for config in configs(*first)] == [1235, 1236]
+    assert [config.settings for config in configs()] == fresh and [one.seed for one in fresh] == [1234, 1235]
+    for overrides, change in ((first[1:], "seed: 1235 -> 1234"), (first[:1], "optimizer.lr: 0.001 -> 0.005")):
+        with pytest.raises(TimbrelError, match=f"other settings \\({change}\\)"):
+            train_entry(configs(*overrides)[0], folder, "digest")
+
+    # A stored setting that no command gave, such as the default of an earlier release, holds for every seed.
+    for path in folder.checkpoints.glob("*.pth"):
+        checkpoint = load(path)
+        checkpoint["config"]["ema_decay"] = 0.5
+        torch.save(checkpoint, path)
+    assert [config.settings.ema_decay for config in configs(*first)] == [0.5, 0.5]
