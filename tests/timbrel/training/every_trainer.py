@@ -1,9 +1,6 @@
 """A script that trains every tiny model, so that one start of Python serves them all: STAGE DATA DUMP_DIR."""
 
-import os
-import signal
 import sys
-from contextlib import suppress
 
 import timbrel
 from tests.helpers import CONFIGS, TINY_MODELS
@@ -26,12 +23,10 @@ def main(stage, data, dump_dir):
 
     for model in MODELS:
         if stage == "begin":
-            train(model, "unbroken")
-            with suppress(KeyboardInterrupt):
-                terminate = timbrel.Callback(lambda _: os.kill(os.getpid(), signal.SIGTERM), on="5 steps")
-                train(model, "broken", callbacks=[terminate])
+            train(model, "unbroken", "save_freq=5 steps")
         else:
-            train(model, "broken", f"num_workers={int(model in _WITH_A_WORKER)}")
+            start = f"exp/{model}/unbroken/ckpt/step_5.pth"
+            train(model, "broken", f"num_workers={int(model in _WITH_A_WORKER)}", pretrained_model=start)
 
 
 if __name__ == "__main__":

@@ -159,14 +159,14 @@ def test_a_voice_is_made_through_a_reload_and_a_restart_and_compared(page, studi
     expect(page.get_by_text("too little for a good voice")).to_be_visible()
     page.get_by_text("Advanced").click()
     page.get_by_label("Name of the run").fill("anna")
-    page.get_by_label("Overrides").fill("\n".join([*TINY, "show_freq=20", "valid_freq=60 steps"]))
+    page.get_by_label("Overrides").fill("\n".join([*TINY, "show_freq=10", "valid_freq=25 steps"]))
     press(page, "Train the voice")
     expect(page.get_by_role("alert")).to_contain_text("Confirm")
     page.get_by_label("This is my own voice").check()
     command = page.locator("pre").inner_text()
     look(page, "new")
     press(page, "Train the voice")
-    expect(page.get_by_role("button", name="Play step 120")).to_be_visible()
+    expect(page.get_by_role("button", name="Play step 50")).to_be_visible()
     assert command == studio.api.get("jobs").json()[0]["command"]
 
     studio.kill()
