@@ -1,4 +1,4 @@
-# The content encoder, pitch tracker and voice activity detector of live voices. The shipped one was trained so.
+# The content encoder, pitch tracker and voice activity detector of live voices. The shipped one has these settings.
 extends: base
 config_version: 1
 trainer: CausalEncoderTrainer

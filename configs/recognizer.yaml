@@ -13,7 +13,7 @@ best_by: loss
 content: {layer: 6}  # the teacher
 
 decoder_params:
-  encoder: {width: 192, filter_channels: 576, layers: 10, kernel: 7, bottleneck: 128, causal: false, look_ahead: 4}
+  encoder: {width: 192, filter_channels: 576, layers: 10, kernel: 7, bottleneck: 128}
   reader_layers: 2
   alphabet: null  # gathered from the transcripts
   prior: null     # {text: sentences.txt}, or {type: huggingface, name: distilbert/distilgpt2}

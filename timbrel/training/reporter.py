@@ -5,7 +5,6 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from timbrel.training.config.settings import TOTAL_LOSS, RunSettings
 from timbrel.training.progress import TrainingProgress
-from timbrel.training.setup.run_folder import PREVIEW_FILES, RunFolder
+from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.step import StepResult
 from util import metrics_log
 from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
@@ -39,7 +38,7 @@ class _PreviewKeepingWriter(SummaryWriter):
 
     def add_image(self, tag: str, img_tensor: Any, global_step: Any = None, *rest: Any, **options: Any) -> None:
         super().add_image(tag, img_tensor, global_step, *rest, **options)
-        if path := self._file_for(tag, global_step):
+        if path := self._folder.preview_of_tag(tag, global_step):
             from matplotlib.image import imsave  # late: it takes half a second, in every process of a run
 
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,12 +49,8 @@ class _PreviewKeepingWriter(SummaryWriter):
         self, tag: str, snd_tensor: Any, global_step: Any = None, sample_rate: int = 44100, walltime: Any = None
     ) -> None:
         super().add_audio(tag, snd_tensor, global_step, sample_rate, walltime)
-        if path := self._file_for(tag, global_step):
+        if path := self._folder.preview_of_tag(tag, global_step):
             write_blocks(path, [snd_tensor], sample_rate, len(snd_tensor), SYNTHETIC_COMMENT)
-
-    def _file_for(self, tag: str, step: int) -> Path | None:
-        item, _, name = tag.partition("/")
-        return self._folder.preview(step, name) if item == "preview_1" and name in PREVIEW_FILES else None
 
 
 class Reporter:

@@ -27,6 +27,7 @@ from timbrel.training.hardware import Hardware, choose_hardware, determinism
 from timbrel.training.loop import Loop
 from timbrel.training.progress import LIMIT_KEYS
 from timbrel.training.reporter import listed
+from timbrel.training.setup.old_runs import migrate_run
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.planning import CheckedRun
 from timbrel.training.setup.resuming import config_for_run, stored_config
@@ -117,6 +118,8 @@ def launch_run(
         with log_kept() as on_reset:
             checked = _reset(config, folder, given, hardware, attempt) if reset and not is_reset_done else None
         stack.enter_context(log_to_file(folder.log, on_hardware + on_reset))
+        if not folder.status.exists():
+            migrate_run(folder)
         stack.enter_context((status := StatusFile(folder.status)).published())
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")

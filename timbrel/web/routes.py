@@ -112,7 +112,10 @@ def describe_run(run: str, folder: Folder) -> Json:
 
 @api.get("/previews/{run:path}")
 def preview(run: str, step: int, name: str, folder: Folder) -> FileResponse:
-    return FileResponse(runs.preview(Library(folder).find(run), step, name))
+    return FileResponse(
+        runs.preview(Library(folder).find(run), step, name),
+        media_type="image/png" if name == "spectrograms" else "audio/wav",
+    )
 
 
 @api.get("/recordings")

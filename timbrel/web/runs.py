@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from model.registry import TRAINERS
-from timbrel.training.progress import Limits, TrainingProgress
+from timbrel.training.setup.old_runs import migrate_run
 from timbrel.training.setup.run_folder import PREVIEW_FILES, RunFolder
-from timbrel.training.setup.status import position_of, read_status
+from timbrel.training.setup.status import read_status
 from timbrel.training.validation.metrics import HIGHER_IS_BETTER
+from timbrel.web.jobs import is_training
 from timbrel.web.workspace import NotFoundError, Workspace
 from util import metrics_log
 from util.config.tree import read_config
 from util.errors import Problem, TimbrelError
 
 _CLEAR_GAIN, _MOST_POINTS = 0.01, 400
-_LEAST_SHARE_OF_A_FINISHED_RUN = 0.9  # it may end with the last whole epoch that fits
 
 
 def is_voice_run(place: Path) -> bool:
@@ -39,8 +39,8 @@ def minutes_of(run: Path) -> float:
 def progress_of(run: Path, workspace: Workspace) -> dict[str, Any]:
     """Return what the page shows of a run: its status, its loss curves, their trend and the steps of its previews."""
     folder = RunFolder(run)
-    settings, records = _settings(folder), metrics_log.read_records(folder.metrics)
-    status, metric = read_status(folder.status) or _status_by_metrics(settings, records), settings.get("best_by", "")
+    status = read_status(folder.status) or migrate_run(folder, writes=not is_training(run))
+    metric, records = _settings(folder).get("best_by", ""), metrics_log.read_records(folder.metrics)
 
     def curve(tag: str) -> list[tuple[float, float]]:
         return [(one["seconds"] / 60, one[tag]) for one in records if one.get(tag) is not None]
@@ -73,15 +73,6 @@ def preview(run: Path, step: int, name: str) -> Path:
     if name not in PREVIEW_FILES or not (path := RunFolder(run).preview(step, name)).is_file():
         raise NotFoundError(f"The run has no preview '{name}' of step {step}.")
     return path
-
-
-def _status_by_metrics(settings: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Estimate the status of a run that has no status file. A finished run has ended with a validation."""
-    last: Mapping[str, Any] = records[-1] if records else {"step": 0, "epochs": 0, "seconds": 0.0}
-    limits = Limits(settings.get("epochs"), settings.get("max_steps"), settings.get("max_minutes"))
-    position = position_of(TrainingProgress(1, last["step"], last["epochs"], 0, last["seconds"]), limits)
-    is_finished = metrics_log.is_validation(last) and position["progress"] >= _LEAST_SHARE_OF_A_FINISHED_RUN
-    return {**position, "ending": "finished" if is_finished else None}
 
 
 def _settings(folder: RunFolder) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ import torch
 from torch._inductor import config as inductor_config
 
 from decoder.base import Step
+from decoder.grad_tts.unet import UNet
 from tests.helpers import DEVICES, fresh_voice, made_up_batch, python, steady_settings
 from timbrel.training.hardware import CompiledParts
 
@@ -22,7 +23,9 @@ OVERRIDES = {
 def test_compiled_parts_give_the_same_gradients_and_compile_once_for_all_sizes(model, device):
     settings = steady_settings(model, *(f"decoder_params.{override}" for override in OVERRIDES[model]))
     trainer = fresh_voice(settings).trainer.to(device)
-    parts, names = CompiledParts(trainer, is_on=True), list(trainer.state_dict())
+    # The transformer blocks of Grad-TTS's prior are the flow decoder's, so only its U-Net is compiled here.
+    part = next((module for module in trainer.modules() if isinstance(module, UNet)), trainer)
+    parts, names = CompiledParts(part, is_on=True), list(trainer.state_dict())
 
     def gradients(lengths):
         losses = trainer.losses("generator", made_up_batch(settings, lengths).to(torch.device(device)), Step(0))

@@ -203,18 +203,34 @@ def test_a_runs_previews_and_samples_are_tagged_as_synthetic(studio, api, finish
     assert tags_of(api.get(f"samples/{run}")) == {"comment": SYNTHETIC_COMMENT}
 
 
-def test_a_run_without_a_status_file_shows_the_same_progress(studio, api, finished_runs, vocoder_run):
+def test_a_run_without_a_status_file_shows_the_same_progress_and_previews(studio, api, finished_runs):
     place = studio.add(finished_runs["fastspeech2"], run := "exp/fastspeech2/stored")
-    keys, told = ("step", "progress", "finished", "curves", "trend", "ready"), api.get(f"runs/{run}").json()
+
+    def shown():
+        found = api.get(f"runs/{run}").json()
+        return [found[key] for key in ("step", "progress", "finished", "previews", "curves", "trend", "ready")]
+
+    def heard():
+        reply = api.get(f"previews/{run}", params={"step": 6, "name": "converted"})
+        assert reply.headers["content-type"] == "audio/wav" and tags_of(reply) == {"comment": SYNTHETIC_COMMENT}
+        return soundfile.read(io.BytesIO(reply.content))[0]
+
+    told, sound = shown(), heard()
     (place / "status.json").unlink()
     shutil.rmtree(place / "previews")
-    estimated = api.get(f"runs/{run}").json()
-    assert [estimated[key] for key in keys] == [told[key] for key in keys] and (told["step"], told["finished"]) == (
-        6,
-        True,
-    )
+    with next((place / "tb").iterdir()).open("ab") as events:
+        events.write(b"a record that a kill has cut short")
+    assert shown() == told and told[:4] == [6, 1, True, [3, 6]] and (place / "status.json").exists()
+    np.testing.assert_allclose(heard(), sound, atol=1e-4)
+
+    (place / "status.json").unlink()
+    shutil.rmtree(place / "previews")
+    (place / "previews").touch()  # so that nothing can be written there
     (place / "metrics.jsonl").write_text((place / "metrics.jsonl").read_text().splitlines()[0])
-    assert [api.get(f"runs/{run}").json()[key] for key in keys[:3]] == [2, 0, False]
+    assert shown()[:4] == [2, 0, False, []] and not (place / "status.json").exists()
+
+
+def test_a_vocoders_run_is_no_voice(studio, api, vocoder_run):
     studio.add(vocoder_run, "exp/vocoder/one")
     assert api.get("runs/exp/vocoder/one").status_code == 404
 

@@ -60,7 +60,7 @@ class ResumePoint:
             SplitRecord.from_tensors(checkpoint.recordings),
             TrainingProgress(**checkpoint.training["position"]),
             checkpoint.run_id,
-            checkpoint.training.get("own_config"),
+            checkpoint.training["own_config"],
             checkpoint.training["origin"],
             checkpoint.training["went_back_to"],
             checkpoint.training["circumstances"],

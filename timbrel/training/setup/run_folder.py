@@ -24,7 +24,7 @@ from util.files import folder_lock, patiently, user_path, write_bytes
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 _RESET_BY = ".reset_by"
 # By name, what a run keeps of each validation's first preview besides TensorBoard's copy.
-PREVIEW_FILES = {"spectrograms": ".png", "reconstructed": ".flac", "converted": ".flac"}
+PREVIEW_FILES = {"spectrograms": ".png", "reconstructed": ".wav", "converted": ".wav"}
 PathLike = str | os.PathLike[str]
 
 
@@ -64,6 +64,11 @@ class RunFolder:
 
     def preview(self, step: int, name: str) -> Path:
         return self.previews / str(step) / f"{name}{PREVIEW_FILES[name]}"
+
+    def preview_of_tag(self, tag: str, step: int) -> Path | None:
+        """Return the file for what has this TensorBoard tag, if it gets one."""
+        item, _, name = tag.partition("/")
+        return self.preview(step, name) if item == "preview_1" and name in PREVIEW_FILES else None
 
     def preview_steps(self) -> list[int]:
         return sorted(int(path.name) for path in self.previews.glob("*") if path.name.isdecimal())

@@ -15,7 +15,15 @@ from util.log import current_activity
 
 _HEADER = {"format": "timbrel-status", "format_version": 1}
 _SECONDS_BETWEEN_WRITES = 1.0
-_KEPT_ACROSS_STARTS = {"step": 0, "minutes": 0.0, "progress": 0.0, "best": None}
+_KEPT_ACROSS_STARTS = ("step", "minutes", "progress", "best")
+NEW_STATUS: dict[str, Any] = {
+    **_HEADER,
+    "phase": "preparing",
+    "step": 0,
+    "minutes": 0.0,
+    "progress": 0.0,
+    **dict.fromkeys(("activity", "seconds_left", "best", "ending", "reason", "error")),
+}
 
 
 def read_status(path: Path) -> dict[str, Any] | None:
@@ -36,14 +44,9 @@ class StatusFile:
     """The status of this process's run. A thread writes it, so that a step never waits for the disk."""
 
     def __init__(self, path: Path) -> None:
-        earlier = read_status(path) or {}
+        earlier = read_status(path) or NEW_STATUS
         self._path, self._written = path, b""
-        self._fields: dict[str, Any] = {
-            **_HEADER,
-            "phase": "preparing",
-            **{key: earlier.get(key, first) for key, first in _KEPT_ACROSS_STARTS.items()},
-            **dict.fromkeys(("seconds_left", "ending", "reason", "error")),
-        }
+        self._fields = NEW_STATUS | {key: earlier.get(key) for key in _KEPT_ACROSS_STARTS}
 
     def update(self, **fields: Any) -> None:
         self._fields = self._fields | fields  # a new dictionary, since the thread may be reading the old one

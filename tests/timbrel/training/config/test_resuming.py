@@ -11,6 +11,7 @@ from munch import unmunchify
 
 from model.files.checkpoints import Checkpoint
 from tests.helpers import ROOT, write_lines
+from timbrel.training.checkpoints.resume import ResumePoint
 from timbrel.training.config import loading
 from timbrel.training.config.loading import load_config, shipped_configs
 from timbrel.training.setup.resuming import config_for_run, stored_config
@@ -19,6 +20,7 @@ from util.config.tree import leaves, override_words, parse_overrides
 
 FIRST_RELEASE = ROOT / "tests" / "fixtures" / "release_1"
 FIRST_CONFIGS = sorted(name for name in shipped_configs() if (FIRST_RELEASE / f"configs/{name}.yaml").is_file())
+STORED = sorted(FIRST_RELEASE.parent.glob("release_*/*/ckpt/*.pth"))
 CHANGES = st.fixed_dictionaries(
     {},
     optional={
@@ -90,6 +92,17 @@ def test_a_run_of_the_first_release_keeps_every_setting_under_todays_config_of_i
     alone = shutil.copy(folder.checkpoints / "step_3.pth", tmp_path)
     for place, start in ((folder, None), (RunFolder(tmp_path / "new"), alone)):
         assert config_for_run(place, name, pretrained_model=start).settings == first.settings
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parents[2].name}/{path.parents[1].name}")
+def test_every_stored_run_goes_on_with_its_own_settings_by_either_command(path, tmp_path):
+    stored, run = ResumePoint.read(path, resumes=True), path.parents[1]
+    name = {"source_filter": "voice", "vits_mel": "vits", "on_shipped_encoder": "live"}.get(run.name, run.name)
+    words = [f"dump_dir={stored.config['dump_dir']}"]
+    configs = [config_for_run(RunFolder(tmp_path), name, words, pretrained_model=path)]
+    if (run / "run_id").is_file():
+        configs.append(stored_config(RunFolder(run), (), None, None))
+    assert all(config.settings.model_dump(mode="json") == stored.config for config in configs)
 
 
 def test_an_override_may_fit_only_the_runs_own_decoder(tmp_path):

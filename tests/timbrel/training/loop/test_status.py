@@ -1,11 +1,12 @@
 """A run's status.json says how far it has come, and how it has ended."""
 
 import json
+import shutil
 import signal
 
 import pytest
 
-from tests.helpers import TRIAL, load
+from tests.helpers import TRIAL, load, names_in
 from tests.processes import wait_until
 from tests.timbrel.training.helpers import fault
 from timbrel import Callback, TimbrelError
@@ -40,6 +41,13 @@ def test_it_follows_a_run_that_trains_and_is_stopped(train, run):
     assert (seen[0]["phase"], seen[0]["ending"], seen[0]["progress"]) == ("training", None, pytest.approx(1 / 3))
     assert seen[0]["seconds_left"] > 0
     assert [status_of(run)[key] for key in ("phase", "ending", "step")] == ["ended", "stopped", 2]
+
+
+def test_resuming_a_run_without_a_status_file_keeps_its_previews(train, finished_runs, tmp_path):
+    run = shutil.copytree(finished_runs["fastspeech2"], tmp_path / "exp/fastspeech2/default")
+    (run / "status.json").unlink()
+    shutil.rmtree(run / "previews")
+    assert status_of(train("fastspeech2", "epochs=3"))["step"] == 9 and names_in(run / "previews") == ["3", "6", "9"]
 
 
 def test_a_failure_has_its_cause_and_remedy_apart_until_the_next_start(train, run):
