@@ -58,7 +58,9 @@ class RunState:
         if start is None or checkpoint is None:
             log.info(f"Starting from the base {settings.base}." if settings.base else "Starting from fresh weights.")
             if (settings.freeze and not settings.base) or settings.skip_weights:
-                log.warning("freeze and skip_weights are for fine-tuning, but no -p gives weights to start from.")
+                log.warning(
+                    "freeze and skip_weights are for fine-tuning, but no checkpoint gives weights to start from."
+                )
         elif start.resumes:
             self.progress = start.progress.with_epoch_length(sampler.steps_in(start.progress.epochs))
             self._resume(checkpoint)

@@ -171,7 +171,9 @@ def read_given(path: Path, settings: RunSettings) -> ResumePoint:
     except EasyVCCheckpointError:
         raise
     except TimbrelError as error:
-        raise TimbrelError(f"{error} A run that has checkpoints of its own goes on without -p.") from error
+        raise TimbrelError(
+            str(error), "A run that has checkpoints of its own goes on without -p.", key="pretrained_model"
+        ) from error
     if start.resumes and settings.skip_weights and start.changes(settings, ["skip_weights"]):
         raise TimbrelError("skip_weights is for fine-tuning, and -p alone resumes. Add load_only_params=true.")
     return start

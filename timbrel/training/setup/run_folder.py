@@ -84,8 +84,8 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder and keep other runs out of it."""
-        busy = f"Another run is using {self.path}. Stop it, or choose another name with -e."
-        with folder_lock(self.path / ".lock", busy, "Choose another place with -l."):
+        busy = f"Another run is using {self.path}. Stop it, or give this run another name."
+        with folder_lock(self.path / ".lock", busy, "Keep the runs in another folder."):
             self.checkpoints.mkdir(exist_ok=True)
             yield
 

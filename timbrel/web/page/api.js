@@ -29,13 +29,13 @@ export const get = (...parts) => call("GET", url(...parts));
 export const startJob = (order) => call("POST", url("jobs"), order);
 export const isActive = (job) => ["queued", "running"].includes(job.state);
 
-// Its first byte is asked for first, since a link could not show why it fails.
+// Downloads a file. Its first byte is fetched beforehand, since a link could not show an error.
 export async function download(address) {
   await call("GET", address, undefined, { Range: "bytes=0-0" });
   Object.assign(document.createElement("a"), { href: address, download: "" }).click();
 }
 
-// fetch does not tell how far an upload is.
+// Uploads with XMLHttpRequest, since fetch reports no progress.
 export function upload(method, address, file, onProgress = () => {}) {
   return new Promise((resolve, reject) => {
     if (file.size > 8e9) throw new Error(`${file.name} is larger than the limit of 8 GB. Cut it into parts.`);
@@ -49,7 +49,7 @@ export function upload(method, address, file, onProgress = () => {}) {
   });
 }
 
-// Runs `step` now and again, until the view is left. It rides out a restart of the server.
+// Runs `step` repeatedly until the view is left, also across a restart of the server.
 export function poll(signal, step, onError) {
   let timer;
   let turn = Promise.resolve();

@@ -38,7 +38,7 @@ export function dropZone(text, take, ...more) {
   return zone;
 }
 
-// Without the browser's processing for calls, which a voice would learn.
+// Opens the microphone without echo cancellation and the like, whose artefacts a voice would learn.
 export async function microphone(deviceId) {
   if (!navigator.mediaDevices) throw new Error("The browser gives the microphone only to a page on this computer.");
   const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false, channelCount: 1 };
@@ -51,7 +51,7 @@ export async function microphone(deviceId) {
 export const levelMeter = (label) => h("meter", { min: -60, max: 0, high: -3, optimum: -30, value: -60, "aria-label": label });
 export const decibels = (peak) => 20 * Math.log10(Math.max(peak, 1e-3));
 
-// A button and its meter. `take` is given each recording as a File.
+// Builds a button that records, and its level meter. `take` is given each recording as a File.
 export function recorder(signal, take) {
   const meter = levelMeter("Microphone level");
   let current;

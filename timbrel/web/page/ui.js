@@ -26,7 +26,7 @@ export function redraw(element, data, draw) {
   if (hadFocus) element.querySelector("button")?.focus();
 }
 
-// The same for each entry of a list by its id.
+// Redraws only those entries of a list that have changed, by their ids.
 export function redrawEach(parent, entries, draw, whenEmpty = () => null) {
   if (!entries.length) return redraw(parent, null, whenEmpty);
   parent.drawnFor = undefined;
@@ -85,7 +85,7 @@ export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "
 export const duration = (seconds) => (seconds < 59.5 ? `${Math.round(seconds)} s` : `${(seconds / 60).toFixed(seconds < 600 ? 1 : 0)} min`);
 export const notes = (lines) => lines?.length > 0 && h("ul.warn", {}, lines.map((line) => h("li", {}, line)));
 
-// A voice, one of its speakers, and a pitch.
+// Builds the controls that choose a voice, one of its speakers and a pitch.
 export function targetControls(voices, wanted) {
   const voice = select(voices.map((one) => [one.id, voices.filter((other) => other.name === one.name).length > 1 ? one.id : one.name]));
   const speaker = select([]);

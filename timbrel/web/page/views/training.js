@@ -50,7 +50,7 @@ function headline(run, job, isFinished, failure) {
   return run.step && run.seconds_left != null ? `Training, about ${duration(run.seconds_left)} left` : "Preparing the recordings";
 }
 
-// One sentence at each validation. It follows the newest until the listener picks one.
+// Plays each validation's preview. It follows the newest until the listener picks one.
 function previewer(parent, id) {
   const address = (step, name) => `${fileUrl("previews", id)}?step=${step}&name=${name}`;
   const [steps, picture] = [h("div.row", { role: "group", "aria-label": "Validations" }), h("img", { alt: "Mel spectrograms of the real, reconstructed and converted speech" })];
