@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import multimode
 
-from dataset.layouts.tables import PATH, RecordingTable
+from dataset.layouts.tables import PATH, TRAINED_SPEAKERS, RecordingTable
 from dataset.recordings import SPLIT_NAMES
 from util.errors import TimbrelError, name_few
 from util.log import log
-from util.text import TIME
+from util.text import TIME, nfc
 
 _SAMPLED_ROWS, _FEW_ROWS = 5000, 10
 _SENTENCE = re.compile(r"(?![\x21-\x7e]*$).{31}|(\S+ +){3}\S|.*[.,!?\u3001\u3002\uff01\uff0c\uff1f\u0964\u061f]\W*$")
@@ -138,4 +138,5 @@ def _are_speakers(values: Collection[str]) -> bool:
     first_words = {re.split(r"[ _-]", one.lower())[0] for one in values}
     # One name before several words, as in anna_sad and anna_happy, may be one person.
     are_names = len(first_words) == len(values) and any(map(_GIVEN_NAME.fullmatch, first_words))
-    return len(values) == 1 or are_names or all(map(_SPEAKER_CODE.fullmatch, values))
+    are_trained = not TRAINED_SPEAKERS.get().isdisjoint(map(nfc, values))
+    return len(values) == 1 or are_names or are_trained or all(map(_SPEAKER_CODE.fullmatch, values))

@@ -1,7 +1,9 @@
 """Tables whose rows name recordings: manifests, transcripts, pair lists and split lists. docs/data.md has the rules."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,20 @@ ROLES: Roles = {
     "split": ("split",),
     "id": ("id",),
 }
+TRAINED_SPEAKERS = ContextVar("trained_speakers", default=frozenset[str]())
+
+
+@contextmanager
+def trained_on(speakers: Collection[str]) -> Iterator[None]:
+    """Say that what the block lists is the data of a stored model with these speakers, which settles two doubts.
+
+    A column with one of these names holds speakers. A table in an unread format played no part, and is ignored.
+    """
+    token = TRAINED_SPEAKERS.set(frozenset(speakers))
+    try:
+        yield
+    finally:
+        TRAINED_SPEAKERS.reset(token)
 
 
 def read_keyed_lines(path: Path) -> dict[str, str]:

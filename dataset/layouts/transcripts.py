@@ -11,7 +11,7 @@ from pathlib import Path
 from dataset.layouts.entries import Entry, entries_of
 from dataset.layouts.lists import RecordingNames
 from dataset.layouts.manifest import check_time_unit, name_from
-from dataset.layouts.tables import PATH, UNREAD_SUFFIXES, RecordingTable
+from dataset.layouts.tables import PATH, TRAINED_SPEAKERS, UNREAD_SUFFIXES, RecordingTable
 from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable
 from util.audio.reader import Span
 from util.errors import TimbrelError
@@ -37,12 +37,8 @@ def with_transcripts(recordings: Sequence[Recording], root: Path) -> list[Record
             try:
                 headed = [_add_rows(rows, table, named, is_whole=root.is_dir()) for table in tables]
             except TimbrelError as error:
-                # In one speaker's folder, a file of such a name may be about anything, and can mix nobody up.
-                is_dispensable = isinstance(error, NotTextError) or (
-                    root in home.parents and all(one.speaker for one in inside)
-                )
-                is_for_speakers = tables[0].suffix.lower() in (".jsonl", ".parquet")  # as Hugging Face writes them
-                if tables[0].stem.lower() != "metadata" or not is_dispensable or is_for_speakers:
+                is_one_speakers = root in home.parents and all(one.speaker for one in inside)
+                if not _may_be_ignored(tables[0], error, is_one_speakers):
                     raise
                 log.warning(f"Ignoring a table. {error}")
                 continue
@@ -55,6 +51,15 @@ def with_transcripts(recordings: Sequence[Recording], root: Path) -> list[Record
         one if one.text or one.span else replace(one, text=_words_beside(one.path))
         for one in chain.from_iterable(by_path.values())
     ]
+
+
+def _may_be_ignored(table: Path, error: TimbrelError, is_one_speakers: bool) -> bool:
+    """Tell whether a table that cannot be read is safe to pass over, as it is where it can mix no speakers up."""
+    if (suffix := table.suffix.lower()) in UNREAD_SUFFIXES and TRAINED_SPEAKERS.get():
+        return True
+    # A file named metadata may be about anything, except in the formats in which Hugging Face names speakers.
+    may_be_other = table.stem.lower() == "metadata" and suffix not in (".jsonl", ".parquet")
+    return may_be_other and (is_one_speakers or isinstance(error, NotTextError))
 
 
 def _folders_around(recordings: Sequence[Recording], root: Path) -> dict[Path, list[Recording]]:

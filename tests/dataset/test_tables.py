@@ -10,6 +10,7 @@ import soundfile
 from dataset.corpora import list_corpora
 from dataset.layouts import list_corpus
 from dataset.layouts.lists import RecordingNames, read_recording_list
+from dataset.layouts.tables import trained_on
 from dataset.recordings import DEMO_CORPUS
 from tests.dataset.preparing import touch
 from tests.helpers import write_lines
@@ -299,3 +300,15 @@ def test_a_quotation_swallows_no_row_where_the_text_comes_before_the_name(tmp_pa
 def test_a_title_of_known_words_is_no_header(tmp_path, title):
     touch(tmp_path, *(f"{name}.wav" for name, _, _ in RIGHT))
     assert found_in(write_lines(tmp_path / "list.csv", title, *map(";".join, RIGHT))) == RIGHT
+
+
+def test_the_data_of_a_stored_model_is_read_where_new_data_would_be_in_doubt(tmp_path):
+    touch(tmp_path, "wavs/1.wav", "wavs/2.wav", "wavs/3.wav")
+    write_lines(tmp_path / "metadata.csv", "1|Xu Li|Hello there.", "2|Bo Ma|Not today.", "3|Xu Li|Good bye.")
+    with trained_on(["anna"]), pytest.raises(TimbrelError, match="may be speakers or not"):
+        list_corpus(tmp_path)
+    touch(tmp_path, "transcripts.xlsx")
+    with trained_on(["Bo Ma", "Xu Li"]):
+        assert [one.speaker for one in list_corpus(tmp_path).recordings] == ["Xu Li", "Bo Ma", "Xu Li"]
+    with pytest.raises(TimbrelError, match="may be speakers or not"):
+        list_corpus(tmp_path)
