@@ -1,1 +1,1 @@
-"""Converting only some of a recording: the files that say when, and putting the parts back in their places."""
+"""Reading the files that say who speaks when or give an F0 curve, and choosing the stretches to convert."""

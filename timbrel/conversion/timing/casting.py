@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import TypeVar
 
 from timbrel.conversion.timing.attribution import MOST_LABELS, plain_name
-from timbrel.conversion.timing.segments import Segment, read_segments, time_of
+from timbrel.conversion.timing.segments import Segment, read_segments
 from util.errors import TimbrelError, name_choices, name_few
 from util.files import user_path
 from util.log import log
+from util.text import seconds_in
 
 T = TypeVar("T")
 _SHORT_GAP_SECONDS = 0.3  # between subtitles or a diariser's turns, where the real voice would be heard
@@ -28,7 +29,8 @@ def cast_segments(
 
     A label that names no target goes to the default if the user `has_default`, or if no label names one.
     """
-    first, last = 0.0 if start is None else time_of(start, "start"), math.inf if end is None else time_of(end, "end")
+    first = 0.0 if start is None else seconds_in(str(start).strip(), "start")
+    last = math.inf if end is None else seconds_in(str(end).strip(), "end")
     if last <= first:
         raise TimbrelError(f"--end, at {last:g} s, must come after --start, at {first:g} s.")
     if path is None:

@@ -57,8 +57,10 @@ def read_table(path: Path, lines: Sequence[str], names: Collection[str]) -> list
 
 def _with_header(table: TimeTable, names: Collection[str]) -> list[Timed]:
     plain = list(map(plain_heading, table.header))
-    if {"onset", "offset"} <= {*plain}:  # to a phonetician, the offset is the end
-        table.roles = {**_ROLES, "start": ["onset"], "end": ["offset"]}
+    beside = table.named([one for one in plain if one != "offset"])
+    if "offset" in plain and ("onset" in plain or beside.keys() & {"start", "end", "duration"} == {"start"}):
+        # An offset is the start in a manifest, but to a phonetician it is the end.
+        table.roles = {**_ROLES, "start": [f"(?!offset$)({one})" for one in _ROLES["start"]], "end": ["offset"]}
     bound = "duration" if table.named(plain).keys() & {"end", "duration"} == {"duration"} else "end"
     columns = table.columns("start", bound)
     if table.separator == " " and len(plain) == 3 and "speaker" in columns and columns[bound] == columns["start"] + 1:

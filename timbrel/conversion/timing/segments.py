@@ -13,7 +13,7 @@ from timbrel.conversion.timing.rows import LONGEST_LINE, Timed, read_timing_text
 from timbrel.conversion.timing.segment_tables import read_table
 from timbrel.conversion.timing.subtitles import has_cues, has_events, read_cues, read_events
 from util.errors import TimbrelError
-from util.text import lines_of, nfc, seconds_in
+from util.text import lines_of, nfc
 
 _FORMATS = "Give Audacity labels that span regions, RTTM, subtitles, a TextGrid, or a CSV of start, end and speaker."
 _TELLING_LINES = 1000  # at the top of a file, by which its format is told
@@ -23,10 +23,6 @@ class Segment(NamedTuple):
     start: float
     end: float
     label: str
-
-
-def time_of(given: object, name: str) -> float:
-    return seconds_in(str(given).strip(), name)
 
 
 def read_segments(path: Path, names: Collection[str] = ()) -> list[Segment]:
