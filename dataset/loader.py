@@ -9,14 +9,15 @@ from multiprocessing import active_children
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from types import TracebackType
+from typing import cast
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from dataset.batching import Example, collate
 from dataset.corpus import Corpus, Item
 from dataset.sampler import Draw
 from util.batch import Batch
-from util.errors import TimbrelError, is_out_of_memory
+from util.errors import Problem, TimbrelError, is_out_of_memory
 from util.process.signals import exit_with_parent, signals_blocked
 
 _LESS_MEMORY = "Lower num_workers, or batch_size or batch_frames."
@@ -25,13 +26,21 @@ _SECONDS_TO_DIE = 5
 
 
 @dataclass(frozen=True)
-class _BatchReader(Dataset[Batch]):
+class _BatchReader(Dataset[Batch | Problem]):
     corpus: Corpus  # without its items, so that a worker's memory does not grow with them
     features: Collection[str]
     crop_frames: int | None
     for_training: bool
 
-    def __getitem__(self, draws: Sequence[tuple[Item, int]]) -> Batch:
+    def __getitem__(self, draws: Sequence[tuple[Item, int]]) -> Batch | Problem:
+        try:
+            return self._batch(draws)
+        except TimbrelError as error:
+            if get_worker_info() is None:
+                raise
+            return error.problem  # `streamed` raises it; torch would turn the error into the text of a traceback
+
+    def _batch(self, draws: Sequence[tuple[Item, int]]) -> Batch:
         examples = (self._example(item, seed) for item, seed in draws)
         try:
             return collate(examples, self.corpus.spectrum, self.corpus.content_clock)
@@ -68,10 +77,10 @@ def get_dataloader(
     num_workers: int = 0,
     pin_memory: bool = False,
 ) -> DataLoader[Batch]:
-    """Return a loader of one Batch for each entry of `batches`, which index `items`. Workers have no random state."""
+    """Return a loader of one Batch for each entry of `batches`, which index `items`. With workers, use `streamed`."""
     bare = Corpus((), {}, corpus.store, corpus.spectrum, corpus.content_clock, corpus.content_dim, [])
     return DataLoader(
-        _BatchReader(bare, features, crop_frames, for_training),
+        cast(Dataset[Batch], _BatchReader(bare, features, crop_frames, for_training)),
         batch_size=None,
         sampler=([(items[index], seed) for index, seed in draws] for draws in batches),
         num_workers=num_workers,
@@ -104,11 +113,12 @@ def streamed(loader: DataLoader[Batch]) -> Iterator[Iterator[Batch]]:
                 worker.join()
 
 
-def _with_plain_errors(batches: Iterator[Batch], workers: Collection[BaseProcess]) -> Iterator[Batch]:
+def _with_plain_errors(batches: Iterator[Batch | Problem], workers: Collection[BaseProcess]) -> Iterator[Batch]:
     try:
-        yield from batches
-    except TimbrelError as error:  # from a worker, it comes wrapped in a traceback
-        raise TimbrelError(str(error).rpartition("TimbrelError: ")[2].strip()) from None
+        for batch in batches:
+            if isinstance(batch, Problem):
+                raise TimbrelError(**vars(batch))
+            yield batch
     except (OSError, EOFError) as error:  # a worker that dies in handing over a batch breaks the connection first
         if workers and (ended := wait([worker.sentinel for worker in workers], _SECONDS_TO_DIE)):
             next(worker for worker in workers if worker.sentinel in ended).join()  # or torch would report it again

@@ -1,9 +1,11 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
 
 from dataset import get_dataloader
+from dataset.loader import streamed
 from tests.dataset.preparing import prepare
 from tests.helpers import tone
 from util.audio.writer import write_audio
@@ -64,6 +66,15 @@ def test_a_large_batch_holds_few_files_open(data):
         assert next(iter(loader)).mel.shape == (300, 9, 80)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_loaders_error_keeps_its_remedy_apart(data):
+    corpus = prepare(data).corpus
+    shutil.rmtree(corpus.store.root)
+    loader = get_dataloader(corpus, corpus.items["train"], [[(0, 0)]], ["mel"])
+    with pytest.raises(TimbrelError) as caught, streamed(loader) as batches:
+        next(batches)
+    assert caught.value.problem.key == "dump_dir" and "dump_dir" not in caught.value.problem.cause
 
 
 def test_no_usable_audio_is_an_error(data):
