@@ -10,16 +10,16 @@ from pathlib import Path
 from dataset.cache.folders import entry_folder, entry_path, mark_used, read_json_entry, write_entry
 from dataset.cache.hashing import hash_each, hash_of_part
 from dataset.corpus import slice_of
-from dataset.prepare.workers import cores, in_workers_with_progress
 from dataset.recordings import Recording
 from util.audio.scan import SCAN_VERSION, AudioScan, AudioScanner, Rejection
+from util.process.workers import cores, in_workers
 
 DUPLICATE, LEFT_OUT = "duplicate", "left out"
 _CLIPPED_SHARE = 0.001
 _NARROW_SHARE = 0.6  # of the band that the model synthesises
 _LEAST_SOUND_SHARE = 0.25
 
-_FILES_FOR_A_WORKER = 20  # fewer are done before another has started
+_FILES_FOR_A_WORKER = 20  # fewer files are scanned in the time that another worker takes to start
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _scan_all(hashes: Mapping[Recording, str], root: Path) -> dict[str, AudioSca
     tasks = {(one.path, one.span): audio_hash for audio_hash, one in fresh.items()}
     in_order = sorted(tasks, key=lambda task: (task[0], task[1] or ()))
     workers = [AudioScanner()] * min(cores(), math.ceil(len(tasks) / _FILES_FOR_A_WORKER))
-    for task, result in in_workers_with_progress(workers, in_order, "Checking recordings", lambda task: task[0]):
+    for task, result in in_workers(workers, in_order, "Checking recordings", lambda task: task[0]):
         found[tasks[task]] = result
         if isinstance(result, AudioScan):
             write_entry(entry_path(folder, tasks[task], ".json"), json.dumps(asdict(result)).encode())

@@ -1,12 +1,14 @@
 """Filling the store with the features that it lacks, on all cores or GPUs."""
 
 import math
+import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,21 +17,24 @@ from dataset.cache.folders import bytes_in, size_text
 from dataset.cache.store import FeatureStore
 from dataset.extractors import Extractors, extract_each
 from dataset.prepare.checks import Segment
-from dataset.prepare.workers import in_workers_with_progress, room_for_encoders
 from util.audio.core import Audio, mix_down
 from util.audio.reader import OpenFile
 from util.errors import TimbrelError, is_out_of_memory
 from util.log import log, with_progress
+from util.process.workers import cores, in_workers
 
 _SECONDS_FOR_A_WORKER = 120  # of audio; less is done before a worker has loaded its encoder
 _WORKERS_FOR_A_GPU = 4  # F0 and mels are made on the CPU, which one worker would keep the GPU waiting for
 _SEGMENTS_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
+_BYTES_FOR_A_WORKER = 2_000_000_000  # a process with torch and a base-sized encoder takes about half
 _BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
 _DOING = "Extracting features"
 
 
 @dataclass(frozen=True)
 class FeatureExtraction:
+    """Fills a store, in this process if there is little to do, and otherwise in workers on `devices`."""
+
     store: FeatureStore
     extractors: Extractors  # this process's
     build: Callable[[torch.device], Extractors]  # a worker's; it must be picklable
@@ -50,15 +55,20 @@ class FeatureExtraction:
                     here(task)
         else:
             works = [_Worker(self.store, self.build, device) for device in self._worker_devices(seconds)]
-            for _ in in_workers_with_progress(works, tasks, _DOING, _files_of):
+            for _ in in_workers(works, tasks, _DOING, _files_of):
                 pass
         return {segment.key for segment in lacking}
 
     def _worker_devices(self, seconds: float) -> list[torch.device]:
-        count = min(room_for_encoders(), math.ceil(seconds / _SECONDS_FOR_A_WORKER))
+        """Return a device for each worker. Their number is limited by the cores, the memory and the work."""
+        count = min(cores(), math.ceil(seconds / _SECONDS_FOR_A_WORKER))
+        with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf
+            count = min(count, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _BYTES_FOR_A_WORKER)
+        with suppress(ValueError, OSError):  # a container's limit
+            count = min(count, int(Path("/sys/fs/cgroup/memory.max").read_text()) // _BYTES_FOR_A_WORKER)
         if self.devices[0].type != "cpu":
             count = min(count, _WORKERS_FOR_A_GPU * len(self.devices))
-        return list(islice(cycle(self.devices), count))
+        return list(islice(cycle(self.devices), max(count, 1)))
 
     def _check_room(self, lacking: Mapping[Segment, Sequence[str]], seconds: float) -> None:
         rates, root = self.extractors.bytes_per_second(), self.store.root
@@ -77,6 +87,8 @@ class FeatureExtraction:
 
 
 class _Worker:
+    """Extracts and stores the features of a batch of segments. It builds its extractors when it first needs them."""
+
     def __init__(self, store: FeatureStore, build: Callable[[torch.device], Extractors], device: torch.device) -> None:
         self._store, self._build, self._device, self._file = store, build, device, OpenFile()
 

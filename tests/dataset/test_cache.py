@@ -42,7 +42,7 @@ def test_preparation_outlives_a_dead_worker_and_a_kill_and_two_can_share_the_cac
     def started_on_new_work(*more, threads):
         done, running = len(features(dump)), spawn(*words, *more, OMP_NUM_THREADS=threads)
         wait_until(lambda: len(list(dump.rglob("*.npy"))) > done, lambda: running.output)
-        return running, [one for one in running.family() if "util.process.workers" in " ".join(one.cmdline())]
+        return running, [one for one in running.family() if "spawn_main" in " ".join(one.cmdline())]
 
     running, workers = started_on_new_work(threads=2)
     assert len(workers) == min(2, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)

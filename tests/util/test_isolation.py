@@ -1,9 +1,11 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -51,3 +53,31 @@ def test_an_interrupted_caller_asks_the_child_to_stop_and_waits_for_it(tmp_path)
     with pytest.raises(KeyboardInterrupt):
         in_own_process(partial(save_on_sigterm, tmp_path / "state"))
     assert (tmp_path / "state").read_text() == "saved"
+
+
+CALLER = """
+import multiprocessing, os, sys
+import joblib
+from util.process.isolation import in_own_process
+
+print("script ran")
+os.chdir(sys.argv[1])
+assert in_own_process(os.getppid) == os.getpid()
+assert multiprocessing.get_start_method(allow_none=True) is None and "PYTHONSAFEPATH" not in os.environ
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply(in_own_process, [os.getppid]) != os.getpid()
+os.chdir("..")
+assert joblib.Parallel(2)([joblib.delayed(in_own_process)(os.getppid)]) != [os.getpid()]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_child_starts_from_an_unguarded_script_or_a_pool_and_imports_nothing_from_the_current_folder(tmp_path):
+    (tmp_path / "script.py").write_text(CALLER)
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "signal.py").write_text("raise SystemExit('imported')")
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    ran = subprocess.run(
+        [sys.executable, "script.py", "work"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (ran.returncode, ran.stdout.count("script ran"), ran.stderr) == (0, 1, "")
