@@ -48,7 +48,8 @@ def folders_of(data: AnyData) -> list[Path]:
 
 def weights_of(data: Data | None) -> list[float] | None:
     """Return the weight of each corpus, or None if the recordings are simply pooled."""
-    return [one.weight for one in data if one.weight] or None if isinstance(data, tuple) else None
+    weights = [one.weight for one in data if one.weight] if isinstance(data, tuple) else []
+    return weights or None
 
 
 def list_corpora(places: Sequence[Path], single: SingleSpeaker = False) -> Listing:
@@ -97,7 +98,7 @@ def find_sources(place: str | None, own_speakers: Collection[str]) -> list[Recor
         recordings = [one for one in find_recordings(DEMO_CORPUS) if one.speaker not in own_speakers]
     else:
         recordings = find_recordings(Path(place))
-    # Named after the place and not by a subfolder, so a shared name such as "wavs" is chance.
+    # A flat folder's speaker is named after it, so a name such as "wavs" matches a trained speaker only by chance.
     if recordings and "/" not in recordings[0].name and recordings[0].speaker in own_speakers:
         recordings = [replace(one, speaker=f"{one.speaker} (source)") for one in recordings]
     by_speaker = defaultdict(list)

@@ -39,12 +39,7 @@ def digest_of(identity: object) -> str:
 
 
 def entry_path(folder: Path, audio_hash: str, suffix: str) -> Path:
-    return Path(entry_name(folder, audio_hash, suffix))
-
-
-def entry_name(folder: Path, audio_hash: str, suffix: str) -> str:
-    """Return an entry's path as a string, which is faster to build than a Path."""
-    return f"{folder}{os.sep}{audio_hash[:2]}{os.sep}{audio_hash}{suffix}"
+    return folder / f"{audio_hash[:2]}/{audio_hash}{suffix}"
 
 
 def entry_folders(root: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 from dataset.recordings import Recording
@@ -20,10 +20,10 @@ def hash_file(path: Path) -> str:
 
 def hash_each(recordings: Sequence[Recording], doing: str) -> Iterator[tuple[Recording, str | UnreadableAudioError]]:
     """Yield each recording with its hash, or with the error. A file is read once, however many segments it has."""
-    hash_once = lru_cache(maxsize=None)(hash_file)
+    hash_once = cache(hash_file)
     for recording in with_progress(recordings, doing):
         try:
-            found = hash_file(recording.path) if recording.span is None else hash_once(recording.path)
+            found = hash_once(recording.path)
         except UnreadableAudioError as error:
             yield recording, error
         else:

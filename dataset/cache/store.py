@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from dataset.cache.folders import cache_root, entry_folder, entry_name, entry_path, mark_used, write_entry
+from dataset.cache.folders import cache_root, entry_folder, entry_path, mark_used, write_entry
 from dataset.extractors import FRONT_END_VERSION
 from util.audio.features import Extractor
 from util.errors import TimbrelError
@@ -80,7 +80,7 @@ class FeatureStore:
 
     def read(self, audio_hash: str, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Return memory-mapped arrays, so that only the slices that are used are read from the disk."""
-        return {name: _opened(entry_name(self._folders[name], audio_hash, ".npy")) for name in names}
+        return {name: _opened(str(self._path(audio_hash, name))) for name in names}
 
     def write(self, audio_hash: str, features: Mapping[str, np.ndarray]) -> None:
         for name, values in features.items():

@@ -29,6 +29,8 @@ LEAST_RECORDINGS = 5000  # fewer are opened and checked at every start, within s
 
 
 class _Entry:
+    """One index file. It keeps the warnings that were logged while it was made, and repeats them when it is used."""
+
     def __init__(self, root: Path, identity: object) -> None:
         self._path = entry_path(entry_folder(root, INDEX, _VERSION), digest_of(identity), ".json")
 
@@ -71,14 +73,13 @@ class ListingIndex:
         self._stamp = _stamp_of(self._files) + digest_of(identity)
 
     def listing(self, trusted: bool) -> Listing:
+        """Return the cached listing if it is `trusted` and current. Otherwise list the corpus, and cache that."""
         if trusted and (kept := self._kept()) is not None:
             return kept
         with log_kept() as logged:
             listing = list_corpora(self._places, self._single)
-        return self.keep(listing, logged) if len(listing.recordings) >= LEAST_RECORDINGS else listing
-
-    def keep(self, listing: Listing, logged: Sequence[logging.LogRecord] = ()) -> Listing:
-        """Store the listing with the warnings that it gave, and return it with its stamp."""
+        if len(listing.recordings) < LEAST_RECORDINGS:
+            return listing
         outside = sorted({str(one.path) for one in listing.recordings}.difference(self._files))  # a manifest's may be
         record = {
             "stamp": (stamp := self._stamp + _stamp_of(outside)),
@@ -130,7 +131,7 @@ class ItemIndex:
                 return selection
         return None
 
-    def keep(self, selection: Selection, logged: Sequence[logging.LogRecord] = ()) -> None:
+    def keep(self, selection: Selection, logged: Sequence[logging.LogRecord]) -> None:
         if not self._stamp:
             return
         places = {recording: index for index, recording in enumerate(self._recordings)}
