@@ -23,33 +23,21 @@ def _refuse_shadowed_packages() -> None:
 _refuse_shadowed_packages()
 
 if TYPE_CHECKING:
-    from decoder.base import Block, Phase, Setup, Step, Trainer
-    from decoder.conditioning import Conditioning
-    from timbrel.conversion.converter import Converter
-    from timbrel.evaluation.api import evaluate, score
-    from timbrel.training.callbacks import Callback, Progress
-    from timbrel.training.run import train
-    from util.batch import Batch
-    from util.config.settings import Settings
-    from util.errors import TimbrelError
-
-__all__ = [
-    "Batch",
-    "Block",
-    "Callback",
-    "Conditioning",
-    "Converter",
-    "Phase",
-    "Progress",
-    "Settings",
-    "Setup",
-    "Step",
-    "TimbrelError",
-    "Trainer",
-    "evaluate",
-    "score",
-    "train",
-]
+    from decoder.base import Block as Block
+    from decoder.base import Phase as Phase
+    from decoder.base import Setup as Setup
+    from decoder.base import Step as Step
+    from decoder.base import Trainer as Trainer
+    from decoder.conditioning import Conditioning as Conditioning
+    from timbrel.conversion.converter import Converter as Converter
+    from timbrel.evaluation.api import evaluate as evaluate
+    from timbrel.evaluation.api import score as score
+    from timbrel.training.callbacks import Callback as Callback
+    from timbrel.training.callbacks import Progress as Progress
+    from timbrel.training.run import train as train
+    from util.batch import Batch as Batch
+    from util.config.settings import Settings as Settings
+    from util.errors import TimbrelError as TimbrelError
 
 # These are imported on first use, so that `timbrel --help` does not wait for torch.
 _HOMES = {
@@ -69,6 +57,7 @@ _HOMES = {
     "score": "timbrel.evaluation.api",
     "train": "timbrel.training.run",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 from util.errors import TimbrelError
@@ -92,18 +93,14 @@ def read_speakers(arguments: argparse.Namespace, speakers: Collection[str]) -> d
         name, _, weight = word.rpartition("=")
         if nfc(word) in speakers or not name:
             weights[word] = 1.0
-        elif (number := _number(weight)) is not None:
-            weights[name] = number
-        else:
-            raise TimbrelError(f"Cannot read --speaker {word}. For a blend, write: --speaker anna=3 --speaker ben=1")
+            continue
+        try:
+            weights[name] = float(weight)
+        except ValueError:
+            raise TimbrelError(
+                f"Cannot read --speaker {word}.", "For a blend, write: --speaker anna=3 --speaker ben=1"
+            ) from None
     return weights or None
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
 
 
 def add_vocoder(parser: argparse.ArgumentParser) -> None:
@@ -135,9 +132,7 @@ def whole_number(text: str) -> int:
 
 
 def positive_number(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"write a number above 0, such as 5 or 0.5, not '{text}'")

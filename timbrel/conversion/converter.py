@@ -3,20 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from model.stored import open_voice
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
-from timbrel.conversion.controls import Pitch
 from timbrel.conversion.files import Sources, expand, plan_outputs
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.knn import NAME as KNN
 from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.trained import TrainedModel
-from timbrel.conversion.options import ConversionOptions
+from timbrel.conversion.options import ConversionOptions, Pitch
 from timbrel.conversion.pipeline import Pipeline, Progress
 from timbrel.conversion.synthesis import NotFiniteError, Synthesizer
 from timbrel.conversion.timing.casting import cast_segments
@@ -28,6 +28,9 @@ from util.errors import Problem, TimbrelError, name_choices
 from util.files import clear_partial_files, user_path
 from util.log import log
 from util.text import nfc
+
+if TYPE_CHECKING:
+    from timbrel.conversion.live.step import LiveStep
 
 _FULL_BAND = 0.7  # of the output's band; lossy codecs and resamplers cut about there
 _MOST_LISTED = 50
@@ -81,10 +84,7 @@ class Converter:
         reaches the caller, finished files stay, and the unfinished one is removed.
         """
         chosen, sources, report = ConversionOptions.parse(options), expand(source), _shielded(progress)
-        references, backing = (
-            [] if given is None else [one.audio for one in expand(given)]
-            for given in (chosen.reference, chosen.accompaniment)
-        )
+        references, backing = _recordings(chosen.reference), _recordings(chosen.accompaniment)
         if output is None and len(sources) > 1:
             raise TimbrelError(f"{len(sources)} sources need an output folder.")
         for name in ("segments", "f0", "accompaniment"):
@@ -111,9 +111,16 @@ class Converter:
         self, rate: int = 48000, *, speaker: str | Mapping[str, float] | None = None, pitch: str | float = "target"
     ) -> Stream:
         """Start converting one talker's live audio at `rate`. The voice must be one of configs/live.yaml."""
+        return Stream(self._live_step, rate, speaker, pitch)
+
+    @cached_property
+    def _live_step(self) -> "LiveStep":
+        """The function that converts 20 ms, which all streams of this voice share."""
+        from timbrel.conversion.live.step import LiveStep  # late: converting files needs no onnx
+
         if not isinstance(self._model, TrainedModel):
             raise TimbrelError(f"{KNN} cannot run live.", "Train a voice that can, with configs/live.yaml.", "live")
-        return Stream(self._model, rate, speaker, pitch)
+        return LiveStep(self._model.voice)
 
     def _pipeline(
         self, options: ConversionOptions, references: Sequence[AudioLike], backing: Sequence[AudioLike]
@@ -167,6 +174,10 @@ class Converter:
                 f"{model.top_hz / 1000:.0f} kHz."
             )
             log.warning(Problem(cause, "For more, train `voice` on recordings that have more.", "sample_rate"))
+
+
+def _recordings(given: Sources | None) -> list[AudioLike]:
+    return [] if given is None else [one.audio for one in expand(given)]
 
 
 def _convert_files(pipeline: Pipeline, outputs: Mapping[Path, AudioLike], progress: Progress) -> None:

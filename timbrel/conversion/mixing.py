@@ -46,24 +46,19 @@ class Stretch:
 
 
 def overlaid(
-    source: Source,
-    routing: Routing | None,
-    stretches: Sequence[Stretch],
-    part_of: Callable[[str], Part],
-    rate: int,
-    peak: float,
+    routing: Routing, stretches: Sequence[Stretch], part_of: Callable[[str], Part], rate: int, peak: float
 ) -> Output:
     """Replace the `stretches` of the source, which are in order. A label's part is made when it is first needed."""
-    blocks = _overlaid_blocks(source, routing, stretches, part_of, rate)
+    source, blocks = routing.source, _overlaid_blocks(routing, stretches, part_of, rate)
     # Loud music keeps its exact samples, unless resampling or a lossy codec would make it clip.
     is_exact = rate == source.rate and peak == PEAK_LIMIT
     return Output(blocks if is_exact else limited(blocks, rate, peak), rate, source.length_at(rate), source.channels)
 
 
 def _overlaid_blocks(
-    source: Source, routing: Routing | None, stretches: Sequence[Stretch], part_of: Callable[[str], Part], rate: int
+    routing: Routing, stretches: Sequence[Stretch], part_of: Callable[[str], Part], rate: int
 ) -> Iterator[np.ndarray]:
-    original, length = _reader(source, rate), source.length_at(rate)
+    original, length = _reader(routing.source, rate), routing.source.length_at(rate)
     fade, last = _FADE_SECONDS * rate, {stretch.label: stretch for stretch in stretches}
     parts, taken, done = dict[str, Part](), dict[str, int](), 0
     for number, stretch in enumerate(stretches):
@@ -83,9 +78,9 @@ def _overlaid_blocks(
             present = 1.0 if part.presence is None else part.presence((stretch.offset + places) / rate)
             left = 1 - present * (rise if is_open_before else 1) * (fall if is_open_after else 1) * np.ones(len(places))
             voice = part.samples.take(len(places)) * present * rise * fall
-            gains, muting = routing.at((stretch.start + places) / rate) if routing else (1, 1)
-            muting = 1 if part.replaces_background else muting
-            rest = original.take(len(places)) * (1 - (1 - left[:, None]) * muting)
+            gains, muting = routing.at((stretch.start + places) / rate)
+            muted = (1 - left[:, None]) * (1 if part.replaces_background else muting)
+            rest = original.take(len(places)) * (1 - muted)
             yield (rest + voice[:, None] * gains).astype(np.float32)
         done, taken[stretch.label] = stretch.end, stretch.offset + count
         if stretch is last[stretch.label]:

@@ -116,25 +116,18 @@ class Pipeline:
                 f"The F0 curve runs to {self.curve.seconds[-1]:g} s, and {source.path} only to {source.seconds:.2f} s.",
                 "Give its times in seconds, and not in frames or milliseconds.",
             )
-        routing = None if source.is_mono else Routing.of(source, self._first.extractor.for_singing)
-        dialogue = routing.dialogue(source) if routing and not source.dumped else source
-        has_more_channels = source.channels > 2 or (routing is not None and routing.has_other_sound)
-        is_soundtrack = output_format(path).holds_video or has_more_channels
-        convert = self._convert_whole if self.turns is None else self._convert_turns
-        output = convert(source, dialogue, routing, is_soundtrack, path, progress)
+        routing = Routing.of(source, self._first.extractor.for_singing)
+        if self.turns is None:
+            output = self._convert_whole(routing, path, progress)
+        else:
+            output = self._convert_turns(routing, self.turns, path, progress)
         return output if self.backing is None else accompanied(output, source, self.backing, output_format(path).peak)
 
-    def _convert_whole(
-        self,
-        source: Source,
-        dialogue: Source,
-        routing: Routing | None,
-        is_soundtrack: bool,
-        path: Path,
-        progress: Progress,
-    ) -> Output:
+    def _convert_whole(self, routing: Routing, path: Path, progress: Progress) -> Output:
+        source, dialogue = routing.source, routing.dialogue()
         synthesizer, form, background = self._first, output_format(path), self.options.background
         analysed, synthesised = _counters(source.seconds, progress)
+        is_soundtrack = form.holds_video or routing.has_other_sound
         analysis, keeps_background = self._analyse(dialogue, synthesizer, background, is_soundtrack, analysed)
         is_overlay = keeps_background or form.holds_video
         # A source of a low rate must not narrow the new voice, unless the user has asked for the source's sound.
@@ -145,20 +138,13 @@ class Pipeline:
         if not is_overlay:
             return Output(blocks, rate, source.length_at(rate), 1)
         part = Part(BlockReader(blocks), analysis.presence() if keeps_background else None, not keeps_background)
-        return overlaid(source, routing, [Stretch(0, source.length_at(rate), "", 0)], lambda _: part, rate, form.peak)
+        return overlaid(routing, [Stretch(0, source.length_at(rate), "", 0)], lambda _: part, rate, form.peak)
 
-    def _convert_turns(
-        self,
-        source: Source,
-        dialogue: Source,
-        routing: Routing | None,
-        is_soundtrack: bool,
-        path: Path,
-        progress: Progress,
-    ) -> Output:
+    def _convert_turns(self, routing: Routing, turns: Sequence[Segment], path: Path, progress: Progress) -> Output:
         """Join each label's stretches, convert them as one recording with one F0 range, and put them back."""
-        rate, peak = self._rate(source.rate, path), output_format(path).peak
-        gap, spans = round(_GAP_SECONDS * source.rate), _spans_by_label(self.turns or (), source)
+        source, dialogue, form = routing.source, routing.dialogue(), output_format(path)
+        rate, is_soundtrack = self._rate(source.rate, path), form.holds_video or routing.has_other_sound
+        gap, spans = round(_GAP_SECONDS * source.rate), _spans_by_label(turns, source)
         offsets = {label: [0, *accumulate(end - start + gap for start, end in some)] for label, some in spans.items()}
         analysed, synthesised = _counters(sum(some[-1] for some in offsets.values()) / source.rate, progress)
 
@@ -172,7 +158,7 @@ class Pipeline:
             starts = np.array(offsets[label][:-1]) / source.rate
             original_starts = np.array(spans[label])[:, 0] / source.rate
             curve = _on_joined_times(self.curve, starts, original_starts) if self.curve else None
-            blocks = synthesizer.blocks(analysis, self.options, rate, peak, curve, synthesised)
+            blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, synthesised)
             return Part(BlockReader(blocks), analysis.presence() if keeps_background else None)
 
         def at_rate(sample: int) -> int:
@@ -183,7 +169,7 @@ class Pipeline:
             for label, some in spans.items()
             for (start, end), offset in zip(some, offsets[label], strict=False)
         ]
-        return overlaid(source, routing, sorted(stretches, key=lambda one: one.start), part_of, rate, peak)
+        return overlaid(routing, sorted(stretches, key=lambda one: one.start), part_of, rate, form.peak)
 
     def _rate(self, least: int, path: Path) -> int:
         return output_rate(path, max(least, self.backing.rate if self.backing else 0), self.options.rate)

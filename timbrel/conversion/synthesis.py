@@ -9,9 +9,8 @@ from scipy.ndimage import median_filter, uniform_filter1d
 from timbrel.conversion.analysis.chunks import ChunkBounds, cross_faded, end_to_end
 from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
 from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
-from timbrel.conversion.controls import Pitch, Scale
 from timbrel.conversion.loudness import gated, match_loudness
-from timbrel.conversion.options import ValueOptions
+from timbrel.conversion.options import Pitch, Scale, ValueOptions
 from util.audio.features import PITCH
 from util.audio.formants import shift_formants
 from util.audio.pitch import F0_LIMITS, PitchRange, move_between, move_by_octaves
@@ -86,15 +85,14 @@ class Synthesizer:
         spectrum, prosody = self.extractor.spectrum, chunk.prosody
         if not chunk.voice.any():
             return np.zeros(chunk.bounds.frames * spectrum.hop_length, np.float32)
-        sung = analysis.sung[chunk.bounds.first : chunk.bounds.last]
-        hz = self._shift_f0(prosody[:, PITCH], sung, analysis, options.parsed_pitch)
+        hz = self._shift_f0(prosody[:, PITCH], chunk.sung, analysis, options.parsed_pitch)
         if curve is not None:
             hz = curve(hz, spectrum.clock.times(chunk.bounds.first, len(hz)))
         if (scale := options.parsed_scale) is not None:
             hz = snap_to_scale(hz, scale, spectrum.clock.period)
         prosody[:, PITCH] = hz.clip(*F0_LIMITS)
         seed = derive_seed("convert", options.seed, chunk.bounds.first)
-        wave = self.synthesize(FrameFeatures(*analysis.content_of(chunk), prosody, chunk.voice, seed, sung))
+        wave = self.synthesize(FrameFeatures(*chunk.encode(), prosody, chunk.voice, seed, chunk.sung))
         if not np.isfinite(wave).all():
             raise NotFiniteError(
                 f"The decoder's output for {analysis.source.path} is not finite, so nothing was written.",

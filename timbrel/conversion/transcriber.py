@@ -14,7 +14,7 @@ from timbrel.conversion.analysis.sources import Source
 from util.errors import TimbrelError
 from util.files import user_path
 
-_CHARACTER_BONUS = 2.0  # nats: about what a prior takes for a character, which would else favour short hypotheses
+_CHARACTER_BONUS = 2.0  # in nats. It offsets the prior's cost of a character, or short hypotheses would win.
 
 
 class Transcriber:

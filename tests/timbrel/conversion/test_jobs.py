@@ -8,8 +8,8 @@ import timbrel
 from tests.helpers import names_in, write_lines
 from tests.timbrel.conversion.sounds import RATE, music, said
 from timbrel.cli import main
-from timbrel.conversion.controls import Scale
 from timbrel.conversion.models import trained
+from timbrel.conversion.options import Scale
 from timbrel.conversion.synthesis import snap_to_scale
 from util.audio.core import Audio
 from util.audio.formants import shift_formants

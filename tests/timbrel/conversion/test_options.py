@@ -189,7 +189,8 @@ def test_pauses_are_dropped_from_references(any_to_any):
     padded = np.pad(speech, 5 * 16000) + np.random.default_rng(0).normal(0, 1e-3, len(speech) + 160000)
     plain, paused = (References([(one, 16000)], any_to_any._model.extractor) for one in (speech, padded))
     assert len(paused.content_frames()) == pytest.approx(len(plain.content_frames()), rel=0.1)
-    assert paused.speech[0].audio.seconds == pytest.approx(plain.speech[0].audio.seconds, rel=0.1)
+    plain_seconds, paused_seconds = (one.vector(lambda audio: [audio.seconds]) for one in (plain, paused))
+    assert paused_seconds == pytest.approx(plain_seconds, rel=0.1)
     with pytest.raises(TimbrelError, match="hold no speech"):
         any_to_any.convert(SOURCE, reference=(padded[:60000], 16000))
 
@@ -213,6 +214,7 @@ def test_any_usual_array_is_audio(pitched):
         ({"speaker": {}}, "weights of 0 or more"),
         ({"pitch": "higher"}, "target, keep"),
         ({"pitch": float("nan")}, "target, keep"),
+        ({"scale": ""}, "scale cannot be ''"),
         ({"retrieval": 75}, "from 0 to 1"),
         ({"rate": 44.1}, "in Hz"),
         ({"rate": 44}, "in Hz, from 8000"),

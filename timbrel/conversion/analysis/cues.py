@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
-from timbrel.conversion.analysis.frames import stft
 from util.audio.core import RATE, SPEECH_LEVEL, Audio
 from util.audio.features import PITCH, VOICED, FrameClock
 from util.audio.vad import widened
@@ -132,3 +131,9 @@ def _partials(level: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     (frame, place), below, peak, above = np.nonzero(is_peak), below[is_peak], level[is_peak], above[is_peak]
     between = (below - above) / np.minimum(below - 2 * peak + above, -1e-6) / 2  # the top of a parabola
     return frame, (place + between) * RATE / _FFT, np.exp(peak)
+
+
+def stft(waves: np.ndarray, size: int, hop: int) -> np.ndarray:
+    """Transform samples (..., N) to spectra (..., frames, size // 2 + 1), under a Hann window and without padding."""
+    frames = np.lib.stride_tricks.sliding_window_view(waves, size, axis=-1)[..., ::hop, :]
+    return np.fft.rfft(frames * np.hanning(size).astype(np.float32))

@@ -81,3 +81,11 @@ class FeatureExtractor:
 
     def _build_encoder(self, settings: ModelSettings, device: torch.device) -> ContentEncoder | None:
         return settings.content.build(device)
+
+
+def interpolate(values: np.ndarray, clock: FrameClock, times: np.ndarray) -> np.ndarray:
+    """Interpolate frames (T, ...) on `clock` linearly at `times` (N,) in seconds. The end frames hold beyond."""
+    positions = clock.positions(times).clip(0, len(values) - 1)
+    before = positions.astype(int)
+    after, share = np.minimum(before + 1, len(values) - 1), (positions % 1).astype(np.float32)
+    return values[before] + share.reshape(-1, *[1] * (values.ndim - 1)) * (values[after] - values[before])

@@ -1,23 +1,20 @@
 """Analysing a mono source: its chunks, its F0 contour and its voice activity. Only a few numbers a frame are kept."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from timbrel.conversion.analysis.background import find_background, has_music_or_effects, heard_voice
 from timbrel.conversion.analysis.chunks import ChunkBounds, cut_into_chunks
+from timbrel.conversion.analysis.classification import find_background, find_singing, has_music_or_effects, heard_voice
 from timbrel.conversion.analysis.cues import CUES, measure_cues
-from timbrel.conversion.analysis.features import FeatureExtractor
-from timbrel.conversion.analysis.frames import interpolate
-from timbrel.conversion.analysis.singing import find_singing
+from timbrel.conversion.analysis.features import FeatureExtractor, interpolate
 from timbrel.conversion.analysis.sources import Source
 from util.audio.core import SPEECH_LEVEL, Audio
 from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
 from util.audio.pitch import PitchRange
-from util.audio.spectrum import Spectrum
 from util.audio.vad import (
     MARGIN_SECONDS,
     above_noise_floor,
@@ -40,17 +37,15 @@ _LOUD = 0.5  # a share of the power of the loudest frames
 
 @dataclass(frozen=True, eq=False)
 class AnalysedChunk:
-    """One chunk with its context. `prosody`, `power` and `voice` have a row for each of its frames."""
+    """One chunk with its context. Its arrays have a row for each of its frames."""
 
     bounds: ChunkBounds
     audio: Audio
     prosody: np.ndarray
     power: np.ndarray
     voice: np.ndarray
-
-    @property
-    def voiced_hz(self) -> np.ndarray:
-        return _voiced_hz(self.prosody, self.voice)
+    sung: np.ndarray
+    encode: Callable[[], tuple[np.ndarray, FrameClock]]  # computes the content frames (U, D) and their clock
 
 
 class SourceAnalysis:
@@ -70,11 +65,11 @@ class SourceAnalysis:
         keeps_content: bool = False,
         advance: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        self.source, self._extractor, self._is_song, spectrum = source, extractor, is_song, extractor.spectrum
+        self.source, self._extractor, spectrum = source, extractor, extractor.spectrum
         self._keeps_content, self._contents = keeps_content, dict[ChunkBounds, tuple[np.ndarray, FrameClock]]()
         self._period = spectrum.clock.period
-        frames = spectrum.frame_count(self.source.length_at(spectrum.sample_rate))
-        self._bounds = cut_into_chunks(self.source.power_at(spectrum.clock.times(0, frames)), spectrum, overlapping)
+        frames = spectrum.frame_count(source.length_at(spectrum.sample_rate))
+        self._bounds = cut_into_chunks(source.power_at(spectrum.clock.times(0, frames)), spectrum, overlapping)
         self._prosody, self._power = np.empty((frames, 3), np.float32), np.empty(frames, np.float32)
         self._prosodies = []  # of each chunk, since their energies count from the chunk's own level
         rising, cues = np.empty(frames, bool), np.empty(frames, CUES)
@@ -92,6 +87,10 @@ class SourceAnalysis:
         if takes_any_note:
             background &= ~widened(sound, MARGIN_SECONDS, self._period)
         self._voice, self._background = sound & ~background, background
+        self._sung = (
+            find_singing(self._prosody, self._voice, self._period) if is_song is None else np.full(frames, is_song)
+        )
+        self.has_voice = bool(self._voice.any())
         # `has_background` is for music or effects away from the voice, and `has_music` for music under it.
         self.has_background = has_music_or_effects(background, self._power, cues, self._period)
         self.background_seconds = float(background.sum() * self._period)
@@ -99,28 +98,15 @@ class SourceAnalysis:
             np.median(cues["tones"][self._voice]) > _MUSIC * speech_power(self._power, self._voice, self._period)
         )
 
-    @property
-    def has_voice(self) -> bool:
-        return bool(self._voice.any())
-
     def voiced_frames(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the F0 in Hz of each voiced frame of the voice, and whether that frame is sung."""
         is_voiced = self._voice & (self._prosody[:, VOICED] > 0)
-        return self._prosody[is_voiced, PITCH], self.sung[is_voiced]
-
-    @cached_property
-    def sung(self) -> np.ndarray:
-        """Whether each frame (T,) lies in a sung phrase."""
-        if self._is_song is None:
-            return find_singing(self._prosody, self._voice, self._period)
-        return np.full(len(self._voice), self._is_song)
+        return self._prosody[is_voiced, PITCH], self._sung[is_voiced]
 
     @cached_property
     def spoken_and_sung_range(self) -> tuple[PitchRange | None, PitchRange | None]:
-        spoken, sung = (
-            PitchRange.measure([_voiced_hz(self._prosody, self._voice & one)]) for one in (~self.sung, self.sung)
-        )
-        return spoken, sung
+        hz, sung = self.voiced_frames()
+        return PitchRange.measure([hz[~sung]]), PitchRange.measure([hz[sung]])
 
     def presence(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return a function from times in seconds to a gain, which fades from 1 near the voice to 0 away from it."""
@@ -133,21 +119,20 @@ class SourceAnalysis:
         """Read the source again, a chunk at a time. `doing` is the title of the progress bar."""
         overall = speech_power(self._power, self._voice, self._period) if self.has_voice else 0.0
         for (bounds, audio), prosody in zip(self._read(doing), self._prosodies, strict=True):
-            power, voice = self._power[bounds.first : bounds.last], self._voice[bounds.first : bounds.last]
-            prosody = prosody.copy()
+            own, prosody = slice(bounds.first, bounds.last), prosody.copy()
+            power, voice = self._power[own], self._voice[own]
             if voice.any() and not self.source.dumped and (level := audio.level()):
                 # The extractor has levelled the chunk as a whole, where much room tone would pass for speech.
                 speech = max(speech_power(power, voice, self._period), _QUIETEST_CHUNK * overall)
                 gain = audio.at_level(SPEECH_LEVEL).level() / level  # which a click may have capped
                 prosody[:, ENERGY] += math.log(SPEECH_LEVEL / math.sqrt(speech) / gain)
-            yield AnalysedChunk(bounds, audio, prosody, power, voice)
+            encode = partial(self._encode, bounds, audio)
+            yield AnalysedChunk(bounds, audio, prosody, power, voice, self._sung[own], encode)
 
-    def content_of(self, chunk: AnalysedChunk) -> tuple[np.ndarray, FrameClock]:
-        """Encode a chunk as content frames (U, D) with their clock."""
-        start = chunk.bounds.first * self._period
-        content = self._contents.get(chunk.bounds) or self._extractor.content(self.source, chunk.audio, start)
+    def _encode(self, bounds: ChunkBounds, audio: Audio) -> tuple[np.ndarray, FrameClock]:
+        content = self._contents.get(bounds) or self._extractor.content(self.source, audio, bounds.first * self._period)
         if self._keeps_content:
-            self._contents[chunk.bounds] = content
+            self._contents[bounds] = content
         return content
 
     def _with_unpitched(self, sound: np.ndarray) -> np.ndarray:
@@ -159,19 +144,12 @@ class SourceAnalysis:
     def _read(self, doing: str) -> Iterator[tuple[ChunkBounds, Audio]]:
         all_bounds = self._bounds
         shown = with_progress(all_bounds, doing, unit="chunk") if len(all_bounds) >= _CHUNKS_FOR_A_BAR else all_bounds
-        return zip(shown, self.source.read(_spans(all_bounds, self.source, self._extractor.spectrum)), strict=True)
+        spans = [(self._sample_at(one.first), self._sample_at(one.last)) for one in all_bounds]
+        return zip(shown, self.source.read(spans), strict=True)
 
-
-def _voiced_hz(prosody: np.ndarray, voice: np.ndarray) -> np.ndarray:
-    return prosody[voice & (prosody[:, VOICED] > 0), PITCH]
-
-
-def _spans(all_bounds: Sequence[ChunkBounds], source: Source, spectrum: Spectrum) -> list[tuple[int, int]]:
-    """Convert the chunks' bounds to samples of the source. Each counts from the start, so no rounding adds up."""
-
-    def sample(frame: int) -> int:
-        if frame == all_bounds[-1].last:
-            return source.length
-        return round(frame * spectrum.hop_length * source.rate / spectrum.sample_rate)
-
-    return [(sample(bounds.first), sample(bounds.last)) for bounds in all_bounds]
+    def _sample_at(self, frame: int) -> int:
+        """Find the sample of the source at which a frame begins."""
+        if frame == len(self._power):
+            return self.source.length
+        spectrum = self._extractor.spectrum
+        return round(frame * spectrum.hop_length * self.source.rate / spectrum.sample_rate)

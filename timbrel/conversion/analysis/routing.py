@@ -7,10 +7,9 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from dataset.extractors import extract
-from timbrel.conversion.analysis.background import heard_voice
-from timbrel.conversion.analysis.cues import measure_cues
-from timbrel.conversion.analysis.features import FeatureExtractor
-from timbrel.conversion.analysis.frames import interpolate, stft
+from timbrel.conversion.analysis.classification import heard_voice
+from timbrel.conversion.analysis.cues import measure_cues, stft
+from timbrel.conversion.analysis.features import FeatureExtractor, interpolate
 from timbrel.conversion.analysis.sources import Source
 from util.audio.core import RATE, Audio
 from util.audio.features import FrameClock
@@ -29,16 +28,20 @@ _AS_LOUD, _MORE_THAN_HISS = 0.1, 1e-3  # shares of the power of the channels wit
 
 @dataclass(frozen=True, eq=False)
 class Routing:
-    """Where the voice is among a source's channels, as gains (T, channels) at the frames of `clock`."""
+    """Where the voice is among the channels of `source`, as gains (T, channels) at the frames of `clock`."""
 
+    source: Source
     clock: FrameClock
     gains: np.ndarray  # the voice is the mean of these channels, and its conversion goes back to each; -1 inverts
     muting: np.ndarray  # 1 for the channels that have some of the voice, and so are muted while it sounds
-    has_other_sound: bool  # whether a channel without the voice has a sound of its own
+    has_other_sound: bool  # whether it is surround sound, or a channel without the voice has a sound of its own
 
     @classmethod
     def of(cls, source: Source, extractor: FeatureExtractor) -> "Routing":
-        clock = extractor.spectrum.clock
+        clock, is_surround = extractor.spectrum.clock, source.channels > 2
+        if source.is_mono:
+            everywhere = np.ones((1, 1), np.float32)
+            return cls(source, clock, everywhere, everywhere, is_surround)
         heard, power, cosines = _measure_channels(source, extractor)
         near, seconds = _widened(heard, clock.period), heard.sum(axis=0)
         has_centre = source.centre is not None and (heard[:, source.centre].any() or not heard.any())
@@ -57,19 +60,22 @@ class Routing:
         muting = _widened(usual | carries | near | alike(carries, _TRACE), clock.period)
         inverted = carries & (cosines[np.arange(len(carries)), carries.argmax(axis=1)] < -_SAME)
         total = power.sum(axis=0)
-        has_other_sound = bool((total[~usual] > _MORE_THAN_HISS * total[usual].max()).any())
+        has_other_sound = is_surround or bool((total[~usual] > _MORE_THAN_HISS * total[usual].max()).any())
         gains = _faded(carries, clock.period) - 2 * _faded(inverted, clock.period)
-        return cls(clock, gains, _faded(muting, clock.period), has_other_sound)
+        return cls(source, clock, gains, _faded(muting, clock.period), has_other_sound)
 
     def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Interpolate `gains` and `muting` to (N, channels) at `times` in seconds."""
         return interpolate(self.gains, self.clock, times), interpolate(self.muting, self.clock, times)
 
-    def dialogue(self, source: Source) -> Source:
+    def dialogue(self) -> Source:
         """Mix the channels that carry the voice down to the mono source that is converted.
 
         Its F0 is tracked anew, since no single channel's contour holds for a mix whose gains change.
         """
+        source = self.source
+        if source.is_mono or source.dumped:
+            return source
 
         def blocks() -> Generator[np.ndarray, None, None]:
             done = 0

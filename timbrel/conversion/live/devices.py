@@ -30,8 +30,8 @@ class DeviceLostError(TimbrelError):
 class Status:
     """The figures of the status line, over the last half second."""
 
-    heard: float  # peak levels in dBFS
-    said: float
+    input_peak: float  # in dBFS
+    output_peak: float
     delay: float  # seconds from the microphone to the loudspeaker, as far as the drivers tell
     load: float  # the share of the time that converting takes
     dropouts: int  # blocks so far
@@ -41,7 +41,7 @@ class Status:
         advice = "close other programs" if self.load > 0.8 else "raise --buffer"
         behind = f"  Dropping audio: {advice}." if self.is_dropping else ""
         return (
-            f"in {self.heard:4.0f} dB  out {self.said:4.0f} dB  delay {1000 * self.delay:3.0f} ms  "
+            f"in {self.input_peak:4.0f} dB  out {self.output_peak:4.0f} dB  delay {1000 * self.delay:3.0f} ms  "
             f"load {self.load:4.0%}  dropouts {self.dropouts}{behind}"
         )
 
@@ -59,32 +59,32 @@ def sounddevice() -> Any:
 class Relay:
     """Passes blocks between the sound card's callback and the converting thread, with a fixed delay.
 
-    Each block is played `spare` blocks after it was heard, which must cover its conversion and a burst of callbacks.
+    Each block is played `spare` blocks after it was recorded, which must cover its conversion and a burst of callbacks.
     A block that is not ready by then is dropped, so the delay cannot grow.
     """
 
     def __init__(self, spare: int) -> None:
         self.spare = spare
-        self._heard: queue.SimpleQueue[tuple[int, np.ndarray]] = queue.SimpleQueue()
-        self._said: deque[tuple[int, np.ndarray]] = deque()
+        self._inputs: queue.SimpleQueue[tuple[int, np.ndarray]] = queue.SimpleQueue()
+        self._outputs: deque[tuple[int, np.ndarray]] = deque()
         self._count = self.dropouts = 0
 
-    def exchange(self, heard: np.ndarray, said: np.ndarray, _frames: int, _time: object, trouble: object) -> None:
-        """Take the block `heard` and fill the block `said`, both (N, channels), as PortAudio's callback."""
-        self._heard.put((self._count, heard.mean(axis=1)))
+    def exchange(self, block: np.ndarray, output: np.ndarray, _frames: int, _time: object, xrun: object) -> None:
+        """Take the input `block` and fill `output`, both (N, channels), as PortAudio's callback."""
+        self._inputs.put((self._count, block.mean(axis=1)))
         due = self._count - self.spare
-        while self._said and self._said[0][0] < due:
-            self._said.popleft()
-        is_ready = bool(self._said) and self._said[0][0] == due
-        said[:] = self._said.popleft()[1][:, None] if is_ready else 0
-        self.dropouts += due >= 0 and (bool(trouble) or not is_ready)
+        while self._outputs and self._outputs[0][0] < due:
+            self._outputs.popleft()
+        is_ready = bool(self._outputs) and self._outputs[0][0] == due
+        output[:] = self._outputs.popleft()[1][:, None] if is_ready else 0
+        self.dropouts += due >= 0 and (bool(xrun) or not is_ready)
         self._count += 1
 
     def convert_next(self, process: Callable[[np.ndarray], np.ndarray], timeout: float) -> None:
         """Convert the next block, or raise queue.Empty if none comes within `timeout` seconds."""
-        number, block = self._heard.get(timeout=timeout)
+        number, block = self._inputs.get(timeout=timeout)
         if number >= self._count - self.spare:  # else it is too late already
-            self._said.append((number, process(block)))
+            self._outputs.append((number, process(block)))
 
 
 def run_devices(
@@ -117,8 +117,8 @@ def run_devices(
         while True:
             relay.convert_next(process, _DEAD_SECONDS)
             if (passed := time.perf_counter() - shown) >= _STATUS_SECONDS:
-                heard, said = (20 * math.log10(max(peak, 1e-5)) for peak in peaks)
-                show(Status(heard, said, delay, busy / passed, relay.dropouts, relay.dropouts > dropped))
+                input_db, output_db = (20 * math.log10(max(peak, 1e-5)) for peak in peaks)
+                show(Status(input_db, output_db, delay, busy / passed, relay.dropouts, relay.dropouts > dropped))
                 dropped = relay.dropouts
                 busy, peaks, shown = 0.0, np.zeros(2), shown + passed
     except queue.Empty:

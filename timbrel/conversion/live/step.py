@@ -35,7 +35,7 @@ class LiveStep:
     """Runs `LiveVoice` on the CPU with arrays in place of tensors. Streams and threads may share one."""
 
     def __init__(self, voice: Voice) -> None:
-        live = LiveVoice(voice)
+        self.voice, live = voice, LiveVoice(voice)
         self.rate, self.hop, self.lag_seconds = live.rate, live.hop, live.lag_seconds
         self.initial_state = [one.cpu().numpy() for one in live.initial_state()]
         flat = _Flat(live)
@@ -45,10 +45,8 @@ class LiveStep:
         else:  # another package's code may change, and its constants may belong to the voice
             with _exporting:
                 graph = _graph_without_weights(flat)
-        options, names = (
-            onnxruntime.SessionOptions(),
-            [one.name for one in graph.graph.initializer if one.name in weights],
-        )
+        names = [one.name for one in graph.graph.initializer if one.name in weights]
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a step is too small to share out
         options.log_severity_level = 3  # errors only
         arrays = [weights[name].detach().cpu().contiguous().numpy() for name in names]

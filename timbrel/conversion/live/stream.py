@@ -1,21 +1,25 @@
 """Converting audio as it arrives."""
 
 import math
-from collections.abc import Mapping
 from operator import length_hint
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from model.live import STEP_SECONDS, controls_for
-from timbrel.conversion.controls import Pitch
-from timbrel.conversion.models.trained import TrainedModel
+from timbrel.conversion.models.trained import Speakers, blend_of
+from timbrel.conversion.options import Pitch
 from util.audio.core import PEAK_LIMIT, RATE
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.errors import TimbrelError
 
+if TYPE_CHECKING:
+    from timbrel.conversion.live.step import LiveStep
+
 _STEPS_A_SECOND = round(1 / STEP_SECONDS)
-_FILTER_PERIODS, _PASSED, _KAISER = 16, 0.92, 7.0  # of the lower rate, on each side; a share of its band
+_FILTER_PERIODS = 16  # the resampling filter's length on each side, in samples of the lower rate
+_PASSBAND, _KAISER_BETA = 0.92, 7.0  # the first is a share of the lower rate's band
 _LOUDEST = 1e3
 _MOST_SAMPLES = 10**8  # of a block, which is in memory several times over
 
@@ -26,31 +30,28 @@ class Stream:
     The same input gives the same samples, however it is cut into blocks. `latency` is how far they lag, in seconds.
     """
 
-    def __init__(
-        self, model: TrainedModel, rate: int, speaker: str | Mapping[str, float] | None, pitch: str | float
-    ) -> None:
+    def __init__(self, step: "LiveStep", rate: int, speaker: Speakers | None, pitch: str | float) -> None:
         if not isinstance(rate, int | np.integer) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
             raise TimbrelError(
                 f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
                 f"such as 48000 or 44100, and not {rate!r}."
             )
-        self._model, self.rate = model, int(rate)
-        self._voice = model.live
-        self._state, self._noise = self._voice.initial_state, np.random.default_rng(0)
-        self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._voice.rate, self.rate)
+        self._live, self.rate = step, int(rate)
+        self._state, self._noise = self._live.initial_state, np.random.default_rng(0)
+        self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._live.rate, self.rate)
         self._step = self.rate // _STEPS_A_SECOND
-        self._heard, self._said = np.zeros(0, np.float32), np.zeros(self._step - 1, np.float32)
+        self._input, self._output = np.zeros(0, np.float32), np.zeros(self._step - 1, np.float32)
         self.latency = (
-            self._voice.lag_seconds + len(self._said) / self.rate + self._inward.seconds + self._outward.seconds
+            self._live.lag_seconds + len(self._output) / self.rate + self._inward.seconds + self._outward.seconds
         )
         self._set(speaker, pitch)
 
     @property
-    def speaker(self) -> str | Mapping[str, float] | None:
+    def speaker(self) -> Speakers | None:
         return self._speaker
 
     @speaker.setter
-    def speaker(self, speaker: str | Mapping[str, float] | None) -> None:
+    def speaker(self, speaker: Speakers | None) -> None:
         self._set(speaker, self._pitch)
 
     @property
@@ -76,21 +77,22 @@ class Stream:
                 "Mix channels down, and divide 16-bit integers by 32768."
             )
         finite = np.nan_to_num(samples.ravel(), posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
-        heard = np.concatenate([self._heard, finite], dtype=np.float32)
-        steps, self._heard = np.split(heard, [len(heard) // self._step * self._step])
-        said = np.concatenate([self._said, *map(self._converted, steps.reshape(-1, self._step))])
-        self._said = said[samples.size :].copy()
-        return said[: samples.size].reshape(samples.shape)
+        pending = np.concatenate([self._input, finite], dtype=np.float32)
+        steps, self._input = np.split(pending, [len(pending) // self._step * self._step])
+        ready = np.concatenate([self._output, *map(self._converted, steps.reshape(-1, self._step))])
+        self._output = ready[samples.size :].copy()
+        return ready[: samples.size].reshape(samples.shape)
 
-    def _set(self, speaker: str | Mapping[str, float] | None, pitch: str | float) -> None:
-        (embedding, target), wanted = self._model.live_target(speaker), Pitch.parse(pitch)
+    def _set(self, speaker: Speakers | None, pitch: str | float) -> None:
+        (shares, target), wanted = blend_of(self._live.voice, speaker), Pitch.parse(pitch)
+        embedding = self._live.voice.blended(shares)[None].astype(np.float32)
         # One assignment, since another thread may be converting.
         self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target).numpy()
         self._speaker, self._pitch = speaker, pitch
 
     def _converted(self, samples: np.ndarray) -> np.ndarray:
-        noise = self._noise.standard_normal((1, 2, self._voice.hop), np.float32)
-        output, self._state = self._voice(self._inward(samples)[None], *self._target, noise, self._state)
+        noise = self._noise.standard_normal((1, 2, self._live.hop), np.float32)
+        output, self._state = self._live(self._inward(samples)[None], *self._target, noise, self._state)
         return self._outward(output[0]).clip(-PEAK_LIMIT, PEAK_LIMIT)
 
 
@@ -103,8 +105,8 @@ class _Resampler:
         centres = reach + np.arange(new_rate // _STEPS_A_SECOND) * rate / new_rate
         self._taps = centres.astype(int)[:, None] + np.arange(-reach, reach + 1)
         offsets = self._taps - centres[:, None]
-        window = np.i0(_KAISER * np.sqrt(np.maximum(0, 1 - np.square(offsets / (reach + 1)))))
-        weights = np.sinc(_PASSED * min(1, new_rate / rate) * offsets) * window
+        window = np.i0(_KAISER_BETA * np.sqrt(np.maximum(0, 1 - np.square(offsets / (reach + 1)))))
+        weights = np.sinc(_PASSBAND * min(1, new_rate / rate) * offsets) * window
         self._weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:

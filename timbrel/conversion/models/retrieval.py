@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from dataset.batching import Example, collate
 from model.voice import Voice
-from timbrel.conversion.analysis.features import FrameFeatures
-from timbrel.conversion.analysis.frames import interpolate
+from timbrel.conversion.analysis.features import FrameFeatures, interpolate
 from util.audio.features import FrameClock
 from util.batch import Batch
 
@@ -20,12 +19,12 @@ _QUERIES_AT_ONCE = 512  # bounds the matrix of similarities
 _MEL_WEIGHT = 0.7  # of the decoder's own mel against the content, in finding the frames for residual correction
 _SMOOTHING_FRAMES = 3
 
-Scale = tuple[Tensor, Tensor] | None  # each channel's mean and deviation (D,), where the content is raw
+Moments = tuple[Tensor, Tensor] | None  # each channel's mean and deviation (D,), where the content is raw
 
 
-def standardised(content: Tensor, scale: Scale) -> Tensor:
+def standardised(content: Tensor, moments: Moments) -> Tensor:
     """Standardise raw content, in which a few large channels would otherwise decide which frames are nearest."""
-    return content.float() if scale is None else (content.float() - scale[0]) / scale[1]
+    return content.float() if moments is None else (content.float() - moments[0]) / moments[1]
 
 
 def nearest_mean(queries: Tensor, keys: Tensor, values: Tensor, count: int = _NEIGHBOURS) -> Tensor:
@@ -56,17 +55,17 @@ def content_at_frames(content: np.ndarray, own_clock: FrameClock, clock: FrameCl
 class Retrieval:
     """Moves each content frame `ratio` of the way to the mean of the target's nearest frames, as RVC does."""
 
-    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, scale: Scale = None) -> None:
+    def __init__(self, pools: Iterable[tuple[Tensor, float]], ratio: float, moments: Moments = None) -> None:
         """`pools` holds the frames (N, D) and the share of each speaker in the target."""
-        self._ratio, self._scale = ratio, scale
+        self._ratio, self._moments = ratio, moments
         self._pools = [
-            (nn.functional.normalize(standardised(one, scale), dim=1), one.float(), share) for one, share in pools
+            (nn.functional.normalize(standardised(one, moments), dim=1), one.float(), share) for one, share in pools
         ]
 
     def __call__(self, content: Tensor) -> Tensor:
         content = content.float()
         nearest = [
-            share * nearest_mean(standardised(content, self._scale), keys, frames)
+            share * nearest_mean(standardised(content, self._moments), keys, frames)
             for keys, frames, share in self._pools
         ]
         return content.lerp(torch.stack(nearest).sum(dim=0), self._ratio)
@@ -80,7 +79,7 @@ class Strength(NamedTuple):
 
 
 FOR_REFERENCES = Strength(5, 1.0)
-FOR_SINGLE_FRAMES = Strength(2, 1.3)  # of training speech: there is more to choose from, and the decoder misses less
+FOR_SINGLE_FRAMES = Strength(2, 1.3)  # training speech offers more frames, and leaves smaller residuals
 FOR_MERGED_FRAMES = Strength(1, 1.3)
 
 
@@ -93,17 +92,18 @@ class Reconstruction(NamedTuple):
 
 
 def reconstructed(
-    said: Iterable[tuple[FrameFeatures, Tensor]], decode: Callable[[FrameFeatures], Tensor], clock: FrameClock
+    speech: Iterable[tuple[FrameFeatures, Tensor]], decode: Callable[[FrameFeatures], Tensor], clock: FrameClock
 ) -> Reconstruction:
     """Reconstruct chunks of speech with `decode`. Each comes with its real log-mel (T, n_mels) on `clock`."""
     chunks = []
-    for features, real in said:
+    for features, real in speech:
         content, decoded = content_at_frames(features.content, features.clock, clock, len(real)), decode(features)
         chunks.append([one[features.voice] for one in (content, decoded, real - decoded)])
     return Reconstruction(*map(torch.cat, zip(*chunks, strict=True)))
 
 
 def can_correct(voice: Voice) -> bool:
+    """Whether residual correction applies, which takes a mel decoder that keeps the source's timing."""
     return voice.trainer.output == "mel" and not voice.trainer.decides_length
 
 
@@ -130,10 +130,10 @@ class ResidualCorrection:
     conversion. That restores the detail which it smooths away, and what a speaker embedding does not tell.
     """
 
-    def __init__(self, target: Reconstruction, clock: FrameClock, how: Strength, scale: Scale = None) -> None:
-        self._clock, self._scale = clock, scale
+    def __init__(self, target: Reconstruction, clock: FrameClock, strength: Strength, moments: Moments = None) -> None:
+        self._clock, self._moments = clock, moments
         self._residuals = NearestRows(
-            self._keys(target.content, target.decoded), how.gain * target.residual, how.neighbours
+            self._keys(target.content, target.decoded), strength.gain * target.residual, strength.neighbours
         )
 
     def __call__(self, features: FrameFeatures, decoded: Tensor) -> Tensor:
@@ -143,5 +143,5 @@ class ResidualCorrection:
         return nn.functional.avg_pool1d(residual, _SMOOTHING_FRAMES, 1, 1, count_include_pad=False).T
 
     def _keys(self, content: Tensor, decoded: Tensor) -> Tensor:
-        content = standardised(content, self._scale)
+        content = standardised(content, self._moments)
         return torch.cat([content / content.size(1) ** 0.5, _MEL_WEIGHT * decoded / decoded.size(1) ** 0.5], dim=1)

@@ -5,7 +5,7 @@ different parts of the speech, sorted by value. A run holds the frames and their
 means, so that it sounds as its export will.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -21,8 +21,11 @@ from model.stored import StoredModel
 from model.voice import Voice
 from timbrel.conversion.analysis.features import FrameFeatures
 from timbrel.conversion.models.retrieval import (
+    FOR_MERGED_FRAMES,
+    FOR_SINGLE_FRAMES,
+    Moments,
     Reconstruction,
-    Scale,
+    ResidualCorrection,
     can_correct,
     content_at_frames,
     decoded_mel,
@@ -36,15 +39,16 @@ from util.log import log
 _GROUP = 8  # frames in a mean; with 4, a model of what follows what still chains over a second of speech
 _MEL_WEIGHT = 0.7  # in grouping, against the content: the mean of two pitches has the harmonics of neither
 _FRAMES_AT_ONCE, _SEEDS_AT_ONCE = 400, 512
+_MERGED = ("centroids", "decoded", "residual")  # the names of the merged fields of a Reconstruction
 
 
 class NoFramesError(TimbrelError):
     """A voice comes without the frames that retrieval needs for a speaker."""
 
 
-def similar_groups(frames: Frames, clock: FrameClock, scale: Scale) -> Tensor:
+def similar_groups(frames: Frames, clock: FrameClock, moments: Moments) -> Tensor:
     """Group every eighth frame with its nearest in each other eighth of the speech, as rows (K, 8) of indices."""
-    keys = nn.functional.normalize(standardised(_content_rows(frames, clock), scale), dim=1)
+    keys = nn.functional.normalize(standardised(_content_rows(frames, clock), moments), dim=1)
     if "mel" in frames:
         mel = frames["mel"].float()
         keys = torch.cat([keys, _MEL_WEIGHT * nn.functional.normalize(mel - mel.mean(dim=0), dim=1)], dim=1)
@@ -61,8 +65,8 @@ class SpeakerFrames:
     """One speaker's frames from `file`, which came with the voice at `origin`."""
 
     def __init__(self, voice: Voice, speaker: int, file: TensorFile | None, origin: Path) -> None:
-        self._voice, self._clock = voice, voice.settings.spectrum.clock
-        self._decode: Callable[[FrameFeatures], Tensor] = partial(decoded_mel, voice, speaker, None)
+        self._voice, self._speaker = voice, speaker
+        self._clock, self._moments = voice.settings.spectrum.clock, voice.statistics.of_content()
         self._frames: Frames = {} if file is None else frames_in(file, speaker)
         content = self._frames.get("centroids", self._frames.get("content"))
         if file is None or content is None or content.shape[1:] != (voice.statistics.content_dim,) or not len(content):
@@ -74,31 +78,32 @@ class SpeakerFrames:
         if not _is_whole(self._frames, voice.settings.spectrum.n_mels):
             raise damaged(file.path)
         self._corrects = can_correct(voice) and ("residual" if "centroids" in self._frames else "mel") in self._frames
-        self.is_merged = not self._frames.keys().isdisjoint({"centroids", "groups"})
 
-    def for_retrieval(self) -> tuple[Tensor, Reconstruction | None]:
-        """Return the content (N, D), and a mel decoder's reconstruction. Frames stored without groups stay single."""
-        if not self.is_merged:
-            return self._frames["content"], self._reconstruction() if self._corrects else None
-        merged = self.merged()
-        rows = (merged[name].float() for name in ("centroids", "decoded", "residual"))
-        return merged["centroids"], Reconstruction(*rows) if self._corrects else None
+    def for_retrieval(self) -> tuple[Tensor, ResidualCorrection | None]:
+        """Return the content (N, D), and a mel decoder's correction. Frames stored without groups stay single."""
+        if self._frames.keys().isdisjoint({"centroids", "groups"}):
+            content, strength = self._frames["content"], FOR_SINGLE_FRAMES
+            target = self._reconstruction() if self._corrects else None
+        else:
+            merged = self.merged()
+            content, strength = merged["centroids"], FOR_MERGED_FRAMES
+            target = Reconstruction(*(merged[name].float() for name in _MERGED)) if self._corrects else None
+        return content, target and ResidualCorrection(target, self._clock, strength, self._moments)
 
     def merged(self) -> Frames:
         """Merge the groups into `centroids` (K, D), with a mel decoder's `decoded` and `residual` (K, n_mels)."""
         frames = self._frames
         if "centroids" in frames:
-            return {name: frames[name] for name in frames.keys() & {"centroids", "decoded", "residual"}}
-        scale = self._voice.statistics.of_content()
-        groups = frames["groups"] if "groups" in frames else similar_groups(frames, self._clock, scale)
+            return {name: frames[name] for name in frames.keys() & set(_MERGED)}
+        groups = frames["groups"] if "groups" in frames else similar_groups(frames, self._clock, self._moments)
         rows = self._reconstruction() if self._corrects else [_content_rows(frames, self._clock)]
         means = [one[groups.long()].float().mean(dim=1).half() for one in rows]
         # By value, since a seeded shuffle could be undone, and with all columns, since a tie would keep its order.
         order = torch.from_numpy(np.lexsort(means[0].numpy().T))
-        return {name: one[order] for name, one in zip(("centroids", "decoded", "residual"), means, strict=False)}
+        return {name: one[order] for name, one in zip(_MERGED, means, strict=False)}
 
     def _reconstruction(self) -> Reconstruction:
-        return reconstructed(self._chunks(), self._decode, self._clock)
+        return reconstructed(self._chunks(), partial(decoded_mel, self._voice, self._speaker, None), self._clock)
 
     def _chunks(self) -> Iterator[tuple[FrameFeatures, Tensor]]:
         """Cut the stored speech into chunks, each with its log-mel (T, n_mels)."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -24,9 +24,7 @@ from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
 from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import (
-    FOR_MERGED_FRAMES,
     FOR_REFERENCES,
-    FOR_SINGLE_FRAMES,
     ResidualCorrection,
     Retrieval,
     batch_for,
@@ -41,9 +39,6 @@ from util.audio.pitch import PitchRange
 from util.errors import Problem, TimbrelError, name_few
 from util.log import log
 
-if TYPE_CHECKING:
-    from timbrel.conversion.live.step import LiveStep
-
 Speakers = str | Mapping[str, float]  # a name, or names with their weights
 
 
@@ -57,7 +52,7 @@ class TrainedModel:
         self, voice: Voice, extractor: FeatureExtractor, find_frames: Callable[[], TensorFile | None], origin: Path
     ) -> None:
         self.voice, self.extractor, self._find_frames, self._origin = voice, extractor, find_frames, origin
-        self.speakers, self._scale = voice.statistics.speakers, voice.statistics.of_content()
+        self.speakers, self._moments = voice.statistics.speakers, voice.statistics.of_content()
         self.rate, self.top_hz = voice.rate, voice.top_hz
         self._retrievable: dict[int, tuple[Tensor, ResidualCorrection | None]] = {}
         # The vocoder is loaded now, so that one that does not fit is refused before any conversion.
@@ -72,8 +67,7 @@ class TrainedModel:
 
     def as_speakers(self, speakers: Speakers | None, retrieval: float | None) -> Synthesizer:
         """Set the voice to a training speaker or a blend. Without a `retrieval`, the voice's own ratio applies."""
-        shares = self._shares(speakers)
-        pitch = self._pitch_range(shares)
+        shares, pitch = blend_of(self.voice, speakers)
         vector = self.voice.blended(shares) if len(shares) > 1 else None
         synthesizer = partial(self.synthesizer, next(iter(shares)), vector, pitch)
         if not (ratio := self.voice.settings.retrieval if retrieval is None else retrieval):
@@ -86,23 +80,8 @@ class TrainedModel:
             cause = f"{error.problem.cause} Going on without, which sounds less like the target."
             log.warning(Problem(cause, error.problem.remedy, "frames"))
             return synthesizer()
-        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio, self._scale)
-        return synthesizer(retrieve, [(adapt, ratio * share) for _, adapt, share in kept if adapt])
-
-    @cached_property
-    def live(self) -> "LiveStep":
-        """The function that converts 20 ms. All streams of this voice share it."""
-        from timbrel.conversion.live.step import LiveStep  # late: converting files needs no onnx
-
-        return LiveStep(self.voice)
-
-    def live_target(self, speakers: Speakers | None) -> tuple[np.ndarray, PitchRange | None]:
-        """Return the speaker embedding (1, dim) and the F0 range of a live stream's target."""
-        shares = self._shares(speakers)
-        return self.voice.blended(shares)[None].astype(np.float32), self._pitch_range(shares)
-
-    def _pitch_range(self, shares: Mapping[int, float]) -> PitchRange | None:
-        return PitchRange.blend([(self.voice.statistics.pitch_ranges[index], share) for index, share in shares.items()])
+        retrieve = Retrieval([(content, share) for content, _, share in kept], ratio, self._moments)
+        return synthesizer(retrieve, [(correct, ratio * share) for _, correct, share in kept if correct])
 
     def as_references(self, given: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
         """Set a zero-shot voice to the speaker of some recordings, which also supply the frames for retrieval."""
@@ -117,14 +96,14 @@ class TrainedModel:
         references = References(given, self.extractor)
         ratio = self.voice.settings.retrieval if retrieval is None else retrieval
         retrieve = (
-            Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._scale) if ratio else None
+            Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._moments) if ratio else None
         )
         vector, corrections = references.vector(self._speaker_encoder), []
         if can_correct(self.voice):
-            said = zip(references.features, map(torch.from_numpy, references.mels()), strict=True)
+            speech = zip(references.features, map(torch.from_numpy, references.mels()), strict=True)
             clock = self.extractor.spectrum.clock
-            target = reconstructed(said, partial(decoded_mel, self.voice, 0, vector), clock)
-            corrections.append((ResidualCorrection(target, clock, FOR_REFERENCES, self._scale), 1.0))
+            target = reconstructed(speech, partial(decoded_mel, self.voice, 0, vector), clock)
+            corrections.append((ResidualCorrection(target, clock, FOR_REFERENCES, self._moments), 1.0))
         return self.synthesizer(0, vector, references.pitch_range, retrieve, corrections)
 
     def synthesizer(
@@ -156,27 +135,24 @@ class TrainedModel:
         """Return the speaker's content frames (N, D) and residual correction, which takes seconds the first time."""
         if speaker not in self._retrievable:
             frames = SpeakerFrames(self.voice, speaker, self._find_frames(), self._origin)
-            content, target = frames.for_retrieval()
-            how, clock = FOR_MERGED_FRAMES if frames.is_merged else FOR_SINGLE_FRAMES, self.extractor.spectrum.clock
-            self._retrievable[speaker] = content, target and ResidualCorrection(target, clock, how, self._scale)
+            self._retrievable[speaker] = frames.for_retrieval()
         return self._retrievable[speaker]
-
-    def _shares(self, speakers: Speakers | None) -> dict[int, float]:
-        """Map the index of each speaker in the target to their share. The shares add up to 1."""
-        if not isinstance(speakers, Mapping):
-            return {self.voice.speaker_index(speakers): 1.0}
-        weights = {self.voice.speaker_index(name): weight for name, weight in speakers.items()}
-        if not all(isinstance(one, Real) and 0 <= one < math.inf for one in weights.values()) or not any(
-            weights.values()
-        ):
-            raise TimbrelError(
-                "A blend needs weights of 0 or more, not all 0.", "Write: --speaker anna=3 --speaker ben=1", "speaker"
-            )
-        return {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
 
     @cached_property
     def _speaker_encoder(self) -> SpeakerEncoder:
         return self.voice.settings.speaker.build(self.voice.device)
+
+
+def blend_of(voice: Voice, speakers: Speakers | None) -> tuple[dict[int, float], PitchRange | None]:
+    """Map the index of each speaker in the target to a share, which add up to 1. Also return the target's F0 range."""
+    named = speakers.items() if isinstance(speakers, Mapping) else [(speakers, 1.0)]
+    weights = {voice.speaker_index(name): weight for name, weight in named}
+    if not all(isinstance(one, Real) and 0 <= one < math.inf for one in weights.values()) or not any(weights.values()):
+        raise TimbrelError(
+            "A blend needs weights of 0 or more, not all 0.", "Write: --speaker anna=3 --speaker ben=1", "speaker"
+        )
+    shares = {index: weight / sum(weights.values()) for index, weight in weights.items() if weight}
+    return shares, PitchRange.blend([(voice.statistics.pitch_ranges[index], share) for index, share in shares.items()])
 
 
 def copy_synthesis(audio: Audio, settings: ModelSettings, vocoder: Vocoder) -> Audio:

@@ -1,10 +1,10 @@
-"""Telling a voice from music, effects and machines.
+"""Classifying a source's frames: as a voice or as music, effects and machines, and a voice as spoken or sung.
 
 What is taken for background is passed through, so a mistake that way leaks the source's voice. Doubt counts as a voice.
 """
 
 import numpy as np
-from scipy.ndimage import binary_propagation, find_objects, label, median_filter, minimum_filter1d
+from scipy.ndimage import binary_propagation, find_objects, label, maximum_filter1d, median_filter, minimum_filter1d
 
 from util.audio.core import SILENT_LEVEL, active_power
 from util.audio.features import PITCH, VOICED
@@ -27,6 +27,11 @@ _LEAST_SUNG, _LEAST_CRIED = 0.4, 0.25
 
 # Ratios of power: to that of the recording, of the frame, and of the quietest frames.
 _AUDIBLE, _TONES, _ABOVE_QUIETEST = 0.03, 0.02, 10.0
+
+_NOTE_SECONDS, _NOTE_CENTS = 0.3, 70.0  # the F0 of a note stays within this, once its vibrato is averaged out
+_VIBRATO_SECONDS = 0.16
+_PAUSE_SECONDS, _SHORT_PHRASE_SECONDS, _SHORTEST_SONG_SECONDS = 0.3, 1.0, 1.5
+_SOME_NOTES, _MANY_NOTES, _MOSTLY = 0.15, 0.33, 0.7  # shares of the voiced frames
 
 
 def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndarray:
@@ -85,3 +90,26 @@ def has_music_or_effects(background: np.ndarray, power: np.ndarray, cues: np.nda
     quietest = np.percentile(others, 2) if len(others := power[~background & (power > SILENT_LEVEL**2)]) else np.inf
     stands_out = above_room_noise(power) | (power > _ABOVE_QUIETEST * quietest) | (cues["tones"] > _TONES * power)
     return bool((background & stands_out).sum() * period > _SHORTEST_EFFECT_SECONDS)
+
+
+def find_singing(prosody: np.ndarray, voice: np.ndarray, period: float) -> np.ndarray:
+    """Mark the frames (T,) of sung phrases, which are those where much of the F0 is held in notes."""
+    is_voiced, note = voice & (prosody[:, VOICED] > 0), window_frames(_NOTE_SECONDS / 2, period)
+    cents = smoothed(1200 * np.log2(prosody[:, PITCH]), _VIBRATO_SECONDS / 2, period)
+    is_steady = maximum_filter1d(cents, note) - minimum_filter1d(cents, note) < _NOTE_CENTS
+    is_note = is_steady & minimum_filter1d(is_voiced, note)
+    phrases, count = label(widened(is_voiced, _PAUSE_SECONDS / 2, period))
+    held, voiced = (
+        np.bincount(phrases, one, count + 1) * period for one in (maximum_filter1d(is_note, note), is_voiced)
+    )
+    has_notes, is_sung = held > _SOME_NOTES * voiced, np.zeros(count + 1, bool)
+    # A short phrase says little, so it does not end a song.
+    for (run,) in find_objects(label(has_notes | (voiced < _SHORT_PHRASE_SECONDS))[0]):
+        if len(own := run.start + np.flatnonzero(held[run] > _MANY_NOTES * voiced[run])):
+            song = slice(own[0], own[-1] + 1)
+            notes, seconds = held[song].sum(), voiced[song].sum()
+            # Among speech, one drawn-out word is no song.
+            is_enough = notes > _SHORTEST_SONG_SECONDS or seconds > _MOSTLY * voiced.sum()
+            is_sung[song] = is_enough and notes > _MANY_NOTES * (seconds + _SHORT_PHRASE_SECONDS)
+    # A quick line of a song holds no note, and must stay in its key all the same.
+    return is_sung[phrases] | (voiced[is_sung].sum() > _MOSTLY * voiced.sum())
