@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -31,6 +32,7 @@ from util.audio.core import Audio
 from util.errors import TimbrelError
 
 SPEECH = demo_audio("cori", 1).at_level(0.05)
+DEADLINE = 120  # seconds, for a run through the sound server that takes 13
 ENVIRONMENT = {**os.environ, **CHILD_ENVIRONMENT, "HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
 ENVIRONMENT["XDG_CACHE_HOME"] = str(user_cache_path())  # so that a child with another HOME finds the step's graph
 
@@ -305,23 +307,28 @@ def pulse(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("converted")  # which leaves the graph in the cache, since exporting it takes most of a start
 def test_speech_goes_from_a_real_device_to_another_until_they_are_unplugged(voice_file, pulse, tmp_path):
     server, environment = pulse
     command = [sys.executable, "-m", "timbrel", "live", voice_file, "--speaker", "john"]
     options = {"env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     raw = ["--raw", "--format=s16le", "--rate=16000", "--channels=1"]
     with subprocess.Popen([*command, "--input", "microphone", "--output", "loudspeaker"], **options) as live:
+        deadline = threading.Timer(DEADLINE, lambda: (live.kill(), server.kill()))  # which ends every wait below
+        deadline.start()
         try:
             status = next((line for line in live.stdout if "dropouts" in line), None) or live.stderr.read()
-            assert re.search(r"in .* dB  out .* dB  delay +\d+ ms  load +\d+%", status)
+            assert re.search(r"in .* dB  out .* dB  delay +\d+ ms  load +\d+%", status), "it did not start"
             with (tmp_path / "heard").open("wb") as heard:
                 ear = subprocess.Popen(["parec", "-d", "ear.monitor", *raw], env=environment, stdout=heard)
                 subprocess.run(["pacat", "-d", "mouth", *raw], env=environment, input=2 * pcm(SPEECH.at_rate(16000)))
                 ear.send_signal(signal.SIGINT)
                 ear.wait()
+            assert server.poll() is None, "the sound server did not last until the speech had been played"
             server.kill()
             _, errors = live.communicate(timeout=60)
         finally:
+            deadline.cancel()
             live.kill()
     assert Audio(np.fromfile(tmp_path / "heard", "<i2") / np.float32(32768), 16000).level() > 0.01
     assert live.returncode == 2 and "unplugged" in errors and "Traceback" not in errors
