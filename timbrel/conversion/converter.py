@@ -119,7 +119,7 @@ class Converter:
         from timbrel.conversion.live.step import LiveStep  # late: converting files needs no onnx
 
         if not isinstance(self._model, TrainedModel):
-            raise TimbrelError(f"{KNN} cannot run live.", "Train a voice that can, with configs/live.yaml.", "live")
+            raise TimbrelError(f"{KNN} cannot run live.", "Train a voice that can: timbrel train -c live", "live")
         return LiveStep(self._model.voice)
 
     def _pipeline(

@@ -17,11 +17,11 @@ from timbrel.conversion.options import ConversionOptions
 from timbrel.conversion.synthesis import Curve, Synthesizer
 from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.segments import Segment
-from util.audio.metadata import Keep
 from util.audio.reader import AudioReader
 from util.audio.streams import BlockReader
 from util.audio.writer import (
     SYNTHETIC_COMMENT,
+    Keep,
     UnwritableAudioError,
     check_video,
     output_format,

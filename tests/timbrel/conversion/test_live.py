@@ -143,7 +143,7 @@ def test_a_block_of_nan_counts_as_silence(converter):
 
 def test_what_cannot_stream_is_refused_with_the_fix(converter, finished_runs):
     for voice in (finished_runs["vits"], "knn"):
-        with pytest.raises(TimbrelError, match=r"configs/live\.yaml"):
+        with pytest.raises(TimbrelError, match=r"cannot run live.*timbrel train -c live"):
             timbrel.Converter(voice).stream()
     with pytest.raises(TimbrelError, match="multiple of 50 Hz"):
         converter.stream(11025, speaker="john")
