@@ -14,7 +14,7 @@ from typing import NamedTuple
 from util.errors import TimbrelError
 
 SEPARATORS = "\t|;,"
-TOP_LINES = 50  # a title, the header and the first row lie within this many
+TOP_LINES = 50  # a title, the header and the first row lie within this many lines that have content
 _MOST_LINES_OF_A_ROW = 100
 _reader = partial(csv.reader, strict=True, skipinitialspace=True)
 
@@ -128,7 +128,9 @@ class Table(ABC):
     def _find_header(self) -> None:
         """Take the line above the rows that has the most known headings, with whichever separator gives them."""
         width, found = _width(self.split(self.lines[self.first])) if self.has_rows else 0, []
-        for index, line in takewhile(lambda one: self.may_be_title(one[1]), enumerate(self.lines[:TOP_LINES])):
+        above = range(max(self.first - TOP_LINES, 0), self.first)  # any number of comments may come before these
+        candidates = ((n, self.lines[n]) for n in sorted({*range(min(TOP_LINES, len(self.lines))), *above}))
+        for index, line in takewhile(lambda one: self.may_be_title(one[1]), candidates):
             is_comment = not self.has_content(line)  # NumPy writes its header as one
             for separator in sorted(self.separators, key=line.count, reverse=True):
                 headings = cells_of(line.lstrip("# ") if is_comment else line, separator)

@@ -26,6 +26,7 @@ FORMS = {
     "StyleTTS": (None, "wavs/{id}.wav|{text}|{speaker}"),
     "GPT-SoVITS": (None, "/old/machine/wavs/{id}.wav|{speaker}|EN|{text}"),
     "Coqui": ("audio_file|text|speaker_name", "wavs/{id}.wav|{text}|{speaker}"),
+    "a header below many comments": ("# a licence\n" * 60 + "path,speaker,text", "{id}.wav,{speaker},{text}"),
     "spaces after commas": ("path, speaker, text", '"{id}.wav" , {speaker}, "{text}"'),
     "a title and a comment": (
         "Audio\n\nFile;Speaker ID;Speaker;Text\n# take two",

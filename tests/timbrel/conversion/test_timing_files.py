@@ -69,6 +69,7 @@ FORMS = {
     "two typed files joined": "speaker start end\nAnna 1.5 3\nspeaker start end\nBen 64 70.25\n",
     "a header typed above tabs": "start,duration,speaker\n1.5\t1.5\tAnna\n64\t6.25\tBen\n",
     "onset and offset": "onset,offset,duration,label\n1.5,3,1.5,Anna\n64,70.25,6.25,Ben\n",
+    "a header below many comments": "# a remark\n" * 60 + "start,duration,speaker\n1.5,1.5,Anna\n64,6.25,Ben\n",
     "start and offset": "# Speaker;Start (s);offset\nAnna;1,5;3\nBen;64;70,25\n",
     "offset and duration": "offset,duration,speaker\n1.5,1.5,Anna\n64,6.25,Ben\n",
     "numbers beside names": "start,end,speaker_id,speaker\n1.5,3,0,Anna\n64,70.25,1,Ben\n",
