@@ -24,7 +24,7 @@ class Example:
     start: int
     frames: int
     seed: int
-    text: str | None = None  # of just these frames
+    text: str | None = None  # None for a crop, which has only some of the words
 
     def cropped(self, frames: int) -> "Example":
         """Return a crop of at most `frames` frames, at an offset that the seed decides."""

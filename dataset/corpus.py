@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from dataset.batching import Example
 from dataset.cache.hashing import hash_of_part, whole_file
 from dataset.cache.store import FeatureStore
-from dataset.recordings import Recording, name_with_span
-from dataset.splits import Split
+from dataset.recordings import Recording, Split, name_with_span
 from util.audio.features import FrameClock
 from util.audio.spectrum import Spectrum
 from util.seeds import derive_seed
@@ -43,15 +42,6 @@ def slice_of(whole: Recording, audio_hash: str, span: tuple[float, float]) -> tu
     span = round(span[0], 3), round(span[1], 3)
     part = replace(whole, name=name_with_span(whole.name, span), text=None, span=span)
     return part, hash_of_part(whole_file(audio_hash), span)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The speakers, items and duplicates that preparation has found in a corpus, as `Corpus` holds them."""
-
-    speakers: tuple[str, ...]
-    items: dict[Split, list[Item]]
-    copies: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from dataset.cache.hashing import whole_file
-from dataset.corpus import Corpus, Item, Selection, slice_of
-from dataset.recordings import Recording
-from dataset.splits import SPLITS, Split, group_key, split_key
+from dataset.corpus import Corpus, Item, slice_of
+from dataset.recordings import Recording, Split
+from dataset.splits import SPLITS, group_key, split_key
 from util.seeds import derive_seed
 
 _SLICES = "slices"
@@ -112,11 +112,11 @@ class Resumed:
     speakers: Sequence[str]
     split_record: SplitRecord | None  # None where the user has asked for another split
 
-    def agrees_with(self, selection: Selection) -> bool:
+    def agrees_with(self, corpus: Corpus) -> bool:
         """Tell whether the run has had just these speakers, and each of these recordings in the same split."""
-        if self.split_record is None or tuple(self.speakers) != selection.speakers:
+        if self.split_record is None or tuple(self.speakers) != corpus.speakers:
             return False
-        record, items = self.split_record, selection.items
+        record, items = self.split_record, corpus.items
 
         def mark(item: Item) -> int:
             whole = derive_seed("bytes", item.whole[1])

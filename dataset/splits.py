@@ -18,8 +18,8 @@ from util.seeds import derive_seed
 from util.text import nfc
 
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
-_LEAST_PARTS = {"valid": 3, "test": 5}  # of a file, for one to be held out
-_LEAST_SEGMENTS = 10  # the same for a manifest's, which are sentences and so shorter
+_LEAST_PARTS = {"valid": 3, "test": 5}  # how many slices a file needs for one of them to be held out
+_LEAST_SEGMENTS = 10  # how many listed segments it needs, which are shorter than slices
 _MOST_SHARE_OF_A_FILE = 0.1  # of its speaker's items
 _NO_LETTERS = re.compile(r"[\W_]+")
 _NO_LETTERS_OF_ASCII = bytes(code for code in range(128) if _NO_LETTERS.match(chr(code)))
@@ -91,7 +91,7 @@ def _shares(settings: SplitSettings) -> SplitSettings:
 
 
 def is_divisible(parts: int, all_of_speaker: int, least: int = _LEAST_PARTS["valid"]) -> bool:
-    """Tell whether a file's parts are split apart. They share a room, so they are only if there is little else."""
+    """Tell whether a file's parts may go to different splits, as they may if they are much of its speaker's data."""
     return parts >= least and parts > _MOST_SHARE_OF_A_FILE * all_of_speaker
 
 

@@ -15,7 +15,7 @@ from util.log import activity, log
 
 @dataclass(frozen=True)
 class Role:
-    """What a model is wanted for, and the files that such a one has."""
+    """The purpose of a pretrained model, such as content encoder, and the files that it must have."""
 
     section: str  # of the config
     title: str  # in messages

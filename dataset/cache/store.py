@@ -96,7 +96,7 @@ def _opened(path: str) -> np.ndarray:
     with suppress(ValueError, EOFError):  # the error keeps the file mapped, and Windows could not then delete it
         return map_array(path)
     with suppress(OSError):
-        os.unlink(path)  # or a start from an index would trust it again
+        os.unlink(path)  # an index checks only that the file exists, and would use it again
     raise DamagedFeatureError(f"{path} was damaged.", "Run the command again, which prepares it anew.", key="retry")
 
 

@@ -20,9 +20,9 @@ OTHER_TIME = f"{_BOUND}(in)?{_UNIT}+|{_UNIT}{_BOUND}|dur(ation)?(in)?{_UNIT}|len
 
 @dataclass(frozen=True)
 class Entry:
-    """What a row says of a recording. None stands for what it leaves open."""
+    """One row of a table of recordings. A field is None if the table does not give it."""
 
-    place: str
+    place: str  # the file and the line, for messages
     name: str
     speaker: str | None
     text: str | None

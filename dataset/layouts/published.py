@@ -16,12 +16,12 @@ _VCC_LANGUAGES = {"E": "Eng", "F": "Fin", "G": "Ger", "M": "Man"}
 
 @dataclass(frozen=True)
 class PublishedFile:
-    """What its corpus says of an audio file."""
+    """The speaker, transcript and split that a published corpus gives one of its audio files."""
 
     corpus: str
     speaker: str
     text: str | None
-    left_out: str | None = None  # the reason
+    left_out: str | None = None  # why the file is not used
     split: Split | None = None
     is_speaker_guessed: bool = False
 

@@ -24,7 +24,7 @@ _FILES_FOR_A_WORKER = 20  # fewer files are scanned in the time that another wor
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch that features are made of: samples `start` to `end` of a file."""
+    """The samples `start` to `end` of a file, from which one item's features are extracted."""
 
     path: Path
     key: str  # in the feature store
@@ -50,6 +50,7 @@ class Verdict:
 
     @property
     def word(self) -> str:
+        """The outcome as the report names it: used, trimmed, sliced or skipped."""
         if self.rejection is not None or self.scan is None:
             return "skipped"
         segments = self.scan.segments

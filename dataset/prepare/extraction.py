@@ -15,6 +15,7 @@ import torch
 
 from dataset.cache.folders import bytes_in, size_text
 from dataset.cache.store import FeatureStore
+from dataset.corpus import Corpus
 from dataset.extractors import Extractors, extract_each
 from dataset.prepare.checks import Segment
 from util.audio.core import Audio, mix_down
@@ -23,8 +24,8 @@ from util.errors import TimbrelError, is_out_of_memory
 from util.log import log, with_progress
 from util.process.workers import cores, in_workers
 
-_SECONDS_FOR_A_WORKER = 120  # of audio; less is done before a worker has loaded its encoder
-_WORKERS_FOR_A_GPU = 4  # F0 and mels are made on the CPU, which one worker would keep the GPU waiting for
+_SECONDS_FOR_A_WORKER = 120  # of audio; less than this is extracted in the time that a worker takes to start
+_WORKERS_FOR_A_GPU = 4  # with only one, the GPU would wait while it computes F0 and mels on the CPU
 _SEGMENTS_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
 _BYTES_FOR_A_WORKER = 2_000_000_000  # a process with torch and a base-sized encoder takes about half
 _BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
@@ -39,6 +40,10 @@ class FeatureExtraction:
     extractors: Extractors  # this process's
     build: Callable[[torch.device], Extractors]  # a worker's; it must be picklable
     devices: Sequence[torch.device]
+
+    def empty_corpus(self) -> Corpus:
+        content = self.extractors.content
+        return Corpus((), {}, self.store, self.extractors.spectrum, content.clock, content.dim, [])
 
     def fill(self, segments: Sequence[Segment]) -> set[str]:
         """Extract and store what the segments lack, and return the keys of those that lacked anything."""

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from dataset.cache.folders import INDEX, digest_of, entry_folder, entry_path, mark_used, read_json_entry, write_entry
-from dataset.cache.store import FeatureStore
 from dataset.corpora import SingleSpeaker, list_corpora
-from dataset.corpus import Item, Selection, slice_of
+from dataset.corpus import Corpus, Item, slice_of
 from dataset.layouts.folders import files_below
 from dataset.layouts.kaldi import SCRIPT_NAME
 from dataset.recordings import Listing, Recording
@@ -111,50 +110,44 @@ def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int
 class ItemIndex:
     """Caches the items of a corpus in each split. It does nothing for a listing that has no stamp."""
 
-    def __init__(self, listing: Listing, split: SplitSettings, store: FeatureStore, resumed: Resumed | None) -> None:
-        self._recordings, self._store, self._resumed = listing.recordings, store, resumed
+    def __init__(self, listing: Listing, split: SplitSettings, empty: Corpus, resumed: Resumed | None) -> None:
+        """`empty` is the corpus before it has any items."""
+        self._recordings, self._empty, self._resumed = listing.recordings, empty, resumed
         self._stamp = listing.stamp and listing.stamp + _stamp_of(split.lists.values())
         first = [str(one.path.absolute()) for one in listing.recordings[:1]]
-        identity = ["items", first, split.model_dump(mode="json"), store.folders, SCAN_VERSION]
-        # A resumed run may have kept recordings in other splits than a fresh one would choose.
-        self._entries = [_Entry(store.root, [identity, again]) for again in (False, True)[: 1 + (resumed is not None)]]
+        identity = ["items", first, split.model_dump(mode="json"), empty.store.folders, SCAN_VERSION]
+        self._entries = [_Entry(empty.store.root, [identity, False])]
+        if resumed is not None:  # which may have kept recordings in other splits than a fresh run would choose
+            self._entries.append(_Entry(empty.store.root, [identity, True]))
 
-    def kept(self) -> Selection | None:
+    def kept(self) -> Corpus | None:
+        """Return the cached corpus, or None if it is outdated, lacks features, or is not the resumed run's."""
         for entry in self._entries if self._stamp else ():
             with building_many():
-                if (record := entry.read()).get("stamp") != self._stamp or not self._store.has_all(record["keys"]):
+                record = entry.read()
+                if record.get("stamp") != self._stamp or not self._empty.store.has_all(record["keys"]):
                     continue
-                selection = self._selection(record)
-            if self._resumed is None or self._resumed.agrees_with(selection):
+                keys = iter(record["keys"])
+                items = {
+                    split: [_item(next(keys), self._recordings[place], *rest) for place, *rest in rows]
+                    for split, rows in record["rows"].items()
+                }
+            corpus = replace(self._empty, speakers=tuple(record["speakers"]), items=items, copies=record["copies"])
+            if self._resumed is None or self._resumed.agrees_with(corpus):
                 log.info("No file of the data has changed since it was prepared. `timbrel prepare` checks each again.")
                 entry.use(record)
-                return selection
+                return corpus
         return None
 
-    def keep(self, selection: Selection, logged: Sequence[logging.LogRecord]) -> None:
+    def keep(self, corpus: Corpus, logged: Sequence[logging.LogRecord]) -> None:
         if not self._stamp:
             return
         places = {recording: index for index, recording in enumerate(self._recordings)}
-        record = {
-            "stamp": self._stamp,
-            "speakers": selection.speakers,
-            "copies": selection.copies,
-            "rows": {
-                split: [_item_row(one, places[one.whole[0]]) for one in some] for split, some in selection.items.items()
-            },
-            # Pruning reads these two.
-            "folders": self._store.folders,
-            "keys": [item.audio_hash for some in selection.items.values() for item in some],
-        }
+        rows = {split: [_item_row(one, places[one.whole[0]]) for one in some] for split, some in corpus.items.items()}
+        record = {"stamp": self._stamp, "speakers": corpus.speakers, "copies": corpus.copies, "rows": rows}
+        keys = [item.audio_hash for some in corpus.items.values() for item in some]
+        record |= {"folders": corpus.store.folders, "keys": keys}  # pruning spares these features
         self._entries[-1].write(record, logged)
-
-    def _selection(self, record: dict[str, Any]) -> Selection:
-        keys, recordings = iter(record["keys"]), self._recordings
-        items = {
-            split: [_item(next(keys), recordings[place], *rest) for place, *rest in rows]
-            for split, rows in record["rows"].items()
-        }
-        return Selection(tuple(record["speakers"]), items, record["copies"])
 
 
 def _item_row(item: Item, place: int) -> tuple[Any, ...]:

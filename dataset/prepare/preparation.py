@@ -11,7 +11,7 @@ import torch
 
 from dataset.cache.folders import REPORTS, keep_while
 from dataset.cache.store import FeatureStore
-from dataset.corpus import Corpus, Item, Selection
+from dataset.corpus import Corpus, Item
 from dataset.extractors import Extractors
 from dataset.prepare.checks import Verdict, check_recordings
 from dataset.prepare.extraction import FeatureExtraction
@@ -55,12 +55,12 @@ def prepare_corpus(
     keep_while(store, store.root)
     extraction = FeatureExtraction(store, extractors, build_extractors, devices)
 
-    index, report = ItemIndex(listing, split, store, resumed), None
-    if not trusts_index or (selection := index.kept()) is None:
+    index, report = ItemIndex(listing, split, extraction.empty_corpus(), resumed), None
+    if not trusts_index or (corpus := index.kept()) is None:
         with log_kept() as records:
-            selection, report = _select(listing, extraction, split, resumed, report_path, learns_voices)
-        index.keep(selection, records)
-    speakers, items = selection.speakers, selection.items
+            corpus, report = _prepare_listed(listing, extraction, split, resumed, report_path, learns_voices)
+        index.keep(corpus, records)
+    speakers, items = corpus.speakers, corpus.items
     numbers = {name: index for index, name in enumerate(speakers)}
     source_items = []
     if len(speakers) == 1 and (sources := find_sources(speakers)):
@@ -74,21 +74,20 @@ def prepare_corpus(
         named[set_name] = _items(_prepare_extra(known, extraction, setting, setting), numbered, store)
         _warn_if_trained_on(set_name, named[set_name], items["train"])
 
-    spectrum, content, copies = extractors.spectrum, extractors.content, selection.copies
-    corpus = Corpus(speakers, items, store, spectrum, content.clock, content.dim, source_items, named, copies)
     sizes = ", ".join(f"{name} {len(items[name])} ({corpus.minutes(name):.1f} min)" for name in items)
     log.info(f"Speakers: {len(speakers)}. Items: {sizes}.")
-    return corpus, report
+    return replace(corpus, sources=source_items, valid_sets=named), report
 
 
-def _select(
+def _prepare_listed(
     listing: Listing,
     extraction: FeatureExtraction,
     split: SplitSettings,
     resumed: Resumed | None,
     report_path: Path | None,
     learns_voices: bool,
-) -> tuple[Selection, Report]:
+) -> tuple[Corpus, Report]:
+    """Check, split and extract the listed recordings, and write the report."""
     store = extraction.store
     listed = listed_splits(listing.recordings, split)
     verdicts, splits = _check_and_split(listing, listed, store.root, split, resumed)
@@ -107,7 +106,7 @@ def _select(
     for item in _items([one for one in verdicts if one.recording in splits], numbers, store):
         items[slice_splits.get(item.recording) or splits[item.whole[0]]].append(item)
     copies = {one.audio_hash: one.original for one in verdicts if one.original}
-    return Selection(tuple(speakers), items, copies), report
+    return replace(extraction.empty_corpus(), speakers=tuple(speakers), items=items, copies=copies), report
 
 
 def _check_and_split(

@@ -15,7 +15,7 @@ from util.audio.core import Audio, choose_channel, mix_down
 from util.audio.decoding import BLOCK, Track, UnreadableAudioError
 from util.log import log
 
-_FAR_AHEAD = 16 * BLOCK  # samples; nearer ones are reached as quickly by decoding
+_FAR_AHEAD = 16 * BLOCK  # samples; to skip fewer, decoding on is as quick as seeking
 
 Span = tuple[float, float] | None  # seconds into a file, the end perhaps infinite; None for all of it
 

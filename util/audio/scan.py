@@ -37,11 +37,11 @@ class AudioScan:
     rate: int
     channel: int | None  # the one to use; None for the mean of all
     extent: tuple[int, int]  # samples of the file: the first, and the one after the last
-    segments: tuple[tuple[int, int], ...]  # the same for each stretch that is worth training on
+    segments: tuple[tuple[int, int], ...]  # the bounds in samples of each stretch that is worth training on
     sound_seconds: float  # without the pauses
     clipped_share: float  # of the samples outside pauses
     bandwidth: float  # Hz
-    samples_digest: str  # which another container or other tags do not change
+    samples_digest: str  # of the decoded samples, so another container or other tags do not change it
     notices: dict[str, str]  # on how it was decoded, by kind
 
     @property

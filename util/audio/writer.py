@@ -124,7 +124,7 @@ def write_blocks(
 ) -> None:
     """Write `blocks` (N,) or (N, channels) of about `length` samples in all. A failure leaves `path` as it was.
 
-    The sound replaces the track that it is `like`: in a video's format, the picture and subtitles go with it.
+    `like` is the source's track, whose channel layout the output takes. A video also gets its picture and subtitles.
     """
     form = output_format(path, bits)
     is_large = length * channels * (bits or 16) // 8 > _MOST_RIFF_BYTES

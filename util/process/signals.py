@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing import parent_process, resource_tracker
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -99,10 +99,8 @@ class StopRequest:
         if self._counter.is_second_ctrl_c(number):
             raise KeyboardInterrupt
         if is_first and notice:
-            try:
+            with suppress(OSError):
                 os.write(2, f"\n{notice}\n".encode())  # unbuffered, since the signal may have come inside a print
-            except OSError:
-                return
 
 
 @contextmanager

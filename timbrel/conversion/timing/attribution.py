@@ -27,7 +27,7 @@ _ALONE = re.compile(rf"[*@]*(\w[^!?:]{{0,39}}?)(?:{_SIGN}|$)")
 _AFTER_NAME = re.compile(rf"(?<=\w)(?: ?\([^()]{{1,40}}\))?( ?[:\uff1a\])](?!\d)|{_SIGN}|- )\W{{0,3}}(?=(\w))")
 _BREAK = re.compile(r"(?<!>)(?=>>)|(?<=[.!?\u2026]) (?=[-\u2013\[]|[^.!?:]{1,30}:)|(?<=[\u3002\uff01\uff1f])")
 _REMARK = re.compile(r"(?<=\S)(?: ?(?:#+ (?!\d+$)|(?<!:)//)| #[^\W\d]{2}).*")  # but not Speaker #1
-_EDGE = re.compile(r"(?<![\w'\u2019])(?<!\w[-.@])(?=\w)|(?<=\w)(?![\w'\u2019]|[-.@]\w)")  # of Anna-Lena, not within
+_EDGE = re.compile(r"(?<![\w'\u2019])(?<!\w[-.@])(?=\w)|(?<=\w)(?![\w'\u2019]|[-.@]\w)")  # a word's start or end
 _QUALIFIED = re.compile(r"(.+?) ?[(\[]([^()\[\]]*)[)\]]")
 _MANNER = re.compile(
     r"(.* )?\w+(ing|s|ly)|v\.?o\.?|o\.?[sc]\.?|cont['\u2019]?d\.?|(off|on|over|in|to)\b.*|\d+:[\d:.]+", re.I
@@ -72,7 +72,7 @@ class _Mark(NamedTuple):
     form: _Form
     name: str = ""
     after: str = ""  # the rest of the cue
-    is_inside: bool = False  # of a line, after the end of a sentence
+    is_inside: bool = False  # whether it stands within a line, after the end of a sentence
 
 
 def plain_name(name: str) -> str:

@@ -16,7 +16,7 @@ from util.errors import TimbrelError
 from util.text import lines_of, nfc
 
 _FORMATS = "Give Audacity labels that span regions, RTTM, subtitles, a TextGrid, or a CSV of start, end and speaker."
-_TELLING_LINES = 1000  # at the top of a file, by which its format is told
+_TELLING_LINES = 1000  # a file's format is detected from this many lines
 
 
 class Segment(NamedTuple):

@@ -19,7 +19,7 @@ from av.stream import Stream
 
 from util.audio.decoding import demuxer_of, packets_of
 
-_LEAD_SECONDS = 1  # that are read before an edit, for the frames that its first ones refer to
+_LEAD_SECONDS = 1  # an edit is read from this much earlier, since its first frames may refer back
 
 
 class Edit(NamedTuple):

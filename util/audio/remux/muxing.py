@@ -84,7 +84,7 @@ def write_video(file: BinaryIO, muxer: str, sound: Sound, tags: Mapping[str, str
                 feeds.append(subtitles.converted(own, cast(SubtitleStream, new[index])))
             copied = _other_packets(reader, track.path, [source.streams[one] for one in chosen.copied], zero, end)
             feeds.append(one for packet in copied for one in _sent_to(new[packet.stream.index], [packet]))
-            for packet in heapq.merge(*feeds, key=_seconds):  # in turn, or the muxer would hold it all
+            for packet in heapq.merge(*feeds, key=_seconds):  # in order of time, or the muxer would buffer them all
                 output.mux(packet)
     if ratios:
         matroska.set_pixel_aspect_ratios(file, list(ratios.values()), is_webm=muxer == "webm")

@@ -19,7 +19,7 @@ from util.errors import Problem
 
 _STILL = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _FONT_SIGNATURES = (b"\0\1\0\0", b"OTTO", b"true", b"ttcf")
-_HEAD_SECONDS = 10  # that are read to tell what a stream is
+_HEAD_SECONDS = 10  # this much of the file is read to tell what each stream is
 
 
 @dataclass
