@@ -41,12 +41,11 @@ class ReferenceConverter:
         where, stored = choose_device(device), open_voice(user_path(voice))
         log.info(f"Using {stored.path}, from step {stored.steps}.")
         self._model = TrainedModel.load(stored, where)
-        self._extractor, self._voice = self._model.extractor, self._model.voice
-        extractor = self._extractor
+        extractor = self._model.extractor
         self._catalogue = (
             extractor.catalogue if isinstance(extractor, DumpExtractor) else Catalogue(stored.config or {})
         )
-        self._prosody_of = lru_cache(_REMEMBERED)(self._extractor.prosody_of)
+        self._prosody_of = lru_cache(_REMEMBERED)(extractor.prosody_of)
         self._synthesizer = lru_cache(_REMEMBERED)(self._synthesizer_for)
 
     def convert(self, source: Path, references: Sequence[Path], output: Path) -> float:
@@ -57,15 +56,15 @@ class ReferenceConverter:
         return opened.seconds
 
     def copy_synthesis(self, source: Path) -> Audio:
-        opened = self._extractor.open(source)
+        opened, voice = self._model.extractor.open(source), self._model.voice
         (audio,) = opened.read([(0, opened.length)])
-        return copy_synthesis(audio, self._voice.settings, self._voice.vocoder)
+        return copy_synthesis(audio, voice.settings, voice.vocoder)
 
     def _synthesizer_for(self, references: Sequence[Path]) -> Synthesizer:
         for path in references:
             if not path.is_file():
                 raise TimbrelError(f"There is no target file {path}. Check its path.")
-        settings = self._voice.settings.speaker
+        settings = self._model.voice.settings.speaker
         if settings.takes_references:
             return self._model.as_references(references, retrieval=None)
         pitch = PitchRange.measure(one[one[:, VOICED] > 0, PITCH] for one in map(self._prosody_of, references))
@@ -79,13 +78,13 @@ class ReferenceConverter:
         return replace(self._model.as_speakers(names.pop(), retrieval=None), pitch_range=pitch)
 
     def _vector(self, path: Path, settings: EasyVCSpeakerSettings) -> np.ndarray:
-        catalogue = self._catalogue
-        for row in catalogue.rows_of(path):
+        for row in self._catalogue.rows_of(path):
             if dumped := row.find(settings.name):
                 return read_vector(dumped, settings.dim)
         raise TimbrelError(
             f"Timbrel lacks the speaker encoder {settings.name}, and the target {path} is not among "
-            f"{catalogue.describe()}. Dump its embedding with EasyVC, or name a speaker with timbrel convert --speaker."
+            f"{self._catalogue.describe()}.",
+            "Dump its embedding with EasyVC, or name a speaker with timbrel convert --speaker.",
         )
 
     def _name(self, path: Path) -> str:

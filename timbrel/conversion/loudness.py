@@ -10,9 +10,11 @@ from util.audio.vad import MARGIN_SECONDS, frame_power, smoothed, speech_power, 
 _FADE_SECONDS = 0.03
 _PHRASE_SECONDS = 0.5  # on both sides. Faster changes belong to the target's way of speaking.
 _STEADYING = 0.01  # of the speech's power, added on both sides so that the gain rests in pauses
-_SLACK_SECONDS, _MOST_IN_A_PAUSE = 0.04, 2.0  # the second is a multiple of the source's power
-_QUIET_PEAK, _SHORTEST_PHRASE_SECONDS = 0.1, 0.3  # the first is a share of the speech's power
-_TAIL, _MOST_LIFT = 100.0, 10.0  # ratios of power
+_SLACK_SECONDS = 0.04  # by which the output's timing may differ from the source's
+_MOST_IN_A_PAUSE = 2.0  # the output's power, as a multiple of the source's
+_QUIET_PEAK, _SHORTEST_PHRASE_SECONDS = 0.1, 0.3  # a phrase is quiet if it stays below this share of the speech's power
+_TAIL = 100.0  # times a quiet phrase's median power, above which a frame belongs to a loud neighbour
+_MOST_LIFT = 10.0  # the greatest gain in power for a quiet phrase
 
 
 def match_loudness(wave: np.ndarray, power: np.ndarray, voice: np.ndarray, spectrum: Spectrum) -> np.ndarray:

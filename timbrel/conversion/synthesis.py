@@ -20,7 +20,7 @@ from util.errors import TimbrelError
 from util.seeds import derive_seed
 
 _PITCH_REACH = 0.5  # in ln Hz from a voice's median, which is about nine semitones
-_NOTE_SECONDS, _GLIDE_SECONDS = 0.08, 0.01  # on both sides; the first keeps vibrato from changing the note
+_NOTE_SECONDS, _GLIDE_SECONDS = 0.08, 0.01  # half-widths of smoothing; the first keeps vibrato from changing the note
 
 Curve = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from an F0 contour in Hz and its times to the wanted contour
 

@@ -55,7 +55,7 @@ class ValidationConverter:
 
     @cached_property
     def _extractor(self) -> FeatureExtractor:
-        """The content encoder runs once for each source, so it stays on the CPU and leaves the GPU's memory free."""
+        """The run's extractor. It encodes each source only once, so it stays on the CPU to spare the GPU's memory."""
         config = self._settings.model_dump(mode="json")
         return build_extractor(self._settings, config, self._corpus.content_dim, torch.device("cpu"))
 
