@@ -13,7 +13,6 @@ from timbrel.cli.options import (
     read_speakers,
 )
 from util.errors import TimbrelError
-from util.process.workers import NO_KERNEL_CACHE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from util.process.workers import NO_KERNEL_CACHE
+
     if "torch" not in sys.modules:  # the command then has this process to itself
         os.environ.update({**NO_KERNEL_CACHE, **os.environ})
     from timbrel.conversion.converter import Converter
