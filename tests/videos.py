@@ -7,8 +7,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from util.audio.metadata import Keep
 from util.audio.reader import AudioReader
+from util.audio.remux.metadata import Keep
 from util.audio.writer import SYNTHETIC_COMMENT, check_video, output_format, write_blocks
 
 RATE, FPS, SIZE = 48000, 25, 64

@@ -20,7 +20,7 @@ from util.audio.channels import (
 )
 from util.audio.core import PEAK_LIMIT, Audio
 from util.audio.decoding import Track, open_container
-from util.audio.metadata import NOTHING, Keep, file_tags
+from util.audio.remux.metadata import NOTHING, Keep, file_tags
 from util.audio.remux.muxing import Sound, write_sound, write_video
 from util.audio.remux.selection import select
 from util.audio.streams import limited

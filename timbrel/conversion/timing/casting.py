@@ -32,7 +32,7 @@ def cast_segments(
     first = 0.0 if start is None else seconds_in(str(start).strip(), "start")
     last = math.inf if end is None else seconds_in(str(end).strip(), "end")
     if last <= first:
-        raise TimbrelError(f"--end, at {last:g} s, must come after --start, at {first:g} s.")
+        raise TimbrelError(f"The end, at {last:g} s, must come after the start, at {first:g} s.")
     if path is None:
         if mapped:
             raise TimbrelError("--map gives voices to the labels of --segments. Add that file.")

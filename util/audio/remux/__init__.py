@@ -1,1 +1,1 @@
-"""Carrying a video's picture, subtitles and other streams into an output that has new sound."""
+"""Muxing new sound with what it takes over from its source: the picture, subtitles, other streams and tags."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from util.audio.metadata import Keep
+from util.audio.remux.metadata import Keep
 
 _START_CODE = b"\0\0\1"
 _T35, _USER_DATA, _TIME_CODE = 4, 5, 136  # SEI payload types; HDR10+ and closed captions are T.35 messages

@@ -18,9 +18,9 @@ from av.stream import AttachmentStream, Disposition, Stream
 from av.subtitles.stream import SubtitleStream
 
 from util.audio.decoding import Track, demuxer_of, open_container, packets_of
-from util.audio.metadata import Keep, chapters, stream_tags
 from util.audio.remux import matroska, subtitles
 from util.audio.remux.edit_lists import edit_list, played
+from util.audio.remux.metadata import Keep, chapters, stream_tags
 from util.audio.remux.pictures import MP4_OPTIONS, has_mp4_boxes, picture_packets, shifted
 from util.audio.remux.selection import Selection, add_copy, select
 from util.log import log

@@ -14,8 +14,8 @@ import av
 from av.container import InputContainer, OutputContainer
 
 from util.audio.decoding import UnreadableAudioError, demuxer_of, open_container, packets_of
-from util.audio.metadata import Keep
 from util.audio.remux.bitstream import scrubbed
+from util.audio.remux.metadata import Keep
 from util.audio.remux.trimming import Trim, encoded_anew, encoder_like, shown_packets, time_of
 
 # FFmpeg writes the Dolby Vision, 3D and 360-degree boxes of MP4 only if it may be "unofficial".

@@ -11,8 +11,8 @@ from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Discard, Disposition, Stream
 
 from util.audio.decoding import Track, UnreadableAudioError, open_container, packets_of
-from util.audio.metadata import Keep
 from util.audio.remux import subtitles
+from util.audio.remux.metadata import Keep
 from util.audio.remux.pictures import add_picture, lost_in_avi
 from util.audio.remux.trimming import Trim, can_encode, trim_of
 from util.errors import Problem
