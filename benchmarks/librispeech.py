@@ -31,6 +31,7 @@ from timbrel.evaluation.folder import name_of_run
 from timbrel.evaluation.metrics.speaker import equal_error_rate
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.report.statistics import Bootstrap, Draws, resample_weights, weighted_means
+from timbrel.evaluation.report.typesetting import Cell
 from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.testset.clips import is_cut, speech_up_to
 from timbrel.evaluation.utterance import Scores
@@ -129,6 +130,7 @@ def check_unheard(voice: Candidate, protocol: Protocol) -> None:
 
 
 def converted(voice: str, protocol: Protocol, folder: Path, device: str | None) -> list[Path]:
+    """Make the conversions that `folder` lacks, and return every trial's file."""
     files = [folder / trial.target / f"{trial.source.path.stem}.wav" for trial in protocol.trials]
     converter = timbrel.Converter(voice, device=device)
     due = [(trial, file) for trial, file in zip(protocol.trials, files, strict=True) if not file.exists()]
@@ -170,8 +172,7 @@ def cells(files: Sequence[Path], protocol: Protocol, models: CachedModels) -> It
 
 def _percent(draws: Draws | None) -> str:
     assert draws is not None
-    found = draws.estimate()
-    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * (one or 0) for one in (found.mean, found.low, found.high)))
+    return str(Cell.of(draws.estimate(), lambda value: f"{100 * value:.1f}"))
 
 
 def _folders(voices: Sequence[str], protocol: Protocol, output: Path) -> Mapping[str, Path]:

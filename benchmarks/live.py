@@ -3,7 +3,6 @@
 import argparse
 import gc
 import time
-from collections.abc import Iterable
 from itertools import cycle, islice
 
 import numpy as np
@@ -44,18 +43,15 @@ def run(given: argparse.Namespace, _device: torch.device) -> None:
     delay = measured_delay(blocks.ravel(), np.concatenate([stream.process(block) for block in blocks]))
     gc.freeze()  # as `timbrel live` does
 
-    def timed(some: Iterable[np.ndarray]) -> list[float]:
-        times = [time.perf_counter()]
-        for block in some:
-            stream.process(block)
-            times.append(time.perf_counter())
-        return list(np.diff(times))
-
     title = f"Live. The delay is {1000 * stream.latency:.1f} ms as stated, and {1000 * delay:.1f} ms by the envelopes."
     heading(title, "Until minute", "RTF", "Blocks done within their 10 ms, %", "The slowest, ms", "Memory, MB")
     endless, count = cycle(blocks), round(given.minutes * 60 * _RATE / _BLOCK / 2)
     for half in (1, 2):
-        seconds = np.array(timed(islice(endless, count)))
+        times = [time.perf_counter()]
+        for block in islice(endless, count):
+            stream.process(block)
+            times.append(time.perf_counter())
+        seconds = np.diff(times)
         in_time = f"{100 * np.mean(seconds <= _BLOCK / _RATE):.2f}"
         memory = psutil.Process().memory_info().rss // 10**6
         row(half * given.minutes / 2, seconds.mean() * _RATE / _BLOCK, in_time, 1000 * seconds.max(), memory)

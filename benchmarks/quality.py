@@ -1,10 +1,10 @@
-"""Measures one voice on unseen readers, real rooms with noise, other languages and singing."""
+"""Measure one voice on unseen readers, real rooms with noise, other languages and singing."""
 
 import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
 
@@ -16,11 +16,13 @@ from benchmarks.live import streamed
 from benchmarks.table import heading, row
 from dataset.corpora import find_sources
 from dataset.layouts.folders import audio_files
+from timbrel.evaluation.metrics.columns import COLUMNS
 from timbrel.evaluation.metrics.f0 import share_in_tune, track_pitch
 from timbrel.evaluation.metrics.speaker import CENTROID_SECONDS, centroid
 from timbrel.evaluation.metrics.spectral import high_band_share
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.report.statistics import Bootstrap
+from timbrel.evaluation.report.typesetting import Cell
 from timbrel.evaluation.settings import EvaluationModelSettings
 from timbrel.evaluation.testset.clips import read_clip, speech_up_to
 from timbrel.evaluation.utterance import Scores, pooled
@@ -31,6 +33,7 @@ from util.errors import TimbrelError
 
 _SNR_DB, _LONGEST_SECONDS, _HIGHEST_SUNG_HZ = 10, 12, 2000
 _TARGET = "target"
+_SOUND = ("similarity", "naturalness", "high_band")  # the metrics that need no source
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,8 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
         return Audio(*converted)
 
     if conditions := dict(conditions_of(given)):
-        _speech(
-            conditions, convert, [audio for _, audio in speech_up_to(2 * CENTROID_SECONDS, target)], given.asr, device
-        )
+        real = [audio for _, audio in speech_up_to(2 * CENTROID_SECONDS, target)]
+        _speech(conditions, convert, real, given.asr, device)
     if given.singing:
         _singing(list(map(read_audio, sorted(audio_files(given.singing)))), convert)
 
@@ -85,19 +87,20 @@ def conditions_of(given: argparse.Namespace) -> Iterator[tuple[str, list[Clip]]]
     if given.readers:
         yield "Unseen readers", (readers := _clips(given.readers, "en", given.count))
         if given.noises or given.rooms:
-            noises, rooms = (
-                [read_audio(one) for one in sorted(audio_files(place))] if place else [None]
-                for place in (given.noises, given.rooms)
-            )
-            if not (noises and rooms):
-                raise TimbrelError("--noises and --rooms each need a folder with audio files.")
-            random, settings = np.random.default_rng(0), zip(readers, cycle(rooms), cycle(noises), strict=False)
-            yield (
-                f"Room, noise at {_SNR_DB} dB",
-                [replace(clip, audio=in_real_room(clip.audio, room, noise, random)) for clip, room, noise in settings],
-            )
+            random = np.random.default_rng(0)
+            settings = zip(readers, cycle(_sounds(given.rooms)), cycle(_sounds(given.noises)), strict=False)
+            noisy = [replace(one, audio=in_real_room(one.audio, room, noise, random)) for one, room, noise in settings]
+            yield f"Room, noise at {_SNR_DB} dB", noisy
     for folder in sorted(filter(Path.is_dir, given.languages.iterdir())) if given.languages else ():
         yield f"Language {folder.name}", _clips(folder, folder.name, given.count)
+
+
+def _sounds(folder: Path | None) -> list[Audio] | list[None]:
+    if folder is None:
+        return [None]
+    if not (sounds := list(map(read_audio, sorted(audio_files(folder))))):
+        raise TimbrelError(f"{folder} holds no audio files. Check --noises and --rooms.")
+    return sounds
 
 
 def in_real_room(audio: Audio, room: Audio | None, noise: Audio | None, random: np.random.Generator) -> Audio:
@@ -111,10 +114,7 @@ def in_real_room(audio: Audio, room: Audio | None, noise: Audio | None, random: 
 
 def _clips(place: Path, language: str, count: int) -> list[Clip]:
     clips = (Clip(*read_clip(recording), language) for recording in find_sources(str(place), ()))
-    return [
-        clip
-        for _, clip in zip(range(count), (one for one in clips if one.audio.seconds <= _LONGEST_SECONDS), strict=False)
-    ]
+    return list(islice((clip for clip in clips if clip.audio.seconds <= _LONGEST_SECONDS), count))
 
 
 def _speech(
@@ -136,20 +136,9 @@ def _speech(
         return utterances
 
     def sound(utterances: Sequence[Scores]) -> list[str]:
-        return [
-            f"{pooled(utterances, key):.{places}f}"
-            for key, places in (("similarity", 3), ("naturalness", 2), ("high_band", 1))
-        ]
+        return [COLUMNS[key].show(pooled(utterances, key)) for key in _SOUND]
 
-    columns = (
-        "Source's WER %",
-        "WER %",
-        "Difference (95%)",
-        "Speaker similarity",
-        "Distill-MOS",
-        "8.5-16 kHz, dB",
-        "RTF",
-    )
+    columns = ["Source's WER %", "WER %", "Difference (95%)", *(COLUMNS[key].title for key in _SOUND), "RTF"]
     heading("Without a transcript, the ASR hypothesis for the source is expected.", "Source", *columns)
     row("Ground truth", "", "", "", *sound(scored(real[1::2] or real)), "")
     for name, clips in conditions.items():
@@ -171,10 +160,7 @@ def _speech(
 def _interval(before: Sequence[Scores], after: Sequence[Scores]) -> str:
     """Format the 95% interval of the difference in WER, from a paired bootstrap over the clips."""
     difference = Bootstrap({one.pair: str(one.pair) for one in before}).difference("wer", after, before)
-    estimate = None if difference is None else difference.estimate()
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return ""
-    return f"{100 * estimate.low:+.1f} to {100 * estimate.high:+.1f}"
+    return Cell.of(difference.estimate() if difference else None, lambda value: f"{100 * value:+.1f}").interval
 
 
 def _singing(songs: Sequence[Audio], convert: Callable[[Audio, float], Audio]) -> None:

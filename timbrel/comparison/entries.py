@@ -132,7 +132,8 @@ def _check_arguments(places: Sequence[str], budget: Budget, overrides: Sequence[
     for override in overrides:
         if parse_overrides([override]).keys() & set(LIMITS):
             raise TimbrelError(f"Leave out {override}: --minutes or --steps gives every config its budget.")
-    sweep.check_not_set(list(leaves(parse_overrides(overrides))))
+    if both := sorted(leaves(parse_overrides(overrides)).keys() & sweep.axes.keys()):
+        raise TimbrelError(f"{both[0]} is both set and varied. Leave one out.")
     if all(map(_is_run, places)):
         unused = [*overrides, *(f"--vary {key}" for key in sweep.training[0].values)]
         unused += ["--seeds"] * (sweep.seeds > 1) + ["the budget"] * bool(budget.minutes or budget.steps)

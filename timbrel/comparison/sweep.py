@@ -68,17 +68,9 @@ class Sweep:
         """The combinations of the varied settings that apply to a trained voice."""
         return self._points([key for key in self.axes if _is_of_conversion(key)])
 
-    def check_not_set(self, keys: Sequence[str]) -> None:
-        for key in keys:
-            if key in self.axes:
-                raise TimbrelError(f"{key} is both set and varied. Leave one out.")
-
     def _points(self, keys: Sequence[str]) -> list[Point]:
-        return [
-            Point(" ".join(f"{self._short(key)}={_shown(value)}" for key, value in values.items()), values)
-            for chosen in product(*(self.axes[key] for key in keys))
-            for values in [dict(zip(keys, chosen, strict=True))]
-        ]
+        grid = [dict(zip(keys, chosen, strict=True)) for chosen in product(*(self.axes[key] for key in keys))]
+        return [Point(" ".join(f"{self._short(key)}={_shown(one[key])}" for key in one), one) for one in grid]
 
     def _short(self, key: str) -> str:
         """Drop a key's obvious sections for a row's name, unless another key would then have the same name."""

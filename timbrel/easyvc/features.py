@@ -40,7 +40,7 @@ class Entry:
     recording: Recording
     dump: Dump
     frames: int
-    dumped: dict[str, str]  # files, by feature
+    dumped: dict[str, Path]  # files, by feature
     computed: tuple[str, ...]  # the features that are in Timbrel's cache
     cache_key: str
     audio_hash: str | None  # None where the audio is not there
@@ -103,13 +103,11 @@ class Gatherer:
                 raise UnusableError(cause, "Dump it again.")
         self.sources.update(f"{path.parents[1].name} from the dump" for path in dumped.values())
         self.sources.update(f"{'pitch' if name == 'prosody' else name} from audio" for name in computed)
-        return Entry(
-            recording, dump, frames, {name: str(path) for name, path in dumped.items()}, computed, key, audio_hash
-        )
+        return Entry(recording, dump, frames, dumped, computed, key, audio_hash)
 
     def content_shape(self, entry: Entry) -> tuple[int, ...]:
         path = entry.dumped.get("content")
-        return (read_content(Path(path)) if path else self._cached(entry.cache_key, "content")).shape
+        return (read_content(path) if path else self._cached(entry.cache_key, "content")).shape
 
     def _cached(self, key: str, name: str) -> np.ndarray:
         return self.cache.read(key, [name])[name]
@@ -161,7 +159,7 @@ class DumpStore(FeatureStore):
             values = self._cache.read(entry.cache_key, [name])[name]
         elif name in entry.dumped:
             reader = {"content": read_content, "mel": entry.dump.read_mel, "prosody": entry.dump.read_prosody}[name]
-            values = reader(Path(entry.dumped[name]))
+            values = reader(entry.dumped[name])
         else:
             return flat_prosody(entry.frames) if name == "prosody" else self._decode(entry.recording)
         return with_frame_count(values, entry.frames) if name == "prosody" else values

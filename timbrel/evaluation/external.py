@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -62,12 +62,6 @@ def _names(pair: Pair) -> tuple[str, str]:
     source = pair.source
     short = as_file_name(f"{source.speaker}_{_stem(source)}_to_{pair.target}")
     return short, f"{short}_{derive_seed(*source.path.parts[-3:]) % 16**6:06x}"
-
-
-def check_folders(folders: Mapping[str, Path]) -> None:
-    for name, folder in folders.items():
-        if not folder.is_dir() or next(audio_files(folder), None) is None:
-            raise TimbrelError(f"{folder} is not a folder with audio in it. Check the path of the system {name}.")
 
 
 def find_outputs(folder: Path, pairs: Sequence[Pair], speakers: Collection[str]) -> dict[int, Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from model.files.checkpoints import FOLDER_NAME
 from util.errors import TimbrelError
-from util.files import folder_lock, patiently
+from util.files import absolute_path, folder_lock, patiently
 
 SOURCE, TARGET, VOCODER, KNN = REFERENCE_NAMES = ("source", "target", "vocoder", "knn")
 _MARKER = ".timbrel-report"
@@ -19,6 +19,15 @@ _PER_SYSTEM = ("audio", "spectrograms")
 _OWN_NAMES = (*_PER_SYSTEM, "charts", "scores", "runs", "listeners", "metrics.json", "utterances.csv", "report.html")
 _TABLES = tuple(f"{name}.{kind}" for name in ("summary", "differences", "listening") for kind in ("csv", "md", "tex"))
 _LONGEST_NAME, _MOST_BYTES = 60, 230
+
+PathLike = str | os.PathLike[str]
+
+
+def flag_path(flag: str, given: PathLike) -> str:
+    """Make the path that follows `flag` absolute. An empty one is refused, since it would mean the working folder."""
+    if os.fspath(given) == "":
+        raise TimbrelError(f"The path after --{flag.replace('_', '-')} is empty. Name one, or leave the flag out.")
+    return absolute_path(os.fspath(given))
 
 
 def as_file_name(wanted: str) -> str:

@@ -31,8 +31,10 @@ _FILES_AT_ONCE = 8
 
 
 class Scorer:
+    """Scores the audio in a report's folder against the real speech of its test set."""
+
     def __init__(self, protocol: Protocol, models: EvaluationModels, folder: ReportFolder) -> None:
-        self._protocol, self._models, self._folder = protocol, models, folder
+        self.protocol, self._models, self.folder = protocol, models, folder
         # These are cached by the audio's hash, since every system is compared with the same sources.
         self._hypotheses: dict[str, str] = {}
         self._tracks: dict[str, np.ndarray] = {}
@@ -43,13 +45,13 @@ class Scorer:
 
         `made_from` is SOURCE or TARGET, the row whose words and F0 contour this one should have kept.
         """
-        pairs = [pair for pair in self._protocol.pairs if self._folder.audio(name, pair.number).is_file()]
+        pairs = [pair for pair in self.protocol.pairs if self.folder.audio(name, pair.number).is_file()]
         results = []
         for index, pair in enumerate(with_progress(pairs, f"Evaluating {name}")):
             if index % _FILES_AT_ONCE == 0:
                 coming = pairs[index : index + _FILES_AT_ONCE]
-                self._read([(self._folder.audio(name, one.number), one.spoken_in(made_from)) for one in coming])
-            path, original = self._folder.audio(name, pair.number), self._folder.audio(made_from, pair.number)
+                self._read([(self.folder.audio(name, one.number), one.spoken_in(made_from)) for one in coming])
+            path, original = self.folder.audio(name, pair.number), self.folder.audio(made_from, pair.number)
             audio, scores = read_audio(path), Scores(pair.number)
             self._add_words(scores, path, original, pair.spoken_in(made_from))
             scores.add_audio(audio, self._models, self._centroids, pair.target, pair.source.speaker)
@@ -82,7 +84,7 @@ class Scorer:
         model, centroids = self._models.speaker, {}
         if model is None:
             return {}
-        for speaker, recordings in self._protocol.references.items():
+        for speaker, recordings in self.protocol.references.items():
             speech = (audio for _, audio in speech_up_to(CENTROID_SECONDS, recordings))
             if embeddings := [model.embed(Audio(one.samples[: WINDOW_SECONDS * one.rate], one.rate)) for one in speech]:
                 centroids[speaker] = centroid(embeddings)
@@ -92,7 +94,7 @@ class Scorer:
     def languages(self) -> dict[str, str]:
         """The language of each speaker, as the ASR model detects it."""
         assert self._models.asr is not None
-        pairs, speech = self._protocol.pairs, defaultdict[str, list[Audio]](list)
+        pairs, speech = self.protocol.pairs, defaultdict[str, list[Audio]](list)
         for recording in dict.fromkeys(one for pair in pairs for one in (pair.source, pair.real) if one):
             if len(speech[recording.speaker]) < CLIPS_FOR_A_LANGUAGE:
                 speech[recording.speaker].append(read_clip(recording)[0])
@@ -115,7 +117,7 @@ class Scorer:
 
     def _intended_pitch(self, source: Audio, voice: Candidate | None, target: str) -> np.ndarray:
         """Return the source's F0 in Hz on TRACK_CLOCK, moved into the target's range as conversion moves it."""
-        settings, protocol = voice.settings if voice else ModelSettings(trainer=""), self._protocol
+        settings, protocol = voice.settings if voice else ModelSettings(trainer=""), self.protocol
         spectrum = settings.spectrum
         tracker = {"prosody": settings.prosody.build(spectrum)}
         if voice is not None and target not in protocol.prompts:

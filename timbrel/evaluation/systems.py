@@ -39,9 +39,10 @@ _SCORING_VERSION = 4  # raise it when a metric or the conversion changes, so tha
 
 @dataclass(frozen=True)
 class Cost:
+    """What it took to make a system's audio. It is known only for what Timbrel converts itself."""
+
     seconds: dict[int, float] = field(default_factory=dict)  # of work, by pair
-    peak_memory_bytes: int | None = None
-    peak_gpu_bytes: int | None = None
+    memory: tuple[int | None, int | None] = (None, None)  # the peak bytes of the process and of the GPU
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Renderer:
             pipeline.to_file(source, self.folder.audio(name, pair.number))
             seconds[pair.number] = time.perf_counter() - began
         on_gpu = torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
-        return Cost(seconds, peak_resident_bytes(), on_gpu)
+        return Cost(seconds, (peak_resident_bytes(), on_gpu))
 
 
 def _references(recordings: Sequence[Recording]) -> list[AudioLike]:
@@ -200,12 +201,12 @@ def list_systems(
     return [*systems, *vocoder_rows.values(), System(KNN, "knn", "Untrained baseline", first, render)]
 
 
-def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> Result:
+def obtain(system: System, scorer: Scorer, terms: str) -> Result:
     """Render and score a system, unless the folder already holds its scores under the same conditions.
 
     `terms` is a fingerprint of what all systems share: the protocol, the evaluation models, the device and the seed.
     """
-    voice = system.voice
+    voice, folder = system.voice, scorer.folder
     if voice is None:
         own = ""
     elif system.kind == "voice":
@@ -225,10 +226,9 @@ def obtain(system: System, scorer: Scorer, folder: ReportFolder, terms: str) -> 
     write_bytes(path, b"{}")  # so that the audio of an interrupted attempt is known as the report's own
     cost = system.render()
     scores = scorer.score(system.name, system.made_from, voice, cost.seconds)
-    memory = [cost.peak_memory_bytes, cost.peak_gpu_bytes]
-    record = {"fingerprint": fingerprint, "memory": memory, "scores": list(map(asdict, scores))}
+    record = {"fingerprint": fingerprint, "memory": cost.memory, "scores": list(map(asdict, scores))}
     write_bytes(path, json.dumps(record).encode())
-    return Result(system, scores, cost.peak_memory_bytes, cost.peak_gpu_bytes)
+    return Result(system, scores, *cost.memory)
 
 
 def _stored_result(system: System, folder: ReportFolder, fingerprint: str) -> Result | None:

@@ -102,6 +102,7 @@ def test_every_config_gets_the_same_budget(tmp_path):
     [
         (["flow"], "--minutes 5"),
         (["flow", "--steps", 1, "max_minutes=3"], "Leave out max_minutes=3"),
+        (["flow", "--steps", 1, "ema_decay=0", "--vary", "ema_decay=0,0.9"], "both set and varied"),
         (["--steps", 1], "Name the configs"),
         (["flow", "--steps", 1, "--pairs", "nowhere"], "Cannot read"),
         (["last.pth"], "it is for configs"),

@@ -1,7 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 import torch
-from transformers import Wav2Vec2FeatureExtractor
+from transformers import AutoProcessor, Wav2Vec2FeatureExtractor, WhisperForConditionalGeneration
 
 from dataset.layouts import find_recordings
 from dataset.recordings import DEMO_CORPUS
@@ -71,6 +73,14 @@ def test_an_evaluation_model_that_cannot_load_leaves_its_reason(tmp_path):
     assert models.identities() == {}
     assert "speaker" in models.missing["asr"] and str(tmp_path) in models.missing["speaker"]
     assert models.missing["naturalness"] == "It is switched off."
+
+
+def test_a_recogniser_whose_config_names_code_on_the_hub_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(AutoProcessor, "from_pretrained", lambda *_, **__: None)
+    monkeypatch.setattr(WhisperForConditionalGeneration, "from_pretrained", lambda *_, **__: pytest.fail("It loads."))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper", "attn_implementation": "some/kernel"}))
+    models = EvaluationModels.load(EvaluationModelSettings(asr=str(tmp_path)), CPU, only=["asr"])
+    assert "names code to download and run" in models.missing["asr"]
 
 
 def test_distill_mos_hears_wrong_phases():

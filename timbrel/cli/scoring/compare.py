@@ -4,7 +4,7 @@ import argparse
 import os
 
 from timbrel.cli.options import add_json_overrides, positive_number, whole_number
-from timbrel.cli.scoring.options import add_judges, add_output, add_selection, add_systems, read_request
+from timbrel.cli.scoring import options
 from util.errors import TimbrelError
 
 
@@ -30,20 +30,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", metavar="N", type=whole_number, default=1, help="train each config N times, for one row"
     )
-    add_systems(parser, required=False)
-    add_output(parser)
-    add_selection(parser, data_default="the configs' own, else the demo corpus")
-    add_judges(parser)
+    options.add_systems(parser, required=False)
+    options.add_output(parser)
+    options.add_selection(parser, data_default="the configs' own, else the demo corpus")
+    options.add_judges(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.comparison.entries import Budget
     from timbrel.comparison.run import compare
     from timbrel.comparison.sweep import Sweep
+    from timbrel.evaluation.run import Request
+    from timbrel.evaluation.testset.protocol import Selection
 
     overrides = [word for word in arguments.entries if "=" in word and not os.path.exists(word)]
     if not (places := [word for word in arguments.entries if word not in overrides]):
         raise TimbrelError("Name the configs or runs to compare, such as: fastspeech2 flow --minutes 5")
     overrides = [*arguments.flagged_overrides, *overrides]
     sweep = Sweep.parse(arguments.vary, arguments.seeds)
-    compare(places, Budget(arguments.minutes, arguments.steps), overrides, read_request(arguments), sweep)
+    selection, judges = Selection.of(**options.read_selection(arguments)), options.read_judges(arguments)
+    systems = options.read_systems(arguments)
+    request = Request.of(arguments.output, selection, judges, arguments.device, arguments.seed, systems)
+    compare(places, Budget(arguments.minutes, arguments.steps), overrides, request, sweep)

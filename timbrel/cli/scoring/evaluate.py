@@ -2,8 +2,9 @@
 
 import argparse
 
+import timbrel
 from timbrel.cli.options import add_retrieval, add_sampling, add_vocoder, add_voice, read_sampling
-from timbrel.cli.scoring.options import add_judges, add_output, add_selection, read_request, read_selection
+from timbrel.cli.scoring.options import add_judges, add_output, add_selection, read_judges, read_selection
 from util.errors import TimbrelError
 from util.files import output_path, user_path
 
@@ -25,15 +26,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output is None and not arguments.write_pairs:
         raise TimbrelError("Name a folder for the report with -o.")
-    from timbrel.evaluation.candidate import Changes
-    from timbrel.evaluation.external import write_pairs
-    from timbrel.evaluation.run import draw_protocol, evaluate_once, load_voice
-
-    changes = Changes(read_sampling(arguments), arguments.vocoder, arguments.retrieval)
-    voices = [load_voice(user_path(arguments.voice), changes)]
     if arguments.write_pairs:
-        if (path := output_path(arguments.write_pairs)).exists() and not arguments.overwrite:
-            raise TimbrelError(f"{path} exists. Choose another name, or add --overwrite.")
-        write_pairs(draw_protocol(voices, read_selection(arguments)), path)
+        _write_pairs(arguments)
     if arguments.output is not None:
-        evaluate_once(voices, read_request(arguments), arguments.overwrite)
+        options = {key: getattr(arguments, key) for key in ("retrieval", "vocoder", "seed", "device", "overwrite")}
+        options |= {"sampling": read_sampling(arguments), "judges": read_judges(arguments)}
+        timbrel.evaluate(arguments.voice, arguments.output, **read_selection(arguments), **options)
+
+
+def _write_pairs(arguments: argparse.Namespace) -> None:
+    from timbrel.evaluation.candidate import Candidate, Changes
+    from timbrel.evaluation.external import write_pairs
+    from timbrel.evaluation.testset.protocol import Selection, build_protocol
+
+    if (path := output_path(arguments.write_pairs)).exists() and not arguments.overwrite:
+        raise TimbrelError(f"{path} exists. Choose another name, or add --overwrite.")
+    voice = Candidate.load(arguments.voice, user_path(arguments.voice), Changes())
+    selection = Selection.of(**read_selection(arguments))
+    selection.check_fits([voice.settings])
+    write_pairs(build_protocol(voice, selection), path)

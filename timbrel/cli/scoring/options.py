@@ -1,14 +1,10 @@
 """Arguments that the scoring commands share."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import Any
 
 from timbrel.cli.options import whole_number
 from util.errors import TimbrelError
-
-if TYPE_CHECKING:
-    from timbrel.evaluation.run import Request
-    from timbrel.evaluation.testset.protocol import Selection
 
 _MODEL_FLAGS = {"asr": "asr", "language": "language", "speaker_model": "speaker", "naturalness": "naturalness"}
 
@@ -30,20 +26,9 @@ def add_selection(parser: argparse.ArgumentParser, data_default: str) -> None:
     parser.add_argument("--seed", type=int, default=0, help="the seed of the decoders' noise in conversion")
 
 
-def read_selection(arguments: argparse.Namespace) -> "Selection":
-    from timbrel.evaluation.api import selection_of
-
-    paths = {name: getattr(arguments, name, None) for name in ("data", "sources", "targets", "test_list", "pairs")}
-    return selection_of(getattr(arguments, "count", 1), **paths)
-
-
-def read_request(arguments: argparse.Namespace) -> "Request":
-    """Read the flags that `evaluate`, `score` and `compare` share. Each of them lacks a few."""
-    from timbrel.evaluation.api import request_of
-
-    judges = {key: value for flag, key in _MODEL_FLAGS.items() if (value := getattr(arguments, flag))}
-    systems, seed = _systems(getattr(arguments, "system", [])), getattr(arguments, "seed", 0)
-    return request_of(arguments.output, read_selection(arguments), judges, arguments.device, seed, systems)
+def read_selection(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags of `add_selection` that choose the test set, as keywords."""
+    return {key: getattr(arguments, key) for key in ("data", "sources", "targets", "test_list", "pairs", "count")}
 
 
 def add_judges(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +38,10 @@ def add_judges(parser: argparse.ArgumentParser) -> None:
     models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
     models.add_argument("--naturalness", choices=["distill_mos", "dnsmos", "none"])
     parser.add_argument("--device", help="to convert and score on: cpu, cuda or cuda:N (default: a GPU if any)")
+
+
+def read_judges(arguments: argparse.Namespace) -> dict[str, str]:
+    return {key: value for flag, key in _MODEL_FLAGS.items() if (value := getattr(arguments, flag))}
 
 
 def add_systems(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -66,9 +55,9 @@ def add_systems(parser: argparse.ArgumentParser, required: bool) -> None:
     )
 
 
-def _systems(words: list[str]) -> dict[str, str]:
+def read_systems(arguments: argparse.Namespace) -> dict[str, str]:
     systems = {}
-    for word in words:
+    for word in arguments.system:
         name, _, folder = word.partition("=")
         if not name.strip() or not folder:
             raise TimbrelError(f"Cannot read --system {word}. Write a name and a folder: --system rvc=rvc_output")

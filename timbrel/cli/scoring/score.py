@@ -2,7 +2,8 @@
 
 import argparse
 
-from timbrel.cli.scoring.options import add_judges, add_output, add_systems, read_request
+import timbrel
+from timbrel.cli.scoring.options import add_judges, add_output, add_systems, read_judges, read_systems
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from timbrel.evaluation.run import evaluate_once
-
-    evaluate_once([], read_request(arguments), arguments.overwrite)
+    options = {key: getattr(arguments, key) for key in ("pairs", "data", "sources", "device", "overwrite")}
+    timbrel.score(read_systems(arguments), arguments.output, judges=read_judges(arguments), **options)

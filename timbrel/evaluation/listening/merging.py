@@ -8,6 +8,7 @@ from typing import Any
 from timbrel.evaluation.folder import ReportFolder
 from timbrel.evaluation.listening.clips import clips_of, read_metrics
 from timbrel.evaluation.listening.votes import Listener, results_of
+from timbrel.evaluation.report.statistics import Estimate
 from timbrel.evaluation.report.typesetting import Cell, Table, template, write_tables
 from util.errors import TimbrelError
 from util.files import exporting, write_bytes
@@ -79,31 +80,18 @@ def _tables(results: Mapping[str, Any], names: Sequence[str]) -> list[Table]:
     listeners = results["listeners"]
     about = f"{listeners} listener{'s' * (listeners != 1)}, with 95% intervals over listeners and sentences."
     about += f" With fewer than {_FEW_LISTENERS}, those are too narrow to trust." * (listeners < _FEW_LISTENERS)
-    rated = [
-        [Cell(name), *(_cell(one, 1, 2) for one in own), Cell(str(sum(one["count"] for one in own if one)))]
-        for name in names
-        if any(own := [results[question].get(name) for question in _SCALES])
-    ]
-    preferred = [
-        [
-            *(Cell(one["first"]), Cell(one["second"])),
-            _cell(one["estimate"], 100, 0, one["better"] in ("first", "second")),
-            Cell(str(one["estimate"]["count"])),
-        ]
-        for one in results["preferences"]
-    ]
+    rated, preferred = [], []
+    for name in names:
+        own = [Estimate(**one) if (one := results[question].get(name)) else None for question in _SCALES]
+        if votes := sum(one.count for one in own if one):
+            rated.append([Cell(name), *(Cell.of(one, "{:.2f}".format) for one in own), Cell(str(votes))])
+    for pair in results["preferences"]:
+        estimate, is_bold = Estimate(**pair["estimate"]), pair["better"] in ("first", "second")
+        share = Cell.of(estimate, lambda value: f"{100 * value:.0f}", is_bold)
+        preferred.append([Cell(pair["first"]), Cell(pair["second"]), share, Cell(str(estimate.count))])
     caption = "How often the first sounded more natural; a tie counts as half. Bold intervals exclude 50%."
     tables = [
         Table(f"Ratings by {about}", ["System", *_SCALES.values(), "Votes"], [rated]),
         Table(caption, ["First", "Second", "Preferred %", "Votes"], [preferred], labels=2),
     ]
     return [table for table in tables if table.blocks[0]]
-
-
-def _cell(estimate: Mapping[str, Any] | None, scale: int, decimals: int, is_bold: bool = False) -> Cell:
-    if estimate is None:
-        return Cell("")
-    mean, *ends = (
-        f"{estimate[key] * scale:.{decimals}f}" for key in ("mean", "low", "high") if estimate[key] is not None
-    )
-    return Cell(mean, " to ".join(ends), is_bold)

@@ -24,8 +24,8 @@ class Whisper:
         from transformers import AutoProcessor, WhisperForConditionalGeneration
 
         self.name, self.revision, config, self._processor = open_model(name, AutoProcessor)
-        if config.model_type != "whisper":
-            raise TimbrelError(f"'{name}' is a {config.model_type} model. Choose a Whisper, as openai/whisper-base is.")
+        if (kind := config.get("model_type")) != "whisper":
+            raise TimbrelError(f"'{name}' is a {kind} model. Choose a Whisper, as openai/whisper-base is.")
         advice = "Check the name and the connection."
         self._network = load_network(WhisperForConditionalGeneration, self.name, advice).to(device)
         if device.type == "cpu" and cpu_has_bf16():  # transcribing is most of an evaluation's time

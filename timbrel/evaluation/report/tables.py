@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from timbrel.evaluation.folder import ReportFolder
-from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE, TABULATED, Column
-from timbrel.evaluation.report.statistics import Estimate
+from timbrel.evaluation.metrics.columns import COLUMNS, HEADLINE, TABULATED
 from timbrel.evaluation.report.summary import Summary
 from timbrel.evaluation.report.typesetting import Cell, Table, padded
 from timbrel.evaluation.systems import RANKED, Row
@@ -48,7 +48,7 @@ def summary_table(summary: Summary, name: str) -> Table:
     keys = [key for key in TABULATED if any(metrics[key] for metrics in group.figures.values())]
     blocks: list[list[list[Cell]]] = [[], []]
     for system, metrics in group.figures.items():
-        cells = [_estimate(COLUMNS[key], metrics[key], system in group.leaders.get(key, ())) for key in keys]
+        cells = [Cell.of(metrics[key], COLUMNS[key].show, system in group.leaders.get(key, ())) for key in keys]
         for place, key in enumerate(keys):
             if (found := metrics[key]) and found.count < group.conversions:
                 cells[place] = replace(cells[place], interval=f"{cells[place].interval} n={found.count}".strip())
@@ -69,7 +69,7 @@ def difference_tables(summary: Summary, name: str) -> Iterator[Table]:
     """Tabulate the paired differences of the group `name`, in two tables since one would be wider than a page."""
     cells: dict[tuple[str, str], dict[str, Cell]] = {}
     for one in summary.groups[name].differences:
-        cell = _estimate(COLUMNS[one.figure], one.estimate, one.better in ("first", "second"), signed=True)
+        cell = Cell.of(one.estimate, partial(COLUMNS[one.figure].show, signed=True), one.better in ("first", "second"))
         cells.setdefault((one.first, one.second), {})[one.figure] = cell
     caption = f"First minus second, paired. {_caption(summary, name)} Bold differences are significant."
     for wanted in (HEADLINE, TABULATED[len(HEADLINE) :]):
@@ -93,13 +93,6 @@ def _heading(key: str) -> str:
     return f"{_SHORT_TITLES.get(key, column.title)} {'↑' if column.better > 0 else '↓'}"
 
 
-def _estimate(column: Column, estimate: Estimate | None, is_bold: bool = False, signed: bool = False) -> Cell:
-    if estimate is None:
-        return Cell("")
-    ends = [column.show(end, signed) for end in (estimate.low, estimate.high) if end is not None]
-    return Cell(column.show(estimate.mean, signed), " to ".join(ends), is_bold)
-
-
 def leaderboard_text(summary: Summary) -> str:
     """Format each group's headline metrics and verdict for the terminal."""
     columns, lines = [COLUMNS[key] for key in (*HEADLINE, "rtf")], []
@@ -107,7 +100,7 @@ def leaderboard_text(summary: Summary) -> str:
     for name, group in summary.groups.items():
         rows = [["Rank", "System", *(column.title for column in columns)]]
         for system, metrics in group.figures.items():
-            cells = ["missing" if one.role in missing else str(_estimate(one, metrics[one.key])) for one in columns]
+            cells = ["missing" if one.role in missing else str(Cell.of(metrics[one.key], one.show)) for one in columns]
             rows.append([str(group.ranks.get(system, "")), system, *cells])
         if not group.ranks:
             rows = [row[1:] for row in rows]

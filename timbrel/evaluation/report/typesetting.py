@@ -1,12 +1,13 @@
 """Typesetting tables as Markdown and LaTeX, and loading the templates of the HTML pages."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
+from timbrel.evaluation.report.statistics import Estimate
 from util.files import write_bytes
 from util.tables import csv_bytes
 
@@ -21,6 +22,14 @@ class Cell:
     text: str
     interval: str = ""
     is_bold: bool = False
+
+    @classmethod
+    def of(cls, estimate: Estimate | None, show: Callable[[float], str], is_bold: bool = False) -> "Cell":
+        """Format a mean and any interval that it has. The cell is empty without an estimate."""
+        if estimate is None:
+            return cls("")
+        ends = [show(end) for end in (estimate.low, estimate.high) if end is not None]
+        return cls(show(estimate.mean), " to ".join(ends), is_bold)
 
     def __str__(self) -> str:
         return f"{self.text} ({self.interval})" if self.interval else self.text

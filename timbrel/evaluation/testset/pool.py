@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from dataset.cache.hashing import hash_each
@@ -32,6 +33,8 @@ class RecordingPool:
         self.references: BySpeaker = {}  # the recordings from which centroids are taken
         self.validated: BySpeaker = {}  # the validation split
         self.real: BySpeaker = {}  # speech of the targets that no voice has learnt from
+        self.prompts: BySpeaker = {}  # the reference speech of zero-shot targets
+        self.is_usable = cache(clips.is_usable)  # cached, so that each bad recording gets one warning
 
     @classmethod
     def of_folder(cls, data: str) -> "RecordingPool":
@@ -43,9 +46,11 @@ class RecordingPool:
         return pool
 
     def sentence(self, recording: Recording) -> str:
+        """Return a key that all recordings of the same words share."""
         return split_key(recording.text, self.hashes[recording])
 
     def splits(self, recording: Recording) -> set[Split]:
+        """Return the splits in which a voice has had this recording. Without a voice, none is known."""
         return set()
 
     def add_sources(self, sources: Sequence[Recording]) -> list[Recording]:
@@ -60,7 +65,7 @@ class RecordingPool:
 
     def _halved(self, recordings: list[Recording]) -> list[Recording]:
         """Cut a speaker's only recording in two, so that the half that is scored is no part of their centroid."""
-        if len(recordings) != 1 or not clips.is_usable(whole := recordings[0]):
+        if len(recordings) != 1 or not self.is_usable(whole := recordings[0]):
             return recordings
         start = whole.span[0] if whole.span else 0.0
         if (seconds := next(clips.speech_up_to(2 * WINDOW_SECONDS, recordings))[1].seconds) < 2 * _LEAST_HALF_SECONDS:
@@ -114,16 +119,15 @@ class VoicePool(RecordingPool):
         speakers = {recording.speaker for recording in self._in_split(self.given, "train")}
         return sorted(speakers.difference(self._voice.statistics.speakers))
 
-    def add_targets(self, recordings: Sequence[Recording]) -> BySpeaker:
-        """Add zero-shot targets, and return the third of each one's recordings that serves only as the reference."""
-        prompts = {}
+    def add_targets(self, recordings: Sequence[Recording]) -> None:
+        """Add zero-shot targets, with a third of each one's recordings as prompt, centroid and ground truth."""
         recordings = self._hashed(recordings)
         check_targets(recordings, {*self._voice.statistics.speakers, *_by_speaker(self._in_split(recordings, "train"))})
         for speaker, own in _by_speaker(recordings).items():
-            prompts[speaker], self.references[speaker], self.real[speaker] = own[2::3], own[0::3], own[1::3]
-        return prompts
+            self.prompts[speaker], self.references[speaker], self.real[speaker] = own[2::3], own[0::3], own[1::3]
 
     def _sort(self, corpus: Sequence[Recording], listed: set[Recording] | None) -> None:
+        """Give each recording its role. Those that are `listed` replace the test split."""
         for speaker, recordings in _by_speaker(corpus).items():
             if listed is not None:
                 held_out = [one for one in recordings if one in listed]
@@ -150,6 +154,7 @@ class VoicePool(RecordingPool):
         return [recording for recording in recordings if split in self.splits(recording)]
 
     def _corpus(self, roots: Sequence[Path]) -> list[Recording]:
+        """List the recordings in `roots` as training saw them, with its slices and its names for the speakers."""
         speakers = self._voice.statistics.own_speakers
         is_own = (
             roots == self._voice.corpora

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,7 +13,7 @@ from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from model.settings import ModelSettings
 from timbrel.evaluation.candidate import Candidate
-from timbrel.evaluation.folder import SOURCE
+from timbrel.evaluation.folder import SOURCE, PathLike, flag_path
 from timbrel.evaluation.models.whisper import WINDOW_SECONDS
 from timbrel.evaluation.testset import clips
 from timbrel.evaluation.testset.pairs import Conversion, read_pairs, sources_elsewhere
@@ -37,9 +37,12 @@ class Selection:
     count: int = 60  # the most conversions in each group, unless `pairs` lists them
     targets: str | None = None
 
-    @property
-    def places(self) -> list[str | None]:
-        return [self.data, self.sources, self.targets]
+    @classmethod
+    def of(cls, count: int = 60, **places: PathLike | None) -> "Selection":
+        """Check `count`, and make each of the `places` that is given absolute."""
+        if not isinstance(count, Integral) or count < 1:
+            raise TimbrelError(f"count is a whole number above 0, and not {count!r}.")
+        return cls(count=int(count), **{key: flag_path(key, one) for key, one in places.items() if one is not None})
 
     def check_fits(self, models: Sequence[ModelSettings]) -> None:
         if self.targets and not any(model.speaker.takes_references for model in models):
@@ -93,15 +96,16 @@ class Protocol:
 def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
     """Build the test set from the recordings that `voice` has held out, and from those that `selection` names."""
     pool = VoicePool(voice, selection.data, selection.test_list, selection.sources is not None)
-    speakers, is_usable, warnings = voice.statistics.speakers, cache(clips.is_usable), []
+    speakers, warnings = voice.statistics.speakers, []
+    if selection.targets:
+        pool.add_targets(find_recordings(Path(selection.targets)))
     # A speaker that a fine-tuned voice has inherited is a target only where there is real speech to compare with.
-    targets = [name for name in speakers if name not in voice.statistics.inherited or pool.references.get(name)]
-    prompts = pool.add_targets(find_recordings(Path(selection.targets))) if selection.targets else {}
-    targets = list(prompts) or targets
+    own = [name for name in speakers if name not in voice.statistics.inherited or pool.references.get(name)]
+    targets = list(pool.prompts) or own
     outside = pool.add_sources(find_sources(selection.sources, speakers)) if selection.sources else []
     if selection.pairs is not None:
-        conversions = _read_conversions(Path(selection.pairs), pool, outside, prompts or speakers, "the voice")
-    elif not (conversions := _choose(pool, speakers, targets, selection.count, is_usable)) and not selection.sources:
+        conversions = _read_conversions(Path(selection.pairs), pool, outside, pool.prompts or speakers, "the voice")
+    elif not (conversions := _choose(pool, speakers, targets, selection.count)) and not selection.sources:
         place = voice.config.get("sources")
         origin = place or "the demo corpus, which is synthetic speech"
         if len(targets) > 1:
@@ -109,7 +113,7 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
         else:
             log.info(f"The voice has one speaker, so the sources are from {origin}. --sources names others.")
         pool.add_sources(find_sources(place, targets))
-        conversions = _choose(pool, speakers, targets, selection.count, is_usable)
+        conversions = _choose(pool, speakers, targets, selection.count)
     if not conversions:
         raise TimbrelError(
             "There is no held-out recording of anyone but the target to convert.",
@@ -121,7 +125,7 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
             f"The voice was trained on recordings of {name_few(renamed)}, under another name. "
             "They count as unseen unless their folder gets its old name back."
         )
-    return _assembled(pool, conversions, speakers, prompts, warnings, is_usable)
+    return _assembled(pool, conversions, speakers, warnings)
 
 
 def protocol_of_pairs(selection: Selection) -> Protocol:
@@ -131,8 +135,7 @@ def protocol_of_pairs(selection: Selection) -> Protocol:
     pool = RecordingPool.of_folder(selection.data)
     targets = list(pool.references)
     outside = pool.add_sources(find_sources(selection.sources, targets)) if selection.sources else []
-    conversions = _read_conversions(Path(selection.pairs), pool, outside, targets, selection.data)
-    return _assembled(pool, conversions, None, {}, [], cache(clips.is_usable))
+    return _assembled(pool, _read_conversions(Path(selection.pairs), pool, outside, targets, selection.data), None, [])
 
 
 def _read_conversions(
@@ -146,12 +149,7 @@ def _read_conversions(
 
 
 def _assembled(
-    pool: RecordingPool,
-    conversions: Sequence[Conversion],
-    seen: Collection[str] | None,
-    prompts: Mapping[str, Sequence[Recording]],
-    warnings: Sequence[str],
-    is_usable: Callable[[Recording], bool],
+    pool: RecordingPool, conversions: Sequence[Conversion], seen: Collection[str] | None, warnings: Sequence[str]
 ) -> Protocol:
     """Give each conversion its ground truth, and each speaker real speech that is not scored, for their centroid."""
     pairs, times_used = [], Counter[Recording]()
@@ -159,7 +157,7 @@ def _assembled(
         sentence = pool.sentence(source)
         parallel = [one for one in pool.real.get(target, ()) if one != source and pool.sentence(one) == sentence]
         choices = [*parallel, *sorted(_real_speech(pool, target), key=times_used.__getitem__)]
-        if real := next(filter(is_usable, choices), None):
+        if real := next(filter(pool.is_usable, choices), None):
             times_used[real] += 1
         group: Group = "all" if seen is None else "seen" if source.speaker in seen else "unseen"
         pairs.append(Pair(number, source, target, group, sentence, real, real in parallel))
@@ -169,9 +167,10 @@ def _assembled(
     for speaker in sorted({name for pair in pairs for name in (pair.source.speaker, pair.target)}):
         recordings = pool.references.get(speaker, [])
         others = [one for one in recordings if one not in scored]
-        references[speaker] = others if any(map(is_usable, others)) else [one for one in recordings if one in scored]
+        reused = [one for one in recordings if one in scored]
+        references[speaker] = others if any(map(pool.is_usable, others)) else reused
     warnings = [*warnings, *_shortcomings(references, scored)]
-    return Protocol(pairs, references, pool.hashes, warnings, prompts, {*pool.references, *references})
+    return Protocol(pairs, references, pool.hashes, warnings, pool.prompts, {*pool.references, *references})
 
 
 def _shortcomings(references: Mapping[str, Sequence[Recording]], scored: Collection[Recording]) -> Iterator[str]:
@@ -189,13 +188,7 @@ def _shortcomings(references: Mapping[str, Sequence[Recording]], scored: Collect
         )
 
 
-def _choose(
-    pool: RecordingPool,
-    speakers: Sequence[str],
-    targets: Sequence[str],
-    count: int,
-    is_usable: Callable[[Recording], bool],
-) -> list[Conversion]:
+def _choose(pool: RecordingPool, speakers: Sequence[str], targets: Sequence[str], count: int) -> list[Conversion]:
     """Choose up to `count` conversions from seen speakers, and as many from unseen ones."""
 
     def mixed(names: Collection[str]) -> list[str]:
@@ -205,7 +198,7 @@ def _choose(
     conversions: list[Conversion] = []
     for seen in (True, False):
         sources = {name: pool.held_out[name] for name in mixed(pool.held_out) if (name in speakers) == seen}
-        conversions += islice(spread_evenly(sources, mixed(targets), pool.sentence, is_usable), count)
+        conversions += islice(spread_evenly(sources, mixed(targets), pool.sentence, pool.is_usable), count)
     return conversions
 
 
