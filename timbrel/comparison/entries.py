@@ -1,7 +1,7 @@
 """The entries of a comparison, which are configs with a budget or finished runs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +13,7 @@ from timbrel.evaluation.folder import name_of_run, unique_name
 from timbrel.training.config.loading import RESUME_FLAG, Config, load_config
 from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder
-from util.config.tree import leaves, parse_overrides
+from util.config.tree import leaves, override_words, parse_overrides
 from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log
@@ -71,23 +71,18 @@ def gather_entries(
 
     def configured(place: str, point: Point, row: str) -> list[Entry]:
         words = [*budget.overrides(), *overrides, *point.overrides]
-        load: Callable[..., Config] = load_config
-        if runs and _repeats_overrides(folder := RunFolder(runs / row), words):
-            load = partial(config_for_run, folder)  # so that every seed keeps the first one's settings after an upgrade
-        settings = load(place, words, data, sources).settings
+        load = partial(_load, place, data, sources, RunFolder(runs / row) if runs else None)
+        settings = load(words).settings
         if not settings.trainer_class.converts:
             raise TimbrelError("It is a vocoder or a recogniser. Train it apart, and compare voices that use it.")
         for variant in sweep.conversion:  # check these now, and not after the training
-            if load(place, [*words, *variant.overrides], data, sources).settings.spectrum != settings.spectrum:
+            if load([*words, *variant.overrides]).settings.spectrum != settings.spectrum:
                 vocoder = variant.values["vocoder"]
                 raise TimbrelError(
                     f"{vocoder} reads another mel spectrogram. Train for it, by adding vocoder={vocoder}."
                 )
         seeds = [[], *([f"seed={settings.seed + later}"] for later in range(1, sweep.seeds))]
-        return [
-            Entry(seeded(row, replicate), row, replicate, load(place, [*words, *seed], data, sources))
-            for replicate, seed in enumerate(seeds)
-        ]
+        return [Entry(seeded(row, index), row, index, load([*words, *seed])) for index, seed in enumerate(seeds)]
 
     entries: list[Entry] = []
     for place in dict.fromkeys(places):
@@ -102,6 +97,17 @@ def gather_entries(
                 log.warning(f"Leaving out {row}. {error}")
                 entries.append(Entry(row, row, failure=str(error)))
     return sorted(entries, key=lambda entry: entry.replicate)
+
+
+def _load(place: str, data: str | None, sources: str | None, first: RunFolder | None, words: Sequence[str]) -> Config:
+    """Load a config with any stored settings of its row's `first` seed, so that an upgrade changes no seed's."""
+    written = load_config(place, words, data, sources)
+    if first is None or not _repeats_overrides(first, words):
+        return written
+    # The comparison chose these for all entries, and chooses them again from what the configs say.
+    chosen = written.settings.model_dump(mode="json", include={"split", "single_speaker", "valid_items"})
+    kept = config_for_run(first, place, [*words, *override_words(chosen)], data, sources)
+    return replace(written, settings=kept.settings, notices=kept.notices)
 
 
 def _repeats_overrides(folder: RunFolder, words: Sequence[str]) -> bool:

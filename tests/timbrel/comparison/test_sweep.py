@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,8 +93,10 @@ def test_an_earlier_commands_overrides_never_pass_for_the_configs_own_settings(s
         return [entry.config for entry in entries]
 
     fresh = [config.settings for config in configs()]
-    train_entry(configs(*first)[0], folder, "digest")
-    assert [config.settings.seed for config in configs(*first)] == [1235, 1236]
+    begun = configs(*first)[0]
+    shared = {"split": begun.settings.split.model_copy(update={"valid": 0.2}), "valid_items": 2}
+    train_entry(replace(begun, settings=begun.settings.model_copy(update=shared)), folder, "digest")
+    assert [(config.settings.seed, config.notices) for config in configs(*first)] == [(1235, ()), (1236, ())]
     assert [config.settings for config in configs()] == fresh and [one.seed for one in fresh] == [1234, 1235]
     for overrides, change in ((first[1:], "seed: 1235 -> 1234"), (first[:1], "optimizer.lr: 0.001 -> 0.005")):
         with pytest.raises(TimbrelError, match=f"other settings \\({change}\\)"):
@@ -105,3 +108,4 @@ def test_an_earlier_commands_overrides_never_pass_for_the_configs_own_settings(s
         checkpoint["config"]["ema_decay"] = 0.5
         torch.save(checkpoint, path)
     assert [config.settings.ema_decay for config in configs(*first)] == [0.5, 0.5]
+    assert "ema_decay is 0.5" in str(configs(*first)[0].notices[0])
