@@ -81,6 +81,18 @@ def test_the_split_survives_moving_and_re_encoding_the_data(trained, tmp_path):
         protocol_of(gone)
 
 
+def test_the_voices_speakers_settle_a_doubtful_column_of_its_own_datas_table(trained, tmp_path):
+    names, rows = {"john": "Xu Li", "ljspeech": "Bo Ma"}, []
+    for speaker, name in names.items():
+        for number in (1, 5):
+            shutil.copy(demo_path(speaker, number), tmp_path / f"{speaker}{number}.opus")
+            rows.append(f"{speaker}{number}|{name}|Sentence number {number}.")
+    write_lines(tmp_path / "metadata.csv", *rows)
+    statistics = trained.voice.statistics.model_copy(update={"speakers": tuple(names.values())})
+    voice = replace(trained.voice, statistics=statistics, config={**trained.voice.config, "data": str(tmp_path)})
+    assert {pair.source.speaker for pair in protocol_of(voice).pairs} == {"Xu Li", "Bo Ma"}
+
+
 def test_data_that_is_all_new_is_all_test_and_the_targets_come_from_the_runs_own(trained, tmp_path):
     protocol = protocol_of(trained.voice, data=copy_demo(tmp_path, ["john"], [20, 21], transcripts=False))
     assert listed(protocol) == {("john", 20, "ljspeech", "seen"), ("john", 21, "ljspeech", "seen")}

@@ -11,6 +11,7 @@ from dataset.corpora import list_corpora
 from dataset.corpus import slice_of
 from dataset.layouts import find_recordings
 from dataset.layouts.lists import RecordingNames, read_recording_list
+from dataset.layouts.tables import trained_on
 from dataset.recordings import Recording
 from dataset.splits import Split, split_key
 from timbrel.evaluation.candidate import Candidate
@@ -155,15 +156,12 @@ class VoicePool(RecordingPool):
 
     def _corpus(self, roots: Sequence[Path]) -> list[Recording]:
         """List the recordings in `roots` as training saw them, with its slices and its names for the speakers."""
-        speakers = self._voice.statistics.own_speakers
-        is_own = (
-            roots == self._voice.corpora
-            and len(speakers) == 1
-            and not self._voice.config.get("split", {}).get("held_out_speakers")
-        )
-        recordings = self._sliced(
-            self._hashed(list_corpora(roots, is_own and self._voice.config.get("single_speaker", False)).recordings)
-        )
+        speakers, config = self._voice.statistics.own_speakers, self._voice.config
+        is_own = roots == self._voice.corpora
+        is_one_speaker = is_own and len(speakers) == 1 and not config.get("split", {}).get("held_out_speakers")
+        with trained_on(speakers if is_own else ()):
+            listing = list_corpora(roots, is_one_speaker and config.get("single_speaker", False))
+        recordings = self._sliced(self._hashed(listing.recordings))
         if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
             return recordings
         # A single speaker is named after their folder, which may have been renamed since, or have held several.

@@ -175,7 +175,7 @@ def _assembled(
 
 def _shortcomings(references: Mapping[str, Sequence[Recording]], scored: Collection[Recording]) -> Iterator[str]:
     if lacking := [speaker for speaker, recordings in references.items() if not recordings]:
-        yield f"There is no real speech of {name_few(lacking)} to compare with. Give their recordings with --data."
+        yield f"There is no real speech of {name_few(lacking)} to compare with. Give their recordings as the data."
     if reused := [speaker for speaker, recordings in references.items() if recordings and recordings[0] in scored]:
         yield (
             f"Every recording of {name_few(reused)} is scored, so their centroids come from the same ones. "
