@@ -102,7 +102,7 @@ def train_entry(config: Config, folder: RunFolder, data_digest: str) -> None:
     """Start or continue a run, in a process of its own so that a crash cannot end the other entries."""
     settings, digest_file = config.settings, folder.path / "data_digest"
     with folder.claimed():
-        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
+        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id())
         if (latest := checkpoints.latest()) is None:
             write_bytes(digest_file, data_digest.encode())
         else:

@@ -148,7 +148,7 @@ class MainRankHooks:
 
     def _prune(self) -> None:
         if self._is_healthy and self._latest is not None:
-            self._checkpoints.prune()
+            self._checkpoints.prune(self._plan.config.settings.keep_checkpoints)
 
     def _update_status(self) -> None:
         progress, criterion = self._state.progress, self._validator.criterion

@@ -38,10 +38,9 @@ class _PreviewKeepingWriter(SummaryWriter):
 
     def add_image(self, tag: str, img_tensor: Any, global_step: Any = None, *rest: Any, **options: Any) -> None:
         super().add_image(tag, img_tensor, global_step, *rest, **options)
-        if path := self._folder.preview_of_tag(tag, global_step):
+        if path := self._folder.new_preview(tag, global_step):
             from matplotlib.image import imsave  # late: it takes half a second, in every process of a run
 
-            path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path, durable=False) as file:
                 imsave(file, img_tensor, format="png")
 
@@ -49,7 +48,7 @@ class _PreviewKeepingWriter(SummaryWriter):
         self, tag: str, snd_tensor: Any, global_step: Any = None, sample_rate: int = 44100, walltime: Any = None
     ) -> None:
         super().add_audio(tag, snd_tensor, global_step, sample_rate, walltime)
-        if path := self._folder.preview_of_tag(tag, global_step):
+        if path := self._folder.new_preview(tag, global_step):
             write_blocks(path, [snd_tensor], sample_rate, len(snd_tensor), SYNTHETIC_COMMENT)
 
 

@@ -126,7 +126,7 @@ def launch_run(
         _tell_limits(config)
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
-        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id(), settings.keep_checkpoints)
+        checkpoints = CheckpointManager(folder.checkpoints, folder.run_id())
         if checked is None:
             afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
             checked = CheckedRun.checked(config, choose_start(checkpoints, given, settings, afresh), hardware)

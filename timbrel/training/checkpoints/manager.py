@@ -24,9 +24,8 @@ class Entry:
 class CheckpointManager:
     """Saves, finds and prunes a run's checkpoints. It deletes only numbered ones that the run wrote."""
 
-    def __init__(self, folder: Path, run_id: str, keep: int) -> None:
-        self.run_id = run_id
-        self._folder, self._keep = folder, keep
+    def __init__(self, folder: Path, run_id: str) -> None:
+        self._folder, self.run_id = folder, run_id
         self._own: dict[str, Entry] = {}
         self._others: dict[str, Entry] = {}
         self._damaged: list[str] = []
@@ -123,9 +122,9 @@ class CheckpointManager:
         log.info(f"Saved {path}")
         return path
 
-    def prune(self) -> None:
-        """Delete the oldest numbered checkpoints beyond `keep_checkpoints`."""
-        for path in self.numbered()[: -self._keep]:
+    def prune(self, keep: int) -> None:
+        """Delete the oldest numbered checkpoints beyond the last `keep`."""
+        for path in self.numbered()[:-keep]:
             del self._own[path.name]
             if (entry := self._read(path)) and entry.is_own:  # the user may have moved or replaced it since
                 try:
@@ -133,7 +132,7 @@ class CheckpointManager:
                 except OSError as error:  # on Windows, while another program has it open
                     log.warning(f"Could not remove {path}: {error.strerror}.")
                 else:
-                    log.info(f"Removed {path} (keep_checkpoints is {self._keep}).")
+                    log.info(f"Removed {path} (keep_checkpoints is {keep}).")
 
     def _mark_damaged(self, name: str) -> None:
         self._own.pop(name, None)

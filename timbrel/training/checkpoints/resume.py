@@ -179,30 +179,38 @@ def read_given(path: Path, settings: RunSettings) -> ResumePoint:
     return start
 
 
+def preferred(given: ResumePoint | None, newest: ResumePoint | None) -> ResumePoint | None:
+    """Choose between the checkpoint that -p names and the run's newest.
+
+    The given one wins where the folder has no run, or where it is the run's own. A run that is being fine-tuned from
+    one of its own checkpoints goes on, since the same command would otherwise undo its steps.
+    """
+    if given is None or newest is None:
+        return given or newest
+    return given if given.run_id == newest.run_id and (given.resumes or not given.began(newest)) else newest
+
+
 def choose_start(
     checkpoints: CheckpointManager, given: ResumePoint | None, settings: RunSettings, afresh: str
 ) -> ResumePoint | None:
-    """Choose between the run's newest checkpoint and the `given` one. `afresh` says how to ask for a fresh start."""
-    is_own = given is not None and given.run_id == checkpoints.run_id
+    """Return the `preferred` checkpoint, or refuse a start that would lose work. `afresh` says how to ask for one."""
     if (latest := checkpoints.latest()) is None:
         if given is None:
             checkpoints.check_none_brought(afresh)
-        if not is_own:
+        if given is None or given.run_id != checkpoints.run_id:
             checkpoints.check_none_damaged(afresh)
         return given
     newest = ResumePoint.read(latest, resumes=True)
-    if given is not None and is_own and given.resumes:
-        return _go_back(given, newest, settings)
-    if given is None or given.began(newest):
-        began = "" if given is None else f" It began from {given.path}, which is not loaded again."
-        log.info(f"This run already has checkpoints, so it goes on.{began} For a fresh start, {afresh}.")
-        return newest
-    if is_own:
-        return given
-    raise TimbrelError(
-        f"The run in {latest.parent.parent} is at step {newest.progress.steps}, and did not begin from {given.path}. "
-        f"To go on with it, leave out -p. To start from that file, {afresh}."
-    )
+    if given is not None and preferred(given, newest) is given:
+        return _go_back(given, newest, settings) if given.resumes else given
+    if given is not None and not given.began(newest):
+        raise TimbrelError(
+            f"The run in {latest.parent.parent} is at step {newest.progress.steps}, and did not begin from "
+            f"{given.path}. To go on with it, leave out -p. To start from that file, {afresh}."
+        )
+    began = "" if given is None else f" It began from {given.path}, which is not loaded again."
+    log.info(f"This run already has checkpoints, so it goes on.{began} For a fresh start, {afresh}.")
+    return newest
 
 
 def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> ResumePoint:

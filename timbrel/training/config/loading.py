@@ -7,8 +7,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from munch import unmunchify
-
 from model.content.easyvc import EasyVCContentSettings
 from model.files.migrations import migrate
 from model.registry import TRAINERS
@@ -69,10 +67,10 @@ class ConfigFile:
         """Read a file, or a shipped config by its name."""
         path = find_config(name)
         chain, shipped = read_chain(path, find_config), {one.resolve(): key for key, one in shipped_configs().items()}
-        own = merge_chain(chain[one] for one in takewhile(lambda one: one not in shipped, chain))
+        own = _with_absolute_paths(merge_chain(chain[one] for one in takewhile(lambda one: one not in shipped, chain)))
         own["extends"] = next((shipped[one] for one in chain if one in shipped), None)
         naming = tuple(flag("-c", os.fspath(name)))
-        return cls(path, naming, path.read_bytes(), merge_chain(chain.values()), unmunchify(own))
+        return cls(path, naming, path.read_bytes(), merge_chain(chain.values()), own)
 
     def configured(
         self,
@@ -132,6 +130,15 @@ def find_config(name: str | os.PathLike[str], folder: Path = Path()) -> Path:
         f"There is no config file {folder / name}, nor a shipped config of that name.",
         name_choices(Path(name).stem, shipped.keys() - {"base"}),
     )
+
+
+def _with_absolute_paths(value: Any) -> Any:
+    """Spell out any text that names a file or folder, so that it counts as edited once it names another one."""
+    if isinstance(value, dict):
+        return {key: _with_absolute_paths(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_absolute_paths, value))
+    return absolute_path(value) if isinstance(value, str) and os.path.exists(os.path.expanduser(value)) else value
 
 
 def _with_decoders_features(settings: RunSettings) -> RunSettings:

@@ -1,4 +1,4 @@
-"""Giving a run that has no status file the status and the preview files that a run writes today."""
+"""Recovering what the folder of an earlier release's run lacks: its status, its previews and the user's config."""
 
 import io
 import json
@@ -12,16 +12,39 @@ import soundfile
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
+from timbrel.training.checkpoints.resume import ResumePoint
+from timbrel.training.config.loading import shipped_configs
 from timbrel.training.progress import Limits, TrainingProgress
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.setup.status import NEW_STATUS, position_of
 from util import metrics_log
 from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
-from util.config.tree import read_config
+from util.config.tree import Tree, read_config, read_yaml
 from util.errors import TimbrelError
 from util.files import write_bytes
 
 _LEAST_SHARE_OF_A_FINISHED_RUN = 0.9  # it may end with the last whole epoch that fits
+
+
+def own_config_of(start: ResumePoint) -> Tree:
+    """Return `ConfigFile.own` as it was when a checkpoint was written, or as much of it as is known.
+
+    A checkpoint that does not record it may still lie in its run's folder, which has the file of the last start.
+    """
+    if start.own_config is not None:
+        return start.own_config
+    folder, shipped = RunFolder(start.path.parent.parent), shipped_configs()
+    with suppress(OSError, ValueError, TimbrelError):
+        starts = [one for one in folder.starts() if one["arguments"][0] == "-c"]
+        is_own = folder.has_run_id and folder.run_id() == start.run_id
+        if is_own and starts and starts[-1]["step"] < start.progress.steps:
+            name = Path(starts[-1]["arguments"][1]).as_posix()
+            for short in shipped:
+                if name == short or f"/{name}".endswith(f"/configs/{short}.yaml"):
+                    return {"extends": short}
+            own = read_yaml(folder.config)
+            return {key: value for key, value in own.items() if key != "extends" or value in shipped}
+    return {}
 
 
 def migrate_run(folder: RunFolder, writes: bool = True) -> dict[str, Any]:
@@ -46,9 +69,8 @@ def migrate_run(folder: RunFolder, writes: bool = True) -> dict[str, Any]:
 def _extract_previews(events: Path, folder: RunFolder) -> None:
     for event in _read_events(events):
         for value in event.summary.value:
-            if (path := folder.preview_of_tag(value.tag, event.step)) is None:
+            if (path := folder.new_preview(value.tag, event.step)) is None:
                 continue
-            path.parent.mkdir(parents=True, exist_ok=True)
             if value.HasField("image"):
                 write_bytes(path, value.image.encoded_image_string, durable=False)
             else:

@@ -19,12 +19,13 @@ from model.files.checkpoints import FOLDER_NAME
 from timbrel.training.config.loading import Config, flag
 from util import metrics_log
 from util.errors import TimbrelError
-from util.files import folder_lock, patiently, user_path, write_bytes
+from util.files import folder_lock, patiently, remove_folder, user_path, write_bytes
 
 _GIVEN, _RESOLVED, _VERSIONS, _RUN_ID = "config.yaml", "config.resolved.yaml", "versions.jsonl", "run_id"
 _RESET_BY = ".reset_by"
 # By name, what a run keeps of each validation's first preview besides TensorBoard's copy.
 PREVIEW_FILES = {"spectrograms": ".png", "reconstructed": ".wav", "converted": ".wav"}
+MOST_PREVIEW_STEPS = 50
 PathLike = str | os.PathLike[str]
 
 
@@ -65,10 +66,17 @@ class RunFolder:
     def preview(self, step: int, name: str) -> Path:
         return self.previews / str(step) / f"{name}{PREVIEW_FILES[name]}"
 
-    def preview_of_tag(self, tag: str, step: int) -> Path | None:
-        """Return the file for what has this TensorBoard tag, if it gets one."""
+    def new_preview(self, tag: str, step: int) -> Path | None:
+        """Make room for the preview with this TensorBoard tag, and return its path. Most tags get no file."""
         item, _, name = tag.partition("/")
-        return self.preview(step, name) if item == "preview_1" and name in PREVIEW_FILES else None
+        if item != "preview_1" or name not in PREVIEW_FILES:
+            return None
+        steps = [one for one in self.preview_steps() if one != step]
+        if len(steps) >= MOST_PREVIEW_STEPS:  # thin them where they lie closest, so that they still span the run
+            place = min(range(1, len(steps) - 1), key=lambda index: steps[index + 1] - steps[index - 1])
+            remove_folder(self.previews / str(steps[place]))
+        (path := self.preview(step, name)).parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     def preview_steps(self) -> list[int]:
         return sorted(int(path.name) for path in self.previews.glob("*") if path.name.isdecimal())
@@ -89,16 +97,15 @@ class RunFolder:
             self.checkpoints.mkdir(exist_ok=True)
             yield
 
+    @property
+    def has_run_id(self) -> bool:
+        return (self.path / _RUN_ID).is_file()
+
     def run_id(self) -> str:
         """Return the id that tells the run's own checkpoints from others beside them, creating it if need be."""
-        path = self.path / _RUN_ID
-        if not path.is_file():
-            write_bytes(path, uuid.uuid4().hex.encode())
-        return path.read_text(encoding="utf-8").strip()
-
-    def wrote(self, run_id: str) -> bool:
-        """Whether a checkpoint with this id is this run's. Unlike `run_id`, it writes nothing."""
-        return (self.path / _RUN_ID).is_file() and self.run_id() == run_id
+        if not self.has_run_id:
+            write_bytes(self.path / _RUN_ID, uuid.uuid4().hex.encode())
+        return (self.path / _RUN_ID).read_text(encoding="utf-8").strip()
 
     def arguments(self) -> list[str]:
         """Return the flags that name this folder."""

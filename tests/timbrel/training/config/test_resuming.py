@@ -152,3 +152,21 @@ def test_another_encoder_does_not_inherit_the_pinned_revision(tmp_path):
     folder = stored_run(tmp_path, load_config("flow", ["content.revision=abc"]))
     assert config_for_run(folder, "flow").settings.content.revision == "abc"
     assert config_for_run(folder, "flow", ["content.name=other"]).settings.content.revision is None
+    assert stored_config(folder, ["content.name=other"], None, None).settings.content.revision is None
+
+
+def test_a_copy_that_is_kept_for_good_gives_a_run_none_of_its_settings(tmp_path):
+    folder = stored_run(tmp_path, first := load_config("flow"))
+    own = Checkpoint.load(folder.checkpoints / "step_3.pth")
+    replace(own, iters=9, config=own.config | {"batch_size": 3}).save(folder.checkpoints / "kept.pth")
+    assert config_for_run(folder, "flow").settings == first.settings
+
+
+@pytest.mark.parametrize("records_file", [False, True])
+def test_a_copied_project_trains_on_the_recordings_that_its_config_names(tmp_path, monkeypatch, records_file):
+    (tmp_path / "first/voices").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "first")
+    write_lines(tmp_path / "first/mine.yaml", "extends: flow", "data: voices")
+    stored_run(tmp_path / "first/run", load_config("mine.yaml"), records_file)
+    monkeypatch.chdir(copy := shutil.copytree(tmp_path / "first", tmp_path / "copy"))
+    assert config_for_run(RunFolder(copy / "run"), "mine.yaml").settings.data == str(copy / "voices")

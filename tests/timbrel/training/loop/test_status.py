@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from itertools import pairwise
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.helpers import TRIAL, load, names_in
 from tests.processes import wait_until
 from tests.timbrel.training.helpers import fault
 from timbrel import Callback, TimbrelError
+from timbrel.training.setup.run_folder import MOST_PREVIEW_STEPS, RunFolder
 
 
 def status_of(run):
@@ -57,3 +59,13 @@ def test_a_failure_has_its_cause_and_remedy_apart_until_the_next_start(train, ru
     assert (status["ending"], status["error"]["key"]) == ("failed", "optimizer.lr")
     assert f"{status['error']['cause']} {status['error']['remedy']}" == str(caught.value)
     assert status_of(train(TRIAL, fault("nan_loss", from_step=99)))["error"] is None
+
+
+def test_a_long_run_keeps_a_bounded_number_of_previews_from_its_whole_length(tmp_path):
+    folder = RunFolder(tmp_path)
+    for step in range(1, 401):
+        for name in ("spectrograms", "converted"):
+            folder.new_preview(f"preview_1/{name}", step).touch()
+    steps = folder.preview_steps()
+    assert (len(steps), steps[0], steps[-1]) == (MOST_PREVIEW_STEPS, 1, 400)
+    assert max(later - earlier for earlier, later in pairwise(steps)) <= 16
