@@ -18,7 +18,7 @@ from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
 from timbrel.training.checkpoints.resume import ResumePoint, choose_start, read_given
-from timbrel.training.config.loading import Config, find_config, flag
+from timbrel.training.config.loading import Config, flag
 from timbrel.training.distributed.group import joined
 from timbrel.training.distributed.launch import launched
 from timbrel.training.distributed.ranks import Ranks
@@ -81,7 +81,7 @@ def train(
     elif model_config is None:
         raise TimbrelError("Name a config with -c, such as -c vits, or a run to go on with: --resume exp/vits/exp1")
     else:
-        folder = RunFolder.named(log_dir, model_name or find_config(model_config).stem, exp_name)
+        folder = RunFolder.named(log_dir, model_name or Path(model_config).stem, exp_name)
         config = config_for_run(folder, model_config, overrides, data, sources, pretrained_model, reset)
     launch_run(config, folder, pretrained_model, reset, callbacks)
     return folder.path

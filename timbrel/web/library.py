@@ -15,6 +15,7 @@ from model.stored import is_voice_file, open_voice
 from timbrel.conversion.converter import Converter
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames
+from timbrel.training.setup.run_folder import RunFolder
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
@@ -94,7 +95,7 @@ class Library:
         job = (self._busy() if busy is None else busy).get(voice)
         found = {"id": voice, "name": place.name if is_run else place.stem, "kind": "run" if is_run else "file"}
         state = {"training": job is not None or (is_run and is_training(place)), "job": job and job.folder.name}
-        if is_run and not any((place / FOLDER_NAME).glob("*.pth")):
+        if is_run and not RunFolder(place).has_checkpoints:
             return {**found, **state, "ready": False}
         try:
             return {**found, **state, **_facts(*_stamped(place)), "ready": True}

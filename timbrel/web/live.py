@@ -10,8 +10,8 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from timbrel.conversion.controls import Pitch
 from timbrel.conversion.live.stream import Stream
+from timbrel.conversion.options import Pitch
 from timbrel.web.library import Library
 from util.errors import TimbrelError
 

@@ -36,9 +36,6 @@ class Status(logging.Handler):
         with suppress(OSError):  # the work itself will tell of a full disk
             self._job.write_status(self.fields)
 
-    def fail(self, problem: Problem) -> None:
-        self.set(state="failed", error=self._workspace.describe(problem))
-
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING and len(self.fields["notes"]) < _MOST_NOTES:
             problem = record.msg if isinstance(record.msg, Problem) else Problem(record.getMessage())
@@ -46,41 +43,49 @@ class Status(logging.Handler):
 
 
 def main(folder: Path) -> None:
-    """Wait for the earlier jobs and for any run that a terminal is training, and then do the job."""
+    """Do the job in this folder, delete its uploads, and record how it has ended."""
     job, workspace = Job(folder), Workspace(folder.parents[2])
     status = Status(job, workspace)
     with FileLock(job.lock):
         try:
-            try:
-                status.set()
-                threading.Thread(target=_interrupt_when_asked, args=[job], daemon=True).start()
-                for earlier in (one for one in Job.all_in(workspace) if one.folder.name < folder.name):
-                    with suppress(FileNotFoundError):  # it has been deleted
-                        while earlier.is_active:
-                            time.sleep(_POLL_SECONDS)
-                while any(map(is_training, workspace.root.glob("exp/*/*"))):  # as a terminal starts them
-                    time.sleep(_POLL_SECONDS)
-                status.set(state="running")
-                from timbrel.web.tasks import TASKS
-
-                with log_to_terminal():
-                    log.addHandler(status)
-                    TASKS[job.request["kind"]](job, workspace, status.set)
-            except TimbrelError as error:  # worded while the uploads that it may name are still there
-                raise TimbrelError(workspace.describe(error.problem)) from error
-            finally:
-                job.reserve.unlink()
-                Job.sweep_uploads(workspace, ending=job)
-            status.set(state="done")
+            _work(job, workspace, status)
+            ending = {"state": "done"}
         except KeyboardInterrupt:
-            status.set(state="stopped")
-        except TimbrelError as error:
-            status.fail(error.problem)
-        except Exception as error:
-            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            cause = "The disk is full. Make room, and try again." if is_full else f"Timbrel has failed: {error!r}"
-            status.fail(Problem(cause))
-            traceback.print_exc()
+            ending = {"state": "stopped"}
+        except Exception as error:  # it is worded while the uploads that it may name are still there
+            ending = {"state": "failed", "error": workspace.describe(_problem_of(error))}
+            with suppress(OSError):  # the disk may be full
+                traceback.print_exc()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # nothing is left to stop
+        job.reserve.unlink()
+        Job.sweep_uploads(workspace, ending=job)
+        status.set(**ending)
+
+
+def _work(job: Job, workspace: Workspace, status: Status) -> None:
+    """Wait for the earlier jobs and for any run that a terminal is training, and then do the job's task."""
+    status.set()
+    threading.Thread(target=_interrupt_when_asked, args=[job], daemon=True).start()
+    for earlier in (one for one in Job.all_in(workspace) if one.folder.name < job.folder.name):
+        with suppress(FileNotFoundError):  # it has been deleted
+            while earlier.is_active:
+                time.sleep(_POLL_SECONDS)
+    while any(map(is_training, workspace.root.glob("exp/*/*"))):
+        time.sleep(_POLL_SECONDS)
+    status.set(state="running")
+    from timbrel.web.tasks import TASKS
+
+    with log_to_terminal():
+        log.addHandler(status)
+        TASKS[job.request["kind"]](job, workspace, status.set)
+
+
+def _problem_of(error: Exception) -> Problem:
+    if isinstance(error, TimbrelError):
+        return error.problem
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Problem("The disk is full.", "Make room, and try again.")
+    return Problem(f"Timbrel has failed: {error!r}")
 
 
 def _interrupt_when_asked(job: Job) -> None:

@@ -1,6 +1,7 @@
 """The checkpoint that a run starts from: choosing it, checking that it fits, and telling what has changed."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,9 +125,7 @@ class ResumePoint:
 
     def model_changes(self, settings: RunSettings) -> list[str]:
         """List the changes of the model that rule out resuming."""
-        changes = self.changes(settings, _FIXED_FOR_RESUMING)
-        free = [f"{SAMPLING}.", *settings.task.resumable_params]
-        return [one for one in changes if not one.startswith(tuple(f"decoder_params.{key}" for key in free))]
+        return [change for change in self.changes(settings, _FIXED_FOR_RESUMING) if is_fixed(change, settings)]
 
     def check_settings(self, settings: RunSettings) -> None:
         """Refuse settings under which the weights cannot be resumed, or fine-tuned."""
@@ -161,6 +160,12 @@ class ResumePoint:
             f"Use the settings that it was trained with, or start afresh: no -p, and another -e or --reset. {advice}",
             key="reset",
         )
+
+
+def is_fixed(key_path: str, settings: RunSettings) -> bool:
+    """Whether a setting, or a line of `changes` that begins with it, is one that a resumed run cannot change."""
+    free = tuple(f"decoder_params.{key}" for key in (f"{SAMPLING}.", *settings.task.resumable_params))
+    return re.split("[.:]", key_path)[0] in _FIXED_FOR_RESUMING and not key_path.startswith(free)
 
 
 def read_given(path: Path, settings: RunSettings) -> ResumePoint:

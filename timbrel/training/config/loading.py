@@ -29,7 +29,6 @@ RESUME_FLAG = "--resume"
 class Config:
     """A run's validated settings, with the file and the command that they came from."""
 
-    name: str
     given: bytes  # the file, untouched
     own: Tree  # see `ConfigFile.own`
     settings: RunSettings
@@ -95,7 +94,7 @@ class ConfigFile:
         settings = settings.model_copy(update={"dump_dir": absolute_path(settings.dump_dir)})
         flags = [word for key, place in places.items() for word in flag(f"--{key}", place)]
         arguments, overridden = (*self.naming, *flags, *words), frozenset({*leaves(changes), *places})
-        return Config(self.path.stem, self.text, self.own, settings, arguments, notices, overridden)
+        return Config(self.text, self.own, settings, arguments, notices, overridden)
 
 
 def load_config(

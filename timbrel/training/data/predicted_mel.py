@@ -22,7 +22,9 @@ def with_predicted_mel(corpus: Corpus, place: Path, device: torch.device) -> Cor
     known = voice.statistics.speakers
     is_alone = len(known) == len(corpus.speakers) == 1
     if (unseen := set(corpus.speakers) - set(known)) and not (is_alone or voice.settings.speaker.takes_references):
-        raise TimbrelError(f"Bad setting mel_from: {place} cannot synthesise {name_few(unseen)}. Give its own --data.")
+        raise TimbrelError(
+            f"Bad setting mel_from: {place} cannot synthesise {name_few(unseen)}.", "Give its own --data.", key="data"
+        )
     store = corpus.store.with_other("mel", {"version": 1, "decoder": hash_file(stored.path)})
     keep_while(store, store.root)
     items = [item for some in (*corpus.items.values(), *corpus.valid_sets.values()) for item in some]

@@ -61,8 +61,9 @@ def list_recordings(settings: RunSettings, trusts_index: bool = True) -> Recordi
         return listed.all_by(listed.data.recordings[0].speaker) if settings.single_speaker is True else listed
     if isinstance(content := settings.content, EasyVCContentSettings):
         raise TimbrelError(
-            f"{content.name} goes with the train_meta and dev_meta of an EasyVC config. Set those and leave out "
-            f"--data, or choose another encoder. {content.nearest}"
+            f"{content.name} goes with the train_meta and dev_meta of an EasyVC config.",
+            f"Set those and leave out --data, or choose another encoder. {content.nearest}",
+            key="content.type",
         )
     if settings.data is None:
         log.info("No --data given: using the demo corpus, three voices of synthetic speech.")

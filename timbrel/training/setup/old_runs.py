@@ -61,13 +61,13 @@ def migrate_run(folder: RunFolder, writes: bool = True) -> dict[str, Any]:
     if writes and not folder.status.exists():
         with suppress(OSError, TimbrelError):
             for path in sorted(folder.tensorboard.glob("*tfevents*")):
-                _extract_previews(path, folder)
+                _extract_previews(path, folder, last["step"])
             write_bytes(folder.status, json.dumps(status).encode(), replace=False)
     return status
 
 
-def _extract_previews(events: Path, folder: RunFolder) -> None:
-    for event in _read_events(events):
+def _extract_previews(events: Path, folder: RunFolder, last_step: int) -> None:
+    for event in (one for one in _read_events(events) if one.step <= last_step):  # the run went back on later ones
         for value in event.summary.value:
             if (path := folder.new_preview(value.tag, event.step)) is None:
                 continue

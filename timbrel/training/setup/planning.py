@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from dataset.corpus import Corpus
+from dataset.layouts.tables import trained_on
 from dataset.split_record import Resumed
 from dataset.statistics import content_statistics, content_units
 from model.base import base_statistics, misfits
@@ -55,7 +56,8 @@ class CheckedRun:
             settings = start.with_same_speakers(settings)
             if settings.single_speaker != config.settings.single_speaker:
                 log.warning("Ignoring single_speaker: a resumed run keeps its speakers. Start afresh to regroup them.")
-        recordings = list_recordings(settings)
+        with trained_on(start.statistics.own_speakers if start is not None and start.resumes else ()):
+            recordings = list_recordings(settings)
         if start is not None and (name := start.name_for_all(settings, recordings.data.recordings)):
             recordings = recordings.all_by(name)
         settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")

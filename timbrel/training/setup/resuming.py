@@ -17,7 +17,7 @@ from munch import unmunchify
 from dataset.corpora import folders_of
 from timbrel.easyvc.config import is_easyvc
 from timbrel.training.checkpoints.manager import CheckpointManager
-from timbrel.training.checkpoints.resume import ResumePoint, preferred
+from timbrel.training.checkpoints.resume import ResumePoint, is_fixed, preferred
 from timbrel.training.config.loading import RESUME_FLAG, Config, ConfigFile, flag
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.setup.old_runs import own_config_of
@@ -42,8 +42,15 @@ def config_for_run(
     reset: bool = False,
 ) -> Config:
     """Load the config `name` for a run in `folder`, with the stored settings of any checkpoint that it resumes."""
-    file, words = ConfigFile.read(name), override_words(overrides)
-    changes = parse_overrides(words)
+    try:
+        file = ConfigFile.read(name)
+    except TimbrelError as error:
+        if reset or not folder.has_checkpoints:
+            raise
+        command = shlex.join(flag(RESUME_FLAG, str(folder.path)))
+        remedy = f"{error.problem.remedy}\nThe run goes on without its config if you give {command} in place of -c."
+        raise TimbrelError(error.problem.cause, remedy.strip(), key="resume") from error
+    changes = parse_overrides(words := override_words(overrides))
     asked, given = merge(file.tree, changes), None
     if pretrained_model:
         mode = parse_settings(RunSettings, {"trainer": "", "load_only_params": asked.get("load_only_params", False)})
@@ -70,7 +77,7 @@ def stored_config(
     folder: RunFolder, overrides: Iterable[str] | Mapping[str, Any], data: PathLike | None, sources: PathLike | None
 ) -> Config:
     """Load the settings with which the run was last started, as `--resume` does. It reads none of the user's files."""
-    if not any(folder.checkpoints.glob("*.pth")):
+    if not folder.has_checkpoints:
         has_begun = folder.log.is_file()
         remedy = "Start it with its first command." if has_begun else "Give a run's folder, such as exp/vits/exp1."
         raise TimbrelError(f"{folder.path} holds no checkpoint to resume.", remedy, key="resume")
@@ -153,10 +160,9 @@ def _with_notice_of_kept_settings(config: Config, written: Tree) -> Config:
     if not differing:
         return config
     lines = "; ".join(f"{key} is {kept[key]}, not {value}" for key, value in differing.items())
-    key, value = next(iter(differing.items()))
-    example = shlex.quote(f"{key}={json.dumps(value, ensure_ascii=False)}")
-    remedy = "For that decoder, add --reset or choose another -e."
-    if key != "trainer":
+    remedy = "For the config's model, add --reset or choose another -e."
+    if key := next((key for key in differing if key != "single_speaker" and not is_fixed(key, config.settings)), None):
+        example = shlex.quote(f"{key}={json.dumps(differing[key], ensure_ascii=False)}")
         remedy = f"Earlier overrides stay, and edits of a shipped config do not count. To change one, add: {example}"
     notice = Problem(f"The run keeps its own settings where the config has others: {lines}.", remedy, key="overrides")
     return replace(config, notices=(*config.notices, notice))

@@ -98,6 +98,10 @@ class RunFolder:
             yield
 
     @property
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints.glob("*.pth"))
+
+    @property
     def has_run_id(self) -> bool:
         return (self.path / _RUN_ID).is_file()
 

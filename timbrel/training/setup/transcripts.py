@@ -70,8 +70,10 @@ def _check_learns(
         raise TimbrelError("The recogniser has nothing to learn from. Add usable transcripts, or raise losses.teacher.")
     if params.matching and not learns_to_read and start is None:
         raise TimbrelError(
-            "Prior matching needs a recogniser that can read already. Give it usable transcripts and a losses.ctc, "
-            "or start from such a recogniser with -p and load_only_params=true."
+            "Prior matching needs a recogniser that can read already.",
+            "Give it usable transcripts and a losses.ctc, or start from such a recogniser with -p and "
+            "load_only_params=true.",
+            key="pretrained_model",
         )
 
 

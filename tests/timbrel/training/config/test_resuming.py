@@ -17,6 +17,7 @@ from timbrel.training.config.loading import load_config, shipped_configs
 from timbrel.training.setup.resuming import config_for_run, stored_config
 from timbrel.training.setup.run_folder import RunFolder
 from util.config.tree import leaves, override_words, parse_overrides
+from util.errors import TimbrelError
 
 FIRST_RELEASE = ROOT / "tests" / "fixtures" / "release_1"
 FIRST_CONFIGS = sorted(name for name in shipped_configs() if (FIRST_RELEASE / f"configs/{name}.yaml").is_file())
@@ -170,3 +171,16 @@ def test_a_copied_project_trains_on_the_recordings_that_its_config_names(tmp_pat
     stored_run(tmp_path / "first/run", load_config("mine.yaml"), records_file)
     monkeypatch.chdir(copy := shutil.copytree(tmp_path / "first", tmp_path / "copy"))
     assert config_for_run(RunFolder(copy / "run"), "mine.yaml").settings.data == str(copy / "voices")
+
+
+def test_a_run_whose_config_is_gone_is_told_how_to_resume(tmp_path):
+    folder = stored_run(tmp_path / "run", load_config("flow"))
+    with pytest.raises(TimbrelError, match=r"(?s)no config file gone.*--resume .*run"):
+        config_for_run(folder, "gone")
+
+
+def test_the_warning_of_kept_settings_suggests_only_an_override_that_a_resumed_run_takes(tmp_path):
+    narrow = stored_run(tmp_path / "narrow", load_config("flow", ["decoder_params.width=16"]))
+    assert str(*config_for_run(narrow, "flow").notices).endswith("add --reset or choose another -e.")
+    both = stored_run(tmp_path / "both", load_config("flow", ["decoder_params.width=16", "seed=1"]))
+    assert str(*config_for_run(both, "flow").notices).endswith("add: seed=1234")
