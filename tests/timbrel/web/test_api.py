@@ -226,8 +226,10 @@ def test_a_run_without_a_status_file_shows_the_same_progress_and_previews(studio
     (place / "status.json").unlink()
     shutil.rmtree(place / "previews")
     (place / "previews").touch()  # so that nothing can be written there
-    (place / "metrics.jsonl").write_text((place / "metrics.jsonl").read_text().splitlines()[0])
-    assert shown()[:4] == [2, 0, False, []] and not (place / "status.json").exists()
+    (place / "metrics.jsonl").write_text("\n".join((place / "metrics.jsonl").read_text().splitlines()[:2]))
+    assert shown()[:4] == [3, 0.5, False, []] and not (place / "status.json").exists()
+    (place / "previews").unlink()
+    assert shown()[3] == [3]  # and none of a step that the run has gone back on
 
 
 def test_a_vocoders_run_is_no_voice(studio, api, vocoder_run):
