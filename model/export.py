@@ -26,6 +26,7 @@ _LARGEST_HALF = 6e4
 
 def export_voice(stored: StoredModel, path: Path, frames: Mapping[int, Frames] | None, overwrite: bool = True) -> None:
     """Write all that conversion needs, and no name of a file of the data. `frames` are each speaker's merged ones."""
+    _check_name(path)
     settings, voice = stored.settings, stored.voice()
     if isinstance(settings.content, EasyVCContentSettings) and not settings.content.is_computable:
         raise TimbrelError(
@@ -47,6 +48,7 @@ def export_voice(stored: StoredModel, path: Path, frames: Mapping[int, Frames] |
 
 def export_base(stored: StoredModel, path: Path, overwrite: bool = True) -> None:
     """Write the weights in float16, with any discriminators, and with one nameless mean in place of the speakers."""
+    _check_name(path)
     statistics, weights = stored.statistics, dict(stored.weights)
     if len(statistics.speakers) == 1 and stored.settings.trainer_class.converts:
         log.warning(f"This run has one speaker, so its base still sounds like {statistics.speakers[0]}.")
@@ -59,10 +61,13 @@ def export_base(stored: StoredModel, path: Path, overwrite: bool = True) -> None
     _write(BASE_FORMAT, stored, {}, path, overwrite)
 
 
-def _write(kind: TensorFormat, stored: StoredModel, frames: Mapping[int, Frames], path: Path, overwrite: bool) -> None:
-    """Write the model with its vocoder and its own encoder inside, so that it names neither by a path."""
+def _check_name(path: Path) -> None:
     if path.suffix != SUFFIX:
         raise TimbrelError("A voice or a base is a safetensors file.", f"End the name {path} with {SUFFIX}.")
+
+
+def _write(kind: TensorFormat, stored: StoredModel, frames: Mapping[int, Frames], path: Path, overwrite: bool) -> None:
+    """Write the model with its vocoder and its own encoder inside, so that it names neither by a path."""
     encoder, vocoder = stored.settings.own_encoder(), stored.vocoder
     is_named = isinstance(stored.settings.vocoder, NeuralSettings)
     settings = stored.settings.model_dump(mode="json", exclude={"vocoder"} if is_named else None)
@@ -78,8 +83,9 @@ def _write(kind: TensorFormat, stored: StoredModel, frames: Mapping[int, Frames]
         "minutes": stored.minutes,
         "versions": stored.versions,
     }
-    if vocoder is not None:
-        parts["vocoder"], metadata["vocoder"] = vocoder.weights(), vocoder.architecture.model_dump(mode="json")
+    if kind is VOICE_FORMAT:
+        parts["vocoder"] = vocoder.weights() if vocoder else {}
+        metadata["vocoder"] = vocoder and vocoder.architecture.model_dump(mode="json")
     tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}
     with exporting(path):
         kind.write(path, metadata, tensors, overwrite)

@@ -73,7 +73,10 @@ class Checkpoint:
             raise TimbrelError(f"{path} was not written by Timbrel. Other toolkits' checkpoints cannot be loaded.")
         contents = migrate(FORMAT, contents.get("format_version"), contents, path)
         names = [entry.name for entry in fields(cls)]
-        if absent := [name for name in names if name not in contents]:
+        absent = [name for name in names if name not in contents]
+        if not absent and "position" not in contents["training"]:
+            absent = ["training.position"]
+        if absent:
             raise TimbrelError(f"{path} is incomplete: it lacks {', '.join(absent)}.", "Use another checkpoint.")
         return cls(**{name: contents[name] for name in names})
 

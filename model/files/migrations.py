@@ -43,7 +43,8 @@ def _checkpoint_1_to_2(record: Record) -> Record:
     perturbation = {"copies": 0, "pitch": 9.0, "formants": 1.25, "room": 0.5, "varied": False}
     run = {"base": None, "single_speaker": False, "perturbation": perturbation, "compile": False, "mel_from": None}
     training: Record = {"origin": {}, "went_back_to": None, "circumstances": {}, "own_config": None}
-    return _filled(record, {"recordings": {}, "versions": {}, "training": training}) | {
+    later: Record = {"recordings": {}, "versions": {}} | ({"training": training} if "training" in record else {})
+    return _filled(record, later) | {
         "config": _filled(_model_settings_1_to_2(record["config"]), run),
         "statistics": _statistics_1_to_2(record["statistics"]),
     }

@@ -60,7 +60,11 @@ class TensorFormat:
                     raise damaged(path)
         except (OSError, SafetensorError, ValueError, RecursionError) as error:
             raise damaged(path) from error
-        if not isinstance(record, dict) or record.get("format") != self.name:
+        found = record.get("format") if isinstance(record, dict) else None
+        if found != self.name and str(found).startswith("timbrel-"):
+            remedy = f"Train a voice from it with base={path}." if found == "timbrel-base" else "Give another file."
+            raise TimbrelError(f"{path} is a {found} file, and no {self.name} file.", remedy, key="base")
+        if found != self.name:
             raise TimbrelError(f"{path} is no {self.name} file. Other toolkits' files cannot be loaded.")
         del record["format"]
         return TensorFile(path, migrate(self.name, record.pop("format_version", None), record, path))

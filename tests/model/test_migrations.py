@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from model.files.checkpoints import Checkpoint
 from model.files.migrations import header, migrate
 from model.files.tensors import TensorFormat
+from model.stored import open_voice
 from tests.helpers import ROOT, load
 from timbrel.training.config.settings import RunSettings
 from util.errors import TimbrelError
@@ -68,3 +69,17 @@ def test_a_damaged_record_gets_a_message_and_no_traceback(change):
     record = load(FIXTURES / "release_1" / "vits" / "ckpt" / "step_3.pth") | change
     with pytest.raises(TimbrelError, match=r"a\.pth is damaged"):
         migrate("timbrel-checkpoint", record["format_version"], record, Path("a.pth"))
+
+
+@pytest.mark.parametrize("kept", [{}, {"training": {}}])
+def test_a_checkpoint_stripped_of_its_training_state_is_called_incomplete(kept, tmp_path):
+    record = load(FIXTURES / "release_1" / "flow" / "ckpt" / "step_3.pth")
+    del record["training"]
+    torch.save(record | kept, tmp_path / "small.pth")
+    with pytest.raises(TimbrelError, match="incomplete: it lacks training"):
+        open_voice(tmp_path / "small.pth")
+
+
+def test_a_base_given_as_a_voice_is_named_as_a_base():
+    with pytest.raises(TimbrelError, match=r"is a timbrel-base file.*base="):
+        open_voice(FIXTURES / "release_2" / "base" / "base.safetensors")

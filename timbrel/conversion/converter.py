@@ -12,7 +12,7 @@ import numpy as np
 from model.stored import open_voice
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
 from timbrel.conversion.files import Sources, expand, plan_outputs
-from timbrel.conversion.live.stream import Stream
+from timbrel.conversion.live.stream import Stream, check_stream_rate
 from timbrel.conversion.models.knn import NAME as KNN
 from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.trained import TrainedModel
@@ -111,6 +111,7 @@ class Converter:
         self, rate: int = 48000, *, speaker: str | Mapping[str, float] | None = None, pitch: str | float = "target"
     ) -> Stream:
         """Start converting one talker's live audio at `rate`. The voice must be one of configs/live.yaml."""
+        check_stream_rate(rate)  # first, since preparing the step may take seconds
         return Stream(self._live_step, rate, speaker, pitch)
 
     @cached_property

@@ -24,6 +24,14 @@ _LOUDEST = 1e3
 _MOST_SAMPLES = 10**8  # of a block, which is in memory several times over
 
 
+def check_stream_rate(rate: object) -> None:
+    if not isinstance(rate, int | np.integer) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
+        raise TimbrelError(
+            f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
+            f"such as 48000 or 44100, and not {rate!r}."
+        )
+
+
 class Stream:
     """Converts blocks of audio as they arrive. `speaker` and `pitch` may be set between blocks.
 
@@ -31,11 +39,6 @@ class Stream:
     """
 
     def __init__(self, step: "LiveStep", rate: int, speaker: Speakers | None, pitch: str | float) -> None:
-        if not isinstance(rate, int | np.integer) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
-            raise TimbrelError(
-                f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
-                f"such as 48000 or 44100, and not {rate!r}."
-            )
         self._live, self.rate = step, int(rate)
         self._state, self._noise = self._live.initial_state, np.random.default_rng(0)
         self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._live.rate, self.rate)
