@@ -75,7 +75,7 @@ def _write(kind: TensorFormat, stored: StoredModel, frames: Mapping[int, Frames]
     parts |= {f"frames.{speaker}": own for speaker, own in frames.items()}
     if encoder is not None:
         parts[ENCODER], settings["content"]["name"] = encoder.weights, path.name
-    metadata = {
+    metadata: dict[str, object] = {
         "settings": settings,
         "statistics": stored.statistics.model_dump(mode="json"),
         ENCODER: encoder and encoder.architecture.model_dump(mode="json"),
