@@ -76,7 +76,7 @@ class MainRankHooks:
             self._report()
         if self._histograms is not None and self._histograms.fires(before, after):
             self._reporter.write_histograms(self._state.voice.trainer, after)
-        if is_last or (self._is_save_due and self._is_healthy):  # before validation, where a fault would cost it
+        if is_last or (self._is_save_due and self._is_healthy):  # first, since validation may crash
             self._save()
         self._call(callback for callback in self._callbacks if callback.fires(before, after))
 

@@ -41,7 +41,7 @@ class Loop:
         self._state = RunState(plan, ranks, self._sampler, self._validator.history)
         self._hooks: MainRankHooks | None = None
         self._faults_in_a_row = 0
-        self._signal = 0  # the one that all have agreed to stop for
+        self._signal = 0  # the signal for which all processes have agreed to stop, or 0
         self._clock_origin = 0.0
 
     def run(self, status: StatusFile | None = None, callbacks: Sequence[Callback] = ()) -> str:
@@ -165,7 +165,7 @@ class Loop:
             return
         if hooks is not None:
             hooks.after_validation(metrics)
-        if self._plan.is_compared:  # its minutes go to steps alone
+        if self._plan.is_compared:  # a comparison's budget does not count validation
             self._clock_origin += time.perf_counter() - began
 
     def _logged_validation(self) -> dict[str, float] | None:

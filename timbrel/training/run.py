@@ -123,7 +123,7 @@ def launch_run(
         stack.enter_context((status := StatusFile(folder.status)).published())
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
-        _tell_limits(config)
+        _log_limits(config)
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
         checkpoints = CheckpointManager(folder.checkpoints, folder.run_id())
@@ -133,17 +133,18 @@ def launch_run(
         if checked.start is not None and checked.start.resumes:
             status.update(**position_of(checked.start.progress, settings.limits))
 
-        def tell_how_to_resume() -> None:
+        def log_how_to_resume() -> None:
             unsaved = checked.start.path if checked.start and given and not checkpoints.has_grown else None
-            _tell_how_to_resume(config, folder, unsaved, rank_info, is_compared)
+            advice = _resume_advice(config, folder, unsaved, is_launched=rank_info is not None)
+            log.info("The same command resumes the comparison." if is_compared else advice, extra={"always": True})
 
         try:
             with determinism(settings.deterministic):
                 plan = checked.prepared(folder, is_compared)
                 keep_frames(plan)
-                _lead(plan, ranks, checkpoints, status, callbacks, tell_how_to_resume)
+                _lead(plan, ranks, checkpoints, status, callbacks, log_how_to_resume)
         except KeyboardInterrupt:
-            tell_how_to_resume()
+            log_how_to_resume()
             raise
         if settings.average_checkpoints:
             _write_average(plan, checkpoints)
@@ -153,7 +154,7 @@ def launch_run(
     return plan
 
 
-def _tell_limits(config: Config) -> None:
+def _log_limits(config: Config) -> None:
     """Log where the run will end, and warn if the config's `max_minutes` may come before a limit that was asked for."""
     limits = {key: value for key in (*LIMIT_KEYS, "early_stopping") if (value := getattr(config.settings, key))}
     named = {key: f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in limits.items()}
@@ -226,13 +227,10 @@ def _write_average(plan: Plan, checkpoints: CheckpointManager) -> None:
     log.info(f"{AVERAGE_NAME} is the mean of {', '.join(path.name for path in paths)}. Validation: {listed(metrics)}")
 
 
-def _tell_how_to_resume(
-    config: Config, folder: RunFolder, pretrained_model: Path | None, rank_info: RankInfo | None, is_compared: bool
-) -> None:
-    where = "To resume" if rank_info is None else "To resume, on every node and with the launcher's options as before"
+def _resume_advice(config: Config, folder: RunFolder, pretrained_model: Path | None, is_launched: bool) -> str:
+    where = "To resume, on every node and with the launcher's options as before" if is_launched else "To resume"
     launcher = "torchrun ..." if "TORCHELASTIC_RUN_ID" in os.environ else None
-    advice = f"{where}:\n  {resume_command(config, folder, pretrained_model, launcher)}"
-    log.info("The same command resumes the comparison." if is_compared else advice, extra={"always": True})
+    return f"{where}:\n  {resume_command(config, folder, pretrained_model, launcher)}"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Deleting for good, which also takes what the studio has made of a voice or a recording."""
+"""Permanent deletion, of the trash and of the files that the studio has derived from voices and recordings."""
 
 from contextlib import suppress
 

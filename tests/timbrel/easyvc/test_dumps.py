@@ -14,7 +14,7 @@ from dataset.split_record import SplitRecord
 from tests.timbrel.easyvc.workspace import HOP, RATE, START, spectrum_of, write_config
 from timbrel.cli import main
 from timbrel.training.config.loading import load_config
-from timbrel.training.data.easyvc import with_speakers_at_hand
+from timbrel.training.data.easyvc import with_available_speaker_encoder
 from timbrel.training.data.prepare import list_recordings, measure, prepare_data
 from util.audio.core import Audio
 from util.audio.features import ENERGY
@@ -25,7 +25,7 @@ TRAIN = Path("dump/voices/train_all")
 
 def prepare(decoder, *overrides):
     settings = load_config(write_config(Path(), decoder), overrides).settings
-    return prepare_data(with_speakers_at_hand(settings), list_recordings(settings), torch.device("cpu"))
+    return prepare_data(with_available_speaker_encoder(settings), list_recordings(settings), torch.device("cpu"))
 
 
 def first_batch(corpus, features=("content", "prosody", "mel", "wave")):

@@ -51,7 +51,7 @@ class CheckpointManager:
                 return self._folder / name
         return None
 
-    def check_none_brought(self, afresh: str) -> None:
+    def check_none_foreign(self, afresh: str) -> None:
         """Refuse an unasked fresh start beside checkpoints of other runs. `afresh` says how to ask for one."""
         if brought := _by_progress(self._others):
             raise TimbrelError(

@@ -1,4 +1,4 @@
-"""The checkpoint that a run starts from: choosing it, checking that it fits, and telling what has changed."""
+"""The checkpoint that a run starts from: choosing it, checking that it fits, and logging what has changed."""
 
 import os
 import re
@@ -44,7 +44,7 @@ class ResumePoint:
     own_config: dict[str, Any] | None  # `ConfigFile.own`, if the checkpoint records it
     origin: dict[str, Any]  # `as_origin` of the checkpoint that its own run began from, if any
     went_back_to: str | None  # the checkpoint of its own that its run was last given with -p
-    circumstances: dict[str, Any]  # what shapes a run besides its settings
+    circumstances: dict[str, Any]  # the hardware and the amount of data, see `circumstances`
 
     @classmethod
     def read(cls, path: Path, resumes: bool) -> "ResumePoint":
@@ -201,7 +201,7 @@ def choose_start(
     """Return the `preferred` checkpoint, or refuse a start that would lose work. `afresh` says how to ask for one."""
     if (latest := checkpoints.latest()) is None:
         if given is None:
-            checkpoints.check_none_brought(afresh)
+            checkpoints.check_none_foreign(afresh)
         if given is None or given.run_id != checkpoints.run_id:
             checkpoints.check_none_damaged(afresh)
         return given
@@ -231,7 +231,7 @@ def _go_back(given: ResumePoint, newest: ResumePoint, settings: RunSettings) -> 
 
 
 def circumstances(corpus: Corpus, hardware: Hardware, settings: RunSettings) -> dict[str, Any]:
-    """Return what shapes a run besides its settings, so that a change in it can be logged."""
+    """Describe the hardware and the amount of data, so that a resumed run can log a change in them."""
     return {
         "hardware": hardware.describe(),
         "batches a step": hardware.processes * settings.accumulate,
@@ -239,7 +239,7 @@ def circumstances(corpus: Corpus, hardware: Hardware, settings: RunSettings) -> 
     }
 
 
-def tell_changes(start: ResumePoint, settings: RunSettings, corpus: Corpus, hardware: Hardware) -> None:
+def log_changes(start: ResumePoint, settings: RunSettings, corpus: Corpus, hardware: Hardware) -> None:
     """Log what differs from the time when a resumed checkpoint was written."""
     changes = start.changes(settings, [key for key in RunSettings.model_fields if key != "load_only_params"])
     changes += differences(start.circumstances, circumstances(corpus, hardware, settings))

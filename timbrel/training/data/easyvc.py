@@ -39,7 +39,7 @@ def listed_recordings(settings: RunSettings) -> list[Recording]:
     return recordings
 
 
-def with_speakers_at_hand(settings: RunSettings, were_learnt: bool = False) -> RunSettings:
+def with_available_speaker_encoder(settings: RunSettings, were_learnt: bool = False) -> RunSettings:
     """Use learnt speaker embeddings in place of dumped ones if the dump has none, or a checkpoint's `were_learnt`."""
     speaker, content, easyvc = settings.speaker, settings.content, settings.easyvc
     if not isinstance(speaker, EasyVCSpeakerSettings):

@@ -93,7 +93,7 @@ def prepare_only(config: Config, device: torch.device, report_path: Path | None 
     for notice in config.notices:
         log.warning(notice)
     recordings = list_recordings(config.settings, trusts_index=False)
-    settings = easyvc.with_speakers_at_hand(config.settings)
+    settings = easyvc.with_available_speaker_encoder(config.settings)
     if not isinstance(settings.content, EasyVCContentSettings):
         return prepare_and_report(settings, recordings, device, report_path=report_path)[1]
     if report_path is not None:

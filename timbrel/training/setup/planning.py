@@ -17,10 +17,10 @@ from model.files.bases import shipped_bases
 from model.recognizer.settings import RecognizerSettings
 from model.stored import StoredModel
 from model.voice import Statistics
-from timbrel.training.checkpoints.resume import ResumePoint, tell_changes
+from timbrel.training.checkpoints.resume import ResumePoint, log_changes
 from timbrel.training.config.loading import Config
 from timbrel.training.config.settings import RunSettings
-from timbrel.training.data.easyvc import with_speakers_at_hand
+from timbrel.training.data.easyvc import with_available_speaker_encoder
 from timbrel.training.data.predicted_mel import with_predicted_mel
 from timbrel.training.data.prepare import Recordings, list_recordings, measure, prepare_data
 from timbrel.training.distributed.group import choose_backend
@@ -36,13 +36,13 @@ from util.log import log
 
 @dataclass(frozen=True)
 class CheckedRun:
-    """A run that has passed the quick checks."""
+    """A run whose settings, recordings and starting weights fit together, before any features are extracted."""
 
     config: Config
     start: ResumePoint | None
     hardware: Hardware
     recordings: Recordings
-    encoder: StoredEncoder | None  # held, since its file may move or change before the run has its copy
+    encoder: StoredEncoder | None  # read now, since its file may change before the run has copied it
     base: StoredModel | None
     recognizer: RecognizerSettings | None  # of a run that learns from transcripts
 
@@ -60,7 +60,9 @@ class CheckedRun:
             recordings = list_recordings(settings)
         if start is not None and (name := start.name_for_all(settings, recordings.data.recordings)):
             recordings = recordings.all_by(name)
-        settings = with_speakers_at_hand(settings, start is not None and start.config["speaker"]["type"] == "table")
+        settings = with_available_speaker_encoder(
+            settings, start is not None and start.config["speaker"]["type"] == "table"
+        )
         if start is not None:
             settings = start.with_same_encoder(settings)
         settings = settings.pinned()
@@ -99,7 +101,7 @@ class CheckedRun:
             log.warning("No recording can be held out, so validation uses training items and will flatter the model.")
         if start is not None and start.resumes:
             start.check_speakers(corpus.speakers)
-            tell_changes(start, settings, corpus, self.hardware)
+            log_changes(start, settings, corpus, self.hardware)
             statistics = start.statistics
         else:
             statistics = _new_statistics(settings, corpus, start, self.base)

@@ -93,7 +93,7 @@ def stored_config(
 
 def _newest(folder: RunFolder) -> ResumePoint | None:
     """Return the checkpoint from which the run in this folder would go on, if it has one. This writes nothing."""
-    with silenced(), suppress(FileNotFoundError, NotADirectoryError):  # the run itself warns of damaged files
+    with silenced(), suppress(OSError):  # the run itself reports a damaged file or folder
         if folder.has_run_id and (path := CheckpointManager(folder.checkpoints, folder.run_id()).latest()):
             return ResumePoint.read(path, resumes=True)
     return None
