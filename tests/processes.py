@@ -17,10 +17,12 @@ PATIENCE = 240  # seconds; only a broken run uses them up
 
 def wait_until(condition, explain=lambda: ""):
     deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
+    while True:
+        asked = time.monotonic()
+        if found := condition():
+            return found
         assert time.monotonic() < deadline, explain()
-        time.sleep(0.005)
-    return found
+        time.sleep(min(0.005 + 5 * (time.monotonic() - asked), 0.2))  # a costly condition must not take a whole core
 
 
 def free_port():
