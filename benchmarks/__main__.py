@@ -1,4 +1,4 @@
-"""Time the decoders' training steps, score a voice, or time a live voice: python -m benchmarks --stages STAGE"""
+"""Time the decoders' training steps, score voices, or time a live voice: python -m benchmarks --stages STAGE"""
 
 import argparse
 import sys
@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import live, quality, steps
+from benchmarks import judges, live, peers, quality, steps
 from dataset.recordings import DEMO_CORPUS
 from util.devices import choose_device, describe_device
 from util.errors import TimbrelError
 
-STAGES = {"steps": steps, "quality": quality, "live": live}
+STAGES = {"steps": steps, "quality": quality, "peers": peers, "live": live}
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=["steps"], help="default: steps")
     parser.add_argument("--data", type=Path, default=DEMO_CORPUS, help="default: the demo corpus")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: a GPU if there is one")
-    for stage in STAGES.values():
+    for stage in (*STAGES.values(), judges):
         stage.add_arguments(parser)
     given = parser.parse_args()
     try:

@@ -1,6 +1,6 @@
 """The protocol of kNN-VC and LinearVC on LibriSpeech test-clean: WER, and EER against genuine speech.
 
-python -m benchmarks.librispeech LibriSpeech/test-clean knn exp/any_to_any/base -o conversions
+python -m benchmarks.librispeech LibriSpeech/test-clean exp/any_to_any/base -o conversions
 
 Five utterances of each speaker are converted to every other speaker, whose remaining speech is the reference.
 The same command goes on from the audio and scores in -o.
@@ -25,7 +25,7 @@ from dataset.layouts import find_recordings
 from dataset.recordings import Recording
 from model.files.bases import shipped_bases
 from timbrel.cli.options import positive_number, whole_number
-from timbrel.conversion.models.knn import NAME as KNN
+from timbrel.converter import KNN
 from timbrel.evaluation.candidate import Candidate, Changes
 from timbrel.evaluation.folder import name_of_run
 from timbrel.evaluation.metrics.speaker import equal_error_rate
@@ -180,20 +180,19 @@ def _folders(voices: Sequence[str], protocol: Protocol, output: Path) -> Mapping
     references = [one.path.stem for own in protocol.references.values() for one in own]
     folders = {}
     for voice in voices:
-        name, digest = KNN, ""
-        if voice != KNN:
-            check_unheard(loaded := Candidate.load(name_of_run(Path(voice)), Path(voice), Changes()), protocol)
-            if not loaded.settings.speaker.takes_references:
-                raise TimbrelError(f"{voice} takes no references. Give a zero-shot voice, as of the config any_to_any.")
-            name, digest = loaded.name, loaded.digest
-        folders[voice] = output / f"{name}-{derive_seed(timbrel.__version__, digest, *references):x}"
+        if voice == KNN:
+            raise TimbrelError(f"{KNN} starts from the shipped base, which has heard test-clean.", "Leave it out.")
+        check_unheard(loaded := Candidate.load(name_of_run(Path(voice)), Path(voice), Changes()), protocol)
+        if not loaded.settings.speaker.takes_references:
+            raise TimbrelError(f"{voice} takes no references. Give a zero-shot voice, as of the config any_to_any.")
+        folders[voice] = output / f"{loaded.name}-{derive_seed(timbrel.__version__, loaded.digest, *references):x}"
     return folders
 
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path, help="the folder test-clean")
-    parser.add_argument("voices", nargs="+", help="knn, or zero-shot runs or files")
+    parser.add_argument("voices", nargs="+", help="zero-shot runs or files")
     parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for the audio")
     subset = parser.add_argument_group("a subset", "The whole is 7,800 conversions a voice.")
     subset.add_argument("--speakers", type=whole_number, help="(all 40)")

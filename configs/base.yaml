@@ -28,6 +28,7 @@ perturbation:         # the content of altered copies of each recording, against
   formants: 1.25      # the greatest ratio, up or down
   room: 0.5           # the share of copies with noise and reverberation
   varied: false       # true: rooms, noises and microphones of many kinds; false is pink noise
+  splice: null        # seconds after which an item goes on with another copy; null keeps to one
 mel_from: null        # for a vocoder: a decoder's run, whose predicted mel spectrograms it trains on
 num_workers: 0        # loader processes beside each training process
 
@@ -82,9 +83,9 @@ judges:
 
 # Optimisation. A subsection named after a phase overrides for that phase: optimizer.discriminator.lr
 optimizer:
-  type: adamw         # or adam, sgd, rmsprop
+  type: adamw         # or adam, sgd, rmsprop; or muon, which is adamw but for large matrices
   lr: 2.0e-4          # the peak, reached when the warm-up ends
-  betas: [0.9, 0.99]  # adam and adamw
+  betas: [0.9, 0.99]  # adam, adamw and muon
   momentum: null      # null is 0.9 for sgd, and 0 for rmsprop
   alpha: 0.99         # rmsprop's smoothing
   eps: 1.0e-8
@@ -121,6 +122,7 @@ content:
   layer: 8
   revision: null      # the run records the exact one
   float32: false      # true: no bfloat16 in it, even on a CPU where that is quicker
+live_content: null    # a causal encoder that imitates the content, for streams; the decoder trains on both
 content_units: null   # round the content to this many k-means units
 prosody: {type: swift_f0, fmin: 50.0, fmax: 1100.0}  # or pyin
 prosody_inputs: [pitch, energy]  # what the conditioning tells the decoder

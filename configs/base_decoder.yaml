@@ -1,11 +1,25 @@
-# A source-filter decoder on many speakers, for voices to start from. The shipped one was trained so.
-extends: source_filter
+# Pretrains the adaptive decoder on many speakers, for voices to start from. The shipped base was trained so.
+extends: voice
 config_version: 1
 
+single_speaker: false
+base: null
 max_minutes: null
-max_steps: 6000
-split: {valid: 0.005, test: 0}
-valid_freq: 1000 steps
+max_steps: 5600
+batch_size: 4
+crop_frames: 960  # three quarters of each item are the reference for the fourth
+split: {valid: 0.01, test: 0}
+valid_freq: 500 steps
 valid_previews: 0
+save_freq: 500 steps
 keep_checkpoints: 3
-scheduler: {type: linear, warmup_steps: 200, total_steps: 6000, floor: 0.05}
+
+# An item's reference is then heard in other voices and rooms than the rest, as it is in a conversion.
+perturbation: {copies: 1, splice: 2.4}
+
+retrieval: 0.0
+decoder_params: {pretraining: true}
+
+optimizer: {type: muon, lr: 4.0e-3, betas: [0.9, 0.98], weight_decay: 0.1}
+scheduler: {type: linear, warmup_steps: 100, total_steps: 5600, floor: 0.02}
+ema_decay: 0.995

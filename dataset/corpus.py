@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from dataset.batching import Example
 from dataset.cache.hashing import hash_of_part, whole_file
 from dataset.cache.store import FeatureStore
@@ -57,6 +59,7 @@ class Corpus:
     sources: list[Item]  # others' speech for validation to convert; their `speaker` means nothing
     valid_sets: dict[str, list[Item]] = field(default_factory=dict)  # by name, besides the validation split
     copies: dict[str, str] = field(default_factory=dict)  # the hash of each duplicate, with that of its original
+    splice_seconds: float | None = None  # after which a training example goes on with another of its contents
 
     def example(self, item: Item, features: Iterable[str], seed: int) -> Example:
         arrays = self.store.read(item.audio_hash, features)
@@ -65,14 +68,22 @@ class Corpus:
     def training_example(self, item: Item, features: Collection[str], seed: int) -> Example:
         """Read an example for training, with the recording's own speaker embedding if the store has one.
 
-        The seed decides whether the content is the recording's own or a perturbed copy's.
+        The seed decides whether the content is the recording's own, a perturbed copy's or the live encoder's.
         """
         example = self.example(item, [*features, *({"speaker"} & {*self.store.names})], seed)
         contents = [name for name in self.store.names if name.startswith("content")]
-        if "content" not in features or (name := contents[derive_seed(seed, "copy") % len(contents)]) == "content":
+        if "content" not in features or len(contents) == 1:
             return example
-        copy = self.store.read(item.audio_hash, [name])[name]
-        return replace(example, features={**example.features, "content": copy})
+        name = contents[derive_seed(seed, "copy") % len(contents)]
+        content = self.store.read(item.audio_hash, [name])[name]
+        if self.splice_seconds is not None:
+            content, size = np.array(content), max(1, round(self.splice_seconds / self.content_clock.period))
+            for start in range(size, len(content), size):
+                name = contents[derive_seed(seed, "copy", start) % len(contents)]
+                # Two encoders may differ by a frame at the end.
+                other = self.store.read(item.audio_hash, [name])[name][start : min(start + size, len(content))]
+                content[start : start + len(other)] = other
+        return replace(example, features={**example.features, "content": content})
 
     def hashes(self) -> dict[Recording, str]:
         """Return the recordings of all splits, with the hashes of their bytes."""

@@ -24,6 +24,7 @@ class Extractors:
     spectrum: Spectrum
     speaker: Extractor | None = None
     perturbation: PerturbationSettings | None = None
+    live_content: ContentEncoder | None = None  # with the frames and channels of `content`
 
     @cached_property
     def by_name(self) -> dict[str, Extractor]:
@@ -33,9 +34,11 @@ class Extractors:
         return {**always, **optional, **self._copies()}
 
     def _copies(self) -> dict[str, Extractor]:
+        """Return the extractors whose frames may stand for the content in training."""
+        live: dict[str, Extractor] = {"contentlive": self.live_content} if self.live_content else {}
         if (settings := self.perturbation) is None:
-            return {}
-        return {copy_name(n): PerturbedContent(self.content, settings, n) for n in range(settings.copies)}
+            return live
+        return {copy_name(n): PerturbedContent(self.content, settings, n) for n in range(settings.copies)} | live
 
     def bytes_per_second(self) -> dict[str, float]:
         frames = 1 / self.spectrum.clock.period

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import active_children
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -79,6 +79,7 @@ def get_dataloader(
 ) -> DataLoader[Batch]:
     """Return a loader of one Batch for each entry of `batches`, which index `items`. With workers, use `streamed`."""
     bare = Corpus((), {}, corpus.store, corpus.spectrum, corpus.content_clock, corpus.content_dim, [])
+    bare = replace(bare, splice_seconds=corpus.splice_seconds)
     return DataLoader(
         cast(Dataset[Batch], _BatchReader(bare, features, crop_frames, for_training)),
         batch_size=None,

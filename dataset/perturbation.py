@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from util.audio.core import RATE, SPEECH_LEVEL, Audio
 from util.audio.features import Extractor
@@ -33,6 +33,7 @@ class PerturbationSettings(Settings):
     formants: Annotated[float, Field(ge=1, le=2)] = 1.25  # the largest ratio, up or down
     room: Annotated[float, Field(ge=0, le=1)] = 0.5  # the share of copies with noise and reverberation
     varied: bool = False  # each copy gets its own kind of noise, distance and microphone, and not pink noise alone
+    splice: PositiveFloat | None = None  # seconds after which an item goes on with another copy
 
 
 def copy_name(number: int) -> str:
@@ -50,7 +51,7 @@ class PerturbedContent:
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return {"version": 1, "of": self.encoder.identity, **self.settings.model_dump(exclude={"copies"})}
+        return {"version": 1, "of": self.encoder.identity, **self.settings.model_dump(exclude={"copies", "splice"})}
 
     def __call__(self, audio: Audio) -> np.ndarray:
         settings, wave = self.settings, audio.at_rate(RATE)

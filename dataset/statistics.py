@@ -3,14 +3,16 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
 import numpy as np
 
+from dataset.batching import collate
 from dataset.corpus import Corpus, Item
 from util.audio.features import PITCH, VOICED
 from util.audio.pitch import PitchRange
+from util.batch import Batch
 from util.errors import TimbrelError
 from util.seeds import derive_seed
 
@@ -74,6 +76,17 @@ def content_units(corpus: Corpus, count: int) -> tuple[tuple[float, ...], ...]:
         raise TimbrelError(f"Bad setting content_units: the training set has only {len(frames)} frames. Lower it.")
     centres = MiniBatchKMeans(count, n_init=1, random_state=0).fit(frames).cluster_centers_
     return tuple(map(tuple, centres.astype(float).round(4).tolist()))
+
+
+def sample_of_items(corpus: Corpus, features: Collection[str]) -> Iterator[Batch]:
+    """Yield some whole training items of every speaker, each as a batch, in an order that their audio decides."""
+    items = (
+        item
+        for own in items_by_speaker(corpus)
+        for item in _sample(list(dict.fromkeys(own)))[:_LEAST_ITEMS_OF_A_SPEAKER]
+    )
+    for item in sorted(items, key=attrgetter("audio_hash")):
+        yield collate([corpus.example(item, features, seed=0)], corpus.spectrum, corpus.content_clock)
 
 
 def items_by_speaker(corpus: Corpus) -> list[list[Item]]:

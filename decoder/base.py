@@ -1,7 +1,7 @@
 """The contract between a model and the training loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -98,6 +98,13 @@ class Trainer(nn.Module, ABC):
     def load_base(self, weights: Mapping[str, Tensor], settings: Any) -> None:
         """Start from the state dict of a base, whose own `settings` may differ where they change no weight's shape."""
         self.load_state_dict(weights)
+
+    def fit_to(self, batches: Iterable[Batch]) -> None:
+        """Set any weights that the data decides without gradients, after `initialise` or `load_base`.
+
+        Each batch is one whole training item, in a random order and with at most a few dozen of each speaker. They are
+        read only as they are taken. The trainer is in eval mode.
+        """
 
     def phases(self) -> Mapping[str, Phase]:
         """Return the phases, named as in `loss_weights`. By default one phase trains everything."""

@@ -26,7 +26,7 @@ _LARGEST_HALF = 6e4
 
 def export_voice(stored: StoredModel, path: Path, frames: Mapping[int, Frames] | None, overwrite: bool = True) -> None:
     """Write all that conversion needs, and no name of a file of the data. `frames` are each speaker's merged ones."""
-    _check_name(path)
+    check_name(path)
     settings, voice = stored.settings, stored.voice()
     if isinstance(settings.content, EasyVCContentSettings) and not settings.content.is_computable:
         raise TimbrelError(
@@ -48,7 +48,7 @@ def export_voice(stored: StoredModel, path: Path, frames: Mapping[int, Frames] |
 
 def export_base(stored: StoredModel, path: Path, overwrite: bool = True) -> None:
     """Write the weights in float16, with any discriminators, and with one nameless mean in place of the speakers."""
-    _check_name(path)
+    check_name(path)
     statistics, weights = stored.statistics, dict(stored.weights)
     if len(statistics.speakers) == 1 and stored.settings.trainer_class.converts:
         log.warning(f"This run has one speaker, so its base still sounds like {statistics.speakers[0]}.")
@@ -57,11 +57,13 @@ def export_base(stored: StoredModel, path: Path, overwrite: bool = True) -> None
     vectors = (tuple(torch.tensor(given).mean(dim=0).tolist()),) if (given := statistics.speaker_vectors) else ()
     nameless = {"speakers": ("",), "pitch_ranges": (None,), "inherited": (), "speaker_vectors": vectors}
     halved = {name: _halved(weight) for name, weight in weights.items()}
-    stored = replace(stored, statistics=statistics.model_copy(update=nameless), weights=halved, recordings={})
+    settings = stored.settings.model_copy(update={"live_content": None})  # a run that starts from it names its own
+    statistics = statistics.model_copy(update=nameless)
+    stored = replace(stored, settings=settings, statistics=statistics, weights=halved, recordings={})
     _write(BASE_FORMAT, stored, {}, path, overwrite)
 
 
-def _check_name(path: Path) -> None:
+def check_name(path: Path) -> None:
     if path.suffix != SUFFIX:
         raise TimbrelError("A voice or a base is a safetensors file.", f"End the name {path} with {SUFFIX}.")
 
@@ -74,7 +76,7 @@ def _write(kind: TensorFormat, stored: StoredModel, frames: Mapping[int, Frames]
     parts = {"model": stored.weights, "recordings": stored.recordings}
     parts |= {f"frames.{speaker}": own for speaker, own in frames.items()}
     if encoder is not None:
-        parts[ENCODER], settings["content"]["name"] = encoder.weights, path.name
+        parts[ENCODER], settings[stored.settings.own_encoder_key]["name"] = encoder.weights, path.name
     metadata: dict[str, object] = {
         "settings": settings,
         "statistics": stored.statistics.model_dump(mode="json"),

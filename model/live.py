@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from decoder.base import Block
 from model.causal.network import CENTRE, STRIDE
-from model.content.causal import CausalContentSettings
 from model.settings import ModelSettings
 from model.voice import Voice
 from util.audio.core import PEAK_LIMIT, RATE, SPEECH_LEVEL
@@ -29,7 +28,7 @@ _KNEE = 0.7  # of the limiter
 def obstacle_to_live(settings: ModelSettings) -> str | None:
     """Say why a voice with these settings cannot run live, or return None if it can."""
     needs = {
-        "its content encoder is not causal": isinstance(settings.content, CausalContentSettings),
+        "its content encoder is not causal": settings.stream_content is not None,
         "its decoder cannot stream": settings.trainer_class.can_stream(settings.decoder_settings()),
         "its frames are not 10 ms apart": math.isclose(_FRAMES * settings.spectrum.clock.period, STEP_SECONDS),
         "it takes energy among its prosody_inputs": "energy" not in settings.prosody_inputs,
@@ -54,11 +53,11 @@ class LiveVoice(nn.Module):
         if obstacle := obstacle_to_live(voice.settings):
             raise TimbrelError(
                 f"This voice cannot run live: {obstacle}.",
-                "Train one that can on the same recordings: timbrel train -c live --data FOLDER",
+                "Make one that can from the same recordings: timbrel clone FOLDER -o voice.safetensors",
                 key="live",
             )
-        content, spectrum = voice.settings.content, voice.settings.spectrum
-        assert isinstance(content, CausalContentSettings)
+        content, spectrum = voice.settings.stream_content, voice.settings.spectrum
+        assert content is not None
         self.encoder, self.decoder = content.build(voice.device).network, voice.trainer
         self.rate, self.hop, self.speaker_dim = spectrum.sample_rate, spectrum.hop_length, len(voice.blended({0: 1.0}))
         self._look_ahead = content.look_ahead

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Generic, TypeVar, cast
 
+from decoder.adaptive.trainer import AdaptiveTrainer
 from decoder.base import Trainer
 from decoder.diffwave.trainer import DiffWaveTrainer
 from decoder.fastspeech2.trainer import FS2Trainer
@@ -78,6 +79,7 @@ _DECODERS: list[type[Trainer]] = [
     DiffWaveTrainer,
     FlowTrainer,
     SourceFilterTrainer,
+    AdaptiveTrainer,
 ]
 
 TRAINERS: Registry[Trainer] = Registry(

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from decoder.base import Trainer
 from model.content import ContentSettings
+from model.content.causal import CausalContentSettings
 from model.content.huggingface import HuggingFaceSettings
 from model.content.stored import OwnEncoderSettings, StoredEncoder, find_copy
 from model.files.tensors import TensorFile
@@ -33,6 +34,7 @@ class ModelSettings(Settings):
     trainer: str
     spectrum: Spectrum = Spectrum()
     content: ContentSettings = HuggingFaceSettings()
+    live_content: CausalContentSettings | None = None  # an imitation of `content` that streams use in its place
     content_units: Annotated[int, Field(ge=2, le=2048)] | None = None
     prosody: ProsodySettings = SwiftF0Settings()
     prosody_inputs: tuple[Literal["pitch", "energy"], ...] = ("pitch", "energy")
@@ -47,8 +49,13 @@ class ModelSettings(Settings):
         return TRAINERS[self.trainer]
 
     def pinned(self) -> Self:
-        """Return these settings with the exact revisions of the encoders and of a recogniser's language model."""
-        pinned = self.model_copy(update={"content": self.content.pinned(), "speaker": self.speaker.pinned()})
+        """Return these settings with the exact revisions of the encoders and of a recogniser's language model.
+
+        A `live_content` is left out if it imitates another encoder than `content`.
+        """
+        live = self.live_content.pinned() if self.live_content and self.live_content.imitates(self.content) else None
+        encoders = {"content": self.content.pinned(), "live_content": live, "speaker": self.speaker.pinned()}
+        pinned = self.model_copy(update=encoders)
         return pinned if (prior := self.language_model()) is None else pinned.with_language_model(prior.pinned())
 
     def language_model(self) -> CausalModelSettings | None:
@@ -61,20 +68,30 @@ class ModelSettings(Settings):
             update={"decoder_params": {**self.decoder_params, "prior": prior.model_dump(mode="json")}}
         )
 
+    @property
+    def stream_content(self) -> CausalContentSettings | None:
+        """The encoder that a stream uses, if there is one that can."""
+        return self.content if isinstance(self.content, CausalContentSettings) else self.live_content
+
+    @property
+    def own_encoder_key(self) -> str:
+        """The setting that may name an encoder which Timbrel has trained. A voice has at most one."""
+        return "content" if isinstance(self.content, OwnEncoderSettings) else "live_content"
+
     def own_encoder(self) -> StoredEncoder | None:
-        """Open the content encoder if Timbrel has trained it, and else return None."""
-        return self.content.open() if isinstance(self.content, OwnEncoderSettings) else None
+        """Open the encoder that Timbrel has trained, if there is one."""
+        own: OwnEncoderSettings | None = getattr(self, self.own_encoder_key)
+        return own.open() if own else None
 
     def with_encoder_in(self, file: TensorFile | None) -> Self:
         """Return settings that read an encoder of Timbrel's own from the copy in `file`."""
-        if not isinstance(self.content, OwnEncoderSettings):
-            return self
-        return self.model_copy(update={"content": self.content.kept_in(file)})
+        own = getattr(self, self.own_encoder_key)
+        return self.model_copy(update={self.own_encoder_key: own and own.kept_in(file)})
 
     def with_encoder_near(self, checkpoint: Path) -> Self:
         """Return settings that read an encoder of Timbrel's own from the copy near `checkpoint`, if there is one."""
-        revision = self.content.revision if isinstance(self.content, OwnEncoderSettings) else None
-        return self.with_encoder_in(find_copy(checkpoint, revision)) if revision else self
+        own = getattr(self, self.own_encoder_key)
+        return self.with_encoder_in(find_copy(checkpoint, own.revision)) if own and own.revision else self
 
     def with_vocoders_spectrum(self) -> Self:
         """Take `spectrum` from a neural vocoder, or check that it fits the vocoder if the config sets its own."""

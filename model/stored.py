@@ -6,9 +6,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
+from safetensors.torch import load_file
 from torch import Tensor
 
+from model.content.causal import CausalContentSettings
 from model.content.stored import Architecture as EncoderArchitecture
 from model.files.bases import open_base
 from model.files.checkpoints import Checkpoint, find_checkpoint
@@ -21,10 +24,12 @@ from model.vocoder.neural import Architecture as VocoderArchitecture
 from model.vocoder.neural import NeuralSettings
 from model.vocoder.settings import vocoder_named
 from model.voice import Statistics, Voice, restore_model
+from util.audio.pitch import PitchRange
 from util.config.settings import Settings, parse_settings
 from util.errors import TimbrelError
 
 VOICE_FORMAT = TensorFormat("timbrel-voice", has_digest=True)
+READY, READY_FILE = "ready", Path(__file__).parent / "bases" / "ready" / "embeddings.safetensors"
 
 
 class Metadata(Settings):
@@ -127,8 +132,22 @@ class StoredModel:
         return replace(voice, own_vocoder=self.vocoder)
 
 
+def ready_voices() -> StoredModel:
+    """Return the shipped base with the speakers of `READY_FILE`. Each has its F0 range, and then its embedding."""
+    base, rows = StoredModel.of_base("base_decoder"), load_file(READY_FILE)
+    ranges = tuple(PitchRange(*row[:2].tolist()) for row in rows.values())
+    return replace(
+        base,
+        settings=base.settings.model_copy(update={"live_content": CausalContentSettings(look_ahead=0)}),
+        statistics=base.statistics.model_copy(update={"speakers": tuple(rows), "pitch_ranges": ranges}),
+        weights={**base.weights, "speaker.vectors": torch.stack(list(rows.values()))[:, 2:]},
+    )
+
+
 def open_voice(place: Path) -> StoredModel:
     """Read a run's folder, a checkpoint or an exported file, and refuse a model that converts no speech."""
+    if place == Path(READY) and not place.exists():
+        return ready_voices()
     stored = StoredModel.of_voice_file(place) if is_tensor_file(place) else StoredModel.of_checkpoint(place)
     trainer, path = stored.settings.trainer_class, stored.path
     if trainer.output == "text":

@@ -75,7 +75,8 @@ def steady_settings(name, *overrides):
         for key in ("dropout", "start_step")
         if isinstance(section, dict) and key in section and part != "prenet"
     ]
-    steadying += ["decoder_params.content_dropout=0"] * ("content_dropout" in tiny_settings(name).decoder_params)
+    params = tiny_settings(name).decoder_params
+    steadying += [f"decoder_params.{key}=0" for key in ("content_dropout", "content_noise") if key in params]
     return tiny_settings(name, *steadying, *overrides)
 
 

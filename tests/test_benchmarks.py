@@ -1,13 +1,11 @@
-import argparse
 from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 
-from benchmarks import librispeech, quality, steps
+from benchmarks import librispeech, steps
 from benchmarks.__main__ import main
-from tests.helpers import copy_demo, tone
+from tests.helpers import copy_demo, demo_audio, tone
 from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
@@ -24,18 +22,43 @@ def test_the_steps_stage_times_each_precision(monkeypatch, capsys):
     assert all(float(row[3]) > 0 for row in rows)
 
 
-def test_the_quality_stage_scores_each_condition(train, small_corpus, tmp_path, capsys, whisper, ge2e):
+def tables_of(monkeypatch, capsys, *words):
+    """Run the benchmarks, and return each row's numbers by the table's title and the row's name."""
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--device=cpu", *map(str, words)])
+    main()
+    tables, title = {}, ""
+    for line in capsys.readouterr().out.splitlines():
+        if line.startswith("| "):
+            name, *cells = line.strip("| ").split(" | ")
+            tables[title, name] = cells
+        elif line and not line.startswith("|"):
+            title = line.partition(".")[0]
+    return tables
+
+
+def test_the_quality_stage_scores_each_condition(tmp_path, monkeypatch, capsys, whisper, ge2e):
+    monkeypatch.setattr("benchmarks.quality._REAL_SECONDS", 12)
+    monkeypatch.setattr("timbrel.cloning.tuning_steps", lambda seconds: 6)
+    copy_demo(tmp_path / "data", ["john"], range(2, 9))
     copy_demo(tmp_path / "readers", ["cori"], [1])
     write_audio(tmp_path / "noises/hum.wav", tone(90, 1))
     write_audio(tmp_path / "singing/note.wav", tone(220, 1))
-    quality.add_arguments(parser := argparse.ArgumentParser())
-    words = [f"--{name}={tmp_path / name}" for name in ("readers", "noises", "singing")]
-    given = parser.parse_args([*words, f"--voice={train('source_filter')}", "--speaker=john", f"--asr={whisper.name}"])
-    given.data = small_corpus / "john"
-    quality.run(given, torch.device("cpu"))
-    rows = {name[2:]: cells for name, *cells in (line.split(" | ") for line in capsys.readouterr().out.splitlines())}
-    assert float(rows["Unseen readers"][0]) < 30 < float(rows["Room, noise at 10 dB"][1])  # the voice is untrained
-    assert float(rows["Ground truth"][3]) > float(rows["Unseen readers"][3]) and float(rows["An octave up"][0]) > 50
+    words = [f"--{name}={tmp_path / name}" for name in ("data", "readers", "noises", "singing")]
+    tables = tables_of(monkeypatch, capsys, "--stages=quality", "--seconds=5", f"--asr={whisper.name}", *words)
+    for condition in ("5 s: Unseen readers", "5 s: Room, noise at 10 dB"):
+        assert 20 < float(tables[condition, "Share by GE2E, %"][0]) < 110
+        assert float(tables[condition, "Sources' WER by CTC, %"][0]) < 30
+    assert float(tables["Frames that john sings within 50 cents, by pYIN", "An octave up"][0]) > 50
+
+
+def test_the_peers_stage_ranks_the_target_above_the_source(tmp_path, monkeypatch, capsys, whisper, ge2e):
+    monkeypatch.setattr("timbrel.cloning.tuning_steps", lambda seconds: 6)
+    files = {"source": ("cori", 1), "reference": ("john", 2), "ideal": ("john", 1), "idle": ("cori", 1)}
+    for name, clip in files.items():
+        write_audio(tmp_path / "page" / "case" / f"{name}.wav", demo_audio(*clip))
+    tables = tables_of(monkeypatch, capsys, "--stages=peers", f"--samples={tmp_path}", f"--asr={whisper.name}")
+    ideal, own, idle = (float(tables["page", name][1]) for name in ("ideal", "Timbrel", "idle"))
+    assert min(ideal, own) > idle and float(tables["page", "idle"][-1]) == 0
 
 
 def test_the_eer_is_a_half_for_conversions_like_genuine_speech_whatever_each_targets_own_level():

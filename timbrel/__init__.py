@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from decoder.base import Step as Step
     from decoder.base import Trainer as Trainer
     from decoder.conditioning import Conditioning as Conditioning
-    from timbrel.conversion.converter import Converter as Converter
+    from timbrel.cloning import clone as clone
+    from timbrel.converter import Converter as Converter
     from timbrel.evaluation.api import evaluate as evaluate
     from timbrel.evaluation.api import score as score
     from timbrel.training.callbacks import Callback as Callback
@@ -45,7 +46,7 @@ _HOMES = {
     "Block": "decoder.base",
     "Callback": "timbrel.training.callbacks",
     "Conditioning": "decoder.conditioning",
-    "Converter": "timbrel.conversion.converter",
+    "Converter": "timbrel.converter",
     "Phase": "decoder.base",
     "Progress": "timbrel.training.callbacks",
     "Settings": "util.config.settings",
@@ -53,6 +54,7 @@ _HOMES = {
     "Step": "decoder.base",
     "TimbrelError": "util.errors",
     "Trainer": "decoder.base",
+    "clone": "timbrel.cloning",
     "evaluate": "timbrel.evaluation.api",
     "score": "timbrel.evaluation.api",
     "train": "timbrel.training.run",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from timbrel.conversion.converter import Converter
+from timbrel.converter import Converter
 from timbrel.training.run import launch_run
 from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder

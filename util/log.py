@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -181,7 +181,7 @@ def shows_bars() -> bool:
     return sys.stdout.isatty() and not is_quiet()
 
 
-def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Iterator[T]:
+def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Generator[T, None, None]:
     """Yield the items, with a progress bar on a terminal and a count in the current activity."""
     done, shows_bar = 0, shows_bars()
     with activity(lambda: f"{doing}: {done} of {len(items)}"):

@@ -42,8 +42,11 @@ class FeatureExtraction:
     devices: Sequence[torch.device]
 
     def empty_corpus(self) -> Corpus:
-        content = self.extractors.content
-        return Corpus((), {}, self.store, self.extractors.spectrum, content.clock, content.dim, [])
+        content, perturbation = self.extractors.content, self.extractors.perturbation
+        splice = perturbation.splice if perturbation else None
+        return Corpus(
+            (), {}, self.store, self.extractors.spectrum, content.clock, content.dim, [], splice_seconds=splice
+        )
 
     def fill(self, segments: Sequence[Segment]) -> set[str]:
         """Extract and store what the segments lack, and return the keys of those that lacked anything."""

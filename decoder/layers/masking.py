@@ -34,7 +34,7 @@ def take_frames(frames: Tensor, index: Tensor) -> Tensor:
 
 def hold_last(frames: Tensor, mask: Tensor, count: int) -> Tensor:
     """Extend (B, T, C) to (B, count, C), repeating each item's last valid frame in place of all that follows it."""
-    return take_frames(frames, torch.arange(count, device=mask.device).minimum(mask.sum(dim=1) - 1))
+    return take_frames(frames, torch.arange(count, device=mask.device).minimum((mask.sum(dim=1) - 1).clamp_min(0)))
 
 
 def interpolate_frames(frames: Tensor, mask: Tensor, factor: int) -> Tensor:

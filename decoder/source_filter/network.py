@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from decoder.base import Setup
 from decoder.conditioning import align
 from decoder.layers.convolution import convolve, convolve_block
-from decoder.layers.masking import blend_neighbours, masked
+from decoder.layers.masking import masked
 from decoder.layers.norm import SpeakerNorm
 from decoder.source_filter.settings import SourceFilterSettings
 from decoder.source_filter.synthesizer import Synthesizer
@@ -19,22 +19,30 @@ _REFERENCE_HZ = 170.0
 _BANDS_TO_A_POINT = 2  # of the envelope: any finer, and it could hold the harmonics of the training pitches
 
 
-class _Block(nn.Module):
-    def __init__(self, settings: SourceFilterSettings, speaker_dim: int) -> None:
+class ConvolutionBlock(nn.Module):
+    """A ConvNeXt block that is told the speaker. A causal one takes the frames before its input as a history."""
+
+    def __init__(self, width: int, filter_channels: int, kernel: int, causal: bool, speaker_dim: int) -> None:
         super().__init__()
-        width, kernel = settings.width, settings.kernel
-        self.depthwise = nn.Conv1d(width, width, kernel, padding=0 if settings.causal else kernel // 2, groups=width)
+        self.depthwise = nn.Conv1d(width, width, kernel, padding=0 if causal else kernel // 2, groups=width)
         self.norm = SpeakerNorm(width, speaker_dim)
-        self.expand, self.contract = (
-            nn.Linear(width, settings.filter_channels),
-            nn.Linear(settings.filter_channels, width),
-        )
+        self.expand, self.contract = nn.Linear(width, filter_channels), nn.Linear(filter_channels, width)
 
     def forward(self, frames: Tensor, history: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
         """Return new frames (B, T, width), and the history (B, kernel - 1 or 0, width) for the next block."""
         seen = torch.cat([history.to(frames.dtype), frames], dim=1)
         normed = self.norm((convolve_block if history.size(1) else convolve)(self.depthwise, seen), speaker)
         return frames + self.contract(nn.functional.gelu(self.expand(normed))), seen[:, frames.size(1) :]
+
+
+def interpolation(points: int, bands: int) -> Tensor:
+    """Return the matrix (points, bands) that spreads evenly spaced points over the mel bands."""
+    return band_weights(torch.linspace(0, points - 1, bands).numpy(), points)
+
+
+def pitch_height(f0: Tensor) -> Tensor:
+    """Map Hz to octaves from a middling voice. They are bounded, so a sung note gets the nearest spoken envelope."""
+    return torch.log2(f0 / _REFERENCE_HZ).clamp(-1, 1)
 
 
 class SourceFilter(nn.Module):
@@ -50,14 +58,14 @@ class SourceFilter(nn.Module):
         self.settings, spectrum, self._inputs = settings, setup.spectrum, setup.prosody_inputs
         points = spectrum.n_mels // _BANDS_TO_A_POINT + 1
         self.content, self.prosody = nn.Linear(setup.content_dim, settings.width), nn.Linear(2, settings.width)
-        self.blocks = nn.ModuleList(_Block(settings, setup.speaker_dim) for _ in range(settings.layers))
+        sizes = settings.width, settings.filter_channels, settings.kernel, settings.causal, setup.speaker_dim
+        self.blocks = nn.ModuleList(ConvolutionBlock(*sizes) for _ in range(settings.layers))
         self.norm, self.head = nn.LayerNorm(settings.width), nn.Linear(settings.width, points + 1)
-        self.synthesizer = Synthesizer(spectrum, settings)
+        self.synthesizer = Synthesizer(spectrum, settings.noise_above_hz, settings.sampling.postfilter)
         mean, deviation = setup.content_statistics or (torch.zeros(setup.content_dim), torch.ones(setup.content_dim))
         self.register_buffer("content_mean", mean.clone())
         self.register_buffer("content_deviation", deviation.clone())
-        places = torch.linspace(0, points - 1, spectrum.n_mels).numpy()
-        self.register_buffer("to_bands", band_weights(places, points), persistent=False)
+        self.register_buffer("to_bands", interpolation(points, spectrum.n_mels), persistent=False)
         self.register_buffer("mean_envelope", setup.mel_mean - spectrum.mel_of_noise().log())
 
     @torch.no_grad()
@@ -74,12 +82,6 @@ class SourceFilter(nn.Module):
         settings = self.settings
         history = self.to_bands.new_zeros(items, (settings.kernel - 1) * settings.causal, settings.width)
         return [history] * settings.layers
-
-    def sharpened(self, envelope: Tensor, mask: Tensor) -> Tensor:
-        """Return the envelope (B, T, n_mels) with steeper changes from frame to frame."""
-        if self.settings.causal:
-            return envelope
-        return blend_neighbours(envelope, mask, -self.settings.sampling.sharpening / 2)
 
     def forward(
         self,
@@ -99,12 +101,7 @@ class SourceFilter(nn.Module):
         content = (content - self.content_mean) / self.content_deviation
         content = nn.functional.dropout(content, self.settings.content_dropout, self.training)
         has_pitch, has_energy = ("pitch" in self._inputs), ("energy" in self._inputs)
-        # Bounded, so that a sung note far from the training pitches gets the envelope of the nearest of them.
-        height = torch.log2(f0 / _REFERENCE_HZ).clamp(-1, 1)
-        prosody = [
-            2 * height * has_pitch,
-            (energy - math.log(SPEECH_LEVEL) + 1) * has_energy,
-        ]
+        prosody = [2 * pitch_height(f0) * has_pitch, (energy - math.log(SPEECH_LEVEL) + 1) * has_energy]
         frames = align(self.content(content), position, mask) + self.prosody(masked(torch.stack(prosody, dim=2), mask))
         kept = []
         for block, history in zip(self.blocks, histories, strict=True):

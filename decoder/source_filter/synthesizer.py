@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from decoder.source_filter.settings import SourceFilterSettings
 from decoder.waveform.synthesizer import HarmonicPlusNoise, Postfilter
 from util.audio.spectrum import Spectrum
 
@@ -19,24 +18,28 @@ class Synthesizer(HarmonicPlusNoise):
     band_hz: Tensor
     periodic_share: Tensor
 
-    def __init__(self, spectrum: Spectrum, settings: SourceFilterSettings) -> None:
+    def __init__(self, spectrum: Spectrum, noise_above_hz: float, postfilter: float) -> None:
         super().__init__(spectrum, causal=True)
-        self.postfilter, self._strength = Postfilter(spectrum, _POSTFILTER_REACH), settings.sampling.postfilter
+        self.postfilter, self._strength = Postfilter(spectrum, _POSTFILTER_REACH), postfilter
         self.register_buffer("band_hz", spectrum.band_hz(), persistent=False)
-        periodic_share = (1 - _LEAST_NOISE) / (1 + (self.band_hz / settings.noise_above_hz) ** 4)
+        periodic_share = (1 - _LEAST_NOISE) / (1 + (self.band_hz / noise_above_hz) ** 4)
         self.register_buffer("periodic_share", periodic_share, persistent=False)
 
     def shares(self, voicing: Tensor) -> Tensor:
-        """Return the pulses' share of each band's power (B, T, n_mels), from the logits (B, T, 1) of being voiced."""
-        return voicing.sigmoid() * self.periodic_share
+        """Return the pulses' share of each band's power (B, T, n_mels).
+
+        `voicing` is the logit (B, T, 1) of being voiced, which one for each band's periodicity may follow.
+        """
+        share = voicing[..., :1].sigmoid() * self.periodic_share
+        return share if voicing.size(2) == 1 else share * voicing[..., 1:].sigmoid()
 
     def forward(
         self, envelope: Tensor, voicing: Tensor, f0: Tensor, sung: Tensor, noise: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         """Synthesise samples (B, T * hop), which lag the frames by one hop, and return the next block's state.
 
-        `envelope` (B, T, n_mels) is a log RMS, `voicing` (B, T, 1) a logit, and `f0` (B, T) is in Hz. `sung` (B, T) is
-        1 in the voiced frames of a song and else 0. `noise` (B, T, hop) is standard normal.
+        `envelope` (B, T, n_mels) is a log RMS, `voicing` is as in `shares`, and `f0` (B, T) is in Hz. `sung` (B, T)
+        is 1 in the voiced frames of a song and else 0. `noise` (B, T, hop) is standard normal.
         """
         # A network that has heard only speech takes long or high notes for breath.
         is_sung, envelope = sung[..., None] > 0, self.postfilter(envelope, self._strength)

@@ -12,6 +12,7 @@ from model.files.bases import FORMAT, BaseName, is_local, open_base
 from model.files.tensors import format_of, is_tensor_file
 from util.audio.core import RATE, Audio
 from util.audio.features import FrameClock
+from util.config.settings import Settings
 from util.errors import TimbrelError
 from util.files import user_path
 
@@ -27,6 +28,10 @@ class CausalContentSettings(OwnEncoderSettings):
         """Return the `content` settings that the encoder was distilled from."""
         architecture = self.open().architecture
         return architecture.teacher if isinstance(architecture, CausalArchitecture) else None
+
+    def imitates(self, content: Settings) -> bool:
+        teacher, given = self.teacher() or {}, content.model_dump(mode="json")
+        return all(teacher.get(key) == given.get(key) for key in ("type", "name", "layer"))
 
     def build(self, device: torch.device) -> "CausalContent":
         return CausalContent(self.open(), self.look_ahead, device)

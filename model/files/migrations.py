@@ -40,7 +40,7 @@ def migrate(name: str, version: object, record: Mapping[str, Any], path: Path) -
 
 def _checkpoint_1_to_2(record: Record) -> Record:
     """Version 1 gained settings and keys over time. Version 2 has them all, at the values that stood for them."""
-    perturbation = {"copies": 0, "pitch": 9.0, "formants": 1.25, "room": 0.5, "varied": False}
+    perturbation = {"copies": 0, "pitch": 9.0, "formants": 1.25, "room": 0.5, "varied": False, "splice": None}
     run = {"base": None, "single_speaker": False, "perturbation": perturbation, "compile": False, "mel_from": None}
     training: Record = {"origin": {}, "went_back_to": None, "circumstances": {}, "own_config": None}
     later: Record = {"recordings": {}, "versions": {}} | ({"training": training} if "training" in record else {})
@@ -72,6 +72,7 @@ def _model_settings_1_to_2(settings: Record) -> Record:
         if settings["decoder_params"]["generator"]["type"] == "source_filter":
             decoder["generator"] = {"predicts": "filters"}
     inputs = {"content_units": None, "prosody_inputs": ["pitch", "energy"], "prosody_bins": None, "retrieval": 0.0}
+    inputs["live_content"] = None
     return _filled(settings, {**inputs, "spectrum": {"convention": "timbrel"}, "decoder_params": decoder})
 
 

@@ -54,6 +54,20 @@ def test_only_training_encodes_the_copies_and_its_targets_stay_the_originals(sma
     assert own in contents
 
 
+@pytest.mark.slow
+def test_a_spliced_item_takes_each_stretch_whole_from_one_of_its_contents(small_corpus, dump_dir):
+    overrides = ["perturbation={copies: 2, splice: 0.5}", f"data={small_corpus}", f"dump_dir={dump_dir}"]
+    corpus = prepare_data(settings := tiny_settings("flow", *overrides), list_recordings(settings), CPU)
+    item, size = corpus.items["train"][0], round(0.5 / corpus.content_clock.period)
+    contents = corpus.store.read(item.audio_hash, ["content", "contenta", "contentb"])
+    spliced = corpus.training_example(item, ["content"], 1).features["content"]
+    origins = [
+        [name for name, one in contents.items() if np.array_equal(one[start:][:size], spliced[start:][:size])]
+        for start in range(0, len(spliced), size)
+    ]
+    assert all(origins) and len({names[0] for names in origins}) > 1
+
+
 @pytest.mark.parametrize("samples", [1, 16000])
 def test_varied_copies_differ_repeat_and_keep_the_length(samples):
     settings, audio = PerturbationSettings(room=1, varied=True), Audio(tone(150, 1).samples[-samples:], 16000)

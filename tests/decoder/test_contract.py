@@ -118,6 +118,8 @@ def test_an_items_output_depends_on_neither_padding_nor_batch_mates(fitted):
 
 @pytest.mark.parametrize("field", ["speaker", "pitch", "energy", "content"])
 def test_each_input_changes_the_output(fitted, field):
+    if field == "energy" and field not in fitted.settings.prosody_inputs:
+        pytest.skip("It takes no energy.")
     batch = made_up_batch(fitted.settings, [20])
     changed = replace(batch, **{field: 1 - batch.speaker if field == "speaker" else 1.5 * getattr(batch, field)})
     assert torch.equal(fitted.trainer.synthesize(batch), fitted.trainer.synthesize(batch))

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decoder.base import Block
-from decoder.source_filter.settings import SourceFilterSettings
 from decoder.source_filter.synthesizer import Synthesizer
 from tests.helpers import CONTENT_DIM, fresh_voice, made_up_batch, tiny_settings
 from util.audio.spectrum import Spectrum
@@ -59,7 +58,7 @@ def test_a_sample_depends_on_only_so_many_later_frames(is_causal, look_ahead):
 @pytest.mark.parametrize("sung", [0, 1], ids=["voiced by the network", "sung whatever the network says"])
 def test_any_note_has_its_harmonics_and_the_envelopes_level(hz, sung):
     spectrum = Spectrum(sample_rate=48000, hop_length=480, win_length=1440, n_fft=2048, n_mels=128)
-    synthesizer, envelope = Synthesizer(spectrum, SourceFilterSettings()), torch.full((1, 110, 128), np.log(0.05))
+    synthesizer, envelope = Synthesizer(spectrum, 3000, 1.6), torch.full((1, 110, 128), np.log(0.05))
     noise = torch.randn(1, 110, 480, generator=torch.Generator().manual_seed(0))
     f0, state = torch.full((1, 110), hz), synthesizer.initial_state(1)
     wave, _ = synthesizer(

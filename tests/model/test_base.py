@@ -73,7 +73,7 @@ def test_a_causal_decoder_starts_with_the_taps_of_the_present_in_place():
         block.depthwise.weight.data[..., 4:] = 0  # it reads no later frame, so the two should agree
     causal.load_base(offline.state_dict(), offline.settings)
     batch = made_up_batch(settings[0], [30])
-    torch.testing.assert_close(causal._controls(batch), offline._controls(batch))
+    torch.testing.assert_close(causal.controls(batch), offline.controls(batch))
 
 
 def test_what_is_no_fitting_base_is_refused_with_the_fix(finished_runs, train, tmp_path):

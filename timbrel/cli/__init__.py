@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 from timbrel.cli import (
     cache,
+    clone,
     convert,
     demo,
     doctor,
@@ -29,6 +30,7 @@ from util.errors import Interrupted, TimbrelError
 _COMMANDS = {
     "demo": demo,
     "studio": studio,
+    "clone": clone,
     "train": train,
     "prepare": prepare,
     "convert": convert,

@@ -16,7 +16,7 @@ from util.errors import TimbrelError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_voice(parser, also=", or knn, which needs only --reference")
+    add_voice(parser, also=", ready (the voices that ship), or knn, which clones --reference")
     parser.add_argument("sources", metavar="SOURCE", nargs="+", help="audio or video files, folders or globs")
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="a file for one source, else a folder")
     add_vocoder(parser)
@@ -30,8 +30,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if "torch" not in sys.modules:  # the command then has this process to itself
         os.environ.update({**NO_KERNEL_CACHE, **os.environ})
-    from timbrel.conversion.converter import Converter
     from timbrel.conversion.options import ConversionOptions
+    from timbrel.converter import Converter
 
     sampling = read_sampling(arguments)
     converter = Converter(arguments.voice, device=arguments.device, sampling=sampling, vocoder=arguments.vocoder)

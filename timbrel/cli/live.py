@@ -15,7 +15,9 @@ _LONGEST_BUFFER = 10_000  # ms; all the sound within it is held in memory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("voice", metavar="VOICE", nargs="?", help="a run of configs/live.yaml, or its exported file")
+    parser.add_argument(
+        "voice", metavar="VOICE", nargs="?", help="a cloned voice, a run of configs/voice.yaml, or ready"
+    )
     parser.add_argument("--list-devices", action="store_true", help="print the sound devices, and stop")
     parser.add_argument("--input", metavar="DEVICE", help="the microphone: its number, or a part of its name")
     parser.add_argument("--output", metavar="DEVICE", help="the loudspeaker, or a virtual cable")
@@ -33,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.buffer > _LONGEST_BUFFER:
         raise TimbrelError(f"--buffer is in milliseconds, and may be {_LONGEST_BUFFER} at most. Try 60.")
     if not arguments.voice and not arguments.list_devices:
-        raise TimbrelError("Name a voice, such as: timbrel live exp/live/default")
+        raise TimbrelError("Name a voice, such as: timbrel live anna.safetensors")
     pcm = sys.stdout.buffer if arguments.stdio else None
     with redirect_stdout(sys.stderr if pcm else sys.stdout):  # no message may land among the samples
         _run(arguments, pcm)
@@ -42,8 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
     import numpy as np
 
-    from timbrel.conversion.converter import Converter
     from timbrel.conversion.live.devices import DeviceLostError, run_devices, run_pipes, sounddevice
+    from timbrel.converter import Converter
     from util.log import activity, log
 
     if arguments.list_devices:

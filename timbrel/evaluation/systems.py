@@ -13,13 +13,13 @@ import torch
 from dataset.cache.hashing import hash_file
 from dataset.recordings import Recording
 from timbrel.conversion.analysis.sources import AudioLike
-from timbrel.conversion.models.knn import NearestModel
 from timbrel.conversion.models.trained import TrainedModel, copy_synthesis
 from timbrel.conversion.pipeline import Pipeline
 from timbrel.conversion.synthesis import Synthesizer
 from timbrel.evaluation.candidate import Candidate
 from timbrel.evaluation.external import read_output
 from timbrel.evaluation.folder import KNN, SOURCE, TARGET, VOCODER, ReportFolder, unique_name
+from timbrel.evaluation.knn import NearestModel
 from timbrel.evaluation.scoring import Scorer
 from timbrel.evaluation.testset.clips import REFERENCE_SECONDS, read_clip, speech_up_to
 from timbrel.evaluation.testset.protocol import Pair, Protocol
@@ -87,13 +87,13 @@ class Renderer:
 
     def nearest_neighbours(self, name: str, voice: Candidate) -> Cost:
         """Write the kNN baseline, which uses the voice's own encoder and vocoder."""
-        model = NearestModel.like(voice.settings, voice.open().voice().vocoder_on(self.device), self.device)
+        model = NearestModel(voice.settings, voice.open().voice().vocoder_on(self.device), self.device)
         speech = {**self.protocol.references, **self.protocol.prompts}
         if not (pairs := [pair for pair in self.protocol.pairs if any(speech_up_to(1, speech[pair.target]))]):
             raise TimbrelError("It needs recordings of the targets.", "Give them with --data.", "data")
 
         def synthesizer(target: str) -> Synthesizer:
-            return model.as_references(_references(speech[target]), retrieval=0)
+            return model.as_references(_references(speech[target]))
 
         return self._timed(name, synthesizer, pairs)
 

@@ -1,7 +1,7 @@
 """The training loop, which is the same for every trainer."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -38,7 +38,8 @@ class Loop:
         self._validator = Validator(
             settings, plan.corpus, ranks, plan.hardware.encoder_device(), partial(find_run_frames, plan)
         )
-        self._state = RunState(plan, ranks, self._sampler, self._validator.history)
+        self.state = RunState(plan, ranks, self._sampler, self._validator.history)
+        self.after_step: Callable[[], object] = lambda: None  # for a caller that has no hooks
         self._hooks: MainRankHooks | None = None
         self._faults_in_a_row = 0
         self._signal = 0  # the signal for which all processes have agreed to stop, or 0
@@ -47,7 +48,7 @@ class Loop:
     def run(self, status: StatusFile | None = None, callbacks: Sequence[Callback] = ()) -> str:
         """Train, and return why the run has ended. After a signal, it saves and raises Interrupted."""
         # No process leaves this call before all have read their checkpoint.
-        self._validator.recall(self._state.voice, self._state.stepper.ema, self._logged_validation())
+        self._validator.recall(self.state.voice, self.state.stepper.ema, self._logged_validation())
         # A run that was stopped in its last validation has a best.pth that is not yet decided.
         owes_validation = self._ranks.first(self._starts_from_newest() and not self._validator.is_current)
         if (limit := self._limit()) and not owes_validation:
@@ -56,9 +57,9 @@ class Loop:
         if self._checkpoints is None or status is None:
             return self._train()
         self._hooks = MainRankHooks(
-            self._plan, self._state, self._validator, self._ranks, self._checkpoints, status, callbacks
+            self._plan, self.state, self._validator, self._ranks, self._checkpoints, status, callbacks
         )
-        with closing(self._hooks), activity(lambda: f"Training: step {self._state.progress.steps + 1}"):
+        with closing(self._hooks), activity(lambda: f"Training: step {self.state.progress.steps + 1}"):
             try:
                 self._hooks.announce("start")
                 reason = self._train()
@@ -66,13 +67,13 @@ class Loop:
                 if self._request.has_come():  # or a script would go on to its next run
                     raise Interrupted(self._request.signal_number)
             except Exception:
-                if not self._faults_in_a_row and not self._state.stepper.is_updating:
+                if not self._faults_in_a_row and not self.state.stepper.is_updating:
                     self._hooks.rescue()
                 raise
         return reason
 
     def _train(self) -> str:
-        state = self._state
+        state = self.state
         keep_freed_memory()
         self._clock_origin = time.perf_counter() - state.progress.seconds
         if self._validator.is_due:
@@ -97,7 +98,7 @@ class Loop:
         return reason
 
     def _take_step(self, loaded: Iterator[Batch]) -> None:
-        state, before = self._state, self._state.progress
+        state, before = self.state, self.state.progress
         timer = Timer(state.voice.device)
         batches = [next(loaded) for _ in range(self._settings.accumulate)]
         with naming_recordings(batches, f"step {before.steps + 1}", self._settings, is_cropped=True):
@@ -113,6 +114,7 @@ class Loop:
         is_last = bool(self._signal or self._limit())
         if self._hooks is not None:
             self._hooks.after_step(result, before, is_last)
+        self.after_step()
         if self._validator.is_due and not self._signal:
             self._validate()
 
@@ -121,14 +123,14 @@ class Loop:
 
     def _advance(self, before: TrainingProgress, seconds: float) -> None:
         after = before.after_step(seconds)
-        self._state.progress = after.with_epoch_length(self._sampler.steps_in(after.epochs))
+        self.state.progress = after.with_epoch_length(self._sampler.steps_in(after.epochs))
         self._validator.after_step(before, after)
 
     def _limit(self) -> str | None:
         """Return the limit that the run has reached, if any."""
         if self._validator.history.has_stalled(self._settings.early_stopping):
             return f"early_stopping={self._settings.early_stopping}"
-        state = self._state
+        state = self.state
         is_spent = state.stepper.is_spent(state.progress.steps)
         return self._plan.limits.reached(state.progress) or ("scheduler.total_steps" if is_spent else None)
 
@@ -151,7 +153,7 @@ class Loop:
 
     def _validate(self) -> None:
         """Run a validation. A signal abandons it, and it is then still due when the run resumes."""
-        state, hooks, began = self._state, self._hooks, time.perf_counter()
+        state, hooks, began = self.state, self._hooks, time.perf_counter()
         if hooks is not None:
             hooks.before_validation()
         self._ranks.wait_for_all()  # the main rank may still be saving
@@ -172,7 +174,7 @@ class Loop:
         """Return the metrics of the resumed step, if this run has already validated it."""
         plan = self._plan
         is_own = self._checkpoints is not None and plan.start is not None and self._checkpoints.holds(plan.start.path)
-        return plan.folder.validation_at(self._state.progress.steps) if is_own else None
+        return plan.folder.validation_at(self.state.progress.steps) if is_own else None
 
     def _starts_from_newest(self) -> bool:
         start = self._plan.start
@@ -184,7 +186,7 @@ class Loop:
         )
 
     def _watch_for_divergence(self, result: StepResult) -> None:
-        steps = self._state.progress.steps
+        steps = self.state.progress.steps
         if not result.skipped:
             self._faults_in_a_row = 0
         elif result.suspects:

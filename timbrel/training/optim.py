@@ -13,9 +13,11 @@ from torch.optim.adam import adam
 from util.config.settings import Fraction, Settings
 from util.log import log
 
-_ADAMS = ("adamw", "adam")
+_ADAMS = ("adamw", "adam", "muon")
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _SGD_MOMENTUM = 0.9
+_LEAST_MUON_SIDE = 128  # smaller matrices are embeddings and heads
+_NEWTON_SCHULZ, _ROUNDS, _ADAMS_RMS = (3.4445, -4.775, 2.0315), 5, 0.2  # from Jordan et al. (2024), Liu et al. (2025)
 
 
 class ScheduleSettings(Settings):
@@ -88,7 +90,7 @@ class ScheduleSettings(Settings):
 
 
 class OptimizerSettings(Settings):
-    type: Literal["adamw", "adam", "sgd", "rmsprop"] = "adamw"
+    type: Literal["adamw", "adam", "muon", "sgd", "rmsprop"] = "adamw"
     lr: PositiveFloat = 2e-4
     betas: tuple[Fraction, Fraction] = (0.9, 0.99)
     momentum: Fraction | None = None
@@ -113,13 +115,17 @@ class OptimizerSettings(Settings):
     @property
     def state_kind(self) -> str:
         """The kind of state that it keeps. Optimisers of the same kind can take over each other's."""
-        if self.type in _ADAMS:
+        if self.type in ("adamw", "adam"):
             return "adam"
         return "rmsprop with momentum" if self.type == "rmsprop" and self.momentum else self.type
 
 
 class FusedAdam:
-    """Adam and AdamW through torch's functional form, since its classes import the compiler, which takes seconds."""
+    """Adam and AdamW through torch's functional form, since its classes import the compiler, which takes seconds.
+
+    As "muon", it moves each large matrix along its orthogonalised momentum instead. torch's own Muon does that in
+    bfloat16, which most CPUs only emulate.
+    """
 
     def __init__(self, parameters: Sequence[nn.Parameter], settings: OptimizerSettings) -> None:
         self._parameters, self._settings = list(parameters), settings
@@ -133,14 +139,28 @@ class FusedAdam:
         for place in sorted(learning.keys() - self._state.keys()):
             moments = {name: torch.zeros_like(learning[place]) for name in _MOMENTS}
             self._state[place] = {"step": learning[place].new_zeros((), dtype=torch.float32), **moments}
+        for place, weight in list(learning.items()):
+            if self._settings.type == "muon" and weight.ndim == 2 and min(weight.shape) >= _LEAST_MUON_SIDE:
+                self._muon_step(learning.pop(place), self._state[place]["exp_avg"])
         means, squares, steps = ([self._state[place][name] for place in learning] for name in (*_MOMENTS, "step"))
         settings, gradients = self._settings, [cast(Tensor, one.grad) for one in learning.values()]
         adam(
             list(learning.values()), gradients, means, squares, [], steps,
-            fused=True, decoupled_weight_decay=settings.type == "adamw", amsgrad=False, maximize=False,
+            fused=True, decoupled_weight_decay=settings.type != "adam", amsgrad=False, maximize=False,
             lr=self.param_groups[0]["lr"], beta1=settings.betas[0], beta2=settings.betas[1], eps=settings.eps,
             weight_decay=settings.weight_decay,
         )  # fmt: skip
+
+    def _muon_step(self, weight: Tensor, mean: Tensor) -> None:
+        gradient, beta, rate = cast(Tensor, weight.grad), self._settings.betas[0], self.param_groups[0]["lr"]
+        is_tall, direction = weight.size(0) > weight.size(1), gradient.lerp(mean.lerp_(gradient, 1 - beta), beta)
+        direction = (direction.T if is_tall else direction) / (direction.norm() + self._settings.eps)
+        linear, cubic, quintic = _NEWTON_SCHULZ
+        for _ in range(_ROUNDS):
+            gram = direction @ direction.T
+            direction = direction.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), direction, beta=linear)
+        weight.mul_(1 - rate * self._settings.weight_decay)
+        weight.sub_(direction.T if is_tall else direction, alpha=rate * _ADAMS_RMS * max(weight.shape) ** 0.5)
 
     def state_dict(self) -> dict[str, Any]:
         group = {**self.param_groups[0], "params": list(range(len(self._parameters)))}

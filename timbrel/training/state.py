@@ -8,6 +8,7 @@ import torch
 
 from dataset.sampler import BucketSampler
 from dataset.split_record import SplitRecord
+from dataset.statistics import sample_of_items
 from model import build_model
 from model.base import start_from_base
 from model.files.checkpoints import Checkpoint
@@ -47,6 +48,9 @@ class RunState:
         else:
             start_from_base(StoredModel.of_base(settings.base), trainer)
         trainer.to(device)
+        if start is None:
+            trainer.eval().fit_to(batch.to(device) for batch in sample_of_items(plan.corpus, trainer.features))
+            trainer.train()
         if settings.distributed.sync_batch_norm and ranks.size > 1:
             log.info(f"Synchronised {synchronise_batch_norm(trainer, device)} batch norm layer(s).")
         self.stepper = StepRunner(trainer, settings, plan.hardware, ranks)

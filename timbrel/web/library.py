@@ -12,9 +12,9 @@ from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.files.tensors import SUFFIX
 from model.live import obstacle_to_live
 from model.stored import is_voice_file, open_voice
-from timbrel.conversion.converter import Converter
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames
+from timbrel.converter import Converter
 from timbrel.training.setup.run_folder import RunFolder
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run

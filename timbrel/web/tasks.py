@@ -29,8 +29,8 @@ def demo(job: Job, workspace: Workspace, tell: Tell) -> None:
 
 
 def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
-    from timbrel.conversion.converter import Converter
     from timbrel.conversion.options import ValueOptions
+    from timbrel.converter import Converter
     from timbrel.evaluation.folder import unique_name
 
     request, results = job.request, list[dict[str, Any]]()

@@ -22,7 +22,7 @@ _REMEDIES = {
     "mode": "Choose “Song” for singing.",
     "pitch": "Change the pitch.",
     "retrieval": "Move “Closer to” to the words.",
-    "live": "Make a voice with “Also live” chosen.",
+    "live": "Make a new voice from the same recordings.",
     "data": "Choose the recordings that it was trained on, or put them back as they were.",
     "single_speaker": "Keep each person's recordings in a folder of their own.",
     "sample_rate": "For more, train a voice on recordings with higher frequencies.",

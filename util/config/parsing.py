@@ -90,7 +90,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         try:
-            if isinstance(event, yaml.AliasEvent) and (named := self.anchors.get(event.anchor)):
+            if isinstance(event, yaml.AliasEvent) and (named := self.anchors.get(str(event.anchor))):
                 if named.end_mark is None:
                     raise _problem(
                         f"the alias *{event.anchor} stands inside what it names. Remove it", event.start_mark

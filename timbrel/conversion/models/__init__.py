@@ -1,1 +1,1 @@
-"""The models that conversion can use, a trained voice or kNN, and how each is set to a target."""
+"""Setting a trained voice to a target: a speaker, a blend or some references."""

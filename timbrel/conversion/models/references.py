@@ -18,8 +18,7 @@ from util.audio.vad import widened
 from util.errors import TimbrelError
 from util.log import log, with_progress
 
-_MOST_SECONDS = 600  # it bounds the memory
-_FEW_SECONDS = 3
+MOST_SECONDS = 600  # it bounds the memory
 _MARGIN_SECONDS = 0.1  # kept beside the voice, for weak consonants
 _DOING = "Encoding the reference"
 
@@ -28,19 +27,32 @@ class References:
     """The speech in some references. An unreadable one is skipped with a warning, as long as some speech is left."""
 
     def __init__(self, given: Sequence[AudioLike], extractor: FeatureExtractor) -> None:
-        self._spectrum, self._chunks, held = extractor.spectrum, list[AnalysedChunk](), 0.0
+        self._spectrum, self._chunks, self.seconds = extractor.spectrum, list[AnalysedChunk](), 0.0
         for chunk in _chunks_with_voice(given, extractor):
             self._chunks.append(chunk)
-            if (held := held + chunk.audio.seconds) >= _MOST_SECONDS:
-                log.info(f"Using the first {_MOST_SECONDS // 60} minutes of the references.")
+            self.seconds += chunk.audio.seconds
+            if self.seconds >= MOST_SECONDS:
+                log.info(f"Using the first {MOST_SECONDS // 60} minutes of the references.")
                 break
         if not self._chunks:
-            raise TimbrelError("The references hold no speech.", "Give a recording of the target alone, speaking.")
-        seconds = sum(self._speech(one).sum() for one in self._chunks) * self._spectrum.clock.period
-        if seconds < _FEW_SECONDS:
-            log.warning(
-                f"The references hold only {seconds:.1f} seconds of speech. Give 20 or more for good similarity."
+            raise TimbrelError(
+                "The recordings of the target hold no speech, only silence, noise or music.",
+                "Give a recording of the target alone, speaking.",
             )
+        self.speech_seconds = float(sum(self._speech(one).sum() for one in self._chunks) * self._spectrum.clock.period)
+
+    def warn_if_short(self) -> None:
+        if self.speech_seconds < 3:
+            log.warning(
+                f"The references hold only {self.speech_seconds:.1f} seconds of speech. Give 20 or more for good "
+                "similarity."
+            )
+
+    def speech(self) -> Iterator[Audio]:
+        """Yield each chunk's audio, without its pauses."""
+        for chunk in self._chunks:
+            samples, speech = chunk.audio.samples, self._speech(chunk)
+            yield Audio(samples[speech[np.arange(len(samples)) * len(speech) // len(samples)]], chunk.audio.rate)
 
     @property
     def pitch_range(self) -> PitchRange | None:
@@ -48,12 +60,7 @@ class References:
 
     def vector(self, encoder: SpeakerEncoder) -> np.ndarray:
         """Average the speaker embeddings (dim,) of the chunks' speech, weighted by its length."""
-        embeddings, weights = [], []
-        for chunk in self._chunks:
-            samples, speech = chunk.audio.samples, self._speech(chunk)
-            is_kept = speech[np.arange(len(samples)) * len(speech) // len(samples)]
-            embeddings.append(encoder(Audio(samples[is_kept], chunk.audio.rate)))
-            weights.append(speech.sum())
+        embeddings, weights = zip(*((encoder(audio), audio.seconds) for audio in self.speech()), strict=True)
         return np.average(embeddings, axis=0, weights=weights)
 
     @cached_property

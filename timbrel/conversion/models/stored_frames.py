@@ -5,7 +5,7 @@ different parts of the speech, sorted by value. A run holds the frames and their
 means, so that it sounds as its export will.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from model.content.causal import CausalContentSettings
 from model.export import export_voice
 from model.files.frames import FILE_NAME, Frames, frames_in
 from model.files.tensors import TensorFile, damaged
-from model.live import obstacle_to_live
 from model.stored import StoredModel
 from model.voice import Voice
 from timbrel.conversion.analysis.features import FrameFeatures
@@ -61,6 +61,14 @@ def similar_groups(frames: Frames, clock: FrameClock, moments: Moments) -> Tenso
     return torch.stack(nearest, dim=1).unique(dim=0).int()
 
 
+def merged_rows(rows: Sequence[Tensor], groups: Tensor) -> Frames:
+    """Average the groups of the content (N, D), and of any other fields of a `Reconstruction`, and sort the means."""
+    means = [one[groups.long()].float().mean(dim=1).half() for one in rows]
+    # By value, since a seeded shuffle could be undone, and with all columns, since a tie would keep its order.
+    order = torch.from_numpy(np.lexsort(means[0].numpy().T))
+    return {name: one[order] for name, one in zip(_MERGED, means, strict=False)}
+
+
 class SpeakerFrames:
     """One speaker's frames from `file`, which came with the voice at `origin`."""
 
@@ -97,10 +105,7 @@ class SpeakerFrames:
             return {name: frames[name] for name in frames.keys() & set(_MERGED)}
         groups = frames["groups"] if "groups" in frames else similar_groups(frames, self._clock, self._moments)
         rows = self._reconstruction() if self._corrects else [_content_rows(frames, self._clock)]
-        means = [one[groups.long()].float().mean(dim=1).half() for one in rows]
-        # By value, since a seeded shuffle could be undone, and with all columns, since a tie would keep its order.
-        order = torch.from_numpy(np.lexsort(means[0].numpy().T))
-        return {name: one[order] for name, one in zip(_MERGED, means, strict=False)}
+        return merged_rows(rows, groups)
 
     def _reconstruction(self) -> Reconstruction:
         return reconstructed(self._chunks(), partial(decoded_mel, self._voice, self._speaker, None), self._clock)
@@ -115,8 +120,8 @@ class SpeakerFrames:
 
 
 def export_with_frames(stored: StoredModel, path: Path, replace: bool = True) -> None:
-    """Export a voice with each speaker's merged frames. A live voice gets none, unless its config retrieves."""
-    if obstacle_to_live(stored.settings) is None and not stored.settings.retrieval:
+    """Export a voice with each speaker's merged frames. One of configs/live.yaml gets none, unless it retrieves."""
+    if isinstance(stored.settings.content, CausalContentSettings) and not stored.settings.retrieval:
         return export_voice(stored, path, None, replace)
     voice, merged = stored.voice(), {}
     for speaker, name in enumerate(stored.statistics.speakers):

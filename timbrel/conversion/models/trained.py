@@ -89,11 +89,11 @@ class TrainedModel:
             raise TimbrelError(
                 f"This voice knows only the speakers that it was trained on ({name_few(self.speakers)}), and takes no "
                 "references.",
-                "Name one with --speaker. For a new voice, give knn in place of this one, train on that voice's "
-                "recordings (-c voice), or train a zero-shot model (-c any_to_any).",
+                "Name one with --speaker. For a new voice, use `timbrel clone`, give knn in place of this one, or "
+                "train a zero-shot model (-c any_to_any).",
                 "reference",
             )
-        references = References(given, self.extractor)
+        (references := References(given, self.extractor)).warn_if_short()
         ratio = self.voice.settings.retrieval if retrieval is None else retrieval
         retrieve = (
             Retrieval([(torch.from_numpy(references.content_frames()), 1)], ratio, self._moments) if ratio else None

@@ -25,7 +25,7 @@ from util.log import log
 from util.text import nfc
 
 _OUTPUTS = ("trainer", "spectrum")  # which even fine-tuning cannot change
-_ENCODERS = ("content", "speaker")
+_ENCODERS = ("content", "live_content", "speaker")
 _ROUNDING = "content.float32:"
 _FIXED_FOR_RESUMING = tuple(key for key in ModelSettings.model_fields if key not in ("vocoder", "retrieval"))
 
@@ -79,7 +79,7 @@ class ResumePoint:
         """Pin each encoder and language model to the checkpoint's revision, unless the settings name another."""
         for section in _ENCODERS:
             encoder, saved = getattr(settings, section), self.config[section]
-            given = encoder.model_dump()
+            given = encoder.model_dump() if encoder and saved else {}
             if ("revision", None) in given.items() and all(
                 given.get(key) == saved.get(key) for key in ("type", "name")
             ):
@@ -120,7 +120,7 @@ class ResumePoint:
         now = settings.model_dump(mode="json")
         changes = differences({key: self.config.get(key) for key in keys}, {key: now[key] for key in keys})
         # The revision identifies an encoder, so its folder may move.
-        moves = tuple(f"{section}.name:" for section in _ENCODERS if "revision" in now[section])
+        moves = tuple(f"{section}.name:" for section in _ENCODERS if "revision" in (now[section] or ()))
         return [change for change in changes if not change.startswith((*moves, _ROUNDING))]
 
     def model_changes(self, settings: RunSettings) -> list[str]:

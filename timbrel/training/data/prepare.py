@@ -134,7 +134,8 @@ def prepare_and_report(
 def build_extractors(settings: RunSettings, device: torch.device) -> Extractors:
     content, prosody = settings.content.build(device), settings.prosody.build(settings.spectrum)
     speaker = settings.speaker.build(device) if settings.speaker.takes_references else None
-    return Extractors(content, prosody, settings.spectrum, speaker, settings.perturbation)
+    live = settings.live_content.build(device) if settings.live_content else None
+    return Extractors(content, prosody, settings.spectrum, speaker, settings.perturbation, live)
 
 
 def measure(corpus: Corpus) -> Statistics:

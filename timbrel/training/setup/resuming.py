@@ -111,8 +111,8 @@ def _resumed_tree(stored: Tree, then: Tree, file: ConfigFile, overrides: Tree) -
 def _without_stale_revisions(tree: Tree, stored: Tree, overrides: Tree, written: Tree) -> Tree:
     """Drop the pinned revision of a pretrained model whose name has changed, for any that the config has `written`."""
     named = leaves(merge(tree, overrides))
-    for section in ("content", "speaker", "vocoder"):
-        if f"{section}.revision" in named and named.get(f"{section}.name") != stored[section].get("name"):
+    for section in ("content", "live_content", "speaker", "vocoder"):
+        if f"{section}.revision" in named and named.get(f"{section}.name") != (stored[section] or {}).get("name"):
             tree = merge(tree, {section: {"revision": written.get(f"{section}.revision")}})
     return tree
 

@@ -110,7 +110,7 @@ def test_an_override_may_fit_only_the_runs_own_decoder(tmp_path):
     folder = stored_run(tmp_path, replace(load_config("voice_flow"), own={"extends": "voice"}))
     config = config_for_run(folder, "voice", ["decoder_params.sampling.steps=2"])
     assert config.settings.decoder_params["sampling"]["steps"] == 2
-    assert "trainer is FlowTrainer, not SourceFilterTrainer" in str(*config.notices)
+    assert "trainer is FlowTrainer, not AdaptiveTrainer" in str(*config.notices)
 
 
 def test_a_change_to_a_shipped_config_is_told_with_the_override_that_applies_it(tmp_path, shipped):

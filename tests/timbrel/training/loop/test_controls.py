@@ -10,6 +10,7 @@ import torch
 from tests.helpers import ROOT, TRIAL, assert_same_state, demo_path, load, logged, made_up_batch, names_in
 from tests.timbrel.training.helpers import LENGTHS, events, fault, runner_for, weights
 from timbrel import Callback, Converter
+from timbrel.training.optim import OptimizerSettings
 from timbrel.training.progress import TrainingProgress
 from timbrel.training.setup.versions import git_commit
 from util.errors import TimbrelError
@@ -42,6 +43,18 @@ def test_each_optimiser_follows_its_formula(optimizer, second_update):
         runner.step([batch], TrainingProgress(1))
     gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.parameters()])
     torch.testing.assert_close(weights(trainer), before - 0.01 * second_update(gradient, before), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(128, 200), (200, 128)])
+def test_muon_moves_a_large_matrix_equally_in_all_directions_and_the_rest_as_adam_does(shape):
+    torch.manual_seed(0)
+    matrix, bias = (torch.nn.Parameter(torch.zeros(size)) for size in (shape, 5))
+    matrix.grad, bias.grad = torch.randn(shape) * torch.linspace(0.2, 2, shape[1]), torch.randn(5)
+    OptimizerSettings(type="muon", lr=0.01).build([matrix, bias]).step()
+    sizes = torch.linalg.svdvals(matrix.detach())
+    assert sizes.max() / sizes.min() < 2 and (matrix * matrix.grad).sum() < 0
+    assert matrix.square().mean().sqrt().item() == pytest.approx(0.002, rel=0.2)
+    torch.testing.assert_close(bias.detach(), -0.01 * bias.grad.sign())
 
 
 @pytest.mark.parametrize("optimizer", ["{type: sgd}", "{type: rmsprop, momentum: 0.5}"])

@@ -8,7 +8,7 @@ const MOST_UNANSWERED = 6; // blocks; any more would come back too late
 export default async function live(view, wanted, signal) {
   const all = await get("voices");
   const voices = all.filter((voice) => voice.live);
-  if (!voices.length) return fill(view, h("h1", {}, "Live"), needsVoice("None of your voices runs live. Make one with “Also live” chosen."));
+  if (!voices.length) return fill(view, h("h1", {}, "Live"), needsVoice("None of your voices runs live. A new one will."));
   const target = targetControls(voices, wanted);
   const [input, output] = [select([["", "Default"]]), select([["", "Default"]])];
   const [heard, said] = [levelMeter("Your level"), levelMeter("The voice's level")];

@@ -13,8 +13,6 @@ export default async function newVoice(view, given, signal) {
   const minutes = h("input", { type: "number", min: 0.1, step: "any", placeholder: "The recipe's own" });
   const overrides = h("textarea", { rows: 2, placeholder: "batch_size=8", spellcheck: "false" });
   const runName = h("input", { type: "text", placeholder: "The name above" });
-  const radio = (value) => h("input", { type: "radio", name: "use", value, onchange: () => { config.value = value; describe(); } });
-  const uses = [radio("voice"), radio("live")];
   const chosen = () => name.value.trim();
   let [read, usable, asked] = [0, 0, 0];
 
@@ -83,7 +81,6 @@ export default async function newVoice(view, given, signal) {
     const wanted = order();
     const words = ["timbrel", "train", "-c", wanted.config, "--data", `recordings/${wanted.recordings || "NAME"}`, "-e", wanted.name || "NAME"];
     command.textContent = [...words, ...(wanted.minutes ? [`max_minutes=${wanted.minutes}`] : []), ...wanted.overrides].map(quoted).join(" ");
-    uses.forEach((one) => { one.checked = one.value === config.value; });
     sentence.textContent = sentences[read % sentences.length];
   }
 
@@ -104,9 +101,7 @@ export default async function newVoice(view, given, signal) {
         h("div.row", {}, record, button("Another sentence", () => { read += 1; describe(); }, ".quiet")), meter)),
       sending, verdicts),
     h("section.card", {}, h("h2", {}, "2. Training"),
-      h("div.columns", { role: "radiogroup", "aria-label": "What it is for" },
-        check(uses[0], "For recordings", "The clearest words. Downloads a model of 1 GB once."),
-        check(uses[1], "Also live", "Converts as you speak, and loses a few more words.")),
+      h("p.soft", {}, "The voice converts recordings, and works live. The first one downloads a model of 1 GB."),
       h("details", { oninput: describe }, h("summary", {}, "Advanced"), h("div.stack", {},
         h("div.columns", {}, field("Recipe", config), field("Minutes of training", minutes), field("Name of the run", runName)),
         field("Overrides, one a line", overrides), h("p.soft", {}, "The same in a terminal, in the studio's folder:"), command)),

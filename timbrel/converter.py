@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from model.stored import open_voice
+from model.stored import open_voice, ready_voices
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
 from timbrel.conversion.files import Sources, expand, plan_outputs
 from timbrel.conversion.live.stream import Stream, check_stream_rate
-from timbrel.conversion.models.knn import NAME as KNN
-from timbrel.conversion.models.knn import NearestModel
+from timbrel.conversion.models.references import References
+from timbrel.conversion.models.retrieval import Retrieval
 from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.options import ConversionOptions, Pitch
 from timbrel.conversion.pipeline import Pipeline, Progress
@@ -32,6 +32,7 @@ from util.text import nfc
 if TYPE_CHECKING:
     from timbrel.conversion.live.step import LiveStep
 
+KNN = "knn"  # the voice that clones its references
 _FULL_BAND = 0.7  # of the output's band; lossy codecs and resamplers cut about there
 _MOST_LISTED = 50
 
@@ -39,8 +40,9 @@ Place = str | os.PathLike[str]
 
 
 class Converter:
-    """Converts recordings with a voice: a run's folder, a checkpoint, an exported file, or the untrained "knn".
+    """Converts recordings with a voice: a run's folder, a checkpoint, a cloned or exported file, or a name.
 
+    The names are "ready", for the voices that ship, and "knn", which clones the `reference` of each conversion.
     `device` defaults to a GPU if there is one. `sampling` changes keys of the config's `decoder_params.sampling`, such
     as {"steps": 4}. `vocoder` replaces the voice's own: a vocoder's run, hub name or folder, or "griffin_lim".
     """
@@ -54,22 +56,17 @@ class Converter:
         vocoder: Place | None = None,
     ) -> None:
         where, vocoder = choose_device(device), None if vocoder is None else os.fspath(vocoder)
-        self._device = device
-        self._model: TrainedModel | NearestModel
-        if voice == KNN:
-            if sampling:
-                raise TimbrelError(f"{KNN} has no sampling settings.", f"Leave out {', '.join(map(str, sampling))}.")
-            self._model = NearestModel.default(vocoder, where)
-        else:
-            stored = open_voice(user_path(voice))
+        self._device, self._clones, self._sampling = device, voice == KNN, sampling
+        stored = ready_voices() if self._clones else open_voice(user_path(voice))
+        if not self._clones:
             log.info(f"Using {stored.path}, from step {stored.steps}.")
-            self._model = TrainedModel.load(stored.changed(sampling, vocoder), where)
+        self._model = TrainedModel.load(stored.changed(sampling, vocoder), where)
         # The last references are remembered, since encoding them takes as long as converting them.
         self._last_references: tuple[object, Synthesizer] | None = None
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        return self._model.speakers
+        return () if self._clones else self._model.speakers
 
     def convert(
         self, source: Sources, output: Place | None = None, *, progress: Progress | None = None, **options: Any
@@ -110,7 +107,7 @@ class Converter:
     def stream(
         self, rate: int = 48000, *, speaker: str | Mapping[str, float] | None = None, pitch: str | float = "target"
     ) -> Stream:
-        """Start converting one talker's live audio at `rate`. The voice must be one of configs/live.yaml."""
+        """Start converting one talker's live audio at `rate`. The voice must be cloned, or of configs/voice.yaml."""
         check_stream_rate(rate)  # first, since preparing the step may take seconds
         return Stream(self._live_step, rate, speaker, pitch)
 
@@ -119,8 +116,8 @@ class Converter:
         """The function that converts 20 ms, which all streams of this voice share."""
         from timbrel.conversion.live.step import LiveStep  # late: converting files needs no onnx
 
-        if not isinstance(self._model, TrainedModel):
-            raise TimbrelError(f"{KNN} cannot run live.", "Train a voice that can: timbrel train -c live", "live")
+        if self._clones:
+            raise TimbrelError(f"{KNN} cannot run live.", "Make a voice of the references: timbrel clone", "live")
         return LiveStep(self._model.voice)
 
     def _pipeline(
@@ -142,6 +139,8 @@ class Converter:
         """Set the model to a `target` from the `map` option, or without one to the speaker or the references."""
         if target is None and references:
             return self._synthesizer_for_references(references, options.retrieval)
+        if target is None and self._clones:
+            raise TimbrelError(f"{KNN} has no speakers. Give ten seconds or more of the target with --reference.")
         if target is None or (isinstance(target, str) and nfc(target) in self.speakers):
             return self._model.as_speakers(options.speaker if target is None else target, options.retrieval)
         if not isinstance(target, Converter) and not user_path(target).exists():
@@ -159,8 +158,25 @@ class Converter:
     def _synthesizer_for_references(self, references: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
         key = [*map(fingerprint, references), retrieval]
         if self._last_references is None or self._last_references[0] != key:
-            self._last_references = key, self._model.as_references(references, retrieval)
+            self._last_references = (
+                key,
+                (self._cloned if self._clones else self._model.as_references)(references, retrieval),
+            )
         return self._last_references[1]
+
+    def _cloned(self, given: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
+        from timbrel.cloning import cloned  # late: other voices need none of training
+
+        if retrieval:
+            raise TimbrelError(f"{KNN} chooses its own retrieval. Leave out --retrieval.")
+        extractor, device = self._model.extractor, self._model.voice.device
+        (references := References(given, extractor)).warn_if_short()
+        stored, frames = cloned(references, KNN, device, lambda share: None)
+        (voice := stored.changed(self._sampling, None).voice()).trainer.to(device)
+        ratio, moments = voice.settings.retrieval if retrieval is None else 0, voice.statistics.of_content()
+        retrieve = Retrieval([(frames["centroids"], 1)], ratio, moments) if frames and ratio else None
+        model = TrainedModel(voice, extractor, lambda: None, stored.path)
+        return model.synthesizer(0, None, voice.statistics.pitch_ranges[0], retrieve)
 
     def _warn_of_limits(self, options: ConversionOptions, is_mixed: bool) -> None:
         model, rate = self._model, options.rate or self._model.rate
@@ -168,8 +184,8 @@ class Converter:
         if sets_pitch and not model.follows_pitch:
             log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
         decoder_rate = model.extractor.spectrum.sample_rate
-        is_lowered = rate == model.rate != decoder_rate  # to the least usual rate that holds the voice's whole band
-        if not is_mixed and (rate > decoder_rate or (model.top_hz < _FULL_BAND * rate / 2 and not is_lowered)):
+        is_narrow = rate > decoder_rate or model.top_hz < _FULL_BAND * rate / 2
+        if is_narrow and not is_mixed and rate != model.rate:
             cause = (
                 f"The output is only upsampled to {rate} Hz: this voice has nothing above "
                 f"{model.top_hz / 1000:.0f} kHz."

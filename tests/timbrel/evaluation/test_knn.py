@@ -2,15 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from dataset.recordings import DEMO_CORPUS
-from tests.helpers import demo_audio, demo_path
-from timbrel import Converter, TimbrelError
-from timbrel.cli import main
 from timbrel.conversion.analysis.features import FrameFeatures
-from timbrel.conversion.models.knn import NearestFrames
 from timbrel.conversion.models.retrieval import ResidualCorrection, Strength, reconstructed
+from timbrel.evaluation.knn import NearestFrames
 from util.audio.features import FrameClock
-from util.audio.reader import read_audio
 
 CLOCK = FrameClock(0.01)
 
@@ -58,25 +53,3 @@ def test_adaptation_adds_what_the_decoder_missed_in_the_same_sound():
     adapt = ResidualCorrection(target, CLOCK, Strength(neighbours=5, gain=1.5))
     found = adapt(features(content[::-1], 40), torch.full((40, 1), 1.5))[:, 0]
     assert found[:19].tolist() == [-3] * 19 and found[21:].tolist() == [3] * 19
-
-
-@pytest.fixture(scope="module")
-def knn():
-    try:
-        return Converter("knn", device="cpu")
-    except TimbrelError as error:
-        pytest.skip(str(error))
-
-
-def test_it_takes_the_voice_from_references_alone(knn, ge2e, tmp_path):
-    words = ["knn", demo_path("john", 20), "--reference", DEMO_CORPUS / "cori" / "demo_00?.opus"]
-    assert main(["convert", *map(str, words), "-o", str(tmp_path / "out.wav")]) == 0
-    embedding = ge2e.embed(read_audio(tmp_path / "out.wav"))
-    assert embedding @ ge2e.embed(demo_audio("cori", 21)) > 0.15 + embedding @ ge2e.embed(demo_audio("john", 21))
-
-
-def test_what_it_cannot_do_is_explained(knn):
-    with pytest.raises(TimbrelError, match="--reference"):
-        knn.convert(demo_path("john", 1))
-    with pytest.raises(TimbrelError, match="Leave out --retrieval"):
-        knn.convert(demo_path("john", 1), reference=demo_path("cori", 1), retrieval=0.5)

@@ -1,31 +1,25 @@
-"""Conversion without training, after kNN-VC: each frame becomes the mean of the target's frames of nearest content.
+"""The untrained baseline, after kNN-VC: each frame becomes the mean of the target's frames of nearest content.
 
 kNN-VC averages the matched features, for a vocoder that was trained on them. This averages their mel frames.
 As in LinearVC, a linear map that is fitted to the references supplies the sounds that they lack.
 """
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.content.huggingface import HuggingFaceSettings, WhisperSettings
+from model.content.huggingface import HuggingFaceSettings
 from model.settings import ModelSettings
 from model.vocoder.base import Vocoder
-from model.vocoder.neural import NeuralSettings, NeuralVocoder
-from model.vocoder.settings import vocoder_named
 from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
 from timbrel.conversion.analysis.sources import AudioLike
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import NearestRows, content_at_frames
 from timbrel.conversion.synthesis import Synthesizer
 from util.audio.features import ENERGY, PITCH, VOICED, FrameClock
-from util.errors import TimbrelError
 
-NAME = "knn"
-_CONTENT = WhisperSettings(layer=6)
 _WAV2VEC2 = HuggingFaceSettings(layer=4)  # a decoder's deeper layer tells sounds apart too coarsely
 _LINEAR_SHARE, _RIDGE = 0.45, 0.3  # more of the map keeps more words, and more of the source's voice
 _ENVELOPE_BANDS = 7
@@ -36,43 +30,22 @@ _WEIGHTS = {"pitch": 0.4, "voicing": 0.28, "energy": 0.14}  # of an octave, a ch
 
 
 class NearestModel:
-    """The voice "knn". It has the members of `TrainedModel` that `Converter` uses."""
-
-    speakers: tuple[str, ...] = ()
-    follows_pitch = False  # it prefers frames near the pitch, but has only the reference's own
+    """kNN on the encoder and the vocoder of a trained voice, as a baseline for that voice."""
 
     def __init__(self, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> None:
-        self.extractor, self._vocoder = FeatureExtractor(settings, None, device), vocoder
-        self.top_hz, self.rate = settings.spectrum.top_hz, settings.spectrum.sample_rate
-
-    @classmethod
-    def default(cls, vocoder: str | None, device: torch.device) -> Self:
-        settings = ModelSettings(trainer="", content=_CONTENT)
-        named = settings.vocoder if vocoder is None else vocoder_named(vocoder)
-        if not isinstance(named, NeuralSettings):
-            return cls(settings, named.build(settings.spectrum, device), device)
-        spectrum = (stored := named.open()).architecture.spectrum
-        return cls(settings.model_copy(update={"spectrum": spectrum}), NeuralVocoder(stored, spectrum, device), device)
-
-    @classmethod
-    def like(cls, settings: ModelSettings, vocoder: Vocoder, device: torch.device) -> Self:
-        """Build kNN on the encoder of a trained voice, as a baseline for that voice."""
         content = settings.content
         if isinstance(content, HuggingFaceSettings) and content.name == _WAV2VEC2.name:
-            content = content.model_copy(update={"layer": _WAV2VEC2.layer})
-        return cls(settings.model_copy(update={"content": content}), vocoder, device)
+            settings = settings.model_copy(update={"content": content.model_copy(update={"layer": _WAV2VEC2.layer})})
+        self.extractor, self._vocoder = FeatureExtractor(settings, None, device), vocoder
 
-    def as_speakers(self, speakers: object, retrieval: float | None) -> Synthesizer:
-        raise TimbrelError(f"{NAME} has no speakers. Give a minute or more of the target's speech with --reference.")
+    def as_references(self, given: Sequence[AudioLike]) -> Synthesizer:
+        references, spectrum = References(given, self.extractor), self.extractor.spectrum
+        nearest = NearestFrames(references.features, references.mels(), spectrum.clock)
 
-    def as_references(self, given: Sequence[AudioLike], retrieval: float | None) -> Synthesizer:
-        if retrieval:
-            raise TimbrelError(f"{NAME} is all retrieval already. Leave out --retrieval.")
-        references = References(given, self.extractor)
-        nearest = NearestFrames(references.features, references.mels(), self.extractor.spectrum.clock)
-        return Synthesizer(
-            self.extractor, lambda features: self._vocoder(nearest(features)).numpy(), references.pitch_range, self.rate
-        )
+        def synthesize(features: FrameFeatures) -> np.ndarray:
+            return self._vocoder(nearest(features)).numpy()
+
+        return Synthesizer(self.extractor, synthesize, references.pitch_range, spectrum.sample_rate)
 
 
 class NearestFrames:

@@ -1,0 +1,1 @@
+"""A source-filter decoder whose speaker embedding is solved from seconds of speech, and then tuned."""
