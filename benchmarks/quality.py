@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -40,6 +40,7 @@ class Clip:
     audio: Audio
     text: str | None
     language: str
+    readings: dict[str, str] = field(default_factory=dict, init=False)  # by judge, kept for the next row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -161,7 +162,10 @@ def _scores(
     if language == "en":
         readers = {"CTC": lambda some: list(map(judges.read_ctc, some)), **readers}
     for name, read in readers.items():
-        heard = read(sources)
+        unread = [clip for clip in clips if name not in clip.readings]
+        for clip, reading in zip(unread, read([clip.audio for clip in unread]), strict=True):
+            clip.readings[name] = reading
+        heard = [clip.readings[name] for clip in clips]
         texts = [
             judges.whisper.normalise(one.text, language) if one.text else own
             for one, own in zip(clips, heard, strict=True)

@@ -37,7 +37,8 @@ class AdaptiveTrainer(FilterTrainer):
         super().__init__(settings, setup)
         self.settings, self.network = settings, AdaptiveFilter(settings, setup)
         self._has_base = False
-        self.speaker.requires_grad_(not settings.pretraining)
+        for table in self.speaker.requires_grad_(not settings.pretraining).parameters():
+            table.data *= 0.02  # so that a speaker who joins in fine-tuning starts near the average
 
     @property
     def synthesizer(self) -> Synthesizer:

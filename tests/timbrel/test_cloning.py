@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from safetensors.torch import load_file
+from scipy.signal import welch
 
 import timbrel
 from dataset.recordings import DEMO_CORPUS
@@ -60,6 +61,16 @@ def test_words_survive_in_the_targets_voice(cloned, whisper, ge2e, is_live):
         for some in (clips, *([demo_audio(name, number) for number in SENTENCES] for name in ("john", "ljspeech")))
     )
     assert found @ target > found @ source + 0.1
+
+
+def test_a_wide_band_voice_has_no_peak_where_the_bases_own_band_ends(cloned):
+    def prominence(audio):
+        hz, power = welch(audio.at_rate(48000), 48000, nperseg=512)
+        near = power[(hz > 6500) & (hz < 9000)]
+        return near.max() / np.median(near)
+
+    converted = Audio(*timbrel.Converter(cloned, device="cpu").convert(demo_path("ljspeech", 31)))
+    assert prominence(converted) < 3 * prominence(demo_audio("john", 31))
 
 
 def test_the_same_file_exports_as_onnx(cloned, tmp_path):

@@ -28,6 +28,7 @@ from util.log import log
 _ROOT = Path(__file__).parents[3]
 _DECIDING = {"trainer", "decoder_params", "spectrum", "prosody_inputs"}  # the settings that shape a graph
 _KEPT_GRAPHS = 8  # each upgrade leaves one behind
+_LARGEST_INTEGER = 63  # sums of larger ones overflow on processors without VNNI
 _exporting = threading.Lock()  # the exporter changes torch's global state
 
 
@@ -45,6 +46,8 @@ class LiveStep:
         else:  # another package's code may change, and its constants may belong to the voice
             with _exporting:
                 graph = _graph_without_weights(flat)
+        if voice.settings.live_content is not None:  # such an encoder serves no file, which a stream should equal
+            _quantise(graph, {name: one for name, one in weights.items() if name.startswith("voice.encoder.layers.")})
         names = [one.name for one in graph.graph.initializer if one.name in weights]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a step is too small to share out
@@ -82,6 +85,25 @@ class _Flat(nn.Module):
         shapes = (1, STRIDE), (1, self.voice.speaker_dim), (4,), (1, 2, self.voice.hop)
         # Copies, since the exporter would take a tensor that is given twice for one input.
         return [*map(torch.zeros, shapes), *(one.clone() for one in self.voice.initial_state())]
+
+
+def _quantise(model: onnx.ModelProto, weights: Mapping[str, Tensor]) -> None:
+    """Multiply by these linear layers' weights as integers, since a step spends most of its time in reading them."""
+    graph, constant = model.graph, onnx.numpy_helper.from_array
+    transposed = {one.output[0]: one for one in graph.node if one.op_type == "Transpose" and one.input[0] in weights}
+    for node in [one for one in graph.node if one.op_type == "MatMul" and one.input[1] in transposed]:
+        transpose = transposed[name := node.input[1]]
+        weight = weights[transpose.input[0]].detach().cpu().numpy().T
+        scale = np.abs(weight).max(axis=0).clip(1e-12) / _LARGEST_INTEGER
+        graph.initializer.extend(
+            [constant(np.rint(weight / scale).astype(np.int8), name), constant(scale, f"{name}_scale")]
+        )
+        graph.node.remove(transpose)
+        graph.initializer.remove(next(one for one in graph.initializer if one.name == transpose.input[0]))
+        node.op_type, node.domain = "DynamicQuantizeMatMul", "com.microsoft"
+        node.input.append(f"{name}_scale")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    del graph.value_info[:]  # it still gives those weights as floats
 
 
 def _architecture(voice: Voice, live: LiveVoice, weights: Mapping[str, Tensor]) -> str:
