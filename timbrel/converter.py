@@ -185,7 +185,8 @@ class Converter:
             log.warning("This voice cannot follow a given pitch: that takes a decoder with pitch in prosody_inputs.")
         decoder_rate = model.extractor.spectrum.sample_rate
         is_narrow = rate > decoder_rate or model.top_hz < _FULL_BAND * rate / 2
-        if is_narrow and not is_mixed and rate != model.rate:
+        is_own_choice = rate == model.rate and model.voice.trainer.output == "wave"  # by `Trainer.output_rate`
+        if is_narrow and not is_mixed and not is_own_choice:
             cause = (
                 f"The output is only upsampled to {rate} Hz: this voice has nothing above "
                 f"{model.top_hz / 1000:.0f} kHz."

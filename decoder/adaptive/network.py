@@ -53,7 +53,7 @@ class AdaptiveFilter(nn.Module):
             )
         sizes = width, settings.filter_channels, settings.kernel
         self.content = nn.Linear((1 + _FUTURE) * channels, width)
-        self.content_blocks = nn.ModuleList(ConvolutionBlock(*sizes, True, 1) for _ in range(settings.content_layers))
+        self.content_blocks = nn.ModuleList(ConvolutionBlock(*sizes, True, 0) for _ in range(settings.content_layers))
         self.content_head = nn.Linear(width, keys - 1 + self.points)
         log_ridge = _LOG_RIDGE * (torch.arange(keys) > 0)  # only pretraining solves for embeddings as it trains
         self.log_ridge = nn.Parameter(log_ridge) if settings.pretraining else nn.Buffer(log_ridge)
@@ -88,7 +88,7 @@ class AdaptiveFilter(nn.Module):
         later = nn.functional.pad(frames, (0, 0, 0, _FUTURE)) * reads_ahead[:, None, None]
         future = [later[:, step : step + frames.size(1)] for step in range(1, _FUTURE + 1)]
         frames = self.content(torch.cat([frames, *future], dim=2))
-        return _through(self.content_blocks, frames, histories, torch.zeros_like(frames[:, 0, :1]))
+        return _through(self.content_blocks, frames, histories)
 
     def sums(self, encoded: Tensor, envelope: Tensor, mask: Tensor) -> Sums:
         """Sum over the frames (B, T, width) whose measured log RMS `envelope` is (B, T, n_mels)."""
@@ -127,10 +127,10 @@ class AdaptiveFilter(nn.Module):
 
 
 def _through(
-    blocks: nn.ModuleList, frames: Tensor, histories: list[Tensor], speaker: Tensor
+    blocks: nn.ModuleList, frames: Tensor, histories: list[Tensor], *speaker: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
     kept = []
     for block, history in zip(blocks, histories, strict=True):
-        frames, history = block(frames, history, speaker)
+        frames, history = block(frames, history, *speaker)
         kept.append(history)
     return nn.functional.layer_norm(frames, frames.shape[-1:]), kept

@@ -20,18 +20,18 @@ _BANDS_TO_A_POINT = 2  # of the envelope: any finer, and it could hold the harmo
 
 
 class ConvolutionBlock(nn.Module):
-    """A ConvNeXt block that is told the speaker. A causal one takes the frames before its input as a history."""
+    """A ConvNeXt block, told the speaker unless `speaker_dim` is 0. A causal one takes earlier frames as a history."""
 
     def __init__(self, width: int, filter_channels: int, kernel: int, causal: bool, speaker_dim: int) -> None:
         super().__init__()
         self.depthwise = nn.Conv1d(width, width, kernel, padding=0 if causal else kernel // 2, groups=width)
-        self.norm = SpeakerNorm(width, speaker_dim)
+        self.norm = SpeakerNorm(width, speaker_dim) if speaker_dim else nn.LayerNorm(width)
         self.expand, self.contract = nn.Linear(width, filter_channels), nn.Linear(filter_channels, width)
 
-    def forward(self, frames: Tensor, history: Tensor, speaker: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, frames: Tensor, history: Tensor, *speaker: Tensor) -> tuple[Tensor, Tensor]:
         """Return new frames (B, T, width), and the history (B, kernel - 1 or 0, width) for the next block."""
         seen = torch.cat([history.to(frames.dtype), frames], dim=1)
-        normed = self.norm((convolve_block if history.size(1) else convolve)(self.depthwise, seen), speaker)
+        normed = self.norm((convolve_block if history.size(1) else convolve)(self.depthwise, seen), *speaker)
         return frames + self.contract(nn.functional.gelu(self.expand(normed))), seen[:, frames.size(1) :]
 
 

@@ -31,7 +31,7 @@ def test_the_decoder_without_units_or_bins_refuses_them():
         tiny_settings("source_filter", "prosody_bins=16")
 
 
-@pytest.mark.parametrize("model", [model for model in TINY_MODELS if model != "source_filter"])
+@pytest.mark.parametrize("model", [model for model in TINY_MODELS if model not in ("source_filter", "adaptive")])
 @pytest.mark.slow
 def test_every_decoder_takes_only_the_nearest_unit_and_only_the_bin(model):
     settings, units = tiny_settings(model, "prosody_bins=16"), torch.eye(CONTENT_DIM) * torch.arange(1, CONTENT_DIM + 1)

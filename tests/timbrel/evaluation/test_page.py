@@ -63,7 +63,8 @@ def test_names_and_transcripts_stay_text(page, report):
     assert MARKUP in sentences and SPEAKER in sentences and page.locator("img[src=x]").count() == 0
 
 
-def test_votes_are_blind_outlast_a_reload_and_download_with_who_was_who(page, report):
+@pytest.mark.parametrize("loses_storage", [False, True])
+def test_votes_are_blind_outlast_a_reload_and_download_with_who_was_who(page, report, loses_storage):
     page.select_option("#question", "similarity")
     played = []
     for choice in ("a", "tie", "b"):
@@ -72,6 +73,8 @@ def test_votes_are_blind_outlast_a_reload_and_download_with_who_was_who(page, re
         played.append("knn" if "/knn/" in page.get_attribute("#play-a", "src") else report.name)
         page.click(f"[data-vote={choice}]")
     assert "No match of this kind is left" in page.inner_text("#status")
+    if loses_storage:
+        page.evaluate("localStorage.clear()")
     page.reload()
     page.click("#start")
     page.select_option("#question", "naturalness")

@@ -9,7 +9,7 @@ SHIPPED = CONFIGS.parents[1] / "configs"
 MODELS = [
     model
     for model in [*TINY_MODELS, "vocoder", "recognizer", "causal_encoder"]
-    if (SHIPPED / f"{model}.yaml").is_file()
+    if (SHIPPED / f"{model}.yaml").is_file() or model == "adaptive"  # whose shipped config is voice.yaml
 ]
 _WITH_A_WORKER = ("vits", "recognizer")  # between them they load every kind of feature; a worker takes seconds to start
 

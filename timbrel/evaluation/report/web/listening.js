@@ -11,9 +11,10 @@
   let isStored = true;
 
   // Read before each change, so that two open tabs lose none of each other's votes.
+  // A browser may refuse localStorage without a word. The history entry then still outlasts a reload.
   function loadVotes() {
     try {
-      if (isStored) votes = JSON.parse(localStorage.getItem(storageKey)) ?? [];
+      if (isStored) votes = JSON.parse(localStorage.getItem(storageKey)) ?? history.state ?? votes;
     } catch {
       isStored = false;
     }
@@ -23,6 +24,7 @@
     loadVotes();
     change();
     try {
+      history.replaceState(votes, "");
       localStorage.setItem(storageKey, JSON.stringify(votes));
     } catch {
       isStored = false;
