@@ -12,6 +12,7 @@ from tests.helpers import demo_audio, demo_path, names_in, tone
 from timbrel.cli import main
 from timbrel.cloning import tuning_steps
 from util.audio.core import Audio
+from util.audio.reader import read_audio
 from util.audio.writer import write_audio
 from util.error_rates import word_errors
 from util.errors import TimbrelError
@@ -85,6 +86,13 @@ def test_knn_converts_as_a_clone_of_its_references_does(briefly, tmp_path, monke
     np.testing.assert_allclose(direct, timbrel.Converter(file, device="cpu").convert(source)[0], atol=1e-3)
     (name,) = (name for name in load_file(file) if name.startswith("frames."))
     assert name == "frames.0.centroids" and len(load_file(file)[name]) < 50 * 10 / 8  # merged, of under ten seconds
+
+
+def test_knn_takes_the_voice_from_references_alone(whisper, ge2e, tmp_path):
+    words = ["knn", demo_path("john", 20), "--reference", DEMO_CORPUS / "cori" / "demo_00?.opus"]
+    assert main(["convert", *map(str, words), "-o", str(tmp_path / "out.wav")]) == 0
+    embedding = ge2e.embed(read_audio(tmp_path / "out.wav"))
+    assert embedding @ ge2e.embed(demo_audio("cori", 21)) > 0.15 + embedding @ ge2e.embed(demo_audio("john", 21))
 
 
 def test_what_knn_cannot_do_is_explained(whisper):

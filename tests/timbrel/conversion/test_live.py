@@ -19,6 +19,8 @@ from hypothesis import strategies as st
 from platformdirs import user_cache_path
 
 import timbrel
+from decoder.waveform import synthesizer
+from decoder.waveform.excitation import pulse_train
 from model.live import LiveVoice, controls_for
 from model.stored import open_voice
 from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
@@ -178,6 +180,8 @@ def test_matrix_products_give_the_fourier_transform(length, n):
 def test_the_cached_graph_serves_another_voice_and_gives_torchs_samples(voice_file, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(step, "user_cache_path", lambda *_, **__: tmp_path)
     monkeypatch.delattr(torch.jit, "trace")  # Python 3.14 has no TorchScript
+    # With a fixed number of harmonics, since two runtimes may round an F0 to either side of one more below Nyquist.
+    monkeypatch.setattr(synthesizer, "pulse_train", lambda hz, *rest: pulse_train(torch.full_like(hz, 230), *rest))
     caplog.set_level(logging.INFO)
     voice = open_voice(voice_file).voice()
     with torch.inference_mode():
@@ -198,7 +202,7 @@ def test_the_cached_graph_serves_another_voice_and_gives_torchs_samples(voice_fi
         pairs.append((found, expected.numpy()))
     found, expected = np.concatenate(pairs, axis=2)
     assert np.abs(expected).max() > 0.05
-    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)  # rounding makes the phases drift
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def windows_devices():
