@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +21,9 @@ from model.settings import ModelSettings
 from model.stored import StoredModel
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.files import Sources, expand
-from timbrel.conversion.models.references import MOST_SECONDS, References
+from timbrel.conversion.models.references import References
 from timbrel.conversion.models.stored_frames import merged_rows, similar_groups
+from timbrel.conversion.pipeline import Progress
 from timbrel.training.config.loading import SHIPPED_CONFIGS, Config, load_config
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.data.prepare import build_extractors, measure
@@ -46,8 +47,6 @@ _LEAST_RETRIEVAL_SECONDS, _FULL_RETRIEVAL_SECONDS = 30, 90  # less speech lacks 
 _MOST_FRAMES = 15_000  # that are merged for retrieval
 _ITEM_FRAMES, _LEAST_ITEMS = 250, 32  # items are alike in length, since each is drawn equally often
 _ANALYSIS_SHARE = 0.3  # of the time
-
-Progress = Callable[[float], object]
 
 
 def clone(
@@ -131,13 +130,9 @@ def _retrieval_share(seconds: float) -> float:
 
 
 def _advice(seconds: float) -> str:
-    if seconds < 8:
-        return "Ten seconds would keep more words, and two minutes would sound much more like the person."
-    if seconds < 90:
-        return "Two minutes would sound more like the person, and keep more words."
-    if seconds < MOST_SECONDS / 2:
-        return "More would gain only a little."
-    return "To train for longer, or on more, use: timbrel train -c voice --data FOLDER"
+    if seconds < _FULL_RETRIEVAL_SECONDS:
+        return "Two minutes would sound more like the person."
+    return "Longer training may sound more like the person: timbrel train -c voice --data FOLDER"
 
 
 class _MemoryStore(FeatureStore):

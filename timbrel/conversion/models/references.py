@@ -18,7 +18,7 @@ from util.audio.vad import widened
 from util.errors import TimbrelError
 from util.log import log, with_progress
 
-MOST_SECONDS = 600  # it bounds the memory
+_MOST_SECONDS = 600  # it bounds the memory
 _MARGIN_SECONDS = 0.1  # kept beside the voice, for weak consonants
 _DOING = "Encoding the reference"
 
@@ -31,8 +31,8 @@ class References:
         for chunk in _chunks_with_voice(given, extractor):
             self._chunks.append(chunk)
             self.seconds += chunk.audio.seconds
-            if self.seconds >= MOST_SECONDS:
-                log.info(f"Using the first {MOST_SECONDS // 60} minutes of the references.")
+            if self.seconds >= _MOST_SECONDS:
+                log.info(f"Using the first {_MOST_SECONDS // 60} minutes of the references.")
                 break
         if not self._chunks:
             raise TimbrelError(
