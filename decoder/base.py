@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from util.audio.spectrum import Spectrum
@@ -64,6 +65,7 @@ class Block:
     pitch: Tensor  # (1, T) Hz, held through unvoiced frames
     speaker: Tensor  # (1, speaker_dim), an embedding
     noise: Tensor  # (1, T, hop_length), standard normal
+    phonation: Tensor = field(default_factory=lambda: torch.zeros(1, 1))  # (1, T): 1 sung, -1 whispered, else 0
 
 
 class Trainer(nn.Module, ABC):

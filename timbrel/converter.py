@@ -1,31 +1,31 @@
 """`Converter`, the public API of conversion: it loads a voice, resolves the targets, and works through the sources."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from model.live.level import DEFAULT_THRESHOLD
 from model.stored import open_voice, ready_voices
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
+from timbrel.conversion.batch import convert_files
 from timbrel.conversion.files import Sources, expand, plan_outputs
-from timbrel.conversion.live.stream import Stream, check_stream_rate
+from timbrel.conversion.live.stream import Stream, check_stream
 from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import Retrieval
 from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.options import ConversionOptions, Pitch
 from timbrel.conversion.pipeline import Pipeline, Progress
-from timbrel.conversion.synthesis import NotFiniteError, Synthesizer
+from timbrel.conversion.synthesis import Synthesizer
+from timbrel.conversion.talkers import Talker
 from timbrel.conversion.timing.casting import cast_segments
 from timbrel.conversion.timing.f0_curve import F0Curve
-from util.audio.decoding import UnreadableAudioError
-from util.audio.writer import UnwritableAudioError
 from util.devices import choose_device
 from util.errors import Problem, TimbrelError, name_choices
-from util.files import clear_partial_files, user_path
+from util.files import user_path
 from util.log import log
 from util.text import nfc
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 KNN = "knn"  # the voice that clones its references
 _FULL_BAND = 0.7  # of the output's band; lossy codecs and resamplers cut about there
-_MOST_LISTED = 50
 
 Place = str | os.PathLike[str]
 
@@ -91,25 +90,39 @@ class Converter:
                 )
         if len(backing) > 1:
             raise TimbrelError(f"--accompaniment is one recording, but {chosen.accompaniment} has {len(backing)}.")
-        outputs = {} if output is None else plan_outputs(sources, os.fspath(output), chosen, [*references, *backing])
+        others = [*references, *backing, *(calm := _recordings(chosen.calibration))]
+        outputs = {} if output is None else plan_outputs(sources, os.fspath(output), chosen, others)
         pipeline, result = self._pipeline(chosen, references, backing), None
+        if calm:
+            pipeline = replace(pipeline, talker=_calibrated(pipeline.synthesizers, calm))
         try:
             report(0.0)
             if output is None:
                 result = pipeline.to_array(pipeline.open(sources[0].audio), report)
             else:
-                _convert_files(pipeline, outputs, report)
+                convert_files(pipeline, outputs, report)
             report(1.0)
         except _Cancelled as cancelled:
             raise cancelled.args[0] from None
         return result
 
     def stream(
-        self, rate: int = 48000, *, speaker: str | Mapping[str, float] | None = None, pitch: str | float = "target"
+        self,
+        rate: int = 48000,
+        *,
+        speaker: str | Mapping[str, float] | None = None,
+        pitch: str | float = "target",
+        calibration: Sources | None = None,
+        threshold: float = DEFAULT_THRESHOLD,
     ) -> Stream:
-        """Start converting one talker's live audio at `rate`. The voice must be cloned, or of configs/voice.yaml."""
-        check_stream_rate(rate)  # first, since preparing the step may take seconds
-        return Stream(self._live_step, rate, speaker, pitch)
+        """Start converting live audio at `rate`. The voice must be cloned, or of configs/voice.yaml.
+
+        `calibration` is a calm recording that fixes the talker's F0 range. Input below `threshold` dBFS is muted.
+        """
+        check_stream(rate, threshold)  # first, since preparing the step may take seconds
+        step, calm = self._live_step, _recordings(calibration)
+        talker = _calibrated({"": self._model.as_speakers(speaker, 0)}, calm).pitch if calm else None
+        return Stream(step, rate, speaker, pitch, talker, threshold)
 
     @cached_property
     def _live_step(self) -> "LiveStep":
@@ -198,49 +211,16 @@ def _recordings(given: Sources | None) -> list[AudioLike]:
     return [] if given is None else [one.audio for one in expand(given)]
 
 
-def _convert_files(pipeline: Pipeline, outputs: Mapping[Path, AudioLike], progress: Progress) -> None:
-    """Write each output from its source. In a batch, a file that fails is reported and does not stop the others."""
-    # A file takes its name only once it is whole, so one that exists needs no second look.
-    wanted = {path: one for path, one in outputs.items() if not (pipeline.options.skip_existing and path.exists())}
-    skipped, written, failed = [path for path in outputs if path not in wanted], list[Path](), list[Path]()
-
-    @contextmanager
-    def recording_failure(path: Path) -> Iterator[None]:
-        try:
-            yield
-        except (UnreadableAudioError, UnwritableAudioError, NotFiniteError) as error:
-            if len(outputs) == 1:
-                raise
-            log.warning(error.problem)
-            failed.append(path)
-
-    for path, source in wanted.items():
-        with recording_failure(path):
-            pipeline.check(source, path)
-    for folder in {path.parent for path in outputs}:
-        clear_partial_files(folder)
-    try:
-        for done, (path, source) in enumerate(wanted.items()):
-            if path not in failed:
-                with recording_failure(path):
-                    pipeline.to_file(pipeline.open(source), path, lambda share: progress((done + share) / len(wanted)))  # noqa: B023
-                    written.append(path)
-                    log.info(f"Wrote {path}" + (f" ({done + 1} of {len(wanted)})" if len(outputs) > 1 else ""))
-    finally:
-        if len(outputs) > 1 or skipped:
-            _log_outcome(written, skipped, [Path(str(wanted[path])) for path in failed], len(outputs))
-    if failed:
-        raise TimbrelError(f"{len(failed)} of {len(outputs)} sources could not be converted, for the reasons above.")
-
-
-def _log_outcome(written: Sequence[Path], skipped: Sequence[Path], failed: Sequence[Path], total: int) -> None:
-    """List a batch's files. Only the failures are never cut short, since the user has to act on them."""
-    for title, paths in {"Written": written, "Skipped, as they exist": skipped, "Failed": failed}.items():
-        named = paths if paths is failed else paths[:_MOST_LISTED]
-        more = [f"and {len(paths) - len(named)} more"] if len(paths) > len(named) else []
-        log.info("\n  ".join([f"{title}: {len(paths)}", *map(str, named), *more]))
-    if left := total - len(written) - len(skipped) - len(failed):
-        log.info(f"Not begun or not finished: {left}. The same command with --skip-existing goes on.")
+def _calibrated(synthesizers: Mapping[str, Synthesizer], calm: Sequence[AudioLike]) -> Talker:
+    if len(synthesizers) > 1:
+        raise TimbrelError("--calibration is of one talker, but the segments name several.", "Leave it out.")
+    (synthesizer,) = synthesizers.values()
+    if synthesizer.decides_length:
+        raise TimbrelError("This voice chooses its own timing, so it cannot be calibrated.", "Use another decoder.")
+    pipeline = Pipeline.of(synthesizer, mode="speech")
+    if not (takes := [take for one in calm if (take := pipeline.analyse(pipeline.open(one)).take)]):
+        raise TimbrelError("The calibration holds no voiced speech.", "Give a sentence or more, spoken calmly.")
+    return Talker.of(takes)
 
 
 class _Cancelled(BaseException):

@@ -120,7 +120,8 @@ class AdaptiveTrainer(FilterTrainer):
         encoded, of_content = network.encode(content, content[..., :1].isfinite(), zeros[:, 0], state[1:first])
         frames = align(torch.cat([state[0], encoded], dim=1), block.content_position, zeros[..., None] == 0)
         envelope, _, voicing, histories = network(frames, f0, block.speaker, state[first:second])
-        wave, rest = network.synthesizer(envelope, self._more_periodic(voicing), f0, zeros, block.noise, state[second:])
+        controls = envelope, self._more_periodic(voicing), f0, block.phonation
+        wave, rest = network.synthesizer(*controls, block.noise, state[second:])
         return wave, [encoded[:, -1:], *of_content, *histories, *rest]
 
     def _encoded(self, batch: Batch) -> Tensor:

@@ -18,6 +18,7 @@ from util.batch import Batch
 _SMOOTHING_HZ = 100.0  # as a deviation: enough to blur the harmonics of a speaking voice
 _LOWEST_HZ, _OCTAVES, _COMBS_AN_OCTAVE = 40.0, 6, 72
 _SPREAD = 0.4  # the share of a frame's power that ends up in the two beside it
+_WHISPER_SECONDS, _VOICED_IN_A_WHISPER = 0.3, 0.05  # on both sides; a share of those frames
 _FLOOR = 1e-12  # of power
 
 
@@ -78,11 +79,16 @@ class FilterTrainer(Trainer):
             )
             if self.sharpening is not None:  # a hop glides to its frame's F0, which is on time only for the next's
                 f0 = torch.cat([f0[:, 1:], f0[:, -1:]], dim=1)
-            sung = batch.voiced * (batch.sung if batch.sung.numel() else 0)
-            sung = hold_last(sung[..., None], batch.mask, frames)[..., 0]
+            phonation = hold_last(self._phonation(batch)[..., None], batch.mask, frames)[..., 0]
             noise = nn.functional.pad(batch.noise(synthesizer.hop, "source"), (0, 0, 0, 1))
-            wave, _ = synthesizer(envelope, voicing, f0[..., 0], sung, noise, synthesizer.initial_state(len(f0)))
+            wave, _ = synthesizer(envelope, voicing, f0[..., 0], phonation, noise, synthesizer.initial_state(len(f0)))
         return masked(wave[:, synthesizer.hop :], sample_mask(batch.mask, synthesizer.hop))
+
+    def _phonation(self, batch: Batch) -> Tensor:
+        """Return (B, T) with 1 in the voiced frames of a song, and -1 where hardly a frame nearby has an F0."""
+        voiced, reach = masked(batch.voiced, batch.mask[..., 0]), round(_WHISPER_SECONDS / self.spectrum.clock.period)
+        is_whispered = nn.functional.avg_pool1d(voiced, 2 * reach + 1, 1, reach) < _VOICED_IN_A_WHISPER
+        return voiced * (batch.sung if batch.sung.numel() else 0) - is_whispered.float()
 
     def real_power(self, batch: Batch) -> Tensor:
         """Return the power (B, T, n_mels) of the batch's speech, relative to white noise."""

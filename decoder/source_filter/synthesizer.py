@@ -34,16 +34,17 @@ class Synthesizer(HarmonicPlusNoise):
         return share if voicing.size(2) == 1 else share * voicing[..., 1:].sigmoid()
 
     def forward(
-        self, envelope: Tensor, voicing: Tensor, f0: Tensor, sung: Tensor, noise: Tensor, state: list[Tensor]
+        self, envelope: Tensor, voicing: Tensor, f0: Tensor, phonation: Tensor, noise: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         """Synthesise samples (B, T * hop), which lag the frames by one hop, and return the next block's state.
 
-        `envelope` (B, T, n_mels) is a log RMS, `voicing` is as in `shares`, and `f0` (B, T) is in Hz. `sung` (B, T)
-        is 1 in the voiced frames of a song and else 0. `noise` (B, T, hop) is standard normal.
+        `envelope` (B, T, n_mels) is a log RMS, `voicing` is as in `shares`, and `f0` (B, T) is in Hz. `phonation`
+        (B, T) is 1 in the voiced frames of a song, -1 in a whisper and else 0. `noise` (B, T, hop) is normal.
         """
-        # A network that has heard only speech takes long or high notes for breath.
-        is_sung, envelope = sung[..., None] > 0, self.postfilter(envelope, self._strength)
-        share = torch.where(is_sung, 1 - _SUNG_NOISE * (1 - self.periodic_share), self.shares(voicing)).clamp_min(1e-6)
+        # A network that has heard only speech takes long or high notes for breath, and a whisper for speech.
+        is_sung, envelope = phonation[..., None] > 0, self.postfilter(envelope, self._strength)
+        spoken = self.shares(voicing) * (phonation[..., None] >= 0)
+        share = torch.where(is_sung, 1 - _SUNG_NOISE * (1 - self.periodic_share), spoken).clamp_min(1e-6)
         envelope = torch.where(is_sung, self._tune_first_formant(envelope, f0), envelope)
         return self.stream(f0, noise, envelope[:, None] + torch.stack([share, 1 - share], dim=1).log() / 2, state)
 

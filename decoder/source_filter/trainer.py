@@ -57,7 +57,7 @@ class SourceFilterTrainer(FilterTrainer):
         zeros, mask = torch.zeros_like(f0), torch.ones_like(f0, dtype=torch.bool)[..., None]
         inputs = block.content, block.content_position, f0, zeros, block.speaker
         envelope, voicing, histories = network(*inputs, mask, state[:layers])
-        wave, rest = network.synthesizer(envelope, voicing, f0, zeros, block.noise, state[layers:])
+        wave, rest = network.synthesizer(envelope, voicing, f0, block.phonation, block.noise, state[layers:])
         return wave, [*histories, *rest]
 
     def controls(self, batch: Batch) -> tuple[Tensor, Tensor]:

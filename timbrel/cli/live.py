@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--buffer", metavar="MS", type=positive_number, default=30, help="more delay for fewer dropouts (30)"
     )
-    add_conversion_options(parser, ["speaker", "pitch"])
+    parser.add_argument("--threshold", metavar="DB", type=float, help="the level in dBFS below which it is mute (-55)")
+    add_conversion_options(parser, ["speaker", "pitch", "calibration"])
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -44,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
     import numpy as np
 
+    from model.live.level import DEFAULT_THRESHOLD
     from timbrel.conversion.live.devices import DeviceLostError, run_devices, run_pipes, sounddevice
     from timbrel.converter import Converter
     from util.log import activity, log
@@ -53,8 +55,10 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
         return
     converter = Converter(arguments.voice, device="cpu")
     speaker = read_speakers(arguments, converter.speakers)
-    warm_up, stream = (converter.stream(arguments.rate, speaker=speaker, pitch=arguments.pitch) for _ in range(2))
-    warm_up.process(np.zeros(arguments.rate // 10, np.float32))
+    threshold = DEFAULT_THRESHOLD if arguments.threshold is None else arguments.threshold
+    options = {"pitch": arguments.pitch, "calibration": arguments.calibration, "threshold": threshold}
+    stream = converter.stream(arguments.rate, speaker=speaker, **options)
+    converter.stream(arguments.rate, speaker=speaker).process(np.zeros(arguments.rate // 10, np.float32))  # to warm up
     gc.freeze()  # a full collection would go through all of torch's objects, and take several blocks' time
     with activity(None):
         if pcm is not None:
@@ -71,6 +75,7 @@ def _run(arguments: argparse.Namespace, pcm: BinaryIO | None) -> None:
                 arguments.input,
                 arguments.output,
                 arguments.buffer / 1000,
+                threshold,
                 lambda status: print(status, end=ending, flush=True),
             )
             print()

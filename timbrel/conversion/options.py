@@ -96,6 +96,8 @@ class ValueOptions(BaseModel):
 
     pitch: Annotated[str | float, Flag(_SOUND)] = "target"
     """How the F0 moves: target (the default) into the target's range, keep, semitones such as -5, or target+2."""
+    talkers: Annotated[Literal["auto", "one", "each"], Flag(_SOUND)] = "auto"
+    """Whether several sources are of one talker, or each of another. A talker's sources share an F0 range."""
     mode: Annotated[Literal["auto", "speech", "song"], Flag(_SOUND)] = "auto"
     """Whether the source is spoken or sung. By default, that is found for each phrase."""
     formant: Annotated[float, Field(ge=-12, le=12), Flag(_SOUND, "SEMITONES")] = 0.0
@@ -184,6 +186,8 @@ class ConversionOptions(ValueOptions):
 
     f0: Annotated[Path | None, Flag(_SOUND, "FILE")] = None
     """A file with the F0 to give the output: rows of seconds and Hz, or a Praat PitchTier."""
+    calibration: Annotated[Any, Flag(_SOUND, "AUDIO")] = None
+    """A calm recording of the talker, which fixes their F0 range and vocal effort."""
     accompaniment: Annotated[Any, Flag(_SOUND, "FILE")] = None
     """A backing track to mix under the output."""
 
@@ -208,4 +212,6 @@ class ConversionOptions(ValueOptions):
             raise TimbrelError("--overwrite replaces what exists, and --skip-existing keeps it.", "Leave one out.")
         if self.reference is not None and self.speaker is not None:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
+        if self.calibration is not None and self.talkers == "each":
+            raise TimbrelError("--calibration takes all sources for one talker's.", "Leave out --talkers each.")
         return self

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from timbrel.conversion.analysis.sources import AudioLike, Source
 from timbrel.conversion.mixing import Output, Part, Stretch, accompanied, overlaid
 from timbrel.conversion.options import ConversionOptions
 from timbrel.conversion.synthesis import Curve, Synthesizer
+from timbrel.conversion.talkers import Take, Talker
 from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.segments import Segment
 from util.audio.reader import AudioReader
@@ -37,9 +38,17 @@ _FULL_BAND_RATE = 44100
 _LATE_SECONDS = 1.0  # past the source's end, from where a segment seems to be of another recording
 _LONGEST_CURVE = 10  # times the source's duration
 _MUCH_OUT_OF_RANGE = 0.15  # a share of the voiced frames
-_ANALYSIS_SHARE = 0.25  # of a conversion's time
+ANALYSIS_SHARE = 0.25  # of a conversion's time
 
 Progress = Callable[[float], object]  # is told the share that is done
+
+
+class Analysed(NamedTuple):
+    """What a first pass over a whole source has found."""
+
+    routing: Routing
+    analysis: SourceAnalysis
+    take: Take | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Pipeline:
     turns: Sequence[Segment] | None = None  # None converts the whole recording with the only synthesizer
     curve: F0Curve | None = None
     backing: Source | None = None
+    talker: Talker | None = None  # None takes the usual F0 and effort of each recording or label for calm
     # Validation converts the same sources after each update. It keeps their analyses here, and gets no warnings.
     analyses: dict[Source, SourceAnalysis] | None = None
 
@@ -71,6 +81,14 @@ class Pipeline:
     def open(self, given: AudioLike) -> Source:
         return self._first.extractor.open(given, self.options.track)
 
+    def analyse(self, source: Source, progress: Progress = lambda share: None) -> Analysed:
+        routing, (analysed, _) = (
+            Routing.of(source, self._first.extractor.for_singing),
+            _counters(source.seconds, progress),
+        )
+        analysis = self._analysis(routing.dialogue(), self._first, self.options.background, analysed)
+        return Analysed(routing, analysis, self._first.take_of(analysis))
+
     def to_array(self, source: Source, progress: Progress = lambda share: None) -> tuple[np.ndarray, int]:
         """Return the samples (N,), or (N, channels) if there are several, and their rate."""
         self._check_timing(is_video=False)
@@ -78,8 +96,9 @@ class Pipeline:
         samples = np.concatenate([block.reshape(-1, output.channels) for block in output.blocks])
         return samples if output.channels > 1 else samples[:, 0], output.rate
 
-    def to_file(self, source: Source, path: Path, progress: Progress = lambda share: None) -> None:
-        output = self._convert(source, path, progress)
+    def to_file(self, given: Source | Analysed, path: Path, progress: Progress = lambda share: None) -> None:
+        source, known = (given.routing.source, given) if isinstance(given, Analysed) else (given, None)
+        output = self._convert(source, path, progress, known)
         write_blocks(
             path,
             output.blocks,
@@ -110,31 +129,36 @@ class Pipeline:
                 "Use another decoder.",
             )
 
-    def _convert(self, source: Source, path: Path, progress: Progress) -> Output:
+    def _convert(self, source: Source, path: Path, progress: Progress, known: Analysed | None = None) -> Output:
         if self.curve is not None and self.curve.seconds[-1] > _LONGEST_CURVE * source.seconds:
             raise TimbrelError(
                 f"The F0 curve runs to {self.curve.seconds[-1]:g} s, and {source.path} only to {source.seconds:.2f} s.",
                 "Give its times in seconds, and not in frames or milliseconds.",
             )
-        routing = Routing.of(source, self._first.extractor.for_singing)
+        routing = known.routing if known else Routing.of(source, self._first.extractor.for_singing)
         if self.turns is None:
-            output = self._convert_whole(routing, path, progress)
+            output = self._convert_whole(routing, known.analysis if known else None, path, progress)
         else:
             output = self._convert_turns(routing, self.turns, path, progress)
         return output if self.backing is None else accompanied(output, source, self.backing, output_format(path).peak)
 
-    def _convert_whole(self, routing: Routing, path: Path, progress: Progress) -> Output:
-        source, dialogue = routing.source, routing.dialogue()
-        synthesizer, form, background = self._first, output_format(path), self.options.background
+    def _convert_whole(self, routing: Routing, known: SourceAnalysis | None, path: Path, progress: Progress) -> Output:
+        source, synthesizer, form, background = (
+            routing.source,
+            self._first,
+            output_format(path),
+            self.options.background,
+        )
         analysed, synthesised = _counters(source.seconds, progress)
         is_soundtrack = form.holds_video or routing.has_other_sound
-        analysis, keeps_background = self._analyse(dialogue, synthesizer, background, is_soundtrack, analysed)
+        analysis = known or self._analysis(routing.dialogue(), synthesizer, background, analysed)
+        keeps_background = self._keeps_background(analysis, synthesizer, background, is_soundtrack)
         is_overlay = keeps_background or form.holds_video
         # A source of a low rate must not narrow the new voice, unless the user has asked for the source's sound.
         is_wide = background == "keep" or source.rate >= min(synthesizer.rate, _FULL_BAND_RATE)
         rate = self._rate(source.rate if is_overlay and is_wide else synthesizer.rate, path)
         curve = self.curve.applied if self.curve else None
-        blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, synthesised)
+        blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, self.talker, synthesised)
         if not is_overlay:
             return Output(blocks, rate, source.length_at(rate), 1)
         part = Part(BlockReader(blocks), analysis.presence() if keeps_background else None, not keeps_background)
@@ -154,11 +178,12 @@ class Pipeline:
             synthesizer.extractor.check_can_encode(joined)
             # A label says that this person speaks here, even if music drowns the voice.
             background = "silence" if label and self.options.background == "auto" else self.options.background
-            analysis, keeps_background = self._analyse(joined, synthesizer, background, is_soundtrack, analysed)
+            analysis = self._analysis(joined, synthesizer, background, analysed)
+            keeps_background = self._keeps_background(analysis, synthesizer, background, is_soundtrack)
             starts = np.array(offsets[label][:-1]) / source.rate
             original_starts = np.array(spans[label])[:, 0] / source.rate
             curve = _on_joined_times(self.curve, starts, original_starts) if self.curve else None
-            blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, synthesised)
+            blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, self.talker, synthesised)
             return Part(BlockReader(blocks), analysis.presence() if keeps_background else None)
 
         def at_rate(sample: int) -> int:
@@ -174,15 +199,9 @@ class Pipeline:
     def _rate(self, least: int, path: Path) -> int:
         return output_rate(path, max(least, self.backing.rate if self.backing else 0), self.options.rate)
 
-    def _analyse(
-        self,
-        source: Source,
-        synthesizer: Synthesizer,
-        background: str,
-        is_soundtrack: bool,
-        advance: Callable[[float], None],
-    ) -> tuple[SourceAnalysis, bool]:
-        """Analyse a mono source, and decide whether its background stays. By default only plain speech loses it."""
+    def _analysis(
+        self, source: Source, synthesizer: Synthesizer, background: str, advance: Callable[[float], None]
+    ) -> SourceAnalysis:
         mode, extractor = self.options.mode, synthesizer.extractor
         analysis = (self.analyses or {}).get(source) or SourceAnalysis(
             source,
@@ -194,13 +213,19 @@ class Pipeline:
             keeps_content=self.analyses is not None,
             advance=advance,
         )
+        if self.analyses is not None:
+            self.analyses[source] = analysis
+        return analysis
+
+    def _keeps_background(
+        self, analysis: SourceAnalysis, synthesizer: Synthesizer, background: str, is_soundtrack: bool
+    ) -> bool:
+        """Decide whether a source's background stays. By default only plain speech loses it."""
         has_background = (is_soundtrack or analysis.has_background) and not synthesizer.decides_length
         keeps_background = has_background if background == "auto" else background == "keep"
         if self.analyses is None:
             self._warn_of_limits(analysis, synthesizer, keeps_background)
-        else:
-            self.analyses[source] = analysis
-        return analysis, keeps_background
+        return keeps_background
 
     def _warn_of_limits(self, analysis: SourceAnalysis, synthesizer: Synthesizer, keeps_background: bool) -> None:
         path, may_be_song = analysis.source.path, analysis.has_background and self.options.mode != "song"
@@ -218,7 +243,7 @@ class Pipeline:
                 "Separate the two first, as with Demucs."
             )
             log.warning(Problem(found, "Then give the music with --accompaniment.", "accompaniment"))
-        share = synthesizer.share_out_of_range(analysis, self.options.parsed_pitch)
+        share = synthesizer.share_out_of_range(analysis, self.options.parsed_pitch, self.talker)
         if share > _MUCH_OUT_OF_RANGE and synthesizer.pitch_range:
             found = (
                 f"{share:.0%} of the pitch of {path} is far from the {np.exp(synthesizer.pitch_range.centre):.0f} Hz "
@@ -261,4 +286,4 @@ def _counters(seconds: float, progress: Progress) -> tuple[Callable[[float], Non
         done += more
         progress(min(done / seconds, 1.0))
 
-    return lambda more: advance(_ANALYSIS_SHARE * more), lambda more: advance((1 - _ANALYSIS_SHARE) * more)
+    return lambda more: advance(ANALYSIS_SHARE * more), lambda more: advance((1 - ANALYSIS_SHARE) * more)

@@ -10,7 +10,7 @@ from typing import Any
 from dataset.recordings import DEMO_CORPUS, printable
 from model.files.checkpoints import FOLDER_NAME, find_checkpoint
 from model.files.tensors import SUFFIX
-from model.live import obstacle_to_live
+from model.live.voice import obstacle_to_live
 from model.stored import is_voice_file, open_voice
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames

@@ -21,7 +21,7 @@ from platformdirs import user_cache_path
 import timbrel
 from decoder.waveform import synthesizer
 from decoder.waveform.excitation import pulse_train
-from model.live import LiveVoice, controls_for
+from model.live.voice import LiveVoice, controls_for
 from model.stored import open_voice
 from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
 from timbrel.cli import main

@@ -51,12 +51,16 @@ def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndar
     # Music under a held note hides much of its waver.
     is_vocal |= (held > _HELD) & (wavering > _SOME_WAVERING) & (vowel > _SOME_VOWEL)
     is_vocal = binary_propagation(is_vocal, mask=is_vocal | (held > _HELD) | (wavering > _SOME_WAVERING))
-    return (is_voiced & is_vocal) | _heard_speech(cues, is_voiced, cents, period)
+    return (is_voiced & is_vocal) | _heard_speech(cues, _is_still(prosody, period), period)
 
 
-def _heard_speech(cues: np.ndarray, is_voiced: np.ndarray, cents: np.ndarray, period: float) -> np.ndarray:
+def _is_still(prosody: np.ndarray, period: float) -> np.ndarray:
+    cents = 1200 * np.log2(prosody[:, PITCH])
+    return (prosody[:, VOICED] > 0) & (np.abs(np.roll(cents, round(_MOVE_SECONDS / period)) - cents) < _STILL_CENTS)
+
+
+def _heard_speech(cues: np.ndarray, is_still: np.ndarray, period: float) -> np.ndarray:
     """Mark the frames (T,) where Silero hears speech, except the onsets of steady tones, which it takes for vowels."""
-    is_still = is_voiced & (np.abs(np.roll(cents, round(_MOVE_SECONDS / period)) - cents) < _STILL_CENTS)
     is_sure = minimum_filter1d(cues["speech"], window_frames(_SURE_SECONDS, period), mode="nearest") > _SURE
     is_spoken = np.zeros(len(cues), bool)
     for (run,) in find_objects(label(cues["speech"] > _LIKELY)[0]):
@@ -70,10 +74,11 @@ def _heard_speech(cues: np.ndarray, is_voiced: np.ndarray, cents: np.ndarray, pe
 
 
 def find_background(
-    sound: np.ndarray, heard: np.ndarray, power: np.ndarray, cues: np.ndarray, period: float
+    sound: np.ndarray, heard: np.ndarray, power: np.ndarray, cues: np.ndarray, prosody: np.ndarray, period: float
 ) -> np.ndarray:
     """Mark the frames (T,) of stretches that are loud or hold `sound`, and are surely no voice."""
     audible, background = sound | (power > _AUDIBLE * active_power(power)), np.zeros(len(sound), bool)
+    is_still = _is_still(prosody, period)
     # A drum or a keyboard leaves gaps, and is one stretch all the same.
     stretches, _ = label(widened(audible, _MARGIN_SECONDS, period) & ~widened(heard, _MARGIN_SECONDS, period))
     for (stretch,) in find_objects(stretches):
@@ -81,7 +86,9 @@ def find_background(
             seconds, found = np.ptp(np.flatnonzero(own)) * period, cues[stretch][own]
             may_be_voice = found["wavers"].mean() > _LITTLE_WAVERING or found["speech"].mean() > _SOME_SPEECH
             is_music = found["is_chord"].mean() > _CHORDS and not may_be_voice
-            background[stretch] = seconds > (_SHORTEST_EFFECT_SECONDS if is_music else _LONGEST_LAUGH_SECONDS)
+            is_whine = is_still[stretch][own].mean() > _STILL and not may_be_voice
+            least = _SHORTEST_EFFECT_SECONDS if is_music or is_whine else _LONGEST_LAUGH_SECONDS
+            background[stretch] = seconds > least
     return background
 
 

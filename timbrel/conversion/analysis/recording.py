@@ -83,7 +83,7 @@ class SourceAnalysis:
             advance((bounds.end - bounds.start) * self._period)
         self._heard = heard_voice(cues, self._prosody, self._period)
         sound = self._with_unpitched(find_voice(self._power, rising, self._prosody, self._period))
-        background = find_background(sound, self._heard, self._power, cues, self._period)
+        background = find_background(sound, self._heard, self._power, cues, self._prosody, self._period)
         if takes_any_note:
             background &= ~widened(sound, MARGIN_SECONDS, self._period)
         self._voice, self._background = sound & ~background, background
@@ -107,6 +107,11 @@ class SourceAnalysis:
     def spoken_and_sung_range(self) -> tuple[PitchRange | None, PitchRange | None]:
         hz, sung = self.voiced_frames()
         return PitchRange.measure([hz[~sung]]), PitchRange.measure([hz[sung]])
+
+    @property
+    def spoken_seconds(self) -> float:
+        """The duration of the voiced frames that are not sung."""
+        return float((~self.voiced_frames()[1]).sum() * self._period)
 
     def presence(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return a function from times in seconds to a gain, which fades from 1 near the voice to 0 away from it."""

@@ -17,6 +17,9 @@ from util.errors import TimbrelError
 
 _BLOCK_SECONDS = 0.01
 _STATUS_SECONDS, _DEAD_SECONDS = 0.5, 3.0
+_SILENT_SECONDS = 5.0  # from the start
+_MOST_INPUTS = 2  # later ones may loop the output back
+_RECENT, _IN_USE = 0.99, 0.1  # of the inputs' powers from block to block; a share of the loudest input's power
 _PCM_SCALE = 32768
 _CHOOSE = "Choose a number from: timbrel live --list-devices"
 Info = Mapping[str, Any]  # of a device or a host API, as sounddevice gives it
@@ -36,10 +39,13 @@ class Status:
     load: float  # the share of the time that converting takes
     dropouts: int  # blocks so far
     is_dropping: bool
+    is_silent: bool  # nothing has passed the threshold yet
 
     def __str__(self) -> str:
         advice = "close other programs" if self.load > 0.8 else "raise --buffer"
         behind = f"  Dropping audio: {advice}." if self.is_dropping else ""
+        if self.is_silent:
+            return f"in {self.input_peak:4.0f} dB  The input is silent: unmute it, or change --input or --threshold."
         return (
             f"in {self.input_peak:4.0f} dB  out {self.output_peak:4.0f} dB  delay {1000 * self.delay:3.0f} ms  "
             f"load {self.load:4.0%}  dropouts {self.dropouts}{behind}"
@@ -71,7 +77,7 @@ class Relay:
 
     def exchange(self, block: np.ndarray, output: np.ndarray, _frames: int, _time: object, xrun: object) -> None:
         """Take the input `block` and fill `output`, both (N, channels), as PortAudio's callback."""
-        self._inputs.put((self._count, block.mean(axis=1)))
+        self._inputs.put((self._count, block.copy()))
         due = self._count - self.spare
         while self._outputs and self._outputs[0][0] < due:
             self._outputs.popleft()
@@ -87,24 +93,49 @@ class Relay:
             self._outputs.append((number, process(block)))
 
 
+class InputMixer:
+    """Mixes a sound card's inputs to mono. It leaves out the faint ones, as a microphone may be on any."""
+
+    def __init__(self) -> None:
+        self._powers: np.ndarray | float = 0.0
+        self._gains: np.ndarray | None = None
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        """Map samples (N, channels) to (N,)."""
+        self._powers = powers = _RECENT * self._powers + np.nan_to_num(block.var(axis=0), posinf=0)
+        is_used = powers >= _IN_USE * powers.max()
+        gains = is_used / is_used.sum()
+        fade, self._gains = np.linspace(gains if self._gains is None else self._gains, gains, len(block)), gains
+        return (block * fade).sum(axis=1, dtype=np.float32)
+
+
 def run_devices(
-    stream: Stream, microphone: str | None, loudspeaker: str | None, buffer: float, show: Callable[[Status], None]
+    stream: Stream,
+    microphone: str | None,
+    loudspeaker: str | None,
+    buffer: float,
+    threshold: float,
+    show: Callable[[Status], None],
 ) -> None:
-    """Convert until interrupted. A device is given by its number or a part of its name, and `buffer` in seconds."""
+    """Convert until interrupted. A device is given by its number or a part of its name, and `buffer` in seconds.
+
+    `threshold` is the stream's, in dBFS.
+    """
     portaudio, relay = sounddevice(), Relay(max(1, round(buffer / _BLOCK_SECONDS)))
     devices = choose_devices(portaudio.query_devices(), portaudio.query_hostapis(), microphone, loudspeaker)
     names = " and ".join(dict.fromkeys(f"'{device['name']}'" for device in devices))
-    busy, peaks, dropped = 0.0, np.zeros(2), 0
+    busy, peaks, dropped, mixed, was_heard = 0.0, np.zeros(2), 0, InputMixer(), False
 
     def process(block: np.ndarray) -> np.ndarray:
-        nonlocal busy, peaks
-        began, converted = time.perf_counter(), stream.process(block)
+        nonlocal busy, peaks, was_heard
+        began, converted = time.perf_counter(), stream.process(block := mixed(block))
+        was_heard |= bool(block.var() > 10 ** (threshold / 10))
         busy += time.perf_counter() - began
         peaks = np.fmax(peaks, [np.abs(block).max(), np.abs(converted).max()])
         return converted
 
     try:
-        channels = 1, min(2, devices[1]["max_output_channels"])
+        channels = min(_MOST_INPUTS, devices[0]["max_input_channels"]), min(2, devices[1]["max_output_channels"])
         indices, block = [device["index"] for device in devices], round(_BLOCK_SECONDS * stream.rate)
         card = portaudio.Stream(stream.rate, block, indices, channels, "float32", "low", callback=relay.exchange)
         card.start()
@@ -113,12 +144,14 @@ def run_devices(
             f"Cannot use {names} at {stream.rate} Hz: {error.args[0]}. Try --rate 44100, or others of --list-devices."
         ) from error
     delay, shown = stream.latency + relay.spare * _BLOCK_SECONDS + sum(card.latency), time.perf_counter()
+    started = shown
     try:
         while True:
             relay.convert_next(process, _DEAD_SECONDS)
             if (passed := time.perf_counter() - shown) >= _STATUS_SECONDS:
                 input_db, output_db = (20 * math.log10(max(peak, 1e-5)) for peak in peaks)
-                show(Status(input_db, output_db, delay, busy / passed, relay.dropouts, relay.dropouts > dropped))
+                problems = relay.dropouts > dropped, not was_heard and shown - started > _SILENT_SECONDS
+                show(Status(input_db, output_db, delay, busy / passed, relay.dropouts, *problems))
                 dropped = relay.dropouts
                 busy, peaks, shown = 0.0, np.zeros(2), shown + passed
     except queue.Empty:

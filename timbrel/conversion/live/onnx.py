@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from model.causal.network import STRIDE
-from model.live import LiveVoice, controls_for
+from model.live.voice import LiveVoice, controls_for
 from model.voice import Voice
 from util.errors import TimbrelError
 from util.files import exporting, write_bytes
@@ -42,7 +41,7 @@ class _Step(nn.Module):
         given = iter(rest)
         whole = [torch.where(has_begun > 0, next(given), one) if one.numel() else one for one in self.initial]
         own = self.ranges[speaker][0]
-        controls = torch.cat([pitch[:1] * (math.log(2) / 12), pitch[1:] * own[1], own[2:]])
+        controls = torch.cat([pitch[:1], pitch[1:] * own[1], own[2:]])
         output, whole = self.voice(audio[None], self.embeddings[speaker], controls, noise.reshape(1, 2, -1), whole)
         return output[0], torch.ones_like(has_begun), *(one.clone() for one in whole if one.numel())
 

@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from model.causal.network import STRIDE
-from model.live import LiveVoice
+from model.live.voice import LiveVoice
 from model.registry import TRAINERS
 from model.voice import Voice
 from timbrel.conversion.live.fourier import FourierAsProducts

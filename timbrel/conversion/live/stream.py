@@ -1,16 +1,19 @@
 """Converting audio as it arrives."""
 
 import math
+from numbers import Real
 from operator import length_hint
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from model.live import STEP_SECONDS, controls_for
+from model.live.f0 import SEMITONES
+from model.live.voice import STEP_SECONDS, controls_for
 from timbrel.conversion.models.trained import Speakers, blend_of
 from timbrel.conversion.options import Pitch
 from util.audio.core import PEAK_LIMIT, RATE
+from util.audio.pitch import PitchRange
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.errors import TimbrelError
 
@@ -20,11 +23,16 @@ if TYPE_CHECKING:
 _STEPS_A_SECOND = round(1 / STEP_SECONDS)
 _FILTER_PERIODS = 16  # the resampling filter's length on each side, in samples of the lower rate
 _PASSBAND, _KAISER_BETA = 0.92, 7.0  # the first is a share of the lower rate's band
-_LOUDEST = 1e3
+_LOUDEST, _LOWEST_THRESHOLD = 1e3, -100
 _MOST_SAMPLES = 10**8  # of a block, which is in memory several times over
 
 
-def check_stream_rate(rate: object) -> None:
+def check_stream(rate: object, threshold: object) -> None:
+    if not isinstance(threshold, Real) or not _LOWEST_THRESHOLD <= float(threshold) < 0:
+        raise TimbrelError(
+            f"The threshold cannot be {threshold!r}.",
+            f"Give it in dBFS, from {_LOWEST_THRESHOLD} to below 0, such as -45.",
+        )
     if not isinstance(rate, int | np.integer) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate % _STEPS_A_SECOND:
         raise TimbrelError(
             f"A stream's rate is a multiple of {_STEPS_A_SECOND} Hz from {LOWEST_RATE} to {HIGHEST_RATE}, "
@@ -38,8 +46,16 @@ class Stream:
     The same input gives the same samples, however it is cut into blocks. `latency` is how far they lag, in seconds.
     """
 
-    def __init__(self, step: "LiveStep", rate: int, speaker: Speakers | None, pitch: str | float) -> None:
-        self._live, self.rate = step, int(rate)
+    def __init__(
+        self,
+        step: "LiveStep",
+        rate: int,
+        speaker: Speakers | None,
+        pitch: str | float,
+        talker: PitchRange | None,
+        threshold: float,
+    ) -> None:
+        self._live, self.rate, self._talker, self._threshold = step, int(rate), talker, threshold
         self._state, self._noise = self._live.initial_state, np.random.default_rng(0)
         self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._live.rate, self.rate)
         self._step = self.rate // _STEPS_A_SECOND
@@ -89,8 +105,10 @@ class Stream:
     def _set(self, speaker: Speakers | None, pitch: str | float) -> None:
         (shares, target), wanted = blend_of(self._live.voice, speaker), Pitch.parse(pitch)
         embedding = self._live.voice.blended(shares)[None].astype(np.float32)
+        if wanted.to_target and target and self._talker:
+            wanted = Pitch(False, wanted.semitones + SEMITONES * (target.centre - self._talker.centre))
         # One assignment, since another thread may be converting.
-        self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target).numpy()
+        self._target = embedding, controls_for(wanted.semitones, wanted.to_target, target, self._threshold).numpy()
         self._speaker, self._pitch = speaker, pitch
 
     def _converted(self, samples: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One step of live conversion, which takes and returns plain tensors and state, so that it can be exported to ONNX."""
+"""A voice as a module that converts one step."""
 
 import math
 
@@ -7,22 +7,19 @@ from torch import Tensor, nn
 
 from decoder.base import Block
 from model.causal.network import CENTRE, STRIDE
+from model.live.f0 import RESTING, SEMITONES, Notes, Talker
+from model.live.level import DEFAULT_THRESHOLD, Gate, Level, limited
 from model.settings import ModelSettings
 from model.voice import Voice
-from util.audio.core import PEAK_LIMIT, RATE, SPEECH_LEVEL
-from util.audio.pitch import F0_LIMITS, MAX_STRETCH, PitchRange
+from util.audio.core import RATE
+from util.audio.pitch import F0_LIMITS, PitchRange
 from util.errors import TimbrelError
 
 STEP_SECONDS = STRIDE / RATE
 _FRAMES = 2  # of the decoder and the pitch tracker, in a step
 _LOUDEST_INPUT = 4.0
-_RESTING_HZ, _USUAL_SPREAD = 150.0, 0.17  # of ln F0, until the talker's own are known
-_RANGE_FRAMES, _PRIOR_FRAMES, _OUTLIER = 1500, 100, 0.5  # voiced frames that the range remembers; an error in ln F0
-_DECLINATION, _SENTENCE_FRAMES = 0.13, 250
-_LEVEL_STEPS = 150  # of speech that the level remembers
+_SURELY_VOICED, _SURELY_SPEECH = 0.8, 2.0  # a probability, and a logit
 _GLIDE = 0.35  # how much of a change of speaker or pitch is made in each step
-_OPENS_AT, _HOLD_STEPS, _CLOSING_STEPS = 0.0, 8, 4  # the first is a logit
-_KNEE = 0.7  # of the limiter
 
 
 def obstacle_to_live(settings: ModelSettings) -> str | None:
@@ -36,10 +33,12 @@ def obstacle_to_live(settings: ModelSettings) -> str | None:
     return next((lack for lack, is_met in needs.items() if not is_met), None)
 
 
-def controls_for(semitones: float, to_target: bool, target: PitchRange | None) -> Tensor:
-    """Return four controls: the shift in ln Hz, whether to move into the target's range, and its centre and spread."""
-    aim = target or PitchRange(math.log(_RESTING_HZ), _USUAL_SPREAD)
-    return torch.tensor([semitones * math.log(2) / 12, to_target and target is not None, aim.centre, aim.spread])
+def controls_for(
+    semitones: float, to_target: bool, target: PitchRange | None, threshold: float = DEFAULT_THRESHOLD
+) -> Tensor:
+    """Return four controls: the shift, whether to move to the target's median F0, that median, and the gate's power."""
+    aim = RESTING if target is None else SEMITONES * target.centre
+    return torch.tensor([semitones, to_target and target is not None, aim, 10 ** (threshold / 10)])
 
 
 class LiveVoice(nn.Module):
@@ -72,7 +71,7 @@ class LiveVoice(nn.Module):
         return [one for part in self._initial_parts() for one in part]
 
     def _initial_parts(self) -> list[list[Tensor]]:
-        zeros, resting = self.ramp.new_zeros, math.log(_RESTING_HZ)
+        zeros = self.ramp.new_zeros
         # The synthesizer glides towards each frame's F0 for a hop, so it is given the next frame's where that is known.
         waiting = zeros(max(0, _FRAMES * self._look_ahead - 1), 2)
         return [
@@ -80,8 +79,8 @@ class LiveVoice(nn.Module):
             self.encoder.pitch.initial_state(1),
             self.decoder.initial_state(),
             [zeros(1), zeros(1, self.speaker_dim), zeros(4), self.encoder.content_mean[None, None].clone()],
-            [waiting, self.ramp.new_tensor([resting, resting, _USUAL_SPREAD**2, 0])],
-            [zeros(1, round(self.lag_seconds * RATE)), zeros(4)],
+            [waiting, zeros(1) + RESTING, zeros(len(Notes._fields)), zeros(len(Talker._fields))],
+            [zeros(1, round(self.lag_seconds * RATE)), zeros(len(Gate._fields)), zeros(len(Level._fields))],
         ]
 
     def forward(
@@ -104,51 +103,33 @@ class LiveVoice(nn.Module):
         )
 
         (content, speech), of_encoder = self.encoder(wave, of_encoder)
-        content, is_speech = self.encoder.as_teacher(content), (speech[0, 0] > _OPENS_AT).float()
         logits, voicing, of_tracker = self.encoder.pitch(wave, of_tracker)
-        tracked = torch.stack([self.encoder.pitch.log_hz(logits)[0], voicing[0].sigmoid()], dim=1)
-        f0, of_pitch = self._f0(tracked, is_speech, controls, *of_pitch)
-        block = Block(torch.cat([last_content, content], dim=1), self.positions, f0, speaker, noise)
+        content, speech, (shift, moves, aim, threshold) = self.encoder.as_teacher(content), speech[0, 0], controls
+        tracked = torch.stack([SEMITONES * self.encoder.pitch.log_hz(logits)[0], voicing[0].sigmoid()], dim=1)
+        (waiting, held, of_notes, of_talker), (earlier, of_gate, of_gain) = of_pitch, of_level
+        frames, heard = torch.cat([waiting, tracked]), torch.cat([earlier, wave], dim=1)
+        (f0, chance), present = frames[_FRAMES - 1], heard[0, :STRIDE]
+
+        notes = Notes(*of_notes).after(f0, chance)
+        gate = Gate(*of_gate).after(heard.var(), threshold, speech, notes.is_vocal)
+        # Singing would change the median from note to note, and so put the melody out of tune.
+        counts = (chance > _SURELY_VOICED) & (speech > _SURELY_SPEECH) & gate.is_open & (notes.song < 1)
+        effort = 10 * (present[1:] - present[:-1]).var().clamp_min(1e-12).log10()
+        talker, contour = Talker(*of_talker).after(f0, effort, counts.float()), []
+        for f0, chance in frames[:_FRAMES]:
+            held = held + (3 * chance - 0.5).clamp(0, 1) * (f0 - held)  # it rests in unvoiced frames
+            contour.append(held)
+        moved = torch.cat(contour)[None] + shift + moves * (aim - torch.where(talker.count > 0, talker.median, held))
+        hz = (moved / SEMITONES).exp().clamp(*F0_LIMITS)
+
+        phonation = notes.phonation(speech > _SURELY_SPEECH)
+        block = Block(
+            torch.cat([last_content, content], dim=1), self.positions, hz, speaker, noise, phonation.expand_as(hz)
+        )
         output, of_decoder = self.decoder.stream(block, of_decoder)
-        output, of_level = self._levelled(output, wave, is_speech, *of_level)
+        level = (before := Level(*of_gain)).after(present.var(), output.square().mean(), gate, phonation > 0)
+        output = limited(output * (before.gain + (level.gain - before.gain) * self.ramp))
         last = [torch.ones_like(has_begun), speaker, controls, content]
+        of_pitch = [frames[_FRAMES:], held, torch.stack(notes), torch.stack(talker)]
+        of_level = [heard[:, STRIDE:], torch.stack(gate), torch.stack(level)]
         return output, [*of_encoder, *of_tracker, *of_decoder, *last, *of_pitch, *of_level]
-
-    def _f0(
-        self, tracked: Tensor, is_speech: Tensor, controls: Tensor, waiting: Tensor, known: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Map the tracked ln F0 and voicing probability (2, 2) to the output's Hz (1, 2), and update the F0 range."""
-        frames = torch.cat([waiting, tracked])
-        (held, centre, variance, count), (shift, moves, aim, spread), moved = known.unbind(), controls.unbind(), []
-        for log_hz, chance in (frame.unbind() for frame in frames[:_FRAMES].unbind()):
-            held = held + (3 * chance - 0.5).clamp(0, 1) * (log_hz - held)  # it rests in unvoiced frames
-            counts = (chance > 0.8) * is_speech
-            count = (count + counts).clamp_max(_RANGE_FRAMES)
-            reach = _OUTLIER + 20 / (count + 1)  # the first frames may lie anywhere
-            off = torch.minimum(torch.maximum(log_hz - centre, -reach), reach)
-            centre = centre + counts * off / count.clamp_min(1)
-            variance = variance + counts * (off.square().clamp_max(_OUTLIER**2 / 2) - variance) / (
-                count + _PRIOR_FRAMES
-            )
-            stretch = (spread / variance.clamp_min(1e-6).sqrt()).clamp(1 / MAX_STRETCH, MAX_STRETCH)
-            # A sentence begins high, so the first frames overstate the talker's centre.
-            above = held - centre + _DECLINATION * torch.exp(-count / _SENTENCE_FRAMES)
-            moved.append(held + shift + moves * (aim + stretch * above - held))
-        f0 = torch.stack(moved)[None].exp().clamp(*F0_LIMITS)
-        return f0, [frames[_FRAMES:], torch.stack([held, centre, variance, count])]
-
-    def _levelled(
-        self, output: Tensor, wave: Tensor, is_speech: Tensor, earlier: Tensor, known: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Bring the output to the talker's recent level, mute it while they are silent, and limit its peaks."""
-        heard = torch.cat([earlier, wave], dim=1)
-        source, own, hold, last_gain = known.unbind()
-        kept = 1 - is_speech / _LEVEL_STEPS
-        source = kept * source + is_speech * heard[:, :STRIDE].var()
-        own = kept * own + is_speech * output.square().mean()
-        hold = torch.maximum(is_speech * (_HOLD_STEPS + _CLOSING_STEPS), hold - 1)
-        gain = (source / (own + 0.1 * SPEECH_LEVEL**2)).sqrt() * (hold / _CLOSING_STEPS).clamp_max(1)
-        output = output * (last_gain + (gain - last_gain) * self.ramp)
-        within, room = output.clamp(-_KNEE, _KNEE), PEAK_LIMIT - _KNEE
-        limited = within + room * torch.tanh((output - within) / room)
-        return limited, [heard[:, STRIDE:], torch.stack([source, own, hold, gain])]
