@@ -13,13 +13,13 @@ _PITCHED, _LEAP, _NOTE_WIDTH = 0.35, 1.5, 0.6  # a probability of voicing; semit
 _LEAST_WAVER, _MOST_WAVER = 0.025, 0.15  # a machine's F0 is steadier than any singer's
 _ONSET_STEPS, _NOTE_STEPS, _SONG_STEPS, _WHISPER_STEPS = 3, 15, 100, 15
 
-_PAUSE_STEPS, _PHRASE_STEPS, _TALKER_STEPS = 15, 100, 750  # the last two are the voiced steps that are remembered
+_PAUSE_STEPS, _PHRASE_STEPS, _TALKER_STEPS = 15, 100, 300  # the last two are the voiced steps that are remembered
 _OUTLIER = 7.0
 _DECLINATION, _DECLINATION_STEPS = 1.5, 60  # a sentence begins this far above the median
 _MEN, _WOMEN, _PRIOR_STEPS = SEMITONES * math.log(114), SEMITONES * math.log(190), 10
 _LOWER_TALKER, _HIGHER_TALKER, _DOUBT, _FEWEST_STEPS = 3.0, 4.0, 40.0, 5  # _DOUBT is divided by the phrase's steps
 _RAISED, _RAISED_DB, _RAISED_WEIGHT = 2.0, 1.0, 0.1  # the second is for each semitone
-_SETTLING_STEPS, _SLACK, _CREEP = 50, 2.0, 0.002
+_SETTLING_STEPS, _SLACK, _CREEP = 50, 2.0, 0.003
 
 
 class Notes(NamedTuple):

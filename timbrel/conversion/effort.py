@@ -11,8 +11,8 @@ from util.audio.vad import widened
 _LOWEST_HZ, _SPLIT_HZ, _HIGHEST_HZ = 60, 1000, 5000
 _FFT = 512
 _PAUSE_SECONDS = 0.5  # between phrases
-_SHORT_SECONDS = 0.2  # of voice, in which the ratio says as much of the vowel as of the effort
-_MOST_DB = 12.0
+_SHORT_SECONDS = 0.1  # of voice, in which the ratio says as much of the vowel as of the effort
+_MOST_DB = 15.0
 
 
 def spectra(audio: Audio, frames: int, period: float) -> np.ndarray:

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -301,6 +300,7 @@ def pulse(tmp_path_factory):
         "-n",
         "--exit-idle-time=-1",
         "--use-pid-file=no",
+        "--realtime=no",  # or the kernel kills it for running 200 ms on end, as it may on a busy machine
         *(f"--load=module-{one}" for one in modules),
     ]
     with subprocess.Popen(words, env=environment, stderr=subprocess.DEVNULL) as server:
@@ -323,18 +323,21 @@ def test_speech_goes_from_a_real_device_to_another_until_they_are_unplugged(voic
         try:
             status = next((line for line in live.stdout if "dropouts" in line), None) or live.stderr.read()
             assert re.search(r"in .* dB  out .* dB  delay +\d+ ms  load +\d+%", status), "it did not start"
-            with (tmp_path / "heard").open("wb") as heard:
-                ear = subprocess.Popen(["parec", "-d", "ear.monitor", *raw], env=environment, stdout=heard)
-                subprocess.run(["pacat", "-d", "mouth", *raw], env=environment, input=2 * pcm(SPEECH.at_rate(16000)))
-                ear.send_signal(signal.SIGINT)
-                ear.wait()
-            assert server.poll() is None, "the sound server did not last until the speech had been played"
+            (tmp_path / "said").write_bytes(20 * pcm(SPEECH.at_rate(16000)))
+            mouth = subprocess.Popen(["pacat", "-d", "mouth", *raw, tmp_path / "said"], env=environment)
+            with (
+                mouth,
+                subprocess.Popen(["parec", "-d", "ear.monitor", *raw], env=environment, stdout=subprocess.PIPE) as ear,
+            ):
+                seconds = iter(lambda: ear.stdout.read(32000), b"")
+                is_heard = any(np.frombuffer(one, "<i2").std() > 0.01 * 32768 for one in seconds)
+                mouth.kill(), ear.kill()
+            assert is_heard and server.poll() is None
             server.kill()
             _, errors = live.communicate(timeout=60)
         finally:
             deadline.cancel()
             live.kill()
-    assert Audio(np.fromfile(tmp_path / "heard", "<i2") / np.float32(32768), 16000).level() > 0.01
     assert live.returncode == 2 and "unplugged" in errors and "Traceback" not in errors
 
 

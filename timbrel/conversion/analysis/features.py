@@ -20,6 +20,7 @@ from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
 _HIGHEST_SUNG_HZ = 1600.0  # G6
+_WORD_SECONDS, _PADDED_SECONDS = 1.5, 3.0  # Whisper misreads a lone word unless silence follows it
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class FeatureExtractor:
 
     def __init__(self, settings: ModelSettings, content_dim: int | None, device: torch.device) -> None:
         self.spectrum, self.tracker = settings.spectrum, settings.prosody.build(settings.spectrum)
-        self._tracker_settings = settings.prosody
+        self._tracker_settings, self._pads_words = settings.prosody, settings.content.type == "whisper"
         self.encoder = self._build_encoder(settings, device)
         if self.encoder is not None and content_dim not in (None, self.encoder.dim):
             raise TimbrelError(
@@ -69,7 +70,14 @@ class FeatureExtractor:
     def content(self, source: Source, audio: Audio, start: float) -> tuple[np.ndarray, FrameClock]:
         """Encode `audio`, which begins `start` seconds into the source, as frames (U, D) timed from its beginning."""
         assert self.encoder is not None
-        return extract(audio, {"content": self.encoder})["content"], self.encoder.clock
+        clock, frames = self.encoder.clock, None
+        if self._pads_words and audio.seconds < _WORD_SECONDS:
+            frames, silence = (
+                int(audio.seconds / clock.period) + 1,
+                round((_PADDED_SECONDS - audio.seconds) * audio.rate),
+            )
+            audio = Audio(np.pad(audio.samples, (0, silence)), audio.rate)
+        return extract(audio, {"content": self.encoder})["content"][:frames], clock
 
     def prosody(self, source: Source, audio: Audio, bounds: ChunkBounds) -> np.ndarray:
         """Track the prosody (T, 3) of `audio`, which is the chunk of the source within `bounds`."""
