@@ -42,7 +42,7 @@ from util.log import log, with_progress
 from util.process.signals import StopRequest
 
 _LEAST_SECONDS, _LEAST_SPEECH_SECONDS = 2.95, 1.5  # of the recordings, and of the speech in them
-_STEPS_AT_TEN_SECONDS, _STEPS_POWER = 100, 0.85
+_STEPS_AT_TEN_SECONDS, _STEPS_POWER = 160, 0.62
 _LEAST_RETRIEVAL_SECONDS, _FULL_RETRIEVAL_SECONDS = 30, 90  # less speech lacks many sounds
 _MOST_FRAMES = 15_000  # that are merged for retrieval
 _ITEM_FRAMES, _LEAST_ITEMS = 250, 32  # items are alike in length, since each is drawn equally often

@@ -10,8 +10,8 @@ SEMITONES = 12 / math.log(2)  # in one unit of ln Hz
 RESTING = SEMITONES * math.log(150)
 
 _PITCHED, _LEAP, _NOTE_WIDTH = 0.35, 1.5, 0.6  # a probability of voicing; semitones a step; semitones
-_LEAST_WAVER, _MOST_WAVER = 0.025, 0.15  # a machine's F0 is steadier than any singer's
-_ONSET_STEPS, _NOTE_STEPS, _SONG_STEPS, _WHISPER_STEPS = 3, 15, 100, 15
+_MACHINE_WAVER, _LEAST_WAVER, _MOST_WAVER = 0.015, 0.025, 0.15  # a machine's F0 is steadier than any singer's
+_ONSET_STEPS, _MACHINE_STEPS, _NOTE_STEPS, _SONG_STEPS, _WHISPER_STEPS = 3, 9, 15, 100, 15
 
 _PAUSE_STEPS, _PHRASE_STEPS, _TALKER_STEPS = 15, 100, 300  # the last two are the voiced steps that are remembered
 _OUTLIER = 7.0
@@ -47,6 +47,10 @@ class Notes(NamedTuple):
     def is_vocal(self) -> Tensor:
         """Whether this is a hum, a cry or a sung note, which the voice activity detector does not know."""
         return self.waver > _LEAST_WAVER
+
+    @property
+    def is_machine(self) -> Tensor:
+        return (self.pitched > _MACHINE_STEPS) & (self.waver < _MACHINE_WAVER)
 
     def phonation(self, is_speech: Tensor) -> Tensor:
         """Return 1 for singing, -1 for whispering and 0 for speaking."""

@@ -111,7 +111,7 @@ class LiveVoice(nn.Module):
         (f0, chance), present = frames[_FRAMES - 1], heard[0, :STRIDE]
 
         notes = Notes(*of_notes).after(f0, chance)
-        gate = Gate(*of_gate).after(heard.var(), threshold, speech, notes.is_vocal)
+        gate = Gate(*of_gate).after(heard.var(), threshold, speech, notes)
         # Singing would change the median from note to note, and so put the melody out of tune.
         counts = (chance > _SURELY_VOICED) & (speech > _SURELY_SPEECH) & gate.is_open & (notes.song < 1)
         effort = 10 * (present[1:] - present[:-1]).var().clamp_min(1e-12).log10()
@@ -122,7 +122,7 @@ class LiveVoice(nn.Module):
         moved = torch.cat(contour)[None] + shift + moves * (aim - torch.where(talker.count > 0, talker.median, held))
         hz = (moved / SEMITONES).exp().clamp(*F0_LIMITS)
 
-        phonation = notes.phonation(speech > _SURELY_SPEECH)
+        phonation = notes.phonation(speech > 0)
         block = Block(
             torch.cat([last_content, content], dim=1), self.positions, hz, speaker, noise, phonation.expand_as(hz)
         )

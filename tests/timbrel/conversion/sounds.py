@@ -1,14 +1,26 @@
 """Speech, singing, music and machines for the tests of conversion."""
 
 import numpy as np
+import torch
 
 from tests.helpers import demo_audio, tone
+from util.audio.core import Audio
+from util.audio.formants import SpectralEnvelope
 
 RATE = 22050
 
 
 def said(speaker, number=1, rate=RATE):
     return demo_audio(speaker, number).at_level(0.05).at_rate(rate)
+
+
+def whispered(speech):
+    import librosa
+
+    log_magnitude = torch.tensor(np.abs(librosa.stft(speech, n_fft=512)).T + 1e-5).log()
+    envelope = SpectralEnvelope(log_magnitude, 30, rounds=10).stretched().exp().numpy().T
+    whisper = np.diff(librosa.istft(envelope * librosa.stft(hiss(len(speech), 1), n_fft=512)))
+    return 0.05 * whisper / whisper.std()
 
 
 def music(seconds, rate=RATE):
@@ -25,6 +37,13 @@ def hiss(samples, level):
 
 def whine(seconds):
     return 0.5 * tone(180, seconds, RATE).samples + hiss(seconds * RATE, 1e-3)
+
+
+def hummed(hz, seconds, rate=16000):
+    """A buzz with a slight waver, without which it would be a machine's whine."""
+    time = np.arange(round(seconds * rate)) / rate
+    phase = 2 * np.pi * hz * (time + 1.5e-4 * np.sin(2 * np.pi * 5 * time))
+    return Audio(sum(0.1 / k * np.sin(k * phase) for k in range(1, 9) if k * hz < rate / 2).astype(np.float32), rate)
 
 
 def sung(notes, seconds, cents=6.0):

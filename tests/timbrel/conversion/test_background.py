@@ -7,11 +7,10 @@ import torch
 
 import timbrel
 from tests.helpers import tiny_settings, write_lines
-from tests.timbrel.conversion.sounds import RATE, hiss, likeness, music, said, sung, whine
+from tests.timbrel.conversion.sounds import RATE, hiss, likeness, music, said, sung, whine, whispered
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
 from timbrel.conversion.analysis.sources import Source
-from util.audio.formants import SpectralEnvelope
 
 
 @pytest.fixture(scope="module")
@@ -109,19 +108,14 @@ def analysed(wave):
 
 
 def test_whispers_laughs_screams_and_sung_notes_are_no_background():
-    import librosa
-
-    speech, random = said("cori"), np.random.default_rng(0)
-    log_magnitude = torch.tensor(np.abs(librosa.stft(speech, n_fft=512)).T + 1e-5).log()
-    envelope = SpectralEnvelope(log_magnitude, 30, rounds=10).stretched().exp().numpy().T
-    whisper = np.diff(librosa.istft(envelope * librosa.stft(random.normal(size=len(speech)), n_fft=512)))
+    random = np.random.default_rng(0)
     time = np.arange(5 * RATE) / RATE
     phase = 2 * np.pi * np.cumsum(440 * 2 ** (0.4 / 12 * np.sin(2 * np.pi * 5.5 * time))) / RATE
     note = sum(0.05 / k * np.sin(k * phase) for k in range(1, 9))
     laugh = (note + random.normal(0, 0.02, len(note))) * np.sin(2 * np.pi * 4.5 * time).clip(0)
     glide = 2 * np.pi * np.cumsum(400 + 600 * np.sin(np.pi * (time / 0.6 % 1))) / RATE
     screams = sum(0.05 / k * np.sin(k * glide) for k in range(1, 9)) * (time % 1.2 < 0.6)
-    for wave in (0.05 * whisper / whisper.std(), note, laugh, laugh[: 2 * RATE], screams):
+    for wave in (whispered(said("cori")), note, laugh, laugh[: 2 * RATE], screams):
         analysis = analysed(np.pad(wave, RATE))
         assert analysis.has_voice and analysis.background_seconds == 0
 

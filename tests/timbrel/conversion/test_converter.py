@@ -7,7 +7,8 @@ import torch
 
 from model.prosody.swift import SwiftF0Settings
 from model.stored import open_voice
-from tests.helpers import demo_audio, load, tone
+from tests.helpers import demo_audio, load
+from tests.timbrel.conversion.sounds import hummed
 from timbrel import Converter, TimbrelError
 from util.audio.core import Audio
 from util.audio.reader import read_audio
@@ -26,7 +27,7 @@ def converter(request, finished_runs):
 )
 @pytest.mark.slow
 def test_the_output_lasts_as_long_as_the_input(converter, tmp_path, samples, rate, expected):
-    write_audio(tmp_path / "in.wav", Audio(tone(150, 22, rate).samples[9 : 9 + samples], rate))
+    write_audio(tmp_path / "in.wav", Audio(hummed(150, 22, rate).samples[9 : 9 + samples], rate))
     converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker="john")
     info = soundfile.info(tmp_path / "out.wav")
     assert (info.frames, info.samplerate) == (expected, 16000)
@@ -34,7 +35,7 @@ def test_the_output_lasts_as_long_as_the_input(converter, tmp_path, samples, rat
 
 @pytest.mark.parametrize("gain", [0, 0.05, 0.5])
 def test_the_output_is_as_loud_as_the_input(converter, tmp_path, gain):
-    source = Audio(gain * tone(150, 1).samples, 16000)
+    source = Audio(gain * hummed(150, 1).samples, 16000)
     write_audio(tmp_path / "in.wav", source)
     converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker="john")
     assert read_audio(tmp_path / "out.wav").level() == pytest.approx(source.level(), rel=0.02)
@@ -62,7 +63,7 @@ def test_the_output_is_at_the_targets_pitch(finished_runs, small_corpus, tmp_pat
         return np.median(prosody[prosody[:, 1] > 0, 0])
 
     converter = Converter(finished_runs["vits"])
-    write_audio(tmp_path / "in.wav", tone(330, 1))
+    write_audio(tmp_path / "in.wav", hummed(330, 1))
     for speaker in converter.speakers:
         converter.convert(tmp_path / "in.wav", tmp_path / "out.wav", speaker=speaker, mode="speech", overwrite=True)
         assert median_hz(tmp_path / "out.wav") == pytest.approx(median_hz(*small_corpus.glob(f"{speaker}/*")), rel=0.05)

@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 import pytest
 
-from tests.helpers import tone
+from tests.timbrel.conversion.sounds import hummed
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
 from util.audio.core import Audio
@@ -20,7 +20,7 @@ def convert(finished_runs, tmp_path, monkeypatch):
     """In a folder with some takes."""
     monkeypatch.chdir(tmp_path)
     for name in "a.wav", "day [2]/a.flac", "day [2]/b.v2.mp3":
-        write_audio(tmp_path / "takes" / name, tone(150, 0.4))
+        write_audio(tmp_path / "takes" / name, hummed(150, 0.4))
     Path("takes/notes.txt").write_text("no audio")
     converter = Converter(finished_runs["fastspeech2"], device="cpu")
     return lambda *given, **options: converter.convert(*given, speaker="john", **options)
@@ -50,7 +50,7 @@ def test_folders_and_globs_keep_their_structure(convert, source, expected):
 
 def test_a_bad_file_is_named_and_the_rest_are_done(convert):
     Path("takes/bad.wav").write_text("no audio")
-    write_audio(Path("takes/blocked/c.wav"), tone(150, 0.4))
+    write_audio(Path("takes/blocked/c.wav"), hummed(150, 0.4))
     Path("out").mkdir(), Path("out/blocked").touch()
     with pytest.raises(TimbrelError, match="2 of 5 sources"):
         convert("takes", "out")
@@ -76,7 +76,7 @@ def test_each_format_is_written_at_the_chosen_rate_and_tagged_as_synthetic(conve
     convert("takes/a.wav", f"out{suffix}", rate=48000)
     audio = read_audio(Path(f"out{suffix}"))
     assert audio.rate == 48000 and audio.seconds == pytest.approx(0.4, abs=0.025)
-    assert audio.level() == pytest.approx(tone(150, 0.4).level(), rel=0.15)
+    assert audio.level() == pytest.approx(hummed(150, 0.4).level(), rel=0.15)
     with av.open(f"out{suffix}") as file:
         assert any("Synthetic" in tag for tag in (*file.metadata.values(), *file.streams[0].metadata.values()))
 
@@ -136,7 +136,7 @@ def test_of_two_that_write_one_new_file_one_is_refused_and_only_dead_partial_fil
         assert files_in("out") == [Path(slower.name).name, "a.wav"]
     assert files_in("out") == ["a.wav"] and read_audio(Path("out/a.wav")).seconds == 0.4
     with pytest.raises(TimbrelError, match="another command has written it"):
-        write_blocks(Path("out/a.wav"), [tone(150, 1).samples], 16000, 16000, replace=False)
+        write_blocks(Path("out/a.wav"), [hummed(150, 1).samples], 16000, 16000, replace=False)
 
 
 def test_semitones_may_be_given_as_text(convert):

@@ -249,7 +249,7 @@ def test_a_slow_converter_drops_blocks_and_never_delays_them(work):
         played.append(said[0, 0])
         done, waiting = min(waiting + 1, conversions), max(0, waiting + 1 - conversions)
         for _ in range(done):
-            relay.convert_next(lambda block: block, 1)
+            relay.convert_next(lambda block: block[:, 0], 1)
     assert all(one in (0, number - 3) for number, one in enumerate(played, 1)) and played[-1]
     assert relay.dropouts == played[3:].count(0)
 

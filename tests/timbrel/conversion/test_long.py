@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from decoder.waveform.excitation import pitch_phase
 from tests.helpers import demo_audio, tiny_settings, tone
+from tests.timbrel.conversion.sounds import hummed
 from timbrel.conversion.analysis.chunks import cross_faded, cut_into_chunks, end_to_end
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.analysis.recording import SourceAnalysis
@@ -70,7 +71,7 @@ def test_a_long_source_keeps_its_length_its_timing_and_its_f0_contour_across_chu
     rate, notes = 22050, [(2, 150), (31, 150), (58, 180)]  # the hop is no whole number of its samples
     source = np.zeros(60 * rate + 7, np.float32)
     for second, hz in notes:
-        source[second * rate : (second + 1) * rate] = tone(hz, 1, rate).samples
+        source[second * rate : (second + 1) * rate] = hummed(hz, 1, rate).samples
     wave = hum(source, rate, rate=rate)
     assert len(wave) == len(source)
     peaks = []
@@ -104,7 +105,7 @@ def test_nor_does_a_fan_that_starts_in_a_pause_or_mains_hum(hum):
 def test_neither_a_click_nor_an_offset_changes_the_energy_that_a_decoder_is_told():
     extractor, quiet = (
         FeatureExtractor(tiny_settings("flow"), None, torch.device("cpu")),
-        0.1 * tone(150, 2).samples,
+        0.1 * hummed(150, 2).samples,
     )
     plain = np.pad(quiet, (0, 16000))
     clicked = plain + 0.02
@@ -116,7 +117,7 @@ def test_neither_a_click_nor_an_offset_changes_the_energy_that_a_decoder_is_told
 
 
 def test_loudness_follows_the_source_from_phrase_to_phrase_and_never_clips(hum):
-    note = np.pad(tone(150, 2).samples, 16000)
+    note = np.pad(hummed(150, 2).samples, 16000)
     wave = hum(np.concatenate([0.2 * note, note]), 16000)
     assert wave[24000:40000].std() / wave[88000:104000].std() == pytest.approx(0.2, rel=0.2)
     assert 0.9 < np.abs(hum(np.sign(note), 16000)).max() <= 0.99 + 1e-6

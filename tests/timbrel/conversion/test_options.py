@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 from dataset.extractors import MelExtractor, extract
 from model.prosody.swift import SwiftF0Settings
-from tests.helpers import demo_audio, demo_path, tone
-from tests.timbrel.conversion.sounds import music, said
+from tests.helpers import demo_audio, demo_path
+from tests.timbrel.conversion.sounds import hummed, music, said
 from timbrel import Converter, TimbrelError
 from timbrel.cli import convert as convert_command
 from timbrel.cli import main
@@ -62,12 +62,14 @@ def retrieving(train_into, tmp_path_factory):
 
 @pytest.mark.parametrize(("pitch", "hz"), [("keep", 330), (0, 330), (-12, 165), (3.5, 404)])
 def test_pitch_is_kept_or_shifted(pitched, pitch, hz):
-    assert median_hz(pitched.convert(samples(tone(330, 1)), speaker="john", pitch=pitch)) == pytest.approx(hz, rel=0.02)
+    assert median_hz(pitched.convert(samples(hummed(330, 1)), speaker="john", pitch=pitch)) == pytest.approx(
+        hz, rel=0.02
+    )
 
 
 def test_a_blend_lies_between_its_speakers(pitched):
     def convert(speaker, **options):
-        return pitched.convert(samples(tone(330, 1)), speaker=speaker, mode="speech", **options)
+        return pitched.convert(samples(hummed(330, 1)), speaker=speaker, mode="speech", **options)
 
     low, high, blend = map(median_hz, map(convert, ["john", "ljspeech", {"john": 3, "ljspeech": 1}]))
     assert blend == pytest.approx(low**0.75 * high**0.25, rel=0.02)
@@ -99,7 +101,16 @@ def test_each_option_is_a_flag_with_help_and_the_same_default():
 
 def test_the_studio_takes_every_option_but_those_that_name_or_replace_files():
     left_out = ConversionOptions.model_fields.keys() - Convert.model_json_schema()["properties"].keys()
-    assert left_out == {"reference", "f0", "accompaniment", "segments", "map", "overwrite", "skip_existing"}
+    assert left_out == {
+        "reference",
+        "calibration",
+        "f0",
+        "accompaniment",
+        "segments",
+        "map",
+        "overwrite",
+        "skip_existing",
+    }
 
 
 def test_numpys_numbers_serve_as_options():
@@ -174,7 +185,7 @@ def test_a_fine_tuned_voice_keeps_the_frames_of_the_speakers_that_it_inherits(fi
 
 
 def test_references_give_a_voice_that_was_never_trained_on(any_to_any, tmp_path):
-    references, source = [demo_path("cori", 2), samples(demo_audio("cori", 3))], samples(tone(90, 1))
+    references, source = [demo_path("cori", 2), samples(demo_audio("cori", 3))], samples(hummed(90, 1))
     found = median_hz(any_to_any.convert(source, reference=references, retrieval=0.5, mode="speech"))
     assert found == pytest.approx(median_hz(samples(demo_audio("cori", 2))), rel=0.1)
     takes = []
@@ -196,7 +207,7 @@ def test_pauses_are_dropped_from_references(any_to_any):
 
 
 def test_any_usual_array_is_audio(pitched):
-    wave = tone(150, 0.5).samples
+    wave = hummed(150, 0.5).samples
     expected, _ = pitched.convert((wave, 16000), speaker="john")
     assert expected.dtype == np.float32 and expected.shape == wave.shape
     for given in np.stack([wave, wave]), np.stack([wave, wave], axis=1), torch.from_numpy(wave), wave.tolist():

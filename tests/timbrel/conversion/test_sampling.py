@@ -5,7 +5,8 @@ from functools import cache
 import pytest
 import soundfile
 
-from tests.helpers import load, tone
+from tests.helpers import load
+from tests.timbrel.conversion.sounds import hummed
 from timbrel import Converter, TimbrelError
 from timbrel.cli import main
 from util.audio.writer import write_audio
@@ -20,7 +21,7 @@ def run_of(train_into, tmp_path_factory):
 @pytest.fixture
 def convert(run_of, tmp_path):
     """convert(model, *flags) gives the samples that the command writes."""
-    write_audio(tmp_path / "in.wav", tone(150, 0.503))
+    write_audio(tmp_path / "in.wav", hummed(150, 0.503))
 
     def run(model, *flags):
         words = [run_of(model), tmp_path / "in.wav", "--speaker", "john", "-o", tmp_path / "out.wav", "--overwrite"]

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import tone
-from tests.timbrel.conversion.sounds import RATE, said, sung
+from tests.timbrel.conversion.sounds import RATE, hummed, said, sung
 from timbrel import Converter, TimbrelError
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.pipeline import Pipeline
@@ -32,14 +31,14 @@ def test_a_song_keeps_its_intervals_and_moves_by_whole_octaves_into_the_range():
 
 @pytest.mark.parametrize("hz", [65.4, 1318.5], ids=["C2", "E6"])
 def test_the_lowest_and_highest_notes_sound_at_their_pitch(finished_runs, hz):
-    wave, rate = Converter(finished_runs["vits"]).convert((note(hz, 2), 16000), speaker="john", pitch="keep")
+    wave, rate = Converter(finished_runs["vits"]).convert((hummed(hz, 2).samples, 16000), speaker="john", pitch="keep")
     power = np.abs(np.fft.rfft(wave[rate // 2 :][:rate]))
     strongest = 40 + power[40:].argmax()
     assert wave.std() > 0.03 and strongest / hz == pytest.approx(round(strongest / hz), rel=0.015)
 
 
 def test_a_mel_decoder_warns_of_a_pitch_that_it_has_never_heard(finished_runs, caplog):
-    converter, source = Converter(finished_runs["fastspeech2"]), (tone(415, 1).samples, 16000)
+    converter, source = Converter(finished_runs["fastspeech2"]), (hummed(415, 1).samples, 16000)
     converter.convert(source, speaker="john", mode="song")
     assert "is far from" not in caplog.text
     converter.convert(source, speaker="john", pitch="keep")

@@ -86,7 +86,7 @@ def find_background(
             seconds, found = np.ptp(np.flatnonzero(own)) * period, cues[stretch][own]
             may_be_voice = found["wavers"].mean() > _LITTLE_WAVERING or found["speech"].mean() > _SOME_SPEECH
             is_music = found["is_chord"].mean() > _CHORDS and not may_be_voice
-            is_whine = is_still[stretch][own].mean() > _STILL and not may_be_voice
+            is_whine = is_still[stretch][own].mean() > _STILL and found["wavers"].mean() < _NO_WAVERING
             least = _SHORTEST_EFFECT_SECONDS if is_music or is_whine else _LONGEST_LAUGH_SECONDS
             background[stretch] = seconds > least
     return background
