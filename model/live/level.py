@@ -15,7 +15,7 @@ _LEAST_NOISE, _NOISE_RISE, _ABOVE_NOISE = 1e-6, 1.007, 16.0  # powers; the noise
 _KEPT = 0.85  # of the levels from step to step
 # The decoder's output is not lifted to the source's from below these powers. It takes a long note for a pause.
 _PAUSE, _SUNG_PAUSE = 3e-3 * SPEECH_LEVEL**2, 1e-6 * SPEECH_LEVEL**2
-_SUNG_FALL = 4.0  # in power; the decoder may drop by 40 dB from one note to the next
+_SUNG_FALL = 2.0  # in power; the decoder may drop by 40 dB from one note to the next
 _HEADROOM = 0.8  # in power, so that errors of the gain do not make a sound louder
 _KNEE = 0.7  # of the limiter
 

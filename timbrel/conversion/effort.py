@@ -1,8 +1,8 @@
 """Giving a conversion the vocal effort of its source, as the alpha ratio: the power above 1 kHz over that below."""
 
 import numpy as np
+import scipy  # whose submodules load when they are first used
 from scipy.ndimage import find_objects, label
-from scipy.signal import butter, sosfiltfilt
 
 from timbrel.conversion.analysis.cues import stft
 from util.audio.core import RATE, Audio
@@ -54,5 +54,6 @@ class Effort:
         if (gains == 1).all():
             return converted.samples
         samples, ends = converted.samples, np.ravel([one[[0, -1]] for one in phrases]) * self._period * converted.rate
-        treble = sosfiltfilt(butter(4, _SPLIT_HZ, "highpass", fs=converted.rate, output="sos"), samples)
+        high_pass = scipy.signal.butter(4, _SPLIT_HZ, "highpass", fs=converted.rate, output="sos")
+        treble = scipy.signal.sosfiltfilt(high_pass, samples)
         return (samples + treble * np.interp(np.arange(len(samples)), ends, np.repeat(gains - 1, 2))).astype(np.float32)

@@ -1,16 +1,14 @@
 """Finding which recordings are of one talker, and how that talker sounds when calm.
 
-Speaker embeddings cannot do this: they put a person's shout as far from their calm voice as another person is.
+Speaker embeddings cannot do this: on short takes, GE2E puts a shout as far from the calm voice as another person.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # whose submodules load when they are first used
 import torch
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.fft import dct
-from scipy.spatial.distance import pdist
 
 from timbrel.conversion.effort import alpha_difference
 from util.audio.core import RATE
@@ -74,7 +72,8 @@ class Take:
 
         wanted = changes(new, _FORMANT_HZ)
         warp = max(_WARPS, key=lambda one: changes(own, _FORMANT_HZ * np.exp(one)) @ wanted)
-        timbre = dct(at(own, _TIMBRE_HZ).mean(axis=0), norm="forward")[_TIMBRE_ORDERS] * np.sqrt(_TIMBRE_ORDERS / 10)
+        cepstrum = scipy.fft.dct(at(own, _TIMBRE_HZ).mean(axis=0), norm="forward")
+        timbre = cepstrum[_TIMBRE_ORDERS] * np.sqrt(_TIMBRE_ORDERS / 10)
         level = float(10 * np.log10(np.square(source).mean() + 1e-20))
         return cls(pitch, level, alpha_difference(source, converted), float(warp), timbre)
 
@@ -87,9 +86,11 @@ def group_by_talker(takes: Sequence[Take]) -> list[int]:
     rise, louder, brighter, warp = np.concatenate([row - rows[n + 1 :] for n, row in enumerate(rows)]).T
     effort = (_RISE_BY_LEVEL * louder + _RISE_BY_ALPHA * brighter) * np.sign(rise)
     explained = effort.clip(0, np.abs(rise))
+    timbre = scipy.spatial.distance.pdist([one.timbre for one in takes])
     deviations = [
         warp / _WARP_DEVIATION,
         (np.abs(rise) - explained) / _F0_DEVIATION,
-        pdist([one.timbre for one in takes]) / (_TIMBRE_DEVIATION + _TIMBRE_BY_SEMITONE * explained),
+        timbre / (_TIMBRE_DEVIATION + _TIMBRE_BY_SEMITONE * explained),
     ]
-    return fcluster(linkage(np.linalg.norm(deviations, axis=0), "average"), _SAME_TALKER, "distance").tolist()
+    tree = scipy.cluster.hierarchy.linkage(np.linalg.norm(deviations, axis=0), "average")
+    return scipy.cluster.hierarchy.fcluster(tree, _SAME_TALKER, "distance").tolist()
