@@ -53,8 +53,9 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
             _takes(partial(converter.convert, speaker=given.speaker), _subfolders(given.takes))
         if given.words:
             _words(convert, sorted(audio_files(given.words)), Judges(given, device))
-        for name, way in {"Files": convert, "Live": stream}.items() if given.sounds else ():
-            _sounds(name, way, _read(given.sounds))
+        if given.sounds:
+            _sounds("Files", convert, sounds := _read(given.sounds))
+            _sounds("Live", stream, sounds)
         if given.readers:
             _stream(stream, [_read(one)[0] for one in _subfolders(given.readers)])
         if given.noises:

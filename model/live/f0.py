@@ -62,10 +62,10 @@ class Talker(NamedTuple):
     """Running means of the F0 and of the vocal effort in dB, for the talker and for the phrase. Each is a scalar."""
 
     median: Tensor  # the estimate that is in use, which moves as little as it can
-    count: Tensor
+    steps: Tensor
     f0: Tensor
     effort: Tensor
-    phrase_count: Tensor
+    phrase_steps: Tensor
     phrase_f0: Tensor
     phrase_effort: Tensor
     phrase_median: Tensor  # the mean of those that were in use
@@ -76,16 +76,16 @@ class Talker(NamedTuple):
 
         A phrase that is far lower than the talker, or far higher and no louder, is taken for a new talker's.
         """
-        steps = (self.phrase_count * (self.pause < _PAUSE_STEPS) + counts).clamp_max(_PHRASE_STEPS)
+        steps = (self.phrase_steps * (self.pause < _PAUSE_STEPS) + counts).clamp_max(_PHRASE_STEPS)
         phrase = _means(self.phrase_f0, self.phrase_effort, f0, effort, counts, steps)
-        rise = _median(phrase[0], steps) - _median(self.f0, self.count)
-        is_raised = (rise > _RAISED) & (phrase[1] - self.effort > _RAISED_DB * rise) & (self.count > steps)
+        rise = _median(phrase[0], steps) - _median(self.f0, self.steps)
+        is_raised = (rise > _RAISED) & (phrase[1] - self.effort > _RAISED_DB * rise) & (self.steps > steps)
         doubt = _DOUBT / steps.clamp_min(1)
         is_far = (rise < -_LOWER_TALKER - doubt) | (rise > _HIGHER_TALKER + doubt)
         is_new = is_far & ~is_raised & (steps >= _FEWEST_STEPS)
 
         weight = counts * (1 - (1 - _RAISED_WEIGHT) * is_raised.float())
-        count = (self.count + weight).clamp_max(_TALKER_STEPS)
+        count = (self.steps + weight).clamp_max(_TALKER_STEPS)
         known = count, *_means(self.f0, self.effort, f0, effort, weight, count)
         count, own_f0, own_effort = (torch.where(is_new, *pair) for pair in zip((steps, *phrase), known, strict=True))
         estimate = _median(own_f0, count)

@@ -119,7 +119,7 @@ class LiveVoice(nn.Module):
         for f0, chance in frames[:_FRAMES]:
             held = held + (3 * chance - 0.5).clamp(0, 1) * (f0 - held)  # it rests in unvoiced frames
             contour.append(held)
-        moved = torch.cat(contour)[None] + shift + moves * (aim - torch.where(talker.count > 0, talker.median, held))
+        moved = torch.cat(contour)[None] + shift + moves * (aim - torch.where(talker.steps > 0, talker.median, held))
         hz = (moved / SEMITONES).exp().clamp(*F0_LIMITS)
 
         phonation = notes.phonation(speech > 0)

@@ -62,7 +62,7 @@ def convert_files(pipeline: Pipeline, outputs: Mapping[Path, AudioLike], progres
             for path in (one for one in some if one in wanted and one not in failed):
                 with recording_failure(path):
                     own = replace(pipeline, talker=talkers.get(path, pipeline.talker))
-                    own.to_file(analysed.pop(path, None) or pipeline.open(wanted[path]), path, advance)
+                    own.to_file(analysed.pop(path) if path in analysed else pipeline.open(wanted[path]), path, advance)
                     written.append(path)
                     place = f" ({len(written) + len(failed)} of {len(wanted)})" if len(outputs) > 1 else ""
                     log.info(f"Wrote {path}{place}")
