@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -92,6 +93,9 @@ def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Ro
     """Fetch the first of `filenames` that the hub has. Its folder is named after the hub's commit."""
     from huggingface_hub import hf_hub_download
 
+    # A commit's files never change, and the client would call the hub even for one that it has.
+    if re.fullmatch("[0-9a-f]{40}", revision or "") and (cached := local_file(name, filenames[0], revision)):
+        return cached
     for filename in filenames:
         try:
             with downloading(name, [filename], revision):

@@ -1,6 +1,8 @@
 """Turn recordings into another voice."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 
@@ -30,6 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     if "torch" not in sys.modules:  # the command then has this process to itself
         os.environ.update({**NO_KERNEL_CACHE, **os.environ})
+        # Importing torch makes so many objects that collecting among them would take a fifth of a short conversion.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     from timbrel.conversion.options import ConversionOptions
     from timbrel.converter import Converter
 
