@@ -1,12 +1,12 @@
-# Pretrains the adaptive decoder on many speakers, for voices to start from. The shipped base was trained so.
+# Pretrains the adaptive decoder on many speakers, for voices to start from. See model/bases/README.md.
 extends: voice
 config_version: 1
 
 single_speaker: false
 base: null
 max_minutes: null
-max_steps: 5600
-batch_size: 4
+max_steps: 10000
+batch_size: 6
 crop_frames: 960  # three quarters of each item are the reference for the fourth
 split: {valid: 0.01, test: 0}
 valid_freq: 500 steps
@@ -21,5 +21,5 @@ retrieval: 0.0
 decoder_params: {pretraining: true}
 
 optimizer: {type: muon, lr: 4.0e-3, betas: [0.9, 0.98], weight_decay: 0.1}
-scheduler: {type: linear, warmup_steps: 100, total_steps: 5600, floor: 0.02}
+scheduler: {type: linear, warmup_steps: 100, total_steps: 10000, floor: 0.02}
 ema_decay: 0.995

@@ -11,13 +11,14 @@ from util.config.settings import Settings
 
 class AdaptiveSampling(SamplingSettings):
     postfilter: float = Field(default=0.8, ge=0, le=4)
+    sharpening: float = Field(default=0.4, ge=0, le=4)
     # Added to the logit of each band's periodicity, since training takes errors of the F0 tracker for noise.
     periodicity: float = Field(default=2.0, ge=-8, le=8)
 
 
 class AdaptiveSettings(Settings):
     content_channels: PositiveInt = 256  # that the projection keeps
-    content_noise: NonNegativeFloat = 0.25  # in training, in deviations between speakers who say the same
+    content_noise: NonNegativeFloat = 0.8  # in training, in deviations between speakers who say the same
     content_layers: PositiveInt = 4  # which do not know the speaker
     layers: PositiveInt = 3
     width: PositiveInt = 256
