@@ -11,7 +11,7 @@ from util.config.settings import Settings
 
 class AdaptiveSampling(SamplingSettings):
     postfilter: float = Field(default=0.8, ge=0, le=4)
-    sharpening: float = Field(default=0.4, ge=0, le=4)
+    sharpening: float = Field(default=0.4, ge=0, le=3)
     # Added to the logit of each band's periodicity, since training takes errors of the F0 tracker for noise.
     periodicity: float = Field(default=2.0, ge=-8, le=8)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from util.audio.pitch import MAX_STRETCH
+
 SEMITONES = 12 / math.log(2)  # in one unit of ln Hz
 RESTING = SEMITONES * math.log(150)
 
@@ -19,6 +21,7 @@ _DECLINATION, _DECLINATION_STEPS = 1.5, 60  # a sentence begins this far above t
 _MEN, _WOMEN, _PRIOR_STEPS = SEMITONES * math.log(114), SEMITONES * math.log(190), 10
 _LOWER_TALKER, _HIGHER_TALKER, _DOUBT, _FEWEST_STEPS = 3.0, 4.0, 40.0, 5  # _DOUBT is divided by the phrase's steps
 _RAISED, _RAISED_DB, _RAISED_WEIGHT = 2.0, 1.0, 0.1  # the second is for each semitone
+_USUAL_SPREAD, _SPREAD_PRIOR_STEPS, _STRETCHED = 2.9, 50, 6.0  # the last is the reach around the median
 _SETTLING_STEPS, _SLACK, _CREEP = 50, 2.0, 0.003
 
 
@@ -65,6 +68,7 @@ class Talker(NamedTuple):
     steps: Tensor
     f0: Tensor
     effort: Tensor
+    variance: Tensor  # of the F0, less the usual one
     phrase_steps: Tensor
     phrase_f0: Tensor
     phrase_effort: Tensor
@@ -94,7 +98,18 @@ class Talker(NamedTuple):
         off = (1 - _CREEP * counts) * (last - estimate).clamp(-_SLACK, _SLACK) * (count > _SETTLING_STEPS) * ~is_new
         median = torch.where(counts > 0, estimate + off, last)
         used = self.phrase_median + (median - self.phrase_median) * torch.where(is_new, 1, counts / steps.clamp_min(1))
-        return Talker(median, count, own_f0, own_effort, steps, *phrase, used, (1 - counts) * (self.pause + 1))
+        surplus = (f0 - own_f0).square().clamp_max(_OUTLIER**2) - _USUAL_SPREAD**2 - self.variance
+        variance = (self.variance + weight * surplus / (count + _SPREAD_PRIOR_STEPS)) * ~is_new
+        pause = (1 - counts) * (self.pause + 1)
+        return Talker(median, count, own_f0, own_effort, variance, steps, *phrase, used, pause)
+
+    def above_median(self, f0: Tensor, spread: Tensor, notes: Notes) -> Tensor:
+        """Measure a contour from the median, scaled to another `spread`. A song and the extremes are not scaled."""
+        own, above = (self.variance + _USUAL_SPREAD**2).clamp_min(1e-2).sqrt(), (f0 - self.median) * (self.steps > 0)
+        stretch = (spread / own).clamp(1 / MAX_STRETCH, MAX_STRETCH)
+        return above + (stretch - 1) * (1 - notes.song / _NOTE_STEPS).clamp_min(0) * above.clamp(
+            -_STRETCHED, _STRETCHED
+        )
 
 
 def _means(

@@ -36,9 +36,9 @@ def obstacle_to_live(settings: ModelSettings) -> str | None:
 def controls_for(
     semitones: float, to_target: bool, target: PitchRange | None, threshold: float = DEFAULT_THRESHOLD
 ) -> Tensor:
-    """Return four controls: the shift, whether to move to the target's median F0, that median, and the gate's power."""
-    aim = RESTING if target is None else SEMITONES * target.centre
-    return torch.tensor([semitones, to_target and target is not None, aim, 10 ** (threshold / 10)])
+    """Return five controls: the shift, whether to move into the target's range, that range, and the gate's power."""
+    aim = (RESTING, 1.0) if target is None else (SEMITONES * target.centre, SEMITONES * target.spread)
+    return torch.tensor([semitones, to_target and target is not None, *aim, 10 ** (threshold / 10)])
 
 
 class LiveVoice(nn.Module):
@@ -78,7 +78,7 @@ class LiveVoice(nn.Module):
             self.encoder.initial_state(1, self._look_ahead),
             self.encoder.pitch.initial_state(1),
             self.decoder.initial_state(),
-            [zeros(1), zeros(1, self.speaker_dim), zeros(4), self.encoder.content_mean[None, None].clone()],
+            [zeros(1), zeros(1, self.speaker_dim), zeros(5), self.encoder.content_mean[None, None].clone()],
             [waiting, zeros(1) + RESTING, zeros(len(Notes._fields)), zeros(len(Talker._fields))],
             [zeros(1, round(self.lag_seconds * RATE)), zeros(len(Gate._fields)), zeros(len(Level._fields))],
         ]
@@ -104,7 +104,8 @@ class LiveVoice(nn.Module):
 
         (content, speech), of_encoder = self.encoder(wave, of_encoder)
         logits, voicing, of_tracker = self.encoder.pitch(wave, of_tracker)
-        content, speech, (shift, moves, aim, threshold) = self.encoder.as_teacher(content), speech[0, 0], controls
+        content, speech = self.encoder.as_teacher(content), speech[0, 0]
+        shift, moves, aim, spread, threshold = controls
         tracked = torch.stack([SEMITONES * self.encoder.pitch.log_hz(logits)[0], voicing[0].sigmoid()], dim=1)
         (waiting, held, of_notes, of_talker), (earlier, of_gate, of_gain) = of_pitch, of_level
         frames, heard = torch.cat([waiting, tracked]), torch.cat([earlier, wave], dim=1)
@@ -119,7 +120,8 @@ class LiveVoice(nn.Module):
         for f0, chance in frames[:_FRAMES]:
             held = held + (3 * chance - 0.5).clamp(0, 1) * (f0 - held)  # it rests in unvoiced frames
             contour.append(held)
-        moved = torch.cat(contour)[None] + shift + moves * (aim - torch.where(talker.steps > 0, talker.median, held))
+        own = torch.cat(contour)[None]
+        moved = own + shift + moves * (aim + talker.above_median(own, spread, notes) - own)
         hz = (moved / SEMITONES).exp().clamp(*F0_LIMITS)
 
         phonation = notes.phonation(speech > 0)

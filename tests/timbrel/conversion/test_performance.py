@@ -176,7 +176,7 @@ def test_notes_last_and_keep_their_intervals_in_a_stream(converter):
     notes = [130, 175, 700]
     song = Audio(sounds.sung(notes, 2, cents=25), sounds.RATE).at_rate(RATE)
     found = np.split(in_turn(converter, said("john"), song)[1], 3)
-    assert all(db(one[RATE // 2 :]) == pytest.approx(db(song), abs=3) for one in found)
+    assert [db(one[RATE // 2 :]) for one in found] == pytest.approx(list(map(db, np.split(song, 3))), abs=3)
     assert np.diff(list(map(semitones, found))) == pytest.approx(12 * np.diff(np.log2(notes)), abs=0.3)
 
 

@@ -82,7 +82,7 @@ class _Flat(nn.Module):
         return dict([*self.named_parameters(), *self.named_buffers()])
 
     def example_inputs(self) -> Sequence[Tensor]:
-        shapes = (1, STRIDE), (1, self.voice.speaker_dim), (4,), (1, 2, self.voice.hop)
+        shapes = (1, STRIDE), (1, self.voice.speaker_dim), (5,), (1, 2, self.voice.hop)
         # Copies, since the exporter would take a tensor that is given twice for one input.
         return [*map(torch.zeros, shapes), *(one.clone() for one in self.voice.initial_state())]
 
