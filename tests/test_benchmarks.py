@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks import librispeech, steps
 from benchmarks.__main__ import main
-from tests.helpers import copy_demo, demo_audio, tone
+from tests.helpers import copy_demo, demo_audio
+from tests.timbrel.conversion.sounds import hummed
 from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
@@ -41,8 +42,8 @@ def test_the_quality_stage_scores_each_condition(tmp_path, monkeypatch, capsys, 
     monkeypatch.setattr("timbrel.cloning.tuning_steps", lambda seconds: 6)
     copy_demo(tmp_path / "data", ["john"], range(2, 9))
     copy_demo(tmp_path / "readers", ["cori"], [1])
-    write_audio(tmp_path / "noises/hum.wav", tone(90, 1))
-    write_audio(tmp_path / "singing/note.wav", tone(220, 1))
+    write_audio(tmp_path / "noises/hum.wav", hummed(90, 1))
+    write_audio(tmp_path / "singing/note.wav", hummed(220, 1))
     words = [f"--{name}={tmp_path / name}" for name in ("data", "readers", "noises", "singing")]
     tables = tables_of(monkeypatch, capsys, "--stages=quality", "--seconds=5", f"--asr={whisper.name}", *words)
     for condition in ("5 s: Unseen readers", "5 s: Room, noise at 10 dB"):
