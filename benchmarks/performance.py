@@ -15,6 +15,7 @@ from swift_f0 import SwiftF0
 import timbrel
 from benchmarks.judges import Judges
 from benchmarks.live import streamed
+from benchmarks.quality import converted_by
 from benchmarks.table import heading, row
 from dataset.layouts.folders import audio_files
 from util.audio.core import RATE, SPEECH_LEVEL, Audio
@@ -41,11 +42,7 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
         raise TimbrelError("The performance stage needs --voice.")
     converter = timbrel.Converter(given.voice, device=device.type)
     stream = partial(streamed, converter, speaker=given.speaker, pitch="target")
-
-    def convert(audio: Audio) -> Audio:
-        converted = converter.convert((audio.samples, audio.rate), speaker=given.speaker)
-        assert converted is not None
-        return Audio(*converted)
+    convert = partial(converted_by, converter, given.speaker)
 
     heading("Performance", "Figure", "Value")
     with silenced():

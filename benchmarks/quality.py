@@ -74,7 +74,7 @@ def run(given: argparse.Namespace, device: torch.device) -> None:
         for name, converter, seconds, is_last in _voices(
             given, target, [one for one in recordings if one not in real], device
         ):
-            convert = partial(_converted, converter, given.speaker)
+            convert = partial(converted_by, converter, given.speaker)
             ways: dict[str, Callable[[Audio], Audio]] = dict.fromkeys(conditions if is_last else [_READERS], convert)
             if is_last and given.stream:
                 ways["Streamed"] = partial(streamed, converter, speaker=given.speaker, pitch="target")
@@ -109,7 +109,9 @@ def _voices(
             yield f"{seconds:g} s", converter, took, seconds == max(given.seconds)
 
 
-def _converted(converter: timbrel.Converter, speaker: str | None, audio: Audio, pitch: str | float = "target") -> Audio:
+def converted_by(
+    converter: timbrel.Converter, speaker: str | None, audio: Audio, pitch: str | float = "target"
+) -> Audio:
     converted = converter.convert((audio.samples, audio.rate), pitch=pitch, speaker=speaker)
     assert converted is not None
     return Audio(*converted)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from util.audio.pitch import MAX_STRETCH
+from util.audio.pitch import MAX_STRETCH, SEMITONES
 
-SEMITONES = 12 / math.log(2)  # in one unit of ln Hz
 RESTING = SEMITONES * math.log(150)
 
 _PITCHED, _LEAP, _NOTE_WIDTH = 0.35, 1.5, 0.6  # a probability of voicing; semitones a step; semitones

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from decoder.base import Block
 from model.causal.network import CENTRE, STRIDE
-from model.live.f0 import RESTING, SEMITONES, Notes, Talker
+from model.live.f0 import RESTING, Notes, Talker
 from model.live.level import DEFAULT_THRESHOLD, Gate, Level, limited
 from model.settings import ModelSettings
 from model.voice import Voice
 from util.audio.core import RATE
-from util.audio.pitch import F0_LIMITS, PitchRange
+from util.audio.pitch import F0_LIMITS, SEMITONES, PitchRange
 from util.errors import TimbrelError
 
 STEP_SECONDS = STRIDE / RATE

@@ -13,9 +13,8 @@ import torch
 from timbrel.conversion.effort import alpha_difference
 from util.audio.core import RATE
 from util.audio.formants import SpectralEnvelope
-from util.audio.pitch import PitchRange
+from util.audio.pitch import SEMITONES, PitchRange
 
-_SEMITONES = 12 / np.log(2)
 _ORDER, _ROUNDS = 40, 4  # of the spectral envelope
 _FORMANT_HZ, _TIMBRE_HZ = np.geomspace(1200, 5000, 40), np.geomspace(1500, 7500, 48)  # effort moves the first formant
 _WARPS, _TIMBRE_ORDERS = np.linspace(-0.3, 0.3, 61), np.arange(3, 24)
@@ -36,7 +35,7 @@ class Talker:
     @classmethod
     def of(cls, takes: Sequence["Take"]) -> "Talker":
         lowest = np.percentile([one.pitch.centre for one in takes], _CALM_PERCENTILE, method="lower")
-        calm = [one for one in takes if _SEMITONES * (one.pitch.centre - lowest) < _CALM_SEMITONES]
+        calm = [one for one in takes if SEMITONES * (one.pitch.centre - lowest) < _CALM_SEMITONES]
         centre, spread, alpha = np.mean([(one.pitch.centre, one.pitch.spread, one.alpha) for one in calm], axis=0)
         return cls(PitchRange(float(centre), float(spread)), float(alpha))
 
@@ -82,7 +81,7 @@ def group_by_talker(takes: Sequence[Take]) -> list[int]:
     """Number each take's talker. A higher F0 counts against a match only as far as more effort does not explain it."""
     if len(takes) < 2:
         return [0] * len(takes)
-    rows = np.array([(_SEMITONES * one.pitch.centre, one.level, one.alpha, one.warp) for one in takes], np.float32)
+    rows = np.array([(SEMITONES * one.pitch.centre, one.level, one.alpha, one.warp) for one in takes], np.float32)
     rise, louder, brighter, warp = np.concatenate([row - rows[n + 1 :] for n, row in enumerate(rows)]).T
     effort = (_RISE_BY_LEVEL * louder + _RISE_BY_ALPHA * brighter) * np.sign(rise)
     explained = effort.clip(0, np.abs(rise))

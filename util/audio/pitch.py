@@ -1,11 +1,13 @@
 """A speaker's pitch range, and moving a contour from one range into another."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 F0_LIMITS = (30.0, 2100.0)  # Hz; a little wider than any tracker's range
+SEMITONES = 12 / math.log(2)  # in one unit of ln Hz
 _QUARTILES_PER_DEVIATION = 1.349
 # One sentence shows a speaker's spread poorly, so the F0 contour is stretched or flattened only so far.
 MAX_STRETCH = 1.5

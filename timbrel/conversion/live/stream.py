@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from model.live.f0 import SEMITONES
 from model.live.voice import STEP_SECONDS, controls_for
 from timbrel.conversion.models.trained import Speakers, blend_of
 from timbrel.conversion.options import Pitch
 from util.audio.core import PEAK_LIMIT, RATE
-from util.audio.pitch import PitchRange
+from util.audio.pitch import SEMITONES, PitchRange
 from util.audio.writer import HIGHEST_RATE, LOWEST_RATE
 from util.errors import TimbrelError
 
