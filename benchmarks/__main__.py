@@ -6,12 +6,19 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import judges, live, peers, performance, quality, steps
+from benchmarks import judges, live, mixtures, peers, performance, quality, steps
 from dataset.recordings import DEMO_CORPUS
 from util.devices import choose_device, describe_device
 from util.errors import TimbrelError
 
-STAGES = {"steps": steps, "quality": quality, "peers": peers, "performance": performance, "live": live}
+STAGES = {
+    "steps": steps,
+    "quality": quality,
+    "peers": peers,
+    "performance": performance,
+    "mixtures": mixtures,
+    "live": live,
+}
 
 
 def main() -> None:

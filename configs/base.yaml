@@ -7,6 +7,7 @@ deterministic: false  # true: only algorithms that give the same bits every time
 data: null            # a folder, a manifest or one recording; null is the demo corpus. --data sets it.
                       # Several: [a, b], or [{path: a, weight: 3}, {path: b, weight: 1}]
 single_speaker: false # true: all of the data is one person. auto: so too, unless a table or a published corpus names speakers
+skip_other_speakers: true  # in the data of a single speaker, leave out whoever else is heard
 sources: null         # others' speech, for a single speaker's conversions; null is the demo corpus. --sources sets it.
 dump_dir: dump        # features are cached in dump_dir/timbrel
 easyvc: null          # where an EasyVC config's data is; filled in from that config

@@ -81,7 +81,7 @@ class Trainer(nn.Module, ABC):
     features: ClassVar[frozenset[str]]  # which of "content", "prosody", "mel" and "wave" `losses` reads
     loss_weights: ClassVar[Mapping[str, Mapping[str, float]]]  # default weights, by phase and loss name
     tallied: ClassVar[tuple[str, ...]] = ()  # metrics that `losses` may give to `Step.tally`, and that train nothing
-    output: ClassVar[Literal["mel", "wave", "text", "content"]]
+    output: ClassVar[Literal["mel", "wave", "text", "content", "mask"]]
     converts: ClassVar[bool] = True  # False where `synthesize` reads `Batch.mel`, as in a vocoder
     takes_discrete_inputs: ClassVar[bool] = True  # False refuses the settings `content_units` and `prosody_bins`
     decides_length: bool = False  # if so, conversion calls `synthesize_freely`
@@ -130,7 +130,7 @@ class Trainer(nn.Module, ABC):
         """Return log-mel (B, T, n_mels) or samples (B, T * hop_length), from content, prosody and speaker alone.
 
         A decoder that sings differently from how it speaks reads `Batch.sung`. Where `output` is "text", the result is
-        CTC's log probabilities (B, U, symbols), and where it is "content", frames (B, U, D).
+        CTC's log probabilities (B, U, symbols); for "content" it is frames (B, U, D), and for "mask" (B, T, bins).
         """
 
     def synthesize_freely(self, batch: Batch) -> Tensor:

@@ -16,6 +16,7 @@ from decoder.taco_mol.trainer import TacoMOLTrainer
 from decoder.vits.trainer import VITSTrainer
 from model.causal.trainer import CausalEncoderTrainer
 from model.recognizer.trainer import RecognizerTrainer
+from model.separator.trainer import SeparatorTrainer
 from model.vocoder.trainable.trainer import VocoderTrainer
 from util.errors import TimbrelError, name_choices
 
@@ -82,6 +83,6 @@ _DECODERS: list[type[Trainer]] = [
     AdaptiveTrainer,
 ]
 
-TRAINERS: Registry[Trainer] = Registry(
-    "trainer", Trainer, "timbrel.trainers", [*_DECODERS, VocoderTrainer, RecognizerTrainer, CausalEncoderTrainer]
-)
+_OTHERS: list[type[Trainer]] = [VocoderTrainer, RecognizerTrainer, CausalEncoderTrainer, SeparatorTrainer]
+
+TRAINERS: Registry[Trainer] = Registry("trainer", Trainer, "timbrel.trainers", [*_DECODERS, *_OTHERS])

@@ -155,6 +155,8 @@ def open_voice(place: Path) -> StoredModel:
         remedy = "Use it with `timbrel transcribe`, or train a decoder with content.type=recognizer and content.name."
     elif trainer.output == "content":
         kind, remedy = "an encoder", f"Train a voice on it: -c live content.name={path}"
+    elif trainer.output == "mask":
+        kind, remedy = "a separator", "Export it with --as-base, and give that file with --separator."
     elif not trainer.converts:
         kind, remedy = "a vocoder", "Give a decoder's run, and this with --vocoder."
     else:

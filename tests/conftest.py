@@ -11,6 +11,7 @@ from hypothesis import settings
 import timbrel
 from tests.helpers import CONFIGS, ROOT, copy_demo, demo_audio
 from tests.processes import Running
+from timbrel.conversion.speakers.diarizer import Diarizer
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.settings import EvaluationModelSettings
 from util.audio.writer import write_audio
@@ -26,7 +27,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are other tests', and
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spawn", "script", "whisper", "ge2e", "fitted"}.intersection(item.fixturenames):
+        if {"spawn", "script", "whisper", "ge2e", "diarizer", "fitted"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -56,6 +57,12 @@ def whisper():
 @pytest.fixture(scope="session")
 def ge2e():
     return loaded_model("speaker")
+
+
+@pytest.fixture(scope="session")
+def diarizer():
+    found = Diarizer("ge2e", torch.device("cpu"))
+    return found if found.is_available else pytest.skip("needs GE2E and the segmentation model")
 
 
 def loaded_model(role, **changes):

@@ -26,7 +26,9 @@ SITE = ROOT / "tests" / "site"  # an installed package, whose trainer fails to o
 CHILD_ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, SITE))), "PYTHONDONTWRITEBYTECODE": ""}
 TRIAL = "../site/trial"  # its config, in place of a tiny model's name
 TINY_MODELS = sorted(
-    path.stem for path in CONFIGS.glob("*.yaml") if path.stem not in ("tiny", "vocoder", "recognizer", "causal_encoder")
+    path.stem
+    for path in CONFIGS.glob("*.yaml")
+    if path.stem not in ("tiny", "vocoder", "recognizer", "causal_encoder", "separator")
 )  # decoders
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]

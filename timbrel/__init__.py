@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from timbrel.converter import Converter as Converter
     from timbrel.evaluation.api import evaluate as evaluate
     from timbrel.evaluation.api import score as score
+    from timbrel.speakers import find_speakers as find_speakers
     from timbrel.training.callbacks import Callback as Callback
     from timbrel.training.callbacks import Progress as Progress
     from timbrel.training.run import train as train
@@ -56,6 +57,7 @@ _HOMES = {
     "Trainer": "decoder.base",
     "clone": "timbrel.cloning",
     "evaluate": "timbrel.evaluation.api",
+    "find_speakers": "timbrel.speakers",
     "score": "timbrel.evaluation.api",
     "train": "timbrel.training.run",
 }

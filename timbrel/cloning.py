@@ -55,12 +55,14 @@ def clone(
     *,
     device: str | None = None,
     overwrite: bool = False,
+    keep_other_speakers: bool = False,
     progress: Progress | None = None,
 ) -> Path:
     """Make a voice of the one person in `recordings`, and write it to `output`, a .safetensors file.
 
     `recordings` is a file, a folder, a glob or (samples, rate), or a list of those. `device` defaults to a GPU if there
     is one. `progress` is called with the share that is done, and may raise any exception to cancel.
+    The speech of anyone but the person who speaks most is left out, unless you `keep_other_speakers`.
     """
     check_name(path := output_path(output))
     if path.is_dir() or (path.exists() and not overwrite):
@@ -69,6 +71,8 @@ def clone(
         )
     given, where = [one.audio for one in expand(recordings)], choose_device(device)
     references = References(given, FeatureExtractor(recipe().settings, None, where))
+    if not keep_other_speakers:
+        references.skip_other_speakers("If it is all one person, add --keep-other-speakers.")
     if references.seconds < _LEAST_SECONDS or references.speech_seconds < _LEAST_SPEECH_SECONDS:
         raise TimbrelError(
             f"A voice needs three seconds of speech, and the recordings hold {references.speech_seconds:.1f}.",

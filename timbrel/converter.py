@@ -1,15 +1,16 @@
 """`Converter`, the public API of conversion: it loads a voice, resolves the targets, and works through the sources."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from model.live.level import DEFAULT_THRESHOLD
 from model.stored import open_voice, ready_voices
+from timbrel.conversion.analysis.separation import Separation
 from timbrel.conversion.analysis.sources import AudioLike, Source, fingerprint
 from timbrel.conversion.batch import convert_files
 from timbrel.conversion.files import Sources, expand, plan_outputs
@@ -18,13 +19,17 @@ from timbrel.conversion.models.references import References
 from timbrel.conversion.models.retrieval import Retrieval
 from timbrel.conversion.models.trained import TrainedModel
 from timbrel.conversion.options import ConversionOptions, Pitch
-from timbrel.conversion.pipeline import Pipeline, Progress
+from timbrel.conversion.pipeline import Pipeline, Progress, Turns
+from timbrel.conversion.speakers.clustering import Clusters
+from timbrel.conversion.speakers.diarizer import Diarizer
 from timbrel.conversion.synthesis import Synthesizer
 from timbrel.conversion.talkers import Talker
-from timbrel.conversion.timing.casting import cast_segments
+from timbrel.conversion.timing.casting import cast_segments, converted_turns, time_range
 from timbrel.conversion.timing.f0_curve import F0Curve
+from timbrel.conversion.timing.segments import Segment
+from util.audio.writer import UnwritableAudioError
 from util.devices import choose_device
-from util.errors import Problem, TimbrelError, name_choices
+from util.errors import Problem, TimbrelError, name_choices, name_few
 from util.files import user_path
 from util.log import log
 from util.text import nfc
@@ -61,6 +66,7 @@ class Converter:
             log.info(f"Using {stored.path}, from step {stored.steps}.")
         self._model = TrainedModel.load(stored.changed(sampling, vocoder), where)
         # The last references are remembered, since encoding them takes as long as converting them.
+        self._diarizer, self._separation = cache(Diarizer), cache(Separation)  # so that each loads once
         self._last_references: tuple[object, Synthesizer] | None = None
 
     @property
@@ -91,6 +97,7 @@ class Converter:
         if len(backing) > 1:
             raise TimbrelError(f"--accompaniment is one recording, but {chosen.accompaniment} has {len(backing)}.")
         others = [*references, *backing, *(calm := _recordings(chosen.calibration))]
+        others += [one for sample, _ in _samples(chosen.only).values() for one in _recordings(sample)]
         outputs = {} if output is None else plan_outputs(sources, os.fspath(output), chosen, others)
         pipeline, result = self._pipeline(chosen, references, backing), None
         if calm:
@@ -136,15 +143,27 @@ class Converter:
     def _pipeline(
         self, options: ConversionOptions, references: Sequence[AudioLike], backing: Sequence[AudioLike]
     ) -> Pipeline:
-        is_named = options.speaker is not None or bool(references)
-        turns, targets = cast_segments(
-            options.segments, options.start, options.end, options.map or {}, self.speakers, is_named
-        )
+        device = self._model.voice.device
+        is_named, diarizer = options.speaker is not None or bool(references), self._diarizer(options.embedding, device)
+        turns: Turns
+        if samples := _samples(options.only):
+            within = time_range(options.start, options.end)
+            people = {label: diarizer.person_in(sample) for label, (sample, _) in samples.items()}
+            turns = partial(_turns_of, diarizer, people, *within)
+            targets = {label: target for label, (_, target) in samples.items()}
+        else:
+            turns, targets = cast_segments(
+                options.segments, options.start, options.end, options.map or {}, self.speakers, is_named
+            )
         curve = None if options.f0 is None else F0Curve.read(user_path(options.f0))
         synthesizers = {one: self._synthesizer(one, options, references) for one in dict.fromkeys(targets.values())}
         self._warn_of_limits(options, is_mixed=turns is not None or options.background == "keep")
         by_label = {label: synthesizers[target] for label, target in targets.items()}
-        return Pipeline(by_label, options, turns, curve, next(map(Source.of, backing), None))
+        separation, track = (
+            self._separation(options.separator and str(options.separator), device),
+            map(Source.of, backing),
+        )
+        return Pipeline(by_label, options, turns, curve, next(track, None), diarizer=diarizer, separation=separation)
 
     def _synthesizer(
         self, target: "Place | Converter | None", options: ConversionOptions, references: Sequence[AudioLike]
@@ -158,13 +177,13 @@ class Converter:
             return self._model.as_speakers(options.speaker if target is None else target, options.retrieval)
         if not isinstance(target, Converter) and not user_path(target).exists():
             raise TimbrelError(
-                f"--map: '{target}' is no speaker of this voice, and no other voice's file or run.",
+                f"'{target}' is no speaker of this voice, and no other voice's file or run.",
                 name_choices(os.fspath(target), self.speakers),
             )
         other = target if isinstance(target, Converter) else Converter(target, device=self._device)
         if len(other.speakers) != 1:
             raise TimbrelError(
-                f"A further voice in --map must have one speaker, but {target} has {len(other.speakers)}."
+                f"A further voice in --map or --only must have one speaker, but {target} has {len(other.speakers)}."
             )
         return other._model.as_speakers(None, options.retrieval)
 
@@ -209,6 +228,31 @@ class Converter:
 
 def _recordings(given: Sources | None) -> list[AudioLike]:
     return [] if given is None else [one.audio for one in expand(given)]
+
+
+def _samples(only: Any) -> dict[str, tuple[AudioLike, Any]]:
+    """Read the option `only` as a sample and a target for each label."""
+    pairs: Collection[tuple[Any, Any]]
+    pairs = only.items() if isinstance(only, Mapping) else [(one, None) for one in _recordings(only)]
+    if only is not None and not pairs:
+        raise TimbrelError("only names nobody.", "Give a recording of the person to convert.")
+    found: dict[str, tuple[AudioLike, Any]] = {}
+    for number, (sample, target) in enumerate(pairs, 1):
+        is_path = isinstance(sample, str | os.PathLike)
+        found[str(sample) if is_path else f"sample {number}"] = sample, target
+    return found
+
+
+def _turns_of(
+    diarizer: Diarizer, people: Mapping[str, Clusters], first: float, last: float, dialogue: Source, progress: Progress
+) -> list[Segment]:
+    found = diarizer(dialogue, progress=progress)
+    if not (turns := converted_turns(found.turns_of(people, dialogue.path) if found else [], people, first, last)):
+        raise UnwritableAudioError(f"{name_few(people)} cannot be heard in what is converted of {dialogue.path}.")
+    for label in people:
+        own = [one for one in turns if one.label == label]
+        log.info(f"The person in {label} has {len(own)} turn(s), of {sum(one.end - one.start for one in own):.0f} s.")
+    return turns
 
 
 def _calibrated(synthesizers: Mapping[str, Synthesizer], calm: Sequence[AudioLike]) -> Talker:

@@ -7,14 +7,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from dataset.cache.folders import entry_folder, entry_path, mark_used, read_json_entry, write_entry
 from dataset.cache.hashing import hash_each, hash_of_part
 from dataset.corpus import slice_of
 from dataset.recordings import Recording
+from util.audio.core import Audio, mix_down
+from util.audio.reader import OpenFile
 from util.audio.scan import SCAN_VERSION, AudioScan, AudioScanner, Rejection
+from util.errors import TimbrelError
 from util.process.workers import cores, in_workers
 
-DUPLICATE, LEFT_OUT = "duplicate", "left out"
+DUPLICATE, LEFT_OUT, OTHER_SPEAKER = "duplicate", "left out", "other speaker"
 _CLIPPED_SHARE = 0.001
 _NARROW_SHARE = 0.6  # of the band that the model synthesises
 _LEAST_SOUND_SHARE = 0.25
@@ -36,6 +41,15 @@ class Segment:
     @property
     def seconds(self) -> float:
         return (self.end - self.start) / self.rate
+
+    def read(self, file: OpenFile) -> Audio:
+        with file.reading(self.path) as reader:
+            blocks = [mix_down(block, self.channel) for block in reader.blocks(self.start, self.end)]
+        if sum(map(len, blocks)) != self.end - self.start:
+            raise TimbrelError(
+                f"{self.path} has changed while it was being prepared.", "Run the command again.", "retry"
+            )
+        return Audio(np.concatenate(blocks), self.rate)
 
 
 @dataclass(frozen=True)

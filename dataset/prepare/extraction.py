@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from dataset.cache.folders import bytes_in, size_text
@@ -18,7 +17,6 @@ from dataset.cache.store import FeatureStore
 from dataset.corpus import Corpus
 from dataset.extractors import Extractors, extract_each
 from dataset.prepare.checks import Segment
-from util.audio.core import Audio, mix_down
 from util.audio.reader import OpenFile
 from util.errors import TimbrelError, is_out_of_memory
 from util.log import log, with_progress
@@ -104,7 +102,7 @@ class _Worker:
         # A run that shares the cache may have come first.
         if not (lacking := {segment: names for segment in segments if (names := self._store.missing(segment.key))}):
             return
-        audios, wanted = list(map(self._read, lacking)), set().union(*lacking.values())
+        audios, wanted = [one.read(self._file) for one in lacking], set().union(*lacking.values())
         extractors = {name: one for name, one in self._extractors.by_name.items() if name in wanted}
         try:
             extracted = extract_each(audios, extractors)
@@ -119,15 +117,6 @@ class _Worker:
             raise
         for (segment, names), features in zip(lacking.items(), extracted, strict=True):
             self._store.write(segment.key, {name: features[name] for name in names})
-
-    def _read(self, segment: Segment) -> Audio:
-        with self._file.reading(segment.path) as reader:
-            blocks = [mix_down(block, segment.channel) for block in reader.blocks(segment.start, segment.end)]
-        if sum(map(len, blocks)) != segment.end - segment.start:
-            raise TimbrelError(
-                f"{segment.path} has changed while it was being prepared.", "Run the command again.", "retry"
-            )
-        return Audio(np.concatenate(blocks), segment.rate)
 
     def close(self) -> None:
         self._file.close()

@@ -110,12 +110,14 @@ def _recording(path: str, name: str, speaker: str, text: str | None, corpus: int
 class ItemIndex:
     """Caches the items of a corpus in each split. It does nothing for a listing that has no stamp."""
 
-    def __init__(self, listing: Listing, split: SplitSettings, empty: Corpus, resumed: Resumed | None) -> None:
+    def __init__(
+        self, listing: Listing, split: SplitSettings, empty: Corpus, resumed: Resumed | None, is_screened: bool
+    ) -> None:
         """`empty` is the corpus before it has any items."""
         self._recordings, self._empty, self._resumed = listing.recordings, empty, resumed
         self._stamp = listing.stamp and listing.stamp + _stamp_of(split.lists.values())
         first = [str(one.path.absolute()) for one in listing.recordings[:1]]
-        identity = ["items", first, split.model_dump(mode="json"), empty.store.folders, SCAN_VERSION]
+        identity = ["items", first, split.model_dump(mode="json"), empty.store.folders, SCAN_VERSION, is_screened]
         self._entries = [_Entry(empty.store.root, [identity, False])]
         if resumed is not None:  # which may have kept recordings in other splits than a fresh run would choose
             self._entries.append(_Entry(empty.store.root, [identity, True]))

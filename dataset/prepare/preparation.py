@@ -32,6 +32,8 @@ from util.errors import Problem, TimbrelError, name_few
 from util.log import log, log_kept
 from util.seeds import derive_seed
 
+Screen = Callable[[list[Verdict], Path], list[Verdict]]  # revises the verdicts, and is told the cache's folder
+
 
 def prepare_corpus(
     listing: Listing,
@@ -45,6 +47,7 @@ def prepare_corpus(
     report_path: Path | None = None,
     trusts_index: bool = False,
     learns_voices: bool = True,
+    screen: Screen | None = None,
 ) -> tuple[Corpus, Report | None]:
     """Prepare a corpus, and return it with its report. There is no report if the items came from an index.
 
@@ -55,10 +58,10 @@ def prepare_corpus(
     keep_while(store, store.root)
     extraction = FeatureExtraction(store, extractors, build_extractors, devices)
 
-    index, report = ItemIndex(listing, split, extraction.empty_corpus(), resumed), None
+    index, report = ItemIndex(listing, split, extraction.empty_corpus(), resumed, screen is not None), None
     if not trusts_index or (corpus := index.kept()) is None:
         with log_kept() as records:
-            corpus, report = _prepare_listed(listing, extraction, split, resumed, report_path, learns_voices)
+            corpus, report = _prepare_listed(listing, extraction, split, resumed, report_path, learns_voices, screen)
         index.keep(corpus, records)
     speakers, items = corpus.speakers, corpus.items
     numbers = {name: index for index, name in enumerate(speakers)}
@@ -86,11 +89,12 @@ def _prepare_listed(
     resumed: Resumed | None,
     report_path: Path | None,
     learns_voices: bool,
+    screen: Screen | None,
 ) -> tuple[Corpus, Report]:
     """Check, split and extract the listed recordings, and write the report."""
     store = extraction.store
     listed = listed_splits(listing.recordings, split)
-    verdicts, splits = _check_and_split(listing, listed, store.root, split, resumed)
+    verdicts, splits = _check_and_split(listing, listed, store.root, split, resumed, screen)
     slice_splits = _hold_out_slices(verdicts, splits, listed, split, resumed)
     report = Report(verdicts, splits, extraction.extractors.spectrum.sample_rate)
     report.write(report_path or _usual_report_path(store.root, listing))
@@ -110,7 +114,12 @@ def _prepare_listed(
 
 
 def _check_and_split(
-    listing: Listing, listed: Mapping[Recording, Split], root: Path, split: SplitSettings, resumed: Resumed | None
+    listing: Listing,
+    listed: Mapping[Recording, Split],
+    root: Path,
+    split: SplitSettings,
+    resumed: Resumed | None,
+    screen: Screen | None,
 ) -> tuple[list[Verdict], dict[Recording, Split]]:
     """Return a verdict on every recording, and the split of each that is used."""
     recordings = without_held_out_speakers(listing.recordings, split)
@@ -123,9 +132,9 @@ def _check_and_split(
             )
         )
         recordings = [recording for recording in recordings if recording.speaker not in newcomers]
-    verdicts = check_recordings(recordings, root, listed) + [
-        Verdict(one).left_out(reason) for one, reason in listing.left_out
-    ]
+    verdicts = check_recordings(recordings, root, listed)
+    verdicts = screen(verdicts, root) if screen else verdicts
+    verdicts += [Verdict(one).left_out(reason) for one, reason in listing.left_out]
     log_skipped(verdicts)
 
     hashes = {one.recording: one.audio_hash for one in verdicts if not one.rejection}

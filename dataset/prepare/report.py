@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dataset.prepare.checks import LEFT_OUT, Verdict
+from dataset.prepare.checks import LEFT_OUT, OTHER_SPEAKER, Verdict
 from dataset.recordings import Recording, Split
 from util.errors import TimbrelError, name_few
 from util.files import write_bytes
@@ -102,7 +102,7 @@ def log_skipped(verdicts: Sequence[Verdict]) -> None:
     """Warn of the skipped recordings. Those that are left out for the same reason share a line."""
     rejected, left_out = [], defaultdict(list)
     for verdict in verdicts:
-        if (rejection := verdict.rejection) is not None and rejection.kind == LEFT_OUT:
+        if (rejection := verdict.rejection) is not None and rejection.kind in (LEFT_OUT, OTHER_SPEAKER):
             left_out[rejection.reason].append(verdict.recording.name)
         elif rejection is not None:
             rejected.append(f"Skipping {verdict.recording.name}: {rejection.reason}.")

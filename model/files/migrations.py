@@ -50,6 +50,11 @@ def _checkpoint_1_to_2(record: Record) -> Record:
     }
 
 
+def _checkpoint_2_to_3(record: Record) -> Record:
+    """Version 3 may leave other people's speech out of the data. An earlier run goes on with all that it had."""
+    return record | {"config": _filled(record["config"], {"skip_other_speakers": False})}
+
+
 def _voice_1_to_2(record: Record) -> Record:
     """Version 2 may hold merged frames. The single frames of version 1 stay, since merging would change the sound."""
     return _filled(record, {"encoder": None}) | {
@@ -94,7 +99,7 @@ def _filled(record: Record, defaults: Record) -> Record:
 
 
 _STEPS: dict[str, list[Callable[[Record], Record]]] = {
-    "timbrel-checkpoint": [_checkpoint_1_to_2],
+    "timbrel-checkpoint": [_checkpoint_1_to_2, _checkpoint_2_to_3],
     "timbrel-voice": [_voice_1_to_2],
     "timbrel-frames": [_frames_1_to_2],
     "timbrel-base": [],

@@ -1,7 +1,7 @@
 """The base classes of speaker settings and speaker encoders."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
@@ -22,8 +22,15 @@ _WINDOW_SECONDS = 20  # bounds the memory, which grows with the length or its sq
 
 
 class SpeakerNetwork(Protocol):
+    name: str
+    revision: str
+
     def embed(self, audio: Audio) -> np.ndarray:
         """Return a unit vector (dim,), whatever the sample rate and the level."""
+
+    def embed_each(self, pieces: Sequence[Audio]) -> np.ndarray:
+        """Return unit vectors (pieces, dim) for pieces of speech of up to two seconds."""
+        return np.stack(list(map(self.embed, pieces)))
 
 
 class SpeakerEncoder:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder, SpeakerNetwork
 from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
+from util.files import user_path
 from util.hub import is_folder, model_file, pinned_place
 
 _DILATIONS = {"blocks.1": 2, "blocks.2": 3, "blocks.3": 4}  # as published; the weights do not tell
@@ -93,12 +94,18 @@ class EcapaSettings(BaseSpeakerSettings):
 
     def build(self, device: torch.device) -> SpeakerEncoder:
         exact = self.pinned()
+        assert exact.revision is not None
         identity = {"version": 1, "type": self.type, "revision": exact.revision}
         return SpeakerEncoder(identity, partial(Ecapa, exact.name, exact.revision, device))
 
 
-class Ecapa:
-    def __init__(self, name: str, revision: str | None, device: torch.device) -> None:
+def is_ecapa(name: str) -> bool:
+    return (user_path(name) / _ROLE.main_file).is_file() if is_folder(name) else name.startswith("speechbrain/")
+
+
+class Ecapa(SpeakerNetwork):
+    def __init__(self, name: str, revision: str, device: torch.device) -> None:
+        self.name, self.revision = name, revision
         path, self._device = model_file(name, revision, _ROLE), device
         try:
             weights = torch.load(path, map_location="cpu", weights_only=True)

@@ -1,5 +1,6 @@
 """The GE2E speaker encoder, with the weights that its makers ship in the Resemblyzer package."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 from torchaudio.transforms import MelSpectrogram
 
-from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder, SpeakerNetwork
 from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
 from util.hub import revision_of_files
@@ -40,7 +41,7 @@ def _weights() -> tuple[Path, str]:
     return packaged_weights("resemblyzer", "pretrained.pt", "--no-deps resemblyzer")
 
 
-class GE2E:
+class GE2E(SpeakerNetwork):
     """Resemblyzer's d-vector network. Its makers drop long pauses with a voice detector, and this does so by power."""
 
     name = "ge2e"
@@ -67,6 +68,14 @@ class GE2E:
         mel = mel[nn.functional.max_pool1d(is_speech, 2 * _KEPT_AROUND_SPEECH + 1, 1, _KEPT_AROUND_SPEECH)[0] > 0]
         spare = max(0, len(mel) - _WINDOW_FRAMES)
         starts = np.linspace(0, spare, -(-spare // _STEP_FRAMES) + 1).round().astype(int)
-        _, (hidden, _) = self._lstm(torch.stack([mel[start : start + _WINDOW_FRAMES] for start in starts]))
-        windows = nn.functional.normalize(self._linear(hidden[-1]).relu(), dim=1)
+        windows = self._embedded([mel[start : start + _WINDOW_FRAMES] for start in starts])
         return nn.functional.normalize(windows.mean(dim=0), dim=0).numpy()
+
+    @torch.inference_mode()
+    def embed_each(self, pieces: Sequence[Audio]) -> np.ndarray:
+        return self._embedded([self._mel_power(torch.from_numpy(to_16k(one))).T for one in pieces]).numpy()
+
+    def _embedded(self, mels: list[torch.Tensor]) -> torch.Tensor:
+        states, _ = self._lstm(nn.utils.rnn.pad_sequence(mels, batch_first=True))
+        last = states[range(len(mels)), [len(mel) - 1 for mel in mels]]
+        return nn.functional.normalize(self._linear(last).relu(), dim=1)

@@ -6,14 +6,14 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 import torch
 
-from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder
+from model.speaker.base import ROLE, BaseSpeakerSettings, SpeakerEncoder, SpeakerNetwork
 from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
 from util.hub import is_folder, pinned_place, read_model_config
 from util.pretrained import first_line, load_network, quiet_transformers
 
 _TRAINING_ONLY = ("objective.weight", "classifier.weight", "classifier.bias")
-_ADVICE = "Choose ge2e, or an x-vector model such as microsoft/wavlm-base-plus-sv."
+_ADVICE = "Choose ge2e, ecapa, or an x-vector model such as microsoft/wavlm-base-plus-sv."
 
 
 class XVectorSettings(BaseSpeakerSettings):
@@ -34,7 +34,7 @@ class XVectorSettings(BaseSpeakerSettings):
         return SpeakerEncoder(identity, partial(XVector, exact.name, exact.revision, device))
 
 
-class XVector:
+class XVector(SpeakerNetwork):
     def __init__(self, name: str, revision: str, device: torch.device) -> None:
         from transformers import AutoFeatureExtractor, AutoModelForAudioXVector
 

@@ -1,6 +1,7 @@
 extends: base
 ngpu: 0
 epochs: 2
+skip_other_speakers: false
 split: {valid: 1.0e-9, test: 0}  # holds out one sentence, so an epoch of the small corpus is three steps
 batch_size: 4
 crop_frames: 40

@@ -69,7 +69,7 @@ def fitted(request):
 
 
 def test_every_trainer_is_under_contract():
-    tested_apart = ["vocoder", "recognizer", "causal_encoder"]  # they take no speaker or content
+    tested_apart = ["vocoder", "recognizer", "causal_encoder", "separator"]  # they take no speaker or content
     assert {tiny_settings(name).trainer for name in [*TINY_MODELS, *tested_apart]} == set(TRAINERS.built_in)
 
 

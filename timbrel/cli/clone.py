@@ -8,9 +8,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="such as anna.safetensors")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    parser.add_argument("--keep-other-speakers", action="store_true", help="take all the speech for one person's")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from timbrel.cloning import clone
 
-    clone(arguments.recordings, arguments.output, device=arguments.device, overwrite=arguments.overwrite)
+    options = {name: getattr(arguments, name) for name in ("device", "overwrite", "keep_other_speakers")}
+    clone(arguments.recordings, arguments.output, **options)

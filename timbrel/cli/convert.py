@@ -15,6 +15,7 @@ from timbrel.cli.options import (
     read_speakers,
 )
 from util.errors import TimbrelError
+from util.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +44,13 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ConversionOptions.model_fields}
     options["speaker"] = read_speakers(arguments, converter.speakers)
     options["map"] = dict(map(_label_and_voice, arguments.map or ()))
+    options["only"] = dict(map(_sample_and_voice, arguments.only)) if arguments.only else None
     converter.convert(arguments.sources, arguments.output, **options)
+
+
+def _sample_and_voice(word: str) -> tuple[str, str | None]:
+    sample, _, voice = word.rpartition("=")
+    return (sample, voice) if sample and voice and not user_path(word).exists() else (word, None)
 
 
 def _label_and_voice(word: str) -> tuple[str, str]:

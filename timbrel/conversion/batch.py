@@ -28,6 +28,7 @@ def convert_files(pipeline: Pipeline, outputs: Mapping[Path, AudioLike], progres
     wanted = {path: one for path, one in outputs.items() if not (pipeline.options.skip_existing and path.exists())}
     skipped, written, failed = [path for path in outputs if path not in wanted], list[Path](), list[Path]()
     shares_ranges = len(outputs) > 1 and pipeline.options.talkers != "each" and pipeline.talker is None
+    shares_ranges &= not callable(pipeline.turns)  # a file's take would be of whoever speaks first
     work, done = len(wanted) + shares_ranges * ANALYSIS_SHARE * len(outputs), 0.0
 
     def advance(share: float) -> None:

@@ -22,14 +22,19 @@ def spectra(audio: Audio, frames: int, period: float) -> np.ndarray:
     return np.abs(stft(np.pad(wave, (_FFT // 2, frames * hop - len(wave) + _FFT // 2)), _FFT, hop)[:frames])
 
 
+def alpha_ratio(magnitudes: np.ndarray) -> float:
+    """Measure the alpha ratio in dB of some frames' `spectra`."""
+    edges = [round(hz * _FFT / RATE) for hz in (_LOWEST_HZ, _SPLIT_HZ, _HIGHEST_HZ)]
+    low, high, _ = np.add.reduceat(np.square(magnitudes).sum(axis=0), edges) + 1e-20
+    return float(10 * np.log10(high / low))
+
+
 def alpha_difference(source: np.ndarray, converted: np.ndarray) -> float:
     """Measure by how many dB the source's alpha ratio exceeds its conversion's, from the `spectra` of both.
 
     Both say the same sounds, so the difference depends only on the two speakers, the microphone and the effort.
     """
-    edges = [round(hz * _FFT / RATE) for hz in (_LOWEST_HZ, _SPLIT_HZ, _HIGHEST_HZ)]
-    own, new = (np.add.reduceat(np.square(one).sum(axis=0), edges) + 1e-20 for one in (source, converted))
-    return float(10 * np.log10(own[1] / own[0]) - 10 * np.log10(new[1] / new[0]))
+    return alpha_ratio(source) - alpha_ratio(converted)
 
 
 class Effort:

@@ -33,6 +33,7 @@ class Part:
     samples: BlockReader
     presence: Callable[[np.ndarray], np.ndarray] | None  # its gain at its own times in seconds; None is always 1
     replaces_background: bool = False  # whether the channels without the voice are muted too
+    music: BlockReader | None = None  # (N, channels): what is left of the source without its voice
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def _overlaid_blocks(
         if stretch.label not in parts:
             parts[stretch.label] = part_of(stretch.label)
         part, count = parts[stretch.label], stretch.end - stretch.start
-        part.samples.skip(stretch.offset - taken.get(stretch.label, 0))
+        for reader in filter(None, (part.samples, part.music)):
+            reader.skip(stretch.offset - taken.get(stretch.label, 0))
         # Two stretches that touch fade through silence, so that the original is not heard between them.
         is_open_before = stretch.start > (stretches[number - 1].end if number else 0)
         is_open_after = stretch.end < (stretches[number + 1].start if number + 1 < len(stretches) else length)
@@ -81,6 +83,8 @@ def _overlaid_blocks(
             gains, muting = routing.at((stretch.start + places) / rate)
             muted = (1 - left[:, None]) * (1 if part.replaces_background else muting)
             rest = original.take(len(places)) * (1 - muted)
+            if part.music is not None:
+                rest += part.music.take(len(places)) * muted
             yield (rest + voice[:, None] * gains).astype(np.float32)
         done, taken[stretch.label] = stretch.end, stretch.offset + count
         if stretch is last[stretch.label]:

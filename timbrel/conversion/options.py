@@ -97,7 +97,7 @@ class ValueOptions(BaseModel):
     pitch: Annotated[str | float, Flag(_SOUND)] = "target"
     """How the F0 moves: target (the default) into the target's range, keep, semitones such as -5, or target+2."""
     talkers: Annotated[Literal["auto", "one", "each"], Flag(_SOUND)] = "auto"
-    """Whether several sources are of one talker, or each of another. A talker's sources share an F0 range."""
+    """Whether all speech is one talker's, or each source another's. By default, each talker gets an F0 range."""
     mode: Annotated[Literal["auto", "speech", "song"], Flag(_SOUND)] = "auto"
     """Whether the source is spoken or sung. By default, that is found for each phrase."""
     formant: Annotated[float, Field(ge=-12, le=12), Flag(_SOUND, "SEMITONES")] = 0.0
@@ -110,6 +110,8 @@ class ValueOptions(BaseModel):
     """Whether the output follows the source's loudness, as by default, or keeps the decoder's."""
     seed: Annotated[int, Flag(_SOUND)] = 0
     """A whole number that seeds the decoder's noise (default: 0). Another gives another take."""
+    dry: Annotated[bool, Flag(_SOUND)] = False
+    """Where only a part is converted, do not match the recording's bandwidth, reverberation and noise."""
 
     track: Annotated[int | None, Field(ge=1), Flag(_PARTS, "N")] = None
     """The number of the sound track to convert, counted from 1 (default: the file's default track)."""
@@ -193,6 +195,12 @@ class ConversionOptions(ValueOptions):
 
     segments: Annotated[Path | None, Flag(_PARTS, "FILE")] = None
     """A file with the stretches to convert: Audacity labels, RTTM, subtitles, or a CSV of start, end and speaker."""
+    only: Annotated[Any, Flag(_PARTS, "SAMPLE[=VOICE]", "append")] = None
+    """A recording of the one person to convert, and optionally their target as in --map."""
+    embedding: Annotated[str, Flag(_PARTS, "NAME")] = "ge2e"
+    """The speaker embedding that tells people apart: ge2e (the default), ecapa, wavlm, a hub name or a folder."""
+    separator: Annotated[Path | None, Flag(_PARTS, "NAME")] = None
+    """What separates music from the voice, in place of the shipped network: demucs for songs, or your own base."""
     map: Annotated[dict[str, Any] | None, Flag(_PARTS, "LABEL=VOICE", "append")] = None
     """The target of each label in the segments, which is a speaker of this voice or another voice."""
 
@@ -201,7 +209,7 @@ class ConversionOptions(ValueOptions):
     skip_existing: Annotated[bool, Flag(_OUTPUT)] = False
     """Keep output files that exist, to go on with an interrupted batch."""
 
-    @field_validator("f0", "segments", mode="before")
+    @field_validator("f0", "segments", "separator", mode="before")
     @classmethod
     def _take_any_path(cls, given: object) -> object:
         return os.fspath(given) if isinstance(given, os.PathLike) else given
@@ -212,6 +220,8 @@ class ConversionOptions(ValueOptions):
             raise TimbrelError("--overwrite replaces what exists, and --skip-existing keeps it.", "Leave one out.")
         if self.reference is not None and self.speaker is not None:
             raise TimbrelError("Name the target with either --speaker or --reference, and not with both.")
+        if self.only is not None and (self.segments is not None or self.map):
+            raise TimbrelError("--only finds who speaks when, so it takes no --segments or --map.", "Leave one out.")
         if self.calibration is not None and self.talkers == "each":
             raise TimbrelError("--calibration takes all sources for one talker's.", "Leave out --talkers each.")
         return self

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,15 +12,19 @@ import numpy as np
 
 from timbrel.conversion.analysis.recording import SourceAnalysis
 from timbrel.conversion.analysis.routing import Routing
+from timbrel.conversion.analysis.separation import Separation, Stems
 from timbrel.conversion.analysis.sources import AudioLike, Source
 from timbrel.conversion.mixing import Output, Part, Stretch, accompanied, overlaid
 from timbrel.conversion.options import ConversionOptions
+from timbrel.conversion.room import in_room_of, noise_around
+from timbrel.conversion.speakers.diarizer import Diarizer
+from timbrel.conversion.speakers.ranges import with_own_ranges
 from timbrel.conversion.synthesis import Curve, Synthesizer
 from timbrel.conversion.talkers import Take, Talker
 from timbrel.conversion.timing.f0_curve import F0Curve
 from timbrel.conversion.timing.segments import Segment
 from util.audio.reader import AudioReader
-from util.audio.streams import BlockReader
+from util.audio.streams import BlockReader, limited
 from util.audio.writer import (
     SYNTHETIC_COMMENT,
     Keep,
@@ -41,6 +46,8 @@ _MUCH_OUT_OF_RANGE = 0.15  # a share of the voiced frames
 ANALYSIS_SHARE = 0.25  # of a conversion's time
 
 Progress = Callable[[float], object]  # is told the share that is done
+# The turns to convert, or what finds them in each recording's dialogue. None converts everything to the only target.
+Turns = Sequence[Segment] | Callable[[Source, Progress], Sequence[Segment]] | None
 
 
 class Analysed(NamedTuple):
@@ -57,10 +64,12 @@ class Pipeline:
 
     synthesizers: Mapping[str, Synthesizer]  # by label
     options: ConversionOptions = field(default_factory=ConversionOptions)
-    turns: Sequence[Segment] | None = None  # None converts the whole recording with the only synthesizer
+    turns: Turns = None
     curve: F0Curve | None = None
     backing: Source | None = None
     talker: Talker | None = None  # None takes the usual F0 and effort of each recording or label for calm
+    diarizer: Diarizer | None = None  # None takes a whole recording for one talker's
+    separation: Separation | None = None  # None loses any music under the voice
     # Validation converts the same sources after each update. It keeps their analyses here, and gets no warnings.
     analyses: dict[Source, SourceAnalysis] | None = None
 
@@ -139,36 +148,36 @@ class Pipeline:
         if self.turns is None:
             output = self._convert_whole(routing, known.analysis if known else None, path, progress)
         else:
-            output = self._convert_turns(routing, self.turns, path, progress)
+            output = self._convert_turns(routing, path, progress)
         return output if self.backing is None else accompanied(output, source, self.backing, output_format(path).peak)
 
     def _convert_whole(self, routing: Routing, known: SourceAnalysis | None, path: Path, progress: Progress) -> Output:
-        source, synthesizer, form, background = (
-            routing.source,
-            self._first,
-            output_format(path),
-            self.options.background,
-        )
+        source, synthesizer, form, options = routing.source, self._first, output_format(path), self.options
         analysed, synthesised = _counters(source.seconds, progress)
         is_soundtrack = form.holds_video or routing.has_other_sound
-        analysis = known or self._analysis(routing.dialogue(), synthesizer, background, analysed)
-        keeps_background = self._keeps_background(analysis, synthesizer, background, is_soundtrack)
-        is_overlay = keeps_background or form.holds_video
+        mix = known or self._analysis(routing.dialogue(), synthesizer, options.background, analysed)
+        layers = self._layers(mix, lambda: source, synthesizer, options.background, is_soundtrack, analysed)
+        analysis, talker = layers.voice, self.talker
+        finds_talkers = options.talkers == "auto" and options.calibration is None and options.parsed_pitch.to_target
+        if finds_talkers and self.diarizer and (moved := with_own_ranges(analysis, synthesizer, self.diarizer)):
+            analysis, talker = moved, None
+        is_overlay = layers.presence is not None or form.holds_video
         # A source of a low rate must not narrow the new voice, unless the user has asked for the source's sound.
-        is_wide = background == "keep" or source.rate >= min(synthesizer.rate, _FULL_BAND_RATE)
+        is_wide = options.background == "keep" or source.rate >= min(synthesizer.rate, _FULL_BAND_RATE)
         rate = self._rate(source.rate if is_overlay and is_wide else synthesizer.rate, path)
         curve = self.curve.applied if self.curve else None
-        blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, self.talker, synthesised)
+        blocks = synthesizer.blocks(analysis, options, rate, form.peak, curve, talker, synthesised)
         if not is_overlay:
             return Output(blocks, rate, source.length_at(rate), 1)
-        part = Part(BlockReader(blocks), analysis.presence() if keeps_background else None, not keeps_background)
+        part = Part(BlockReader(blocks), layers.presence, layers.presence is None, layers.music(rate))
         return overlaid(routing, [Stretch(0, source.length_at(rate), "", 0)], lambda _: part, rate, form.peak)
 
-    def _convert_turns(self, routing: Routing, turns: Sequence[Segment], path: Path, progress: Progress) -> Output:
+    def _convert_turns(self, routing: Routing, path: Path, progress: Progress) -> Output:
         """Join each label's stretches, convert them as one recording with one F0 range, and put them back."""
         source, dialogue, form = routing.source, routing.dialogue(), output_format(path)
         rate, is_soundtrack = self._rate(source.rate, path), form.holds_video or routing.has_other_sound
-        gap, spans = round(_GAP_SECONDS * source.rate), _spans_by_label(turns, source)
+        turns = self.turns(dialogue, lambda share: progress(0.0)) if callable(self.turns) else self.turns
+        gap, spans = round(_GAP_SECONDS * source.rate), _spans_by_label(turns or (), source)
         offsets = {label: [0, *accumulate(end - start + gap for start, end in some)] for label, some in spans.items()}
         analysed, synthesised = _counters(sum(some[-1] for some in offsets.values()) / source.rate, progress)
 
@@ -178,13 +187,18 @@ class Pipeline:
             synthesizer.extractor.check_can_encode(joined)
             # A label says that this person speaks here, even if music drowns the voice.
             background = "silence" if label and self.options.background == "auto" else self.options.background
-            analysis = self._analysis(joined, synthesizer, background, analysed)
-            keeps_background = self._keeps_background(analysis, synthesizer, background, is_soundtrack)
+            mix = self._analysis(joined, synthesizer, background, analysed)
+            channels = partial(source.joined, spans[label], gap, as_mono=False)
+            layers = self._layers(mix, channels, synthesizer, background, is_soundtrack, analysed)
             starts = np.array(offsets[label][:-1]) / source.rate
             original_starts = np.array(spans[label])[:, 0] / source.rate
             curve = _on_joined_times(self.curve, starts, original_starts) if self.curve else None
-            blocks = synthesizer.blocks(analysis, self.options, rate, form.peak, curve, self.talker, synthesised)
-            return Part(BlockReader(blocks), analysis.presence() if keeps_background else None)
+            blocks = synthesizer.blocks(layers.voice, self.options, rate, form.peak, curve, self.talker, synthesised)
+            if not self.options.dry:
+                is_quiet = layers.stems is not None or self.options.background == "silence"  # the music has the noise
+                noise = 0.0 if is_quiet else noise_around(dialogue, spans[label])
+                blocks = limited(in_room_of(layers.voice.source, blocks, rate, noise), rate, form.peak)
+            return Part(BlockReader(blocks), layers.presence, music=layers.music(rate))
 
         def at_rate(sample: int) -> int:
             return source.length_at(rate) if sample == source.length else round(sample * rate / source.rate)
@@ -217,15 +231,28 @@ class Pipeline:
             self.analyses[source] = analysis
         return analysis
 
-    def _keeps_background(
-        self, analysis: SourceAnalysis, synthesizer: Synthesizer, background: str, is_soundtrack: bool
-    ) -> bool:
-        """Decide whether a source's background stays. By default only plain speech loses it."""
-        has_background = (is_soundtrack or analysis.has_background) and not synthesizer.decides_length
+    def _layers(
+        self,
+        mix: SourceAnalysis,
+        channels: Callable[[], Source],
+        synthesizer: Synthesizer,
+        background: str,
+        is_soundtrack: bool,
+        advance: Callable[[float], None],
+    ) -> "_Layers":
+        """Separate any music from the voice, and decide what stays. By default, plain speech loses its noise."""
+        stems, voice = None, mix
+        if self.separation and not mix.source.dumped:
+            stems = self.separation.stems(mix, channels, lambda: advance(0.0))
+        if stems is not None:
+            voice = self._analysis(stems.voice, synthesizer, background, lambda seconds: advance(0.0))
+        may_keep = self.options.background != "silence" and not synthesizer.decides_length
+        stems_kept = stems if may_keep and self.backing is None else None
+        has_background = (is_soundtrack or mix.has_background or stems_kept is not None) and may_keep
         keeps_background = has_background if background == "auto" else background == "keep"
         if self.analyses is None:
-            self._warn_of_limits(analysis, synthesizer, keeps_background)
-        return keeps_background
+            self._warn_of_limits(mix, synthesizer, keeps_background or stems_kept is not None)
+        return _Layers(voice, mix.presence(voice if stems else None) if keeps_background else None, stems_kept)
 
     def _warn_of_limits(self, analysis: SourceAnalysis, synthesizer: Synthesizer, keeps_background: bool) -> None:
         path, may_be_song = analysis.source.path, analysis.has_background and self.options.mode != "song"
@@ -237,12 +264,6 @@ class Pipeline:
             outcome = "stay as they are" if keeps_background else "are silent"
             found = f"{analysis.background_seconds:.1f} seconds of {path} sound like music or effects, and {outcome}."
             (log.info if keeps_background else log.warning)(Problem(found, *advice))
-        if analysis.has_music:
-            found = (
-                f"{path} seems to have music under the voice, which will be lost there and may roughen it. "
-                "Separate the two first, as with Demucs."
-            )
-            log.warning(Problem(found, "Then give the music with --accompaniment.", "accompaniment"))
         share = synthesizer.share_out_of_range(analysis, self.options.parsed_pitch, self.talker)
         if share > _MUCH_OUT_OF_RANGE and synthesizer.pitch_range:
             found = (
@@ -251,6 +272,18 @@ class Pipeline:
             )
             remedy = "Move it with --pitch, or train `voice`, whose oscillator sings any note."
             log.warning(Problem(found, remedy, "pitch"))
+
+
+@dataclass(frozen=True)
+class _Layers:
+    """The voice to convert, where it replaces the source (None is everywhere), and the music that stays under it."""
+
+    voice: SourceAnalysis
+    presence: Callable[[np.ndarray], np.ndarray] | None
+    stems: Stems | None
+
+    def music(self, rate: int) -> BlockReader | None:
+        return BlockReader(self.stems.music(rate)) if self.stems else None
 
 
 def _spans_by_label(turns: Sequence[Segment], source: Source) -> dict[str, list[tuple[int, int]]]:

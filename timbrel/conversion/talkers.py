@@ -77,14 +77,18 @@ class Take:
         return cls(pitch, level, alpha_difference(source, converted), float(warp), timbre)
 
 
+def explained_by_effort(rise: np.ndarray, louder: np.ndarray, brighter: np.ndarray) -> np.ndarray:
+    """Return the semitones of a `rise` or fall in F0 that these changes of level and alpha ratio in dB account for."""
+    return ((_RISE_BY_LEVEL * louder + _RISE_BY_ALPHA * brighter) * np.sign(rise)).clip(0, np.abs(rise))
+
+
 def group_by_talker(takes: Sequence[Take]) -> list[int]:
     """Number each take's talker. A higher F0 counts against a match only as far as more effort does not explain it."""
     if len(takes) < 2:
         return [0] * len(takes)
     rows = np.array([(SEMITONES * one.pitch.centre, one.level, one.alpha, one.warp) for one in takes], np.float32)
     rise, louder, brighter, warp = np.concatenate([row - rows[n + 1 :] for n, row in enumerate(rows)]).T
-    effort = (_RISE_BY_LEVEL * louder + _RISE_BY_ALPHA * brighter) * np.sign(rise)
-    explained = effort.clip(0, np.abs(rise))
+    explained = explained_by_effort(rise, louder, brighter)
     timbre = scipy.spatial.distance.pdist([one.timbre for one in takes])
     deviations = [
         warp / _WARP_DEVIATION,

@@ -17,7 +17,7 @@ from timbrel.web.workspace import ConflictError, Workspace, checked_name
 from util.config.tree import parse_overrides
 from util.errors import TimbrelError, name_choices
 
-_NO_VOICES = ("base", "base_decoder", "causal_encoder", "clone", "recognizer", "vocoder")
+_NO_VOICES = ("base", "base_decoder", "causal_encoder", "clone", "recognizer", "separator", "vocoder")
 Minutes = Annotated[float, Field(gt=0, le=100_000)]
 
 

@@ -42,14 +42,14 @@ def apply_gains(wave: np.ndarray, gains: np.ndarray) -> np.ndarray:
 
 def in_room(audio: Audio, decay_seconds: float, snr_db: float, random: np.random.Generator) -> Audio:
     """Add the reverberation of a plain room at arm's length, which falls by 60 dB in that time, and pink noise."""
-    response = _impulse_response(random.normal(size=round(decay_seconds * audio.rate)), reverb_db=-6.02)
+    response = impulse_response(random.normal(size=round(decay_seconds * audio.rate)), reverb_db=-6.02)
     return add_noise(reverberate(audio, response), _coloured_noise(len(audio.samples), audio.rate, 0.5, random), snr_db)
 
 
 def random_room(rate: int, random: np.random.Generator) -> np.ndarray:
     """Draw the impulse response of a room of any size and colour, heard from near or far."""
     reflections = random.normal(size=round(random.uniform(0.15, 0.9) * rate))
-    return _impulse_response(equalise(reflections, rate, _WALL_DB, random), reverb_db=random.uniform(-15, 6))
+    return impulse_response(equalise(reflections, rate, _WALL_DB, random), reverb_db=random.uniform(-15, 6))
 
 
 def random_noise(speech: Audio, babble_share: float, random: np.random.Generator) -> np.ndarray:
@@ -82,7 +82,7 @@ def random_whine(length: int, rate: int, random: np.random.Generator) -> np.ndar
     return _unit(np.sum([random.random() ** number * np.sin(number * phase) for number in range(1, 5)], axis=0))
 
 
-def _impulse_response(reflections: np.ndarray, reverb_db: float) -> np.ndarray:
+def impulse_response(reflections: np.ndarray, reverb_db: float) -> np.ndarray:
     """Fade noise by 60 dB over its length, and put it after a direct sound. The whole has unit energy."""
     response = reflections * np.exp(-_DECAY * np.arange(len(reflections)) / len(reflections))
     response *= 10 ** (reverb_db / 20) / np.linalg.norm(response)

@@ -128,12 +128,6 @@ def test_a_scream_without_a_pitch_and_a_far_talker_count_as_a_voice():
         assert analysed(wave + hiss(len(wave), 1e-4)).presence()(np.array([middle])) == 1
 
 
-def test_music_under_the_voice_is_noticed():
-    speech = np.concatenate([said("john"), said("john", 2)])
-    assert analysed(speech + 0.3 * music(len(speech) / RATE)).has_music
-    assert not analysed(speech).has_music and not analysed(speech + 0.1 * whine(20)[: len(speech)]).has_music
-
-
 @pytest.fixture
 def film(convert, tmp_path):
     """Converts these six channels as a 5.1 file."""

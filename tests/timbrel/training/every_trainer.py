@@ -8,7 +8,7 @@ from tests.helpers import CONFIGS, TINY_MODELS
 SHIPPED = CONFIGS.parents[1] / "configs"
 MODELS = [
     model
-    for model in [*TINY_MODELS, "vocoder", "recognizer", "causal_encoder"]
+    for model in [*TINY_MODELS, "vocoder", "recognizer", "causal_encoder", "separator"]
     if (SHIPPED / f"{model}.yaml").is_file() or model == "adaptive"  # whose shipped config is voice.yaml
 ]
 _WITH_A_WORKER = ("vits", "recognizer")  # between them they load every kind of feature; a worker takes seconds to start

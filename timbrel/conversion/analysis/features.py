@@ -11,6 +11,7 @@ import torch
 
 from dataset.batching import Example
 from dataset.extractors import extract
+from model.content.cepstral import CepstralSettings
 from model.settings import ModelSettings
 from timbrel.conversion.analysis.chunks import ChunkBounds
 from timbrel.conversion.analysis.sources import AudioLike, Source
@@ -47,6 +48,12 @@ class FeatureExtractor:
                 f"This voice takes {content_dim} content channels, but its content encoder gives {self.encoder.dim}.",
                 "Use the encoder that it was trained with.",
             )
+
+    @classmethod
+    def without_encoder(cls) -> Self:
+        """Make an extractor that tracks the F0 and downloads nothing."""
+        settings = ModelSettings(trainer="", content=CepstralSettings())
+        return cls(settings, None, torch.device("cpu")).for_singing
 
     @cached_property
     def for_singing(self) -> Self:

@@ -132,16 +132,17 @@ class Source:
         window, segments = _window(self.rate), find_segments(self.power) if has_sound(self.power).any() else []
         return self.read([(start * window, min(end * window, self.length)) for start, end in segments])
 
-    def joined(self, spans: Sequence[tuple[int, int]], gap: int) -> "Source":
-        """Join these spans of samples, which are in order and apart, as mono. `gap` silent samples follow each."""
+    def joined(self, spans: Sequence[tuple[int, int]], gap: int, as_mono: bool = True) -> "Source":
+        """Join these spans of samples, which are in order and apart. `gap` silent samples follow each."""
 
         def blocks() -> Generator[np.ndarray, None, None]:
             with closing(self.blocks()) as own:
                 reader = BlockReader(own)
                 for (_, done), (start, end) in pairwise([(0, 0), *spans]):
                     reader.skip(start - done)
-                    yield from (mix_down(block, self.channel)[:, None] for block in reader.blocks(end - start))
-                    yield np.zeros((gap, 1), np.float32)
+                    for block in reader.blocks(end - start):
+                        yield mix_down(block, self.channel)[:, None] if as_mono else block
+                    yield np.zeros((gap, 1 if as_mono else self.channels), np.float32)
 
         return self.measured(self.path, self.rate, blocks)
 

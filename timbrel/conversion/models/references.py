@@ -1,21 +1,26 @@
 """Analysing the reference recordings of a target, without their pauses."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
+import torch
 
 from dataset.extractors import MelExtractor, extract
+from dataset.recordings import name_with_span
 from model.speaker.base import SpeakerEncoder
 from timbrel.conversion.analysis.features import FeatureExtractor, FrameFeatures
 from timbrel.conversion.analysis.recording import AnalysedChunk, SourceAnalysis
 from timbrel.conversion.analysis.sources import AudioLike
+from timbrel.conversion.speakers.diarizer import Diarizer
+from timbrel.conversion.speakers.others import Speech, find_others, pieces_of, without
 from util.audio.core import Audio
 from util.audio.decoding import UnreadableAudioError
 from util.audio.features import PITCH, VOICED, with_frame_count
 from util.audio.pitch import PitchRange
 from util.audio.vad import widened
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError, name_few
 from util.log import log, with_progress
 
 _MOST_SECONDS = 600  # it bounds the memory
@@ -27,8 +32,10 @@ class References:
     """The speech in some references. An unreadable one is skipped with a warning, as long as some speech is left."""
 
     def __init__(self, given: Sequence[AudioLike], extractor: FeatureExtractor) -> None:
+        self._starts = list[tuple[str, float]]()  # the file of each chunk, and its seconds there
         self._spectrum, self._chunks, self.seconds = extractor.spectrum, list[AnalysedChunk](), 0.0
-        for chunk in _chunks_with_voice(given, extractor):
+        for name, chunk in _chunks_with_voice(given, extractor):
+            self._starts.append((name, chunk.bounds.start * self._spectrum.clock.period))
             self._chunks.append(chunk)
             self.seconds += chunk.audio.seconds
             if self.seconds >= _MOST_SECONDS:
@@ -39,7 +46,34 @@ class References:
                 "The recordings of the target hold no speech, only silence, noise or music.",
                 "Give a recording of the target alone, speaking.",
             )
-        self.speech_seconds = float(sum(self._speech(one).sum() for one in self._chunks) * self._spectrum.clock.period)
+
+    @property
+    def speech_seconds(self) -> float:
+        return float(sum(self._speech(one).sum() for one in self._chunks) * self._spectrum.clock.period)
+
+    def skip_other_speakers(self, how_to_keep_all: str) -> None:
+        """Take whatever another person says than the one who speaks most for a pause."""
+        if not (diarizer := Diarizer("ge2e", torch.device("cpu"))).is_available:
+            return
+        speech = [
+            Speech(name, start, pieces_of(one.audio, diarizer.embedding), partial(getattr, one, "audio"))
+            for (name, start), one in zip(self._starts, self._chunks, strict=True)
+        ]
+        chunks, starts, skipped, period = [], [], [], self._spectrum.clock.period
+        for chunk, one, spans in zip(self._chunks, speech, find_others(speech, how_to_keep_all), strict=True):
+            own = np.zeros(len(chunk.voice), bool)
+            for start, end in without(spans, len(own) * period):
+                own[round(start / period) : round(end / period)] = True
+            skipped += [
+                name_with_span(one.name, (one.start + a, one.start + min(b, chunk.audio.seconds))) for a, b in spans
+            ]
+            if (voice := chunk.voice & ~widened(~own, _MARGIN_SECONDS, period)).any():
+                chunks.append(replace(chunk, voice=voice))
+                starts.append((one.name, one.start))
+        if skipped and chunks:
+            self._chunks, self._starts = chunks, starts
+            cause = f"Skipped {len(skipped)} turn(s) that sound like another person: {name_few(skipped)}."
+            log.warning(Problem(cause, how_to_keep_all, "other_speakers"))
 
     def warn_if_short(self) -> None:
         if self.speech_seconds < 3:
@@ -87,11 +121,11 @@ class References:
         return widened(chunk.voice, _MARGIN_SECONDS, self._spectrum.clock.period)
 
 
-def _chunks_with_voice(given: Sequence[AudioLike], extractor: FeatureExtractor) -> Iterator[AnalysedChunk]:
+def _chunks_with_voice(given: Sequence[AudioLike], extractor: FeatureExtractor) -> Iterator[tuple[str, AnalysedChunk]]:
     for one in given:
         try:
             analysis = SourceAnalysis(extractor.open(one), extractor, overlapping=False)
-            yield from (chunk for chunk in analysis.chunks(_DOING) if chunk.voice.any())
+            yield from ((analysis.source.path.name, chunk) for chunk in analysis.chunks(_DOING) if chunk.voice.any())
         except UnreadableAudioError as error:
             if len(given) == 1:
                 raise

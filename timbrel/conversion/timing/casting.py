@@ -29,13 +29,10 @@ def cast_segments(
 
     A label that names no target goes to the default if the user `has_default`, or if no label names one.
     """
-    first = 0.0 if start is None else seconds_in(str(start).strip(), "start")
-    last = math.inf if end is None else seconds_in(str(end).strip(), "end")
-    if last <= first:
-        raise TimbrelError(f"The end, at {last:g} s, must come after the start, at {first:g} s.")
+    first, last = time_range(start, end)
     if path is None:
         if mapped:
-            raise TimbrelError("--map gives voices to the labels of --segments. Add that file.")
+            raise TimbrelError("--map gives voices to the labels of --segments. Add that file, or use --only.")
         return None if start is None and end is None else [Segment(first, last, "")], {"": None}
 
     segments, spelt = read_segments(user_path(path), [*speakers, *mapped]), dict[str, str]()
@@ -61,26 +58,39 @@ def cast_segments(
     elif others:
         left = name_few([repr(one) if one else "what has no label" for one in others])
         log.warning(f"Leaving {left} unconverted. --map LABEL=VOICE gives a label a voice.")
-    within = (
-        Segment(max(one.start, first), min(one.end, last), label) for one, label in zip(segments, labels, strict=True)
-    )
-    in_turn = _in_turn(one for one in within if one.end > one.start)
-    if not (turns := [turn for turn in _bridged(in_turn) if turn.label in targets]):
+    labelled = (one._replace(label=label) for one, label in zip(segments, labels, strict=True))
+    if not (turns := converted_turns(labelled, targets, first, last)):
         raise TimbrelError(f"No segment of {path} that has a voice lies between --start and --end.")
     return turns, {label: targets[label] for label in dict.fromkeys(turn.label for turn in turns)}
 
 
-def _in_turn(segments: Iterable[Segment]) -> list[Segment]:
-    """Sort segments and remove their overlaps. Where two overlap, the one that began later speaks."""
+def time_range(start: object, end: object) -> tuple[float, float]:
+    first = 0.0 if start is None else seconds_in(str(start).strip(), "start")
+    last = math.inf if end is None else seconds_in(str(end).strip(), "end")
+    if last <= first:
+        raise TimbrelError(f"The end, at {last:g} s, must come after the start, at {first:g} s.")
+    return first, last
+
+
+def converted_turns(segments: Iterable[Segment], labels: Collection[str], first: float, last: float) -> list[Segment]:
+    """List the turns of these `labels` between two times in seconds, in order and without overlaps."""
+    within = (Segment(max(one.start, first), min(one.end, last), one.label) for one in segments)
+    in_turn = _in_turn([one for one in within if one.end > one.start], labels)
+    return [turn for turn in _bridged(in_turn) if turn.label in labels]
+
+
+def _in_turn(segments: Iterable[Segment], converted: Collection[str]) -> list[Segment]:
+    """Remove overlaps. The later segment speaks, but never an unconverted one over a voice that must not be heard."""
     waiting = sorted(segments, key=lambda one: (-one.start, one.end))
     times = sorted({time for one in waiting for time in one[:2]})
-    begun, turns = list[Segment](), list[Segment]()
+    changed, kept, turns = list[Segment](), list[Segment](), list[Segment]()
     for start, end in pairwise(times):
         while waiting and waiting[-1].start <= start:
-            begun.append(waiting.pop())
-        while begun and begun[-1].end <= start:
-            begun.pop()
-        if begun:
+            (changed if waiting[-1].label in converted else kept).append(waiting.pop())
+        for begun in changed, kept:
+            while begun and begun[-1].end <= start:
+                begun.pop()
+        if begun := changed or kept:
             turns.append(Segment(start, end, begun[-1].label))
     return turns
 

@@ -53,6 +53,7 @@ class RunSettings(ModelSettings):
 
     data: Data | None = None
     single_speaker: SingleSpeaker = False
+    skip_other_speakers: bool = True
     sources: Place | None = None
     dump_dir: Annotated[str, Field(min_length=1)] = "dump"
     easyvc: EasyVCSettings | None = None

@@ -14,7 +14,7 @@ ModelMetric = Literal["wer", "cer", "similarity", "naturalness"]
 class Task:
     """The facts about a kind of model that the loop, preparation and validation need."""
 
-    name: Literal["conversion", "resynthesis", "recognition", "distillation"]
+    name: Literal["conversion", "resynthesis", "recognition", "distillation", "separation"]
     inputs: tuple[str, ...]  # the features that synthesis reads
     input_keys: tuple[str, ...] = ()  # settings that weights mean nothing without, besides `trainer` and `spectrum`
     resumable_params: tuple[str, ...] = ()  # keys of `decoder_params` that may change on resuming, besides `sampling`
@@ -45,6 +45,7 @@ DISTILLATION = Task(
     model_metrics=(),
     learns_voices=False,
 )
+SEPARATION = Task("separation", ("wave",), synthesis_metrics=(), model_metrics=(), learns_voices=False)
 
 
 def task_of(trainer: type[Trainer]) -> Task:
@@ -52,4 +53,6 @@ def task_of(trainer: type[Trainer]) -> Task:
         return RECOGNITION
     if trainer.output == "content":
         return DISTILLATION
+    if trainer.output == "mask":
+        return SEPARATION
     return CONVERSION if trainer.converts else RESYNTHESIS

@@ -27,6 +27,7 @@ from timbrel.easyvc.corpus import DumpCorpus
 from timbrel.training.config.loading import Config
 from timbrel.training.config.settings import RunSettings
 from timbrel.training.data import easyvc
+from timbrel.training.data.other_speakers import without_other_speakers
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.hardware import Hardware
 from timbrel.training.progress import TrainingProgress
@@ -128,6 +129,7 @@ def prepare_and_report(
         report_path,
         trusts_index,
         learns_voices=settings.task.learns_voices,
+        screen=without_other_speakers if settings.skip_other_speakers and settings.task.has_targets else None,
     )
 
 

@@ -15,7 +15,7 @@ from model.recognizer.alphabet import Alphabet
 from model.recognizer.search import greedy
 from model.voice import Voice
 from timbrel.conversion.synthesis import NotFiniteError
-from timbrel.training.config.task import DISTILLATION, RECOGNITION, Task
+from timbrel.training.config.task import DISTILLATION, RECOGNITION, SEPARATION, Task
 from timbrel.training.validation.conversion import ValidationConverter
 from timbrel.training.validation.items import batch_of, opening, speakers_in_turn, validation_conversions
 from util.audio.core import Audio
@@ -32,7 +32,7 @@ def choose_previews(
     task: Task, corpus: Corpus, items: Sequence[Item], count: int, converter: ValidationConverter
 ) -> list[Preview]:
     chosen = speakers_in_turn(items)
-    if task is DISTILLATION:
+    if task in (DISTILLATION, SEPARATION):
         return []
     if task is RECOGNITION:
         chosen.sort(key=lambda item: not item.recording.text)

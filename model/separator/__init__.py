@@ -1,0 +1,1 @@
+"""The separator, which tells a voice from the music under it."""
