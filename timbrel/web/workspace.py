@@ -29,6 +29,7 @@ _REMEDIES = {
     "dump_dir": "Make room on the disk.",
     "optimizer.lr": "Train a new voice with a lower optimizer.lr.",
     "retry": "Try again.",
+    "other_speakers": "Remove the recordings of the others, or tick “All of it is one person”.",
 }
 
 

@@ -40,7 +40,7 @@ class Clusters:
 def cluster(
     pieces: Pieces, count: int | None = None, same: float = _SAME_SPEAKER, least: float = _LEAST_SECONDS
 ) -> Clusters:
-    """Find `count` speakers, or those who are further apart than `same` and have `least` seconds. There must be a piece."""
+    """Find `count` speakers in one or more pieces, or those who are `same` apart and have `least` seconds."""
     twins, neighbours, same_label, other_label = _links(pieces)
     itself, vectors, alone = eye_array(len(pieces)), pieces.vectors, pieces.seconds_alone.clip(0.05)
     is_clear = alone > min(_CLEAR_SECONDS, alone.max() / 2)
