@@ -11,7 +11,8 @@ fp16_run: true
 valid_freq: 500 steps
 valid_items: 24
 best_by: envelope  # the spectral distance would count the postfilter as an error
-save_freq: 1000 steps
+save_freq: 0.25 minutes
+keep_checkpoints: 4
 show_freq: 100
 
 spectrum: {sample_rate: 48000, hop_length: 480, win_length: 1440, n_fft: 2048, n_mels: 128}

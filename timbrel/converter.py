@@ -166,7 +166,10 @@ class Converter:
         return Pipeline(by_label, options, turns, curve, next(track, None), diarizer=diarizer, separation=separation)
 
     def _synthesizer(
-        self, target: "Place | Converter | None", options: ConversionOptions, references: Sequence[AudioLike]
+        self,
+        target: "Place | Converter | tuple[Place, str] | None",
+        options: ConversionOptions,
+        references: Sequence[AudioLike],
     ) -> Synthesizer:
         """Set the model to a `target` from the `map` option, or without one to the speaker or the references."""
         if target is None and references:
@@ -175,6 +178,8 @@ class Converter:
             raise TimbrelError(f"{KNN} has no speakers. Give ten seconds or more of the target with --reference.")
         if target is None or (isinstance(target, str) and nfc(target) in self.speakers):
             return self._model.as_speakers(options.speaker if target is None else target, options.retrieval)
+        if isinstance(target, tuple):
+            return Converter(target[0], device=self._device)._model.as_speakers(target[1], options.retrieval)
         if not isinstance(target, Converter) and not user_path(target).exists():
             raise TimbrelError(
                 f"'{target}' is no speaker of this voice, and no other voice's file or run.",

@@ -1,8 +1,9 @@
 """The demo: train the `voice` recipe briefly, then convert a sentence that it never saw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from timbrel.converter import Converter
+from timbrel.training.callbacks import Callback
 from timbrel.training.run import launch_run
 from timbrel.training.setup.resuming import config_for_run
 from timbrel.training.setup.run_folder import RunFolder
@@ -15,11 +16,11 @@ _CONFIG = "voice"
 _SHORTER = ("single_speaker=false", "max_minutes=2", "perturbation.copies=1")  # and on all three voices
 
 
-def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str]) -> None:
+def run_demo(log_dir: str, exp_name: str, overrides: Iterable[str], callbacks: Sequence[Callback] = ()) -> None:
     """Train, and leave the source and its conversions in the run's `audio` folder."""
     folder = RunFolder.named(log_dir, _CONFIG, exp_name)
     config = config_for_run(folder, _CONFIG, [*_SHORTER, *overrides])
-    corpus = launch_run(config, folder, None).corpus
+    corpus = launch_run(config, folder, None, callbacks=callbacks).corpus
     held_out = corpus.items["test"] or corpus.items["valid"]
     if not held_out:
         raise TimbrelError("The demo needs a held-out sentence to convert. Leave `split` and `data` as they are.")

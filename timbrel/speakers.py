@@ -54,14 +54,14 @@ def find_speakers(
     if count and len(labels) < count:
         log.warning(f"Only {len(labels)} of the {count} people can be told apart in {dialogue.path}.")
     if rttm is not None:
-        _write_rttm(rttm, dialogue.path.stem, turns, overwrite)
+        write_rttm(rttm, dialogue.path.stem, turns, overwrite)
     if folder is not None:
         for label in labels:
             _write_clip(folder / f"{label}.flac", dialogue, spans_alone(turns, label), overwrite)
     return turns
 
 
-def _write_rttm(path: Path, recording: str, turns: Sequence[Segment], overwrite: bool) -> None:
+def write_rttm(path: Path, recording: str, turns: Sequence[Segment], overwrite: bool) -> None:
     name = re.sub(r"\W", "_", recording)
     lines = (f"SPEAKER {name} 1 {start:.3f} {end - start:.3f} <NA> <NA> {who} <NA> <NA>\n" for start, end, who in turns)
     with exporting(path):

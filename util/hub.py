@@ -104,7 +104,9 @@ def hub_file(name: str, filenames: Sequence[str], revision: str | None, role: Ro
             failure = error
     raise TimbrelError(
         f"Cannot get the {role.title} '{name}': it is no folder, and the model hub cannot be reached "
-        f"or does not offer it ({type(failure).__name__}). Check the name and the connection. {role.offline_advice}"
+        f"or does not offer it ({type(failure).__name__}).",
+        f"Check the name and the connection. {role.offline_advice}",
+        "download",
     ) from failure
 
 

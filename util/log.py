@@ -23,6 +23,7 @@ MOST_SILENT_SECONDS = 8.0
 log.setLevel(logging.INFO)
 _verbosities: list[Verbosity] = ["normal"]
 _activities: dict[object, Callable[[], str | None]] = {}  # the innermost is last
+_estimates: dict[str, Callable[[], float | None]] = {}  # of the seconds left in each loop of `with_progress`
 _last_output = {"terminal": 0.0, "log": 0.0}  # by time.monotonic
 
 
@@ -183,12 +184,21 @@ def shows_bars() -> bool:
 
 def with_progress(items: Sequence[T], doing: str, unit: str = "file") -> Generator[T, None, None]:
     """Yield the items, with a progress bar on a terminal and a count in the current activity."""
-    done, shows_bar = 0, shows_bars()
+    done, shows_bar, first_end = 0, shows_bars(), 0.0  # the first item may have had to load a model
+    _estimates[doing] = lambda: (time.monotonic() - first_end) / (done - 1) * (len(items) - done) if done > 2 else None
     with activity(lambda: f"{doing}: {done} of {len(items)}"):
-        for item in (
-            tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit) if shows_bar else items
-        ):
-            yield item
-            done += 1
-            if shows_bar:
-                note_bar_drawn()
+        try:
+            for item in (
+                tqdm(items, doing, file=sys.stdout, leave=False, dynamic_ncols=True, unit=unit) if shows_bar else items
+            ):
+                yield item
+                done, first_end = done + 1, first_end or time.monotonic()
+                if shows_bar:
+                    note_bar_drawn()
+        finally:
+            _estimates.pop(doing, None)
+
+
+def seconds_left_in(doing: str) -> float | None:
+    """Estimate how long the loop of `with_progress` with this name will go on. The result is None if it is unknown."""
+    return estimate() if (estimate := _estimates.get(doing)) else None

@@ -35,7 +35,9 @@ def load_network(model_class: Any, name: str, advice: str, unused: Collection[st
                 name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
             )
     except Exception as error:  # from the network, the hub client, safetensors or torch
-        raise TimbrelError(f"Cannot load the weights of '{name}': {first_line(error)} {advice}") from error
+        # The library's own words are for a programmer, so they count as part of the remedy.
+        remedy = f"{first_line(error)} {advice}"
+        raise TimbrelError(f"Cannot download or load the weights of '{name}'.", remedy, "download") from error
     # transformers fills absent weights with noise.
     if absent := sorted(key for key in report["missing_keys"] if not key.endswith((_PRETRAINING_ONLY, *unused))):
         raise TimbrelError(f"'{name}' lacks weights, such as {absent[0]}. Choose a complete model.")

@@ -27,7 +27,7 @@ _WORKERS_FOR_A_GPU = 4  # with only one, the GPU would wait while it computes F0
 _SEGMENTS_FOR_A_GPU_BATCH = 16  # a CPU gains less from batches than their padding costs
 _BYTES_FOR_A_WORKER = 2_000_000_000  # a process with torch and a base-sized encoder takes about half
 _BYTES_FOR_A_FILE = 2200  # its header, and half a block of the disk
-_DOING = "Extracting features"
+EXTRACTING = "Extracting features"
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class FeatureExtraction:
         self._check_room(lacking, seconds)
         if seconds < _SECONDS_FOR_A_WORKER:
             with closing(_Worker(self.store, lambda _: self.extractors, self.devices[0])) as here:
-                for task in with_progress(tasks, _DOING):
+                for task in with_progress(tasks, EXTRACTING):
                     here(task)
         else:
             works = [_Worker(self.store, self.build, device) for device in self._worker_devices(seconds)]
-            for _ in in_workers(works, tasks, _DOING, _files_of):
+            for _ in in_workers(works, tasks, EXTRACTING, _files_of):
                 pass
         return {segment.key for segment in lacking}
 

@@ -1,5 +1,7 @@
 """Writing, finding, checking and reading checkpoints. docs/developing.md describes the format."""
 
+import io
+import pickle
 import pickletools
 import re
 import zipfile
@@ -81,6 +83,36 @@ class Checkpoint:
         return cls(**{name: contents[name] for name in names})
 
 
+class _WithoutTensors(pickle.Unpickler):
+    """Reads a checkpoint's plain values. Every class or function that it names becomes an empty dictionary."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return lambda *arguments: _Nothing()
+
+    def persistent_load(self, key: Any) -> None:
+        return None
+
+
+class _Nothing(dict[object, object]):
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def read_outline(path: Path) -> dict[str, Any]:
+    """Read a checkpoint unverified and without its tensors, in a tenth of the time that torch.load takes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            contents = _WithoutTensors(io.BytesIO(archive.read(name))).load()
+        if contents["format"] == FORMAT:
+            return migrate(FORMAT, contents["format_version"], contents, path)
+    except TimbrelError:
+        raise
+    except Exception:  # as in loading
+        refuse_easyvcs([path])
+    raise _unreadable(path)
+
+
 def refuse_easyvcs(paths: Iterable[Path]) -> None:
     for path in filter(_is_easyvcs, paths):
         raise EasyVCCheckpointError(path)
@@ -139,7 +171,7 @@ def find_checkpoint(place: Path) -> Path:
     for path in folder.iterdir():
         if NUMBERED_NAME.fullmatch(path.name):
             try:
-                steps[path] = Checkpoint.load(path, lazily=True).iters
+                steps[path] = read_outline(path)["iters"]
             except TimbrelError as error:
                 faults.append(error)
     if not steps and faults and isinstance(faults[0], EasyVCCheckpointError):

@@ -51,12 +51,12 @@ class TensorFormat:
         digest = {_DIGEST: _digest(apart, apart.__getitem__)} if self.has_digest else {}
         write_bytes(path, save(apart, {_RECORD: text, **digest}), replace=replace)
 
-    def read(self, path: Path) -> TensorFile:
+    def read(self, path: Path, verifies: bool = True) -> TensorFile:
         try:
             with safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
                 record = json.loads(metadata.get(_RECORD, "{}"))
-                if _DIGEST in metadata and metadata[_DIGEST] != _digest(file.keys(), file.get_tensor):
+                if verifies and _DIGEST in metadata and metadata[_DIGEST] != _digest(file.keys(), file.get_tensor):
                     raise damaged(path)
         except (OSError, SafetensorError, ValueError, RecursionError) as error:
             raise damaged(path) from error

@@ -54,7 +54,7 @@ class Candidate:
         ValueOptions.parse({"retrieval": changes.retrieval})
         stored = open_voice(place).changed(changes.sampling, changes.vocoder)
         path, voice = stored.path, stored.voice()
-        if not stored.recordings:
+        if not stored.recordings and len(stored.statistics.speakers) > 1:  # a clone is its target in every pair
             raise TimbrelError(f"{path} does not record its test split. Resume its run for a step, and use the result.")
         speaking = [module for phase in voice.trainer.phases().values() if phase.averaged for module in phase.modules]
         steps, minutes = stored.steps, stored.minutes

@@ -12,6 +12,7 @@ from timbrel.training.checkpoints.manager import CheckpointManager
 from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.progress import TrainingProgress, Trigger
 from timbrel.training.reporter import Reporter, listed
+from timbrel.training.scoring import rescore_best
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.status import StatusFile, position_of
 from timbrel.training.state import RunState
@@ -46,13 +47,16 @@ class MainRankHooks:
         self._losses: Mapping[str, float] = {}
         self._metrics: Mapping[str, float] = {}
         self._previews = validator.previews
-        self._preview_seconds = 0.0
+        self._preview_seconds = self._validation_began = self._validation_seconds = 0.0
         self.is_asked_to_stop = False
 
         # A checkpoint from anywhere else continues none of this folder's, however far it has come.
         is_own = plan.start is not None and plan.start.resumes and checkpoints.holds(plan.start.path)
         checkpoints.begin_at(state.progress.steps if is_own else 0)
-        plan.folder.record_start(plan.config, plan.versions, state.progress.steps, plan.hardware.describe())
+        if stale := checkpoints.stale_best(validator.criterion.fingerprint):
+            rescore_best(plan, checkpoints, stale, validator.criterion)
+        facts = {"hardware": plan.hardware.describe(), "best": self._best(), "scores_changed": stale is not None}
+        plan.folder.record_start(plan.config, state.progress.steps, {**facts, **plan.versions})
         parameters = sum(weight.numel() for weight in state.voice.trainer.parameters() if weight.requires_grad)
         log.info(
             f"Training {settings.trainer} ({parameters / 1e6:.2f} M parameters) on {plan.hardware.describe()}, "
@@ -82,13 +86,15 @@ class MainRankHooks:
 
     def before_validation(self) -> None:
         self._status.update(phase="validating")
+        self._validation_began = time.perf_counter()
 
     def show_validation(self, metrics: Mapping[str, float], should_stop: Callable[[], bool]) -> None:
         """Log the metrics and write the previews. The model must still hold the weights that were validated."""
         progress = self._state.progress
         log.info(f"Validation at step {progress.steps}: {listed(metrics)}")
         for number, write in enumerate(self._previews, 1):
-            if self._preview_seconds > max(_LEAST_PREVIEW_SECONDS, _PREVIEW_SHARE * progress.seconds):
+            is_spent = self._preview_seconds > max(_LEAST_PREVIEW_SECONDS, _PREVIEW_SHARE * progress.seconds)
+            if is_spent and not (number == 1 and self.is_asked_to_stop):
                 log.info("Leaving out previews, which would take too much of the training time.")
                 break
             if not should_stop():
@@ -105,6 +111,7 @@ class MainRankHooks:
             with self._saving:
                 self._checkpoints.put(self._state.checkpoint(BEST_NAME, score, criterion.fingerprint))
         self._reporter.record_validation(metrics, self._state.progress)  # last, since it marks the validation as done
+        self._validation_seconds = time.perf_counter() - self._validation_began
         self._update_status()
         self.announce("validation")
 
@@ -151,14 +158,17 @@ class MainRankHooks:
             self._checkpoints.prune(self._plan.config.settings.keep_checkpoints)
 
     def _update_status(self) -> None:
-        progress, criterion = self._state.progress, self._validator.criterion
-        best = self._checkpoints.best(criterion.fingerprint)
+        left = self._reporter.seconds_left
         self._status.update(
             phase="training",
-            **position_of(progress, self._plan.limits),
-            seconds_left=self._reporter.seconds_left,
-            best=best and {"metric": criterion.metric, "score": best.score, "step": best.steps},
+            **position_of(self._state.progress, self._plan.limits),
+            seconds_left=None if left is None else left + self._validation_seconds,  # a run ends with a validation
+            best=self._best(),
         )
+
+    def _best(self) -> dict[str, object] | None:
+        best = self._checkpoints.best((criterion := self._validator.criterion).fingerprint)
+        return None if best is None else {"metric": criterion.metric, "score": best.score, "step": best.steps}
 
     def _call(self, callbacks: Iterable[Callback]) -> None:
         position, trainer = self._state.progress, self._state.voice.trainer

@@ -8,12 +8,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from model.files.checkpoints import AVERAGE_NAME
-from model.stored import StoredModel
 from timbrel.training.callbacks import Callback
 from timbrel.training.checkpoints.averaging import average_checkpoints
 from timbrel.training.checkpoints.manager import CheckpointManager
@@ -25,16 +23,16 @@ from timbrel.training.distributed.ranks import Ranks
 from timbrel.training.distributed.rendezvous import RankInfo, attempts, is_restart, rendezvous
 from timbrel.training.hardware import Hardware, choose_hardware, determinism
 from timbrel.training.loop import Loop
-from timbrel.training.progress import LIMIT_KEYS
+from timbrel.training.progress import LIMIT_KEYS, TrainingProgress
 from timbrel.training.reporter import listed
+from timbrel.training.scoring import metrics_of
 from timbrel.training.setup.old_runs import migrate_run
 from timbrel.training.setup.plan import Plan
 from timbrel.training.setup.planning import CheckedRun
 from timbrel.training.setup.resuming import config_for_run, stored_config
-from timbrel.training.setup.retrieval_frames import find_run_frames, keep_frames
+from timbrel.training.setup.retrieval_frames import keep_frames
 from timbrel.training.setup.run_folder import PathLike, RunFolder
-from timbrel.training.setup.status import StatusFile, position_of
-from timbrel.training.validation.validator import Validator
+from timbrel.training.setup.status import StatusFile
 from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
@@ -130,8 +128,8 @@ def launch_run(
         if checked is None:
             afresh = "choose another folder with -o" if is_compared else "add --reset, or choose another name with -e"
             checked = CheckedRun.checked(config, choose_start(checkpoints, given, settings, afresh), hardware)
-        if checked.start is not None and checked.start.resumes:
-            status.update(**position_of(checked.start.progress, settings.limits))
+        resumed = checked.start.progress if checked.start is not None and checked.start.resumes else None
+        status.begin_at(resumed or TrainingProgress(1), settings.limits)
 
         def log_how_to_resume() -> None:
             unsaved = checked.start.path if checked.start and given and not checkpoints.has_grown else None
@@ -217,13 +215,7 @@ def _write_average(plan: Plan, checkpoints: CheckpointManager) -> None:
     if len(paths := checkpoints.numbered()[-wanted:]) < 2:
         log.warning(f"There is no {AVERAGE_NAME}, since the run has fewer than two checkpoints. Lower save_freq.")
         return
-    average = average_checkpoints(paths)
-    voice = StoredModel.of_checkpoint(checkpoints.put(average)).voice()
-    voice.trainer.to(plan.hardware.current_device())
-    validator = Validator(
-        plan.config.settings, plan.corpus, Ranks(), plan.hardware.encoder_device(), partial(find_run_frames, plan)
-    )
-    metrics = validator.metrics(voice, average.iters, lambda: False) or {}
+    metrics = metrics_of(plan, checkpoints.put(average_checkpoints(paths)))
     log.info(f"{AVERAGE_NAME} is the mean of {', '.join(path.name for path in paths)}. Validation: {listed(metrics)}")
 
 

@@ -31,6 +31,9 @@ def clear_leftovers(workspace: Workspace) -> None:
     Job.sweep_uploads(workspace)
     for path in workspace.own.glob("jobs/*/previews/*_source.*"):
         patiently(path.unlink)
+    for job in Job.all_in(workspace):
+        if job.request["kind"] == "speakers" and not job.is_active:  # it holds real voices, for a page that is closed
+            remove_folder(job.folder)
     for path in workspace.own.glob("jobs/*/previews/*_result.flac"):
         if not is_tagged_synthetic(path):
             with suppress(TimbrelError):  # a damaged preview cannot be played either

@@ -5,13 +5,14 @@ header. Players, pictures and downloads cannot send one. They read the API throu
 """
 
 import hmac
+import html
 import ipaddress
 from collections.abc import Collection
 from contextlib import suppress
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _HEADERS = {
@@ -20,6 +21,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",  # or the browser's disk would keep what the studio has deleted
 }
+_REFUSAL = (
+    '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    '<title>Timbrel Studio</title><link rel="stylesheet" href="/studio.css"><header><a class="brand" href="/">'
+    'Timbrel Studio</a></header><main><p class="error" role="alert">{}</p></main>'
+)
 _API, _LINKS, _COOKIE = "/api/v1/", "/links/", "timbrel"
 
 
@@ -43,7 +49,9 @@ class Guard:
         connection, reply = HTTPConnection(scope), self._app
         if (refusal := self._refusal(connection)) and scope["type"] == "websocket":
             return await send({"type": "websocket.close", "code": 1008})
-        if refusal:
+        if refusal and "text/html" in connection.headers.get("accept", ""):  # a person has opened this address
+            reply = HTMLResponse(_REFUSAL.format(html.escape(refusal[1])), refusal[0])
+        elif refusal:
             reply = JSONResponse({"error": refusal[1]}, refusal[0])
         elif scope["path"].startswith(_LINKS):
             scope = {**scope, "path": _API + scope["path"].removeprefix(self._links)}

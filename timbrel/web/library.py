@@ -2,16 +2,17 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from dataset.recordings import DEMO_CORPUS, printable
-from model.files.checkpoints import FOLDER_NAME, find_checkpoint
-from model.files.tensors import SUFFIX
+from model.files.checkpoints import FOLDER_NAME, find_checkpoint, read_outline
+from model.files.tensors import SUFFIX, damaged
 from model.live.voice import obstacle_to_live
-from model.stored import is_voice_file, open_voice
+from model.settings import ModelSettings
+from model.stored import READY, READY_FILE, VOICE_FORMAT, is_voice_file, open_voice, ready_voices
 from timbrel.conversion.live.stream import Stream
 from timbrel.conversion.models.stored_frames import export_with_frames
 from timbrel.converter import Converter
@@ -19,21 +20,21 @@ from timbrel.training.setup.run_folder import RunFolder
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
+from util.config.settings import parse_settings
 from util.errors import Problem, TimbrelError
 from util.files import patiently
 from util.seeds import derive_seed
 
-_SAMPLE = DEMO_CORPUS / "john" / "demo_001.opus"
 _SKIPPED_FOLDERS = ("dump", "recordings", "node_modules")  # which may hold millions of files
 _one_at_a_time = threading.Lock()  # loading a model sets torch's and the logger's global state
 
 
 def _places(root: Path) -> Iterator[Path]:
-    """Yield the decoders' runs and the voice files under a folder."""
+    """Yield the runs and the voice files under a folder."""
     for folder, folders, files in os.walk(root):
         if FOLDER_NAME in folders and "train.log" in files and Path(folder) != root:
             folders.clear()
-            yield from filter(is_voice_run, [Path(folder)])
+            yield Path(folder)
             continue
         folders[:] = sorted(
             name
@@ -60,18 +61,44 @@ def _cache_key(place: Path) -> str:
     return f"{derive_seed(str(place)):x}"
 
 
-@lru_cache(maxsize=512)
-def _facts(path: Path, _stamp: int) -> dict[str, Any]:
-    stored = open_voice(path)
-    settings = stored.settings
+@lru_cache(maxsize=4096)
+def _facts(path: Path, _stamp: int) -> dict[str, Any] | None:
+    """Describe a voice from its header alone, or return None for a model that converts no speech."""
+    try:
+        if path.suffix == SUFFIX:
+            record = VOICE_FORMAT.read(path, verifies=False).record
+            config, steps, minutes = record["settings"], record["steps"], record["minutes"]
+        else:
+            record = read_outline(path)
+            config, steps, minutes = record["config"], record["iters"], record["training"]["position"]["seconds"] / 60
+        settings = parse_settings(
+            ModelSettings, {key: config[key] for key in config if key in ModelSettings.model_fields}
+        )
+        return _described(settings, list(map(str, record["statistics"]["speakers"])), int(steps), float(minutes))
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(path) from error
+
+
+def _described(settings: ModelSettings, speakers: Sequence[str], steps: int, minutes: float) -> dict[str, Any] | None:
+    if not settings.trainer_class.converts:
+        return None
     return {
-        "speakers": stored.statistics.speakers,
+        "speakers": speakers,
         "rate": settings.spectrum.sample_rate,
-        "minutes": stored.minutes,
+        "steps": steps,
+        "minutes": minutes,
         "decoder": settings.trainer.removesuffix("Trainer"),
         "retrieval": settings.retrieval,
-        "live": obstacle_to_live(settings) is None,
+        "live": (obstacle := obstacle_to_live(settings)) is None,
+        "why_not_live": obstacle,
     }
+
+
+@cache
+def _ready() -> dict[str, Any]:
+    facts = _described((stored := ready_voices()).settings, stored.statistics.speakers, stored.steps, stored.minutes)
+    state = {"training": False, "job": None, "ready": True}
+    return {"id": READY, "name": "Ready voices", "kind": "shipped", **state, **(facts or {})}
 
 
 class Library:
@@ -86,26 +113,42 @@ class Library:
             raise NotFoundError(f"{voice} is no voice.")
         return place
 
-    def listing(self) -> list[dict[str, Any]]:
-        busy = self._busy()
-        return [self.describe(place, busy) for place in _places(self._workspace.root) if _is_addressable(place)]
+    def source(self, voice: str) -> Path:
+        """Return what `Converter` takes for a voice, which may be the shipped one. The studio runs in its folder."""
+        return Path(READY) if self._is_shipped(voice) else self.find(voice)
 
-    def describe(self, place: Path, busy: dict[str, Job] | None = None) -> dict[str, Any]:
-        voice, is_run = self._workspace.id_of(place), place.is_dir()
-        job = (self._busy() if busy is None else busy).get(voice)
+    def listing(self, with_shipped: bool) -> list[dict[str, Any]]:
+        busy, places = self._busy(), filter(_is_addressable, _places(self._workspace.root))
+        found = [one for place in places if (one := self._describe(place, busy))]
+        return [*found, _ready()] if with_shipped and self._is_shipped(READY) else found
+
+    def describe(self, place: Path) -> dict[str, Any]:
+        if place == Path(READY):
+            return _ready()
+        if (found := self._describe(place, self._busy())) is None:
+            raise ConflictError(f"{place.name} is a model that converts no speech. Choose another name or voice.")
+        return found
+
+    def _describe(self, place: Path, busy: dict[str, Job]) -> dict[str, Any] | None:
+        job, is_run = busy.get(voice := self._workspace.id_of(place)), place.is_dir()
         found = {"id": voice, "name": place.name if is_run else place.stem, "kind": "run" if is_run else "file"}
         state = {"training": job is not None or (is_run and is_training(place)), "job": job and job.folder.name}
-        if is_run and not RunFolder(place).has_checkpoints:
-            return {**found, **state, "ready": False}
+        if not place.is_file() and not RunFolder(place).has_checkpoints:
+            return (
+                {**found, **state, "ready": False} if is_voice_run(place) or not RunFolder(place).log.exists() else None
+            )
         try:
-            return {**found, **state, **_facts(*_stamped(place)), "ready": True}
+            return (facts := _facts(*_stamped(place))) and {**found, **state, **facts, "ready": True}
         except (TimbrelError, OSError) as error:
             problem = error.problem if isinstance(error, TimbrelError) else Problem(str(error))
             return {**found, **state, "ready": False, "error": self._workspace.describe(problem)}
 
+    def _is_shipped(self, voice: str) -> bool:
+        return voice == READY and not (self._workspace.root / READY).exists()
+
     def rename(self, voice: str, name: str) -> Path:
         place = self._idle(voice)
-        target = place.with_name(checked_name(name) + ("" if place.is_dir() else SUFFIX))
+        target = self._workspace.place(checked_name(name) + ("" if place.is_dir() else SUFFIX), place.parent)
         if target.exists() and not target.samefile(place):
             raise ConflictError(f"There is a voice named {name} beside it already. Choose another name.")
         patiently(place.rename, target)
@@ -120,7 +163,7 @@ class Library:
     def sweep_cache(self) -> None:
         """Delete all that was made of voices which are no longer in their places."""
         with _one_at_a_time:
-            present = {_cache_key(place) for place in _places(self._workspace.root)}
+            present = {_cache_key(place) for place in (Path(READY), *_places(self._workspace.root))}
             for path in (self._workspace.own / "cache").glob("*"):
                 if path.name.partition("-")[0] not in present:
                     patiently(path.unlink)
@@ -133,21 +176,23 @@ class Library:
         return path
 
     def sample(self, voice: str, speaker: str | None) -> Path:
-        """Return a file with one of the demo's sentences in this voice."""
+        """Return a file with a sentence by another speaker, converted to this voice."""
         with _one_at_a_time:
-            if not (path := self._cached(place := self.find(voice), f"-{derive_seed(speaker or ''):x}.wav")).exists():
+            if not (path := self._cached(place := self.source(voice), f"-{derive_seed(speaker or ''):x}.wav")).exists():
                 converter = Converter(place, device="cpu")
-                converter.convert(_SAMPLE, path, speaker=speaker or converter.speakers[0])
+                target = speaker or converter.speakers[0]
+                source = DEMO_CORPUS / ("cori" if target == "john" else "john") / "demo_001.opus"
+                converter.convert(source, path, speaker=target)
         return path
 
     def stream(self, voice: str, rate: int, speaker: str | None, pitch: str | float) -> Stream:
         with _one_at_a_time:
-            return Converter(self.find(voice), device="cpu").stream(rate, speaker=speaker, pitch=pitch)
+            return Converter(self.source(voice), device="cpu").stream(rate, speaker=speaker, pitch=pitch)
 
     def _cached(self, place: Path, ending: str) -> Path:
         """Return a path in the cache for the voice's current weights, and delete what was made of earlier ones."""
         folder, own = self._workspace.own / "cache", _cache_key(place)
-        stem = f"{own}-{derive_seed(*map(str, _stamped(place))):x}"
+        stem = f"{own}-{derive_seed(*map(str, _stamped(READY_FILE if place == Path(READY) else place))):x}"
         for stale in (path for path in folder.glob(f"{own}-*") if not path.name.startswith(stem)):
             patiently(stale.unlink)
         return folder / f"{stem}{ending}"

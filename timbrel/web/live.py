@@ -16,6 +16,7 @@ from timbrel.web.library import Library
 from util.errors import TimbrelError
 
 socket_api = APIRouter(prefix="/api/v1")
+_ADJUSTABLE = {"speaker", "pitch"}  # in a stream that goes on
 
 
 class _Target(BaseModel):
@@ -24,6 +25,7 @@ class _Target(BaseModel):
     speaker: str | None = None
     pitch: str | float = "target"
     rate: int = 48000
+    whole_steps: bool = False
 
 
 class _Session:
@@ -42,13 +44,15 @@ class _Session:
         try:
             target = _Target.model_validate_json(text)
         except ValidationError as error:
-            raise TimbrelError("Send JSON with a voice, and perhaps speaker, pitch and rate.") from error
-        if self._current and (self._current[0].voice, self._current[0].rate) == (target.voice, target.rate):
+            raise TimbrelError("Send JSON with a voice, and perhaps speaker, pitch, rate and whole_steps.") from error
+        if self._current and self._current[0].model_dump(exclude=_ADJUSTABLE) == target.model_dump(exclude=_ADJUSTABLE):
             stream = self._current[1]
             Pitch.parse(target.pitch)
             stream.speaker, stream.pitch = target.speaker, target.pitch
         else:
             stream = self._library.stream(target.voice, target.rate, target.speaker, target.pitch)
+            if target.whole_steps:
+                stream.expect_whole_steps()
         self._current = target, stream
         return {"latency": stream.latency}
 

@@ -1,11 +1,13 @@
 """A folder of recordings as preparation will judge it, and what would make the voice better."""
 
+import io
 import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 
 from dataset.cache.folders import cache_root
 from dataset.corpora import list_corpora
@@ -15,9 +17,10 @@ from dataset.recordings import printable
 from timbrel.conversion.analysis.sources import Source
 from timbrel.web.workspace import Workspace
 from util.audio.core import active_power
+from util.audio.reader import read_audio
 
 _RATE = 48000  # of the recipes
-_ENOUGH_MINUTES, _LEAST_MINUTES = 5, 2
+_ENOUGH_SECONDS, _LEAST_SECONDS, _PLAYED_SECONDS = 120, 8, 300
 _NOISY_DB, _NOISE_SECONDS, _MOST_HEARD = 30, 60, 20
 _ADVICE = {
     "clipping": "Some recordings are clipped. Turn the microphone down, or step back from it.",
@@ -40,9 +43,10 @@ def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
         advice.insert(
             0, f"Less noise would help: it is only {ratio:.0f} dB below the speech, and the voice will learn it."
         )
-    if minutes < _ENOUGH_MINUTES:
-        need = "This is too little for a good voice" if minutes < _LEAST_MINUTES else "More speech would help"
-        advice.insert(0, f"{need}: aim for {_ENOUGH_MINUTES} minutes.")
+    if 60 * minutes < _LEAST_SECONDS:
+        advice.insert(0, "This is too little for a good voice: aim for ten seconds or more.")
+    elif 60 * minutes < _ENOUGH_SECONDS:
+        advice.append("This is enough to start. Two minutes would sound more like the person.")
     files = [
         {
             "file": printable(one.recording.path.relative_to(folder).as_posix()),
@@ -56,6 +60,13 @@ def describe_recordings(workspace: Workspace, folder: Path) -> dict[str, Any]:
         if one.recording.path.is_relative_to(folder)
     ]
     return {"name": folder.name, "minutes": minutes, "advice": advice, "files": files}
+
+
+def playable(path: Path) -> bytes:
+    """Encode the opening of a recording as WAV, since a browser plays few of the formats that Timbrel reads."""
+    audio = read_audio(path, (0, _PLAYED_SECONDS))
+    soundfile.write(encoded := io.BytesIO(), audio.samples.clip(-1, 1), audio.rate, "PCM_16", format="WAV")
+    return encoded.getvalue()
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, Response
 from starlette.concurrency import run_in_threadpool
 
 from dataset.recordings import DEMO_CORPUS
@@ -19,11 +19,12 @@ from timbrel.web import erasing, runs
 from timbrel.web.jobs import Job
 from timbrel.web.library import Library
 from timbrel.web.orders import Order, recipes
-from timbrel.web.recordings import describe_recordings
+from timbrel.web.recordings import describe_recordings, playable
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name, new_id
 from util.audio.reader import AUDIO_SUFFIXES
-from util.errors import TimbrelError
+from util.errors import Problem, TimbrelError
 from util.files import atomic_write, clear_partial_files, remove_folder
+from util.log import current_activity
 
 MOST_UPLOAD_BYTES = 8_000_000_000
 _SERVED = re.compile(r"(results|previews|report)/.+|results\.zip")
@@ -43,8 +44,8 @@ Json = dict[str, Any]
 
 
 @api.get("/voices")
-def list_voices(folder: Folder) -> list[Json]:
-    return Library(folder).listing()
+def list_voices(folder: Folder, shipped: bool = False) -> list[Json]:
+    return Library(folder).listing(shipped)
 
 
 @api.put("/voices/{name}", status_code=201)
@@ -137,6 +138,11 @@ async def add_recording(name: str, file: str, request: Request, folder: Folder) 
     return {"id": folder.id_of(path)}
 
 
+@api.get("/recordings/{name}/{file:path}")
+def play_recording(name: str, file: str, folder: Folder) -> Response:
+    return Response(playable(folder.existing(f"{name}/{file}", folder.recordings)), media_type="audio/wav")
+
+
 @api.delete("/recordings/{name}/{file:path}")
 def delete_recording(name: str, file: str, folder: Folder) -> Json:
     return {"undo": folder.discard(folder.existing(f"{name}/{file}", folder.recordings))}
@@ -188,6 +194,12 @@ def job_file(job: str, file: str, folder: Folder) -> FileResponse:
     if file.startswith("results"):
         return FileResponse(path, filename=path.name)
     return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})
+
+
+@api.get("/activity")
+def activity(folder: Folder) -> Json:
+    """Say what keeps the server itself from answering, such as the download of a model for a sample."""
+    return {"activity": (doing := current_activity()) and folder.describe(Problem(doing))}
 
 
 @api.get("/choices")

@@ -42,19 +42,35 @@ def progress_of(run: Path, workspace: Workspace) -> dict[str, Any]:
     status = read_status(folder.status) or migrate_run(folder, writes=not is_training(run))
     metric, records = _settings(folder).get("best_by", ""), metrics_log.read_records(folder.metrics)
 
-    def curve(tag: str) -> list[tuple[float, float]]:
-        return [(one["seconds"] / 60, one[tag]) for one in records if one.get(tag) is not None]
+    starts = list[dict[str, Any]]()
+    with suppress(OSError, ValueError):
+        starts = folder.starts()
+    # Scores from before the validation items or the metric changed cannot be compared with later ones.
+    changed_at = max((one["step"] for one in starts if one.get("scores_changed")), default=0)
 
-    curves = {"training": curve("train/loss"), "validation": curve("valid/loss")}
-    sign = -1 if metric in HIGHER_IS_BETTER else 1
+    def curve(tag: str, after: int) -> list[tuple[float, float]]:
+        return [(one["seconds"] / 60, one[tag]) for one in records if one.get(tag) is not None and one["step"] > after]
+
+    def errors(after: int) -> list[float]:
+        return [sign * score for _, score in curve(metrics_log.VALID + metric, after)]
+
+    curves = {"training": curve("train/loss", 0), "validation": curve("valid/loss", changed_at)}
+    sign, latest = -1 if metric in HIGHER_IS_BETTER else 1, None
+    if starts and (best := starts[-1].get("best")) and (since := errors(step := starts[-1]["step"])):
+        verdict = _change(sign * best["score"], min(since))
+        latest = {"from_step": step, "before": best["score"], "after": sign * min(since), "trend": verdict}
+    steps = [step for step in folder.preview_steps() if folder.preview(step, "reconstructed").is_file()]
     return {
-        **{key: status.get(key) for key in ("step", "minutes", "progress", "seconds_left", "best")},
+        **{key: status.get(key) for key in ("phase", "step", "minutes", "progress", "seconds_left", "best")},
         "finished": status["ending"] == "finished",
         "activity": status.get("activity") and workspace.describe(Problem(status["activity"])),
         "failure": status.get("error") and workspace.describe(Problem(**status["error"])),
         "curves": {name: points[:: len(points) // _MOST_POINTS + 1] for name, points in curves.items()},
-        "trend": trend([sign * score for _, score in curve(metrics_log.VALID + metric)]),
-        "previews": [step for step in folder.preview_steps() if folder.preview(step, "reconstructed").is_file()],
+        "trend": trend(errors(changed_at)),
+        "scores_changed_at": changed_at or None,
+        "latest_start": latest,
+        "previews": steps,
+        "conversions": [step for step in steps if folder.preview(step, "converted").is_file()],
     }
 
 
@@ -63,8 +79,11 @@ def trend(errors: Sequence[float]) -> str:
     if len(errors) < 3:
         return "unknown"
     recent = max(1, len(errors) // 3)
-    before = min(errors[:-recent])
-    gain = (before - min(errors[-recent:])) / max(abs(before), 1e-9)
+    return _change(min(errors[:-recent]), min(errors[-recent:]))
+
+
+def _change(before: float, after: float) -> str:
+    gain = (before - after) / max(abs(before), 1e-9)
     return "improving" if gain > _CLEAR_GAIN else "worsening" if gain < -_CLEAR_GAIN else "levelled"
 
 

@@ -17,27 +17,41 @@ from filelock import FileLock
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.workspace import Workspace
 from util.errors import Problem, TimbrelError
-from util.log import log, log_to_terminal
+from util.log import current_activity, log, log_to_terminal
 
 _POLL_SECONDS = 0.3
-_MOST_NOTES = 30
+_MOST_NOTES, _LEAST_PROGRESS = 30, 0.03
 
 
 class Status(logging.Handler):
     """A job's status, which the page shows. As a log handler, it turns warnings into the job's notes."""
 
     def __init__(self, job: Job, workspace: Workspace) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__(logging.INFO)
         self._job, self._workspace = job, workspace
         self.fields: dict[str, Any] = {"state": "queued", "notes": []}
+        self._writing = threading.RLock()
+        self._first: tuple[float, float] | None = None  # the time and share of the first progress
+
+    def keep_current(self) -> None:
+        """Publish what the work is doing, such as a download, and the time left at its pace so far."""
+        doing, share, now = current_activity(), self.fields.get("progress", 0.0), time.monotonic()
+        self._first = self._first or ((now, share) if share else None)
+        left = None
+        if self._first and share > self._first[1] + _LEAST_PROGRESS:
+            left = round((now - self._first[0]) / (share - self._first[1]) * (1 - share))
+        news = {"activity": doing and self._workspace.describe(Problem(doing)), "seconds_left": left}
+        if not news.items() <= self.fields.items():
+            self.set(**news)
 
     def set(self, **fields: Any) -> None:
-        self.fields |= fields
-        with suppress(OSError):  # the work itself will tell of a full disk
+        with self._writing, suppress(OSError):  # the work itself will tell of a full disk
+            self.fields |= fields
             self._job.write_status(self.fields)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.WARNING and len(self.fields["notes"]) < _MOST_NOTES:
+        is_note = record.levelno == logging.WARNING or getattr(record.msg, "key", "") == "only"
+        if is_note and len(self.fields["notes"]) < _MOST_NOTES:
             problem = record.msg if isinstance(record.msg, Problem) else Problem(record.getMessage())
             self.set(notes=[*self.fields["notes"], self._workspace.describe(problem)])
 
@@ -59,13 +73,13 @@ def main(folder: Path) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # nothing is left to stop
         job.reserve.unlink()
         Job.sweep_uploads(workspace, ending=job)
-        status.set(**ending)
+        status.set(**ending, activity=None, seconds_left=None)
 
 
 def _work(job: Job, workspace: Workspace, status: Status) -> None:
     """Wait for the earlier jobs and for any run that a terminal is training, and then do the job's task."""
     status.set()
-    threading.Thread(target=_interrupt_when_asked, args=[job], daemon=True).start()
+    threading.Thread(target=_watch, args=[job, status], daemon=True).start()
     for earlier in (one for one in Job.all_in(workspace) if one.folder.name < job.folder.name):
         with suppress(FileNotFoundError):  # it has been deleted
             while earlier.is_active:
@@ -88,11 +102,12 @@ def _problem_of(error: Exception) -> Problem:
     return Problem(f"Timbrel has failed: {error!r}")
 
 
-def _interrupt_when_asked(job: Job) -> None:
-    """Interrupt the job once its stop file appears. Windows cannot send Ctrl-C to a single process."""
-    while not job.stop_file.exists():
+def _watch(job: Job, status: Status) -> None:
+    """Keep the status current, and interrupt the job once its stop file appears, unless it will stop by itself."""
+    while not job.stop_file.exists() or status.fields.get("stops_itself"):
         time.sleep(_POLL_SECONDS)
-    if sys.platform == "win32":
+        status.keep_current()
+    if sys.platform == "win32":  # which cannot send Ctrl-C to a single process
         _thread.interrupt_main()
     else:  # which also ends a wait
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

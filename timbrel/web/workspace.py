@@ -14,7 +14,7 @@ from util.files import patiently, remove_folder, write_bytes
 from util.text import nfc
 
 _NO_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]' if os.name == "nt" else r"[\x00-\x1f/\\\ud800-\udfff]")
-_LONGEST_NAME = 200  # bytes
+_LONGEST_NAME = 240  # bytes, which leaves room for an extension
 _TOKEN_LENGTH = 64  # a shorter token may have leaked through a cookie, and is replaced
 # The page's words for remedies that name a flag, a setting or a command, by `Problem.key`.
 _REMEDIES = {
@@ -29,7 +29,10 @@ _REMEDIES = {
     "dump_dir": "Make room on the disk.",
     "optimizer.lr": "Train a new voice with a lower optimizer.lr.",
     "retry": "Try again.",
-    "other_speakers": "Remove the recordings of the others, or tick “All of it is one person”.",
+    "download": "Check the internet connection and the room on the disk, and try again.",
+    "only": "All are converted. To change only some, press “Who speaks when”.",
+    "sources": "Choose recordings of other people as the sources.",
+    "other_speakers": "Press “Speakers” beside a recording to keep one person, or tick “All of it is one person”.",
 }
 
 
@@ -43,8 +46,10 @@ class ConflictError(TimbrelError):
 
 def checked_name(name: str) -> str:
     """Return a name for one file or folder in its normal form, or refuse it."""
-    if not name.strip() or name.strip().startswith(".") or _NO_NAME.search(name) or len(name.encode()) > _LONGEST_NAME:
-        raise TimbrelError(f"{name[:60]!r} cannot be a name. Use a short one without slashes, and no dot in front.")
+    if not name.strip() or name.strip().startswith(".") or _NO_NAME.search(name):
+        raise TimbrelError(f"{name[:60]!r} cannot be a name. Use one without slashes, and with no dot in front.")
+    if len(name.encode()) > _LONGEST_NAME:
+        raise TimbrelError(f"The name {name[:60]!r}... is longer than {_LONGEST_NAME} bytes. Shorten it.")
     return nfc(name.strip())
 
 
@@ -75,10 +80,15 @@ class Workspace:
 
     def place(self, relative: str, within: Path | None = None) -> Path:
         """Resolve a user's path, which need not exist. One that leads out, by `..` or a link, is refused."""
-        parts = relative.split("/")
-        for part in parts:
+        path = within or self.root
+        for part in relative.split("/"):
             checked_name(part)
-        path = (within or self.root).joinpath(*parts)
+            is_plain = part.isascii() or (path / part).exists()  # else its accents may be stored decomposed
+            path = (
+                path / part
+                if is_plain
+                else next((one for one in path.glob("*") if nfc(one.name) == nfc(part)), path / part)
+            )
         if not path.resolve().is_relative_to(self.root):
             raise TimbrelError(f"{relative} leads out of the studio's folder. Copy it in.")
         return path

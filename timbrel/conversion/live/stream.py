@@ -57,12 +57,17 @@ class Stream:
         self._live, self.rate, self._talker, self._threshold = step, int(rate), talker, threshold
         self._state, self._noise = self._live.initial_state, np.random.default_rng(0)
         self._inward, self._outward = _Resampler(self.rate, RATE), _Resampler(self._live.rate, self.rate)
-        self._step = self.rate // _STEPS_A_SECOND
+        self._step, self._multiple = self.rate // _STEPS_A_SECOND, 1
         self._input, self._output = np.zeros(0, np.float32), np.zeros(self._step - 1, np.float32)
         self.latency = (
             self._live.lag_seconds + len(self._output) / self.rate + self._inward.seconds + self._outward.seconds
         )
         self._set(speaker, pitch)
+
+    def expect_whole_steps(self) -> None:
+        """Before the first block, drop the buffer that blocks need unless each is a multiple of 20 ms."""
+        self.latency -= len(self._output) / self.rate
+        self._output, self._multiple = self._output[:0], self._step
 
     @property
     def speaker(self) -> Speakers | None:
@@ -94,6 +99,8 @@ class Stream:
                 f"A block is mono floats, shaped (N,), and not {samples.dtype} shaped {samples.shape}. "
                 "Mix channels down, and divide 16-bit integers by 32768."
             )
+        if samples.size % self._multiple:
+            raise TimbrelError(f"A block must have a multiple of {self._multiple} samples, and not {samples.size}.")
         finite = np.nan_to_num(samples.ravel(), posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
         pending = np.concatenate([self._input, finite], dtype=np.float32)
         steps, self._input = np.split(pending, [len(pending) // self._step * self._step])

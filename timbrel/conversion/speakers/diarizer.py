@@ -24,7 +24,7 @@ from util.log import log, with_progress
 
 _LONGEST_PAUSE_SECONDS = 1.5  # within a turn
 _PAUSE_MARGIN_SECONDS = 0.4  # that a turn takes of the pause beside it, for a breath and the room's decay
-_SAFETY_SECONDS = 0.15  # that a replaced person's turn takes of anything beside it
+SAFETY_SECONDS = 0.15  # that a replaced person's turn takes of anything beside it
 _OTHER_SESSION = 1.2  # the distance up to which a sample is of the nearest speaker
 _AS_NEAR = 0.3  # by which another may be further from the sample, and count as the same person
 _HEARD_SECONDS, _WINDOWS_FOR_A_BAR = 10.0, 24
@@ -81,7 +81,7 @@ class Diarization:
                 )
             # The clustering may have divided one person in two.
             theirs = (own <= own[nearest] + _AS_NEAR) & (distances.argmin(axis=1) == number)
-            spans = self.spans(self.votes @ theirs > 0, _SAFETY_SECONDS)
+            spans = self.spans(self.votes @ theirs > 0, SAFETY_SECONDS)
             turns += [Segment(*span, sample) for span in spans]
         return turns
 

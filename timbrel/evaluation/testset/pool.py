@@ -85,9 +85,11 @@ class RecordingPool:
 class VoicePool(RecordingPool):
     """A pool that is divided by the splits that a voice has recorded."""
 
-    def __init__(self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool) -> None:
+    def __init__(
+        self, voice: Candidate, data: str | None, test_list: str | None, has_sources: bool, is_of_target: bool
+    ) -> None:
         super().__init__()
-        self._voice = voice
+        self._voice, self._is_of_target = voice, is_of_target
         own_roots = voice.corpora
         if data is None and voice.is_exported:
             raise TimbrelError(
@@ -114,6 +116,13 @@ class VoicePool(RecordingPool):
 
     def splits(self, recording: Recording) -> set[Split]:
         return self._voice.split_record.splits_of(recording, self.hashes[recording])
+
+    def by_others(self, sources: Sequence[Recording]) -> list[Recording]:
+        """Leave out each speaker who has a recording in the data too, and so is a target under another name."""
+        own = {self.hashes[one] for one in self.given}
+        targets = {one.speaker for one in self._hashed(sources) if self.hashes[one] in own}
+        others = [one for one in sources if one.speaker not in targets]
+        return others or [one for one in sources if self.hashes.get(one) not in own]
 
     def renamed_speakers(self) -> list[str]:
         """List the data's speakers whom the voice does not have, though it was trained on their recordings."""
@@ -160,8 +169,10 @@ class VoicePool(RecordingPool):
         is_own = roots == self._voice.corpora
         is_one_speaker = is_own and len(speakers) == 1 and not config.get("split", {}).get("held_out_speakers")
         with trained_on(speakers if is_own else ()):
-            listing = list_corpora(roots, is_one_speaker and config.get("single_speaker", False))
-        recordings = self._sliced(self._hashed(listing.recordings))
+            listed = list_corpora(roots, is_one_speaker and config.get("single_speaker", False)).recordings
+        if self._is_of_target and len(speakers) == 1:
+            listed = [replace(one, speaker=speakers[0]) for one in listed]
+        recordings = self._sliced(self._hashed(listed))
         if len(speakers) > 1 or speakers[0] in {recording.speaker for recording in recordings}:
             return recordings
         # A single speaker is named after their folder, which may have been renamed since, or have held several.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from dataset.corpora import find_sources
 from dataset.layouts import find_recordings
@@ -36,13 +36,15 @@ class Selection:
     pairs: str | None = None
     count: int = 60  # the most conversions in each group, unless `pairs` lists them
     targets: str | None = None
+    is_of_target: bool = False  # whether all of `data` is the only speaker of the voice, whatever its folders are named
 
     @classmethod
     def of(cls, count: int = 60, **places: PathLike | None) -> "Selection":
         """Check `count`, and make each of the `places` that is given absolute."""
         if not isinstance(count, Integral) or count < 1:
             raise TimbrelError(f"count is a whole number above 0, and not {count!r}.")
-        return cls(count=int(count), **{key: flag_path(key, one) for key, one in places.items() if one is not None})
+        paths: dict[str, Any] = {key: flag_path(key, one) for key, one in places.items() if one is not None}
+        return cls(count=int(count), **paths)
 
     def check_fits(self, models: Sequence[ModelSettings]) -> None:
         if self.targets and not any(model.speaker.takes_references for model in models):
@@ -95,7 +97,7 @@ class Protocol:
 
 def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
     """Build the test set from the recordings that `voice` has held out, and from those that `selection` names."""
-    pool = VoicePool(voice, selection.data, selection.test_list, selection.sources is not None)
+    pool = VoicePool(voice, selection.data, selection.test_list, selection.sources is not None, selection.is_of_target)
     speakers, warnings = voice.statistics.speakers, []
     if selection.targets:
         pool.add_targets(find_recordings(Path(selection.targets)))
@@ -110,9 +112,10 @@ def build_protocol(voice: Candidate, selection: Selection) -> Protocol:
         origin = place or "the demo corpus, which is synthetic speech"
         if len(targets) > 1:
             warnings.append(f"The data has no test recording, so the sources are from {origin}.")
-        else:
-            log.info(f"The voice has one speaker, so the sources are from {origin}. --sources names others.")
-        pool.add_sources(find_sources(place, targets))
+        elif not place:
+            warnings.append(f"The sources are from {origin}, so real speech may score otherwise.")
+        log.info(f"The sources are from {origin}. --sources names others.")
+        pool.add_sources(pool.by_others(find_sources(place, targets)))
         conversions = _choose(pool, speakers, targets, selection.count)
     if not conversions:
         raise TimbrelError(

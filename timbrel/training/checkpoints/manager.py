@@ -89,6 +89,10 @@ class CheckpointManager:
         best = self._own.get(BEST_NAME)
         return best if best is not None and best.scored_on == scored_on else None
 
+    def stale_best(self, scored_on: str) -> Path | None:
+        """Return the path of the run's best.pth, if its score has another fingerprint."""
+        return self._folder / BEST_NAME if BEST_NAME in self._own and not self.best(scored_on) else None
+
     def is_best(self, score: float, scored_on: str, higher_is_better: bool) -> bool:
         """Whether a score beats best.pth's. A tie does, since an error rate on a few sentences soon stops falling."""
         if (best := self.best(scored_on)) is None or best.score is None:

@@ -123,13 +123,13 @@ class RunFolder:
                 return {tag.removeprefix(metrics_log.VALID): one for tag, one in record.items() if one is not None}
         return None
 
-    def record_start(self, config: Config, versions: Mapping[str, str], steps: int, hardware: str) -> None:
-        """Write the configs of this start, and add its arguments and versions to versions.jsonl."""
+    def record_start(self, config: Config, steps: int, facts: Mapping[str, object]) -> None:
+        """Write the configs of this start, and add its arguments and other `facts` to versions.jsonl."""
         write_bytes(self.config, config.given)
         resolved = yaml.safe_dump(config.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_bytes(self.resolved_config, resolved.encode())
         began = datetime.now().astimezone().isoformat(timespec="seconds")
-        start = {"time": began, "step": steps, "arguments": config.arguments, "hardware": hardware, **versions}
+        start = {"time": began, "step": steps, "arguments": config.arguments, **facts}
         with (self.path / _VERSIONS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(start) + "\n")
 

@@ -8,10 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dataset.prepare.extraction import EXTRACTING
 from timbrel.training.progress import Limits, TrainingProgress
 from util.errors import Problem, TimbrelError
 from util.files import patiently, write_bytes
-from util.log import current_activity
+from util.log import current_activity, log, seconds_left_in
 
 _HEADER = {"format": "timbrel-status", "format_version": 1}
 _SECONDS_BETWEEN_WRITES = 1.0
@@ -47,6 +48,18 @@ class StatusFile:
         earlier = read_status(path) or NEW_STATUS
         self._path, self._written = path, b""
         self._fields = NEW_STATUS | {key: earlier.get(key) for key in _KEPT_ACROSS_STARTS}
+        self._cut_off_at = earlier["step"] if earlier["ending"] is None else 0
+        self._seconds_to_train: float | None = None
+        self._has_estimate = False  # of the time for the features, which is most of the preparation
+
+    def begin_at(self, progress: TrainingProgress, limits: Limits) -> None:
+        """Record where the run starts, and warn if a kill has lost steps."""
+        if self._cut_off_at > progress.steps:
+            goes_on = f"goes on from step {progress.steps}" if progress.steps else "starts again"
+            log.warning(f"The run was cut off at step {self._cut_off_at}, before it had saved that. It {goes_on}.")
+        if limits.max_minutes is not None and limits.max_steps is None:
+            self._seconds_to_train = max(0.0, 60 * limits.max_minutes - progress.seconds)
+        self.update(**position_of(progress, limits), **({} if progress.steps else {"best": None}))
 
     def update(self, **fields: Any) -> None:
         self._fields = self._fields | fields  # a new dictionary, since the thread may be reading the old one
@@ -79,7 +92,11 @@ class StatusFile:
             self._write(None)
 
     def _write(self, activity: str | None) -> None:
-        text = json.dumps({**self._fields, "activity": activity}, ensure_ascii=False).encode(errors="replace")
+        fields, preparing = {**self._fields, "activity": activity}, seconds_left_in(EXTRACTING)
+        self._has_estimate |= preparing is not None
+        if self._has_estimate and self._seconds_to_train is not None and fields["phase"] == "preparing":
+            fields["seconds_left"] = round(self._seconds_to_train + (preparing or 0))
+        text = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
         if text != self._written:
             with suppress(OSError):  # the next save reports a full disk
                 write_bytes(self._path, text, durable=False)

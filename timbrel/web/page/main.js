@@ -1,7 +1,7 @@
 // Shows the view that the address names. Each is given its element, its argument, and a signal for when it is left.
 
 import { Offline } from "./api.js";
-import { fill, h } from "./ui.js";
+import { clearErrors, fill, h } from "./ui.js";
 import compare from "./views/compare.js";
 import convert from "./views/convert.js";
 import live from "./views/live.js";
@@ -20,7 +20,7 @@ async function show() {
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${name === "training" ? "voices" : name}` ? "page" : null;
   }
-  document.querySelectorAll("#messages .error").forEach((one) => one.remove());
+  clearErrors();
   const view = h("div.stack");
   fill(document.querySelector("main"), view).focus({ preventScroll: true });
   try {
@@ -32,5 +32,11 @@ async function show() {
 }
 
 addEventListener("hashchange", show);
+// The second click of a double click would repeat the action, or hit whatever has moved under the pointer.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button, .button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault()); // or it opens the file
 show();

@@ -1,6 +1,7 @@
 // Where recordings come from: dropped or chosen files, and the microphone.
 
-import { button, h } from "./ui.js";
+import { noteChosen } from "./api.js";
+import { button, complain, h } from "./ui.js";
 
 async function filesIn(entry) {
   if (entry.isFile) return [{ path: entry.fullPath.slice(1), file: await new Promise((...ends) => entry.file(...ends)) }];
@@ -14,7 +15,11 @@ async function filesIn(entry) {
 
 // `take` is given a list of {path, file}.
 export function dropZone(text, take, ...more) {
-  const visible = (list) => take(list.filter(({ path }) => !path.split("/").some((part) => part.startsWith("."))));
+  const visible = (list) => {
+    const shown = list.filter(({ path }) => !path.split("/").some((part) => part.startsWith(".")));
+    shown.forEach(({ file }) => noteChosen(file));
+    return take(shown);
+  };
   const picker = (label, attributes) => {
     const input = h("input", { type: "file", hidden: true, multiple: true, "aria-label": label, ...attributes, onchange: () => {
       const files = [...input.files].map((file) => ({ path: file.webkitRelativePath || file.name, file }));
@@ -29,6 +34,7 @@ export function dropZone(text, take, ...more) {
     ondrop: async (event) => {
       event.preventDefault();
       zone.classList.remove("over");
+      if (zone.closest(":disabled")) return;
       const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
       const dropped = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
       const lists = await Promise.all(dropped.map(([entry, file]) => (entry ? filesIn(entry) : [{ path: file.name, file }])));
@@ -44,19 +50,20 @@ export async function microphone(deviceId) {
   const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false, channelCount: 1 };
   return navigator.mediaDevices.getUserMedia({ audio: deviceId ? { ...audio, deviceId: { exact: deviceId } } : audio }).catch((error) => {
     const isRefused = error.name === "NotAllowedError";
-    throw new Error(isRefused ? "Allow the microphone for this page, beside the address bar." : "No microphone can be used. Plug one in.");
+    throw new Error(isRefused ? "Allow the microphone for this page, beside the address bar." : deviceId ? "The chosen microphone is not connected. Plug it in, or choose another." : "No microphone can be used. Plug one in.");
   });
 }
 
 export const levelMeter = (label) => h("meter", { min: -60, max: 0, high: -3, optimum: -30, value: -60, "aria-label": label });
 export const decibels = (peak) => 20 * Math.log10(Math.max(peak, 1e-3));
 
-// Builds a button that records, and its level meter. `take` is given each recording as a File.
+// Builds a button that records, its level meter, and a function that ends any take. `take` is given each as a File.
 export function recorder(signal, take) {
   const meter = levelMeter("Microphone level");
-  let current;
+  let [current, taken] = [null, null];
+  const finish = () => { if (current?.state === "recording") current.stop(); return taken; };
   const toggle = button("Record", async () => {
-    if (current) return current.stop();
+    if (current) return void finish();
     const stream = await microphone();
     const context = new AudioContext();
     const analyser = context.createAnalyser();
@@ -67,18 +74,21 @@ export function recorder(signal, take) {
       meter.value = decibels(Math.max(...samples.map(Math.abs)));
     }, 50);
     current = new MediaRecorder(stream, { audioBitsPerSecond: 256000 });
-    current.ondataavailable = ({ data }) => {
+    const parts = [];
+    current.ondataavailable = ({ data }) => parts.push(data);
+    stream.getAudioTracks()[0].onended = () => { complain(new Error("The microphone is gone. What it had recorded is kept.")); finish(); };
+    taken = new Promise((resolve) => { current.onstop = resolve; }).then(() => {
       clearInterval(timer);
       stream.getTracks().forEach((track) => track.stop());
       context.close();
       current = null;
       show(false);
-      const ending = data.type.includes("mp4") ? "m4a" : data.type.includes("ogg") ? "ogg" : "webm";
-      take(new File([data], `recording ${new Date().toISOString().replace(/[T:]/g, "-").slice(0, -1)}.${ending}`));
-    };
+      const ending = parts[0]?.type.includes("mp4") ? "m4a" : parts[0]?.type.includes("ogg") ? "ogg" : "webm";
+      return take(new File(parts, `recording ${new Date().toISOString().replace(/[T:]/g, "-").slice(0, -1)}.${ending}`));
+    });
     current.start();
     show(true);
-    if (signal.aborted) current.stop();
+    if (signal.aborted) finish();
   });
   const show = (isOn) => {
     toggle.textContent = isOn ? "Stop recording" : "Record";
@@ -86,6 +96,7 @@ export function recorder(signal, take) {
     meter.hidden = !isOn;
   };
   show(false);
-  signal.addEventListener("abort", () => current?.stop());
-  return [toggle, meter];
+  signal.addEventListener("abort", finish);
+  addEventListener("beforeunload", (event) => current && event.preventDefault(), { signal });
+  return [toggle, meter, finish];
 }

@@ -2,7 +2,7 @@
 
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
-  const isDrawn = ["svg", "line", "polyline", "circle", "text"].includes(name);
+  const isDrawn = ["svg", "line", "polyline", "circle", "rect", "text"].includes(name);
   const element = document.createElementNS(`http://www.w3.org/${isDrawn ? "2000/svg" : "1999/xhtml"}`, name);
   element.classList.add(...classes);
   for (const [key, value] of Object.entries(attributes)) {
@@ -27,9 +27,7 @@ export function redraw(element, data, draw) {
 }
 
 // Redraws only those entries of a list that have changed, by their ids.
-export function redrawEach(parent, entries, draw, whenEmpty = () => null) {
-  if (!entries.length) return redraw(parent, null, whenEmpty);
-  parent.drawnFor = undefined;
+export function redrawEach(parent, entries, draw) {
   const old = new Map([...parent.children].map((child) => [child.entryId, child]));
   const cards = entries.map((entry) => old.get(entry.id) ?? Object.assign(h("article.card"), { entryId: entry.id }));
   cards.forEach((card, index) => redraw(card, entries[index], () => draw(entries[index], card)));
@@ -37,6 +35,7 @@ export function redrawEach(parent, entries, draw, whenEmpty = () => null) {
   cards.forEach((card, index) => parent.children[index] === card || parent.insertBefore(card, parent.children[index]));
 }
 
+// An error stays until the next action or screen. Any other message goes after some seconds.
 export function say(text, { isError = false, action } = {}) {
   const messages = document.querySelector("#messages");
   if (!action && [...messages.children].some((one) => one.firstChild.textContent === text)) return;
@@ -44,11 +43,14 @@ export function say(text, { isError = false, action } = {}) {
   const message = h(`div.row${isError ? ".error" : ""}`, { role: isError && "alert" }, h("span", {}, text),
     action && button(action.label, async () => { await action.run(); close(); }),
     h("button.quiet", { onclick: close }, "Close"));
+  const expire = () => (message.matches(":hover") ? setTimeout(expire, 2000) : close());
+  if (!isError) setTimeout(expire, action ? 12000 : 5000);
   messages.append(message);
   if (action) message.querySelector("button").focus();
   [...messages.children].slice(0, -3).forEach((one) => one.remove());
 }
 
+export const clearErrors = () => document.querySelectorAll("#messages .error").forEach((one) => one.remove());
 export const complain = (error) => say(error.message, { isError: true });
 export const reporting = (work) => async (...given) => {
   try { await work(...given); } catch (error) { complain(error); }
@@ -59,6 +61,7 @@ export function button(label, work, kind = "") {
   return h(`button${kind}`, { type: "button", onclick: async () => {
     if (isBusy) return;
     isBusy = true;
+    clearErrors();
     try { await work(); } finally { isBusy = false; }
   } }, label);
 }
@@ -85,25 +88,13 @@ export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "
 export const duration = (seconds) => (seconds < 59.5 ? `${Math.round(seconds)} s` : `${(seconds / 60).toFixed(seconds < 600 ? 1 : 0)} min`);
 export const notes = (lines) => lines?.length > 0 && h("ul.warn", {}, lines.map((line) => h("li", {}, line)));
 
-// Builds the controls that choose a voice, one of its speakers and a pitch.
-export function targetControls(voices, wanted) {
-  const voice = select(voices.map((one) => [one.id, voices.filter((other) => other.name === one.name).length > 1 ? one.id : one.name]));
-  const speaker = select([]);
-  const speakerField = field("Speaker", speaker);
-  const range = select([["target", "The voice's range"], ["keep", "As I speak or sing it"]]);
-  const [shift, shiftField] = slider("Pitch shift", { min: -12, max: 12, value: 0 }, semitones);
-  if (voices.some((one) => one.id === wanted)) voice.value = wanted;
-  const showSpeakers = () => {
-    const { speakers } = voices.find((one) => one.id === voice.value);
-    fill(speaker, options(speakers.map((name) => [name])));
-    speakerField.hidden = speakers.length < 2;
-  };
-  voice.addEventListener("change", showSpeakers);
-  showSpeakers();
-  return {
-    fields: [field("Voice", voice), speakerField, field("Pitch", range), shiftField],
-    read: () => ({ voice: voice.value, speaker: speaker.value, pitch: `${range.value}${shift.value < 0 ? "" : "+"}${shift.value}` }),
-  };
-}
+// Settings that outlast a reload.
+export const recall = (key) => JSON.parse(localStorage.getItem(`setting ${key}`));
+export const remember = (key, value) => localStorage.setItem(`setting ${key}`, JSON.stringify(value));
 
-export const needsVoice = (text) => h("section.card.empty", {}, h("p", {}, text), h("a.button.primary", { href: "#new" }, "Make a voice"));
+export function remembered(key, control) {
+  control.value = recall(key) ?? control.value;
+  control.dispatchEvent(new Event("input"));
+  control.addEventListener("change", () => remember(key, control.value));
+  return control;
+}

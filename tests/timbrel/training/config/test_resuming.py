@@ -49,7 +49,7 @@ def stored_run(path, config, records_file=True):
     replace(template, config=settings, training=training, run_id=folder.run_id()).save(
         folder.checkpoints / "step_3.pth"
     )
-    folder.record_start(config, {}, 0, "the CPU")
+    folder.record_start(config, 0, {})
     return folder
 
 

@@ -1,99 +1,109 @@
-import { get, socketUrl } from "../api.js";
+import { getVoices } from "../api.js";
+import { canChooseOutput, talk } from "../live/talk.js";
 import { decibels, levelMeter, microphone } from "../sources.js";
-import { button, complain, field, fill, h, needsVoice, options, select, targetControls } from "../ui.js";
+import { targetControls } from "../targets.js";
+import { button, complain, field, fill, h, notes, options, recall, remember, select } from "../ui.js";
 
-const RATE = 48000;
-const MOST_UNANSWERED = 6; // blocks; any more would come back too late
+const TOO_SLOW = 0.05; // a share of the blocks
+let panel; // which outlives the view, so that the stream goes on
 
-export default async function live(view, wanted, signal) {
-  const all = await get("voices");
-  const voices = all.filter((voice) => voice.live);
-  if (!voices.length) return fill(view, h("h1", {}, "Live"), needsVoice("None of your voices runs live. A new one will."));
-  const target = targetControls(voices, wanted);
-  const [input, output] = [select([["", "Default"]]), select([["", "Default"]])];
-  const [heard, said] = [levelMeter("Your level"), levelMeter("The voice's level")];
-  const [delay, dropouts, state] = [h("output.figure", { "aria-live": "off" }, "–"), h("output.figure", { "aria-live": "off" }, "–"), h("span.soft", { role: "status" })];
-  let talk = null;
+export default async function live(view, wanted) {
+  const all = await getVoices();
+  const unable = all.filter((voice) => voice.ready && !voice.live);
+  panel ??= controls();
+  fill(view, h("h1", {}, "Live"), all.some((voice) => voice.training) && h("p.warn", {}, "A voice is training, which may cause dropouts here."),
+    panel.cards, unable.length > 0 && h("section.card", {}, h("h2", {}, "Voices that cannot run live"),
+      notes(unable.map((voice) => `${voice.name}: ${voice.why_not_live}.`)),
+      h("p.soft", {}, "A ", h("a", { href: "#new" }, "new voice"), " from the same recordings can.")));
+  await panel.show(all.filter((voice) => voice.live), wanted);
+}
 
-  async function listDevices() {
-    const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
-    for (const [menu, kind] of [[input, "audioinput"], [output, "audiooutput"]]) {
-      const { value } = menu;
-      const named = devices.filter((one) => one.kind === kind && one.label && one.deviceId !== "default");
-      fill(menu, options([["", "Default"], ...named.map((one) => [one.deviceId, one.label])]));
-      menu.value = named.some((one) => one.deviceId === value) ? value : "";
-    }
-    output.disabled = !("setSinkId" in AudioContext.prototype);
+// A menu of devices. One that was chosen stays chosen while it is missing, or a virtual cable would become the loudspeaker.
+function deviceMenu(kind) {
+  const menu = select([]);
+  let chosen = recall(kind) ?? { id: "", label: "" };
+  menu.addEventListener("change", () => remember(kind, (chosen = { id: menu.value, label: menu.selectedOptions[0].textContent })));
+  const list = async () => {
+    const named = ((await navigator.mediaDevices?.enumerateDevices()) ?? []).filter((one) => one.kind === kind && one.label && one.deviceId !== "default");
+    const found = chosen.id && (named.find((one) => one.deviceId === chosen.id) ?? named.find((one) => one.label === chosen.label));
+    const isMissing = Boolean(chosen.id) && !found;
+    fill(menu, options([["", "Default"], ...named.map((one) => [one.deviceId, one.label]), ...(isMissing ? [[chosen.id, chosen.label]] : [])]));
+    menu.value = found?.deviceId ?? chosen.id;
+    return isMissing && `${chosen.label} is not connected. Connect it, or choose another device.`;
+  };
+  return [menu, list];
+}
+
+function controls() {
+  const target = targetControls("live");
+  const [[input, listInputs], [output, listOutputs]] = [deviceMenu("audioinput"), deviceMenu("audiooutput")];
+  const meters = [levelMeter("Your level"), levelMeter("The voice's level")];
+  const [delay, dropouts] = [0, 1].map(() => h("output.figure", { "aria-live": "off" }, "–"));
+  const [state, shares] = [h("span.soft", { role: "status" }), h("p.soft")];
+  const slow = h("p.warn", { role: "status", hidden: true }, "This computer is too slow for live conversion just now, so parts are left out. Close other programs, or wait for training to end.");
+  const findMissing = async () => (await Promise.all([listInputs(), listOutputs()])).find(Boolean);
+  let [stream, current, hasVoice] = [null, null, false];
+
+  function show(label, text) {
+    [toggle.textContent, state.textContent] = [label, text];
+    document.querySelector("#streaming").hidden = !current;
   }
 
   function stop(reason) {
-    talk?.close();
-    talk = null;
-    toggle.textContent = "Start";
-    state.textContent = "Wear headphones, or it will hear itself.";
-    heard.value = said.value = -60;
+    current?.close();
+    stream?.getTracks().forEach((track) => track.stop());
+    [stream, current, hasVoice, slow.hidden] = [null, null, false, true];
+    meters.forEach((meter) => { meter.value = -60; });
+    show("Start", "Wear headphones, or it will hear itself.");
     if (reason) complain(new Error(reason));
   }
 
+  function hear(news) {
+    const ms = (seconds) => `${Math.round(1000 * seconds)} ms`;
+    news.levels?.forEach((peak, index) => { meters[index].value = Math.max(meters[index].value - 3, decibels(peak)); });
+    if (news.levels) slow.hidden = news.droppedShare < (slow.hidden ? TOO_SLOW : TOO_SLOW / 5);
+    if (news.delay) [delay.value, dropouts.value] = [ms(news.delay.stream + news.delay.devices), news.dropouts];
+    if (news.delay) shares.textContent = `The conversion takes ${ms(news.delay.stream)} of that delay, and the sound devices ${ms(news.delay.devices)}.`;
+    if (news.latency) [hasVoice, state.textContent] = [true, "Speak now. It goes on if you leave this screen."];
+    if (news.error) (hasVoice ? complain(new Error(news.error)) : stop(news.error));
+    if (news.isClosed) stop("The connection to the studio was lost. Start again.");
+    if (news.isOutputGone) stop("The output is gone. Connect it, and start again.");
+  }
+
   async function start() {
-    const stream = await microphone(input.value);
-    const context = new AudioContext({ sampleRate: RATE, latencyHint: "interactive", ...(output.value && { sinkId: output.value }) });
-    await context.audioWorklet.addModule("relay.js").catch(() => {
-      stream.getTracks().forEach((one) => one.stop());
-      context.close();
-      throw new Error("The studio's server does not answer. Start it again.");
-    });
-    const relay = new AudioWorkletNode(context, "relay", { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] });
-    const socket = Object.assign(new WebSocket(socketUrl("live")), { binaryType: "arraybuffer" });
-    const [track] = stream.getAudioTracks();
-    const unanswered = [];
-    let latency = null;
-    const peak = (samples, meter) => { meter.value = Math.max(meter.value - 1, decibels(Math.max(...samples.map(Math.abs)))); };
-    talk = {
-      aim: () => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify({ ...target.read(), rate: RATE })),
-      close: () => { socket.onclose = socket.onmessage = relay.port.onmessage = null; socket.close(); track.stop(); context.close(); },
-    };
-    track.onended = () => stop("The microphone is gone. Plug it in, and start again.");
-    socket.onopen = talk.aim;
-    socket.onclose = () => stop("The connection to the studio was lost. Start again.");
-    socket.onmessage = ({ data }) => {
-      if (data instanceof ArrayBuffer) {
-        const samples = new Float32Array(data);
-        peak(samples, said);
-        return relay.port.postMessage({ number: unanswered.shift(), samples });
-      }
-      const answer = JSON.parse(data);
-      if (answer.error) return latency === null ? stop(answer.error) : complain(new Error(answer.error));
-      ({ latency } = answer);
-      return fill(state, "Speak now.");
-    };
-    relay.port.onmessage = ({ data }) => {
-      peak(data.samples, heard);
-      if (latency === null) return;
-      if (unanswered.length < MOST_UNANSWERED) {
-        unanswered.push(data.number);
-        socket.send(data.samples);
-      }
-      const devices = (track.getSettings().latency ?? 0) + context.baseLatency + (context.outputLatency ?? 0);
-      if (data.number % 25 === 0) [delay.value, dropouts.value] = [`${Math.round(1000 * (latency + data.buffered + devices))} ms`, data.dropouts];
-    };
-    context.createMediaStreamSource(stream).connect(relay).connect(context.destination);
-    toggle.textContent = "Stop";
-    state.textContent = "Loading the voice…";
-    if (signal.aborted) stop();
-    await listDevices(); // their names come with the permission
+    try {
+      stream = await microphone(input.value);
+      const missing = await findMissing(); // the devices' names come with the permission
+      if (missing) throw new Error(missing);
+      stream.getAudioTracks()[0].onended = inTurn(() => stop("The microphone is gone. Plug it in, and start again."));
+      current = await talk(stream, output.value, target.read(), hear);
+      show("Stop", "Loading the voice…");
+    } catch (error) {
+      stop(error.message);
+    }
   }
 
   let last = Promise.resolve();
-  const inTurn = (work) => () => (last = last.catch(() => {}).then(work));
-  const toggle = button("Start", inTurn(() => (talk ? stop() : start())), ".primary");
-  const restart = inTurn(() => { if (!talk) return null; stop(); return start(); });
-  signal.addEventListener("abort", () => stop());
-  navigator.mediaDevices?.addEventListener("devicechange", listDevices, { signal });
+  const inTurn = (work) => () => (last = last.then(work));
+  const toggle = button("Start", inTurn(() => (current ? stop() : start())), ".primary");
+  const restart = inTurn(() => current && (stop(), start()));
+  navigator.mediaDevices?.addEventListener("devicechange", inTurn(async () => {
+    const missing = await findMissing();
+    if (missing && current) stop(missing);
+  }));
+  addEventListener("beforeunload", (event) => current && event.preventDefault());
+  output.disabled = !canChooseOutput;
   stop();
-  fill(view, h("h1", {}, "Live"), all.some((voice) => voice.training) && h("p.warn", {}, "A voice is training, which may cause dropouts here."),
-    h("section.card", {}, h("div.columns", { onchange: () => talk?.aim() }, target.fields),
-      h("div.columns", { onchange: restart }, field("Microphone", input), field("Output", output)), h("div.row", {}, toggle, state)),
-    h("section.card", {}, h("div.columns", {}, field("Your level", heard), field("The voice's level", said), field("Delay", delay), field("Dropouts", dropouts))));
-  return listDevices();
+  return {
+    cards: [
+      h("section.card", {}, h("div.columns", { onchange: () => current?.aim(target.read()) }, target.fields),
+        h("div.columns", { onchange: restart }, field("Microphone", input), field("Output", output)), h("div.row", {}, toggle, state), slow),
+      h("section.card", {}, h("div.columns", {}, field("Your level", meters[0]), field("The voice's level", meters[1]), field("Delay", delay), field("Dropouts", dropouts)), shares),
+    ],
+    show(voices, wanted) {
+      target.offer(voices, wanted);
+      current?.aim(target.read());
+      return findMissing();
+    },
+  };
 }

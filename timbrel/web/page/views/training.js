@@ -1,4 +1,5 @@
 import { call, fileUrl, get, isActive, poll, startJob, url } from "../api.js";
+import { link } from "../targets.js";
 import { button, duration, fill, h, notes, redraw } from "../ui.js";
 
 const TRENDS = {
@@ -7,6 +8,8 @@ const TRENDS = {
   levelled: "It has levelled off. More recordings would help more than more time.",
   worsening: "It is past its best, which is kept. More time will not help.",
 };
+
+const VERDICTS = { improving: "helped", levelled: "made little difference", worsening: "did not help" };
 
 export default function training(view, id, signal) {
   const [state, actions, remarks, chart, heard] = [h("div.stack"), h("div.row"), h("div"), h("div"), h("div.stack")];
@@ -24,48 +27,63 @@ export default function training(view, id, signal) {
     const isFinished = !run.training && run.finished;
     const failure = !run.training && (job?.state === "failed" ? job.error : run.failure);
     problem.hidden = true;
-    redraw(state, [run.training, run.step, run.trend, run.step || run.activity, isFinished, failure, job?.state, job?.stopping], () => [
+    redraw(state, [run.training, run.step, run.steps, run.trend, run.latest_start, run.seconds_left, run.activity, isFinished, failure, job?.state, job?.stopping], () => [
       h("h2", { role: "status" }, headline(run, job, isFinished, failure)),
-      run.training && h("progress", { value: run.step ? run.progress : null, "aria-label": "Training" }),
+      run.training && h("progress", { value: run.phase === "preparing" ? null : run.progress, "aria-label": "Training" }),
       failure && h("p.error", {}, failure),
-      run.step > 0 && h("p", {}, TRENDS[run.trend]),
-      h("p.soft", {}, run.step ? `Step ${run.step}, after ${duration(60 * run.minutes)}.` : run.training && run.activity)]);
+      run.training && run.phase === "preparing" && h("p.soft", {}, run.activity),
+      run.step > 0 && report(run).filter(Boolean).map((text) => h("p", {}, text))]);
     redraw(actions, [run.training, isOwn, run.ready, isFinished, job?.id], () => [
-      run.ready && h("a.button.primary", { href: `#convert/${encodeURIComponent(id)}` }, "Use this voice"),
+      run.ready && h("a.button.primary", { href: link("convert", id) }, "Use this voice"),
       isOwn && button("Stop", () => call("POST", url("jobs", job.id, "stop")).then(refresh)),
       run.training && !isOwn && h("span.soft", {}, "It was started in a terminal, where Ctrl-C stops it."),
-      !run.training && !isFinished && button("Continue", resume(null)),
+      !run.training && !isFinished && button(run.ready ? "Continue" : "Start again", resume(null)),
       !run.training && run.ready && button("Train ten minutes more", resume(10)),
+      job?.recordings && h("a.button.quiet", { href: link("new", job.recordings) }, "Recordings"),
     ]);
-    redraw(remarks, job?.notes ?? null, () => job?.notes?.length > 0 && h("details", {}, h("summary", {}, "Remarks"), notes(job.notes)));
+    redraw(remarks, job?.notes ?? null, () => job?.notes?.length > 0 && notes(job.notes));
     redraw(chart, run.curves, () => curves(run.curves));
-    previews(run.previews);
+    previews(run);
   }, (error) => { fill(problem, error.message).hidden = false; });
 }
 
 function headline(run, job, isFinished, failure) {
   if (!run.training) return failure ? "Training has failed" : isFinished ? "Finished" : "Stopped";
-  if (job && isActive(job) && job.stopping) return "Saving and stopping…";
+  if (job && isActive(job) && job.stopping) return "Scoring, saving and stopping…";
   if (job?.state === "queued") return "Waiting for other work to end";
-  return run.step && run.seconds_left != null ? `Training, about ${duration(run.seconds_left)} left` : "Preparing the recordings";
+  const doing = ["training", "validating"].includes(run.phase) ? "Training" : "Preparing the recordings";
+  return run.seconds_left == null ? doing : `${doing}, about ${duration(run.seconds_left)} left${doing === "Training" ? "" : " in all"}`;
+}
+
+function report({ step, steps, minutes, ready, best, trend, training: isTraining, latest_start: latest, scores_changed_at: changedAt }) {
+  const score = (value) => value.toPrecision(3);
+  const kept = best?.step === steps ? `, which has the best validation score (${best.metric} ${score(best.score)})` : "";
+  return [
+    `Step ${step}, after ${duration(60 * minutes)}. ${ready ? `The voice uses step ${steps}${kept}.` : isTraining ? "" : "None of it was saved, so it has to start again."}`,
+    changedAt && `The recordings or the settings changed at step ${changedAt}, so earlier scores cannot be compared with later ones, and are left out.`,
+    latest && `Training on from step ${latest.from_step} ${VERDICTS[latest.trend]}: the best score was ${score(latest.before)} before, and ${score(latest.after)} since.`,
+    ready && (trend !== "unknown" || !latest) && TRENDS[trend],
+  ];
 }
 
 // Plays each validation's preview. It follows the newest until the listener picks one.
 function previewer(parent, id) {
   const address = (step, name) => `${fileUrl("previews", id)}?step=${step}&name=${name}`;
   const [steps, picture] = [h("div.row", { role: "group", "aria-label": "Validations" }), h("img", { alt: "Mel spectrograms of the real, reconstructed and converted speech" })];
-  const player = h("audio", { controls: true, "aria-label": "The converted sentence", onerror: () => {
-    if (player.src.endsWith("=converted")) player.src = address(shown, "reconstructed"); // a run may have nothing to convert
-  } });
-  let [shown, picked] = [null, false];
+  const [player, caption] = [h("audio", { controls: true, preload: "metadata", "aria-label": "The converted sentence" }), h("p.soft")];
+  let [shown, picked, conversions] = [null, false, []];
   const show = (step) => {
+    const isKept = conversions.includes(step);
     shown = step;
-    player.src = address(step, "converted");
+    player.src = isKept ? address(step, "converted") : fileUrl("samples", id);
     picture.src = address(step, "spectrograms");
+    fill(caption, isKept ? `Another speaker, converted at step ${step}.` : `Step ${step} has no conversion. This is another speaker, converted by the voice as it is now.`);
   };
   const mark = () => [...steps.children].forEach((one) => { one.ariaPressed = Number(one.dataset.step) === shown; });
-  return (all) => {
-    redraw(parent, all.length > 0, () => (all.length ? [steps, player, h("figure", {}, picture)] : h("p.soft", {}, "A sample comes with the next validation.")));
+  return ({ previews: all, conversions: converted }) => {
+    if (shown && converted.includes(shown) !== conversions.includes(shown)) shown = null; // it was still being written
+    conversions = converted;
+    redraw(parent, all.length > 0, () => (all.length ? [steps, player, caption, h("figure", {}, picture)] : h("p.soft", {}, "A sample comes with the next validation.")));
     const some = all.filter((step, index) => (all.length - 1 - index) % Math.ceil(all.length / 12) === 0 || step === shown);
     redraw(steps, some, () => some.map((step) => h("button", { "data-step": step, "aria-label": `Play step ${step}`, onclick: () => {
       picked = true;
