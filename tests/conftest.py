@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
 
@@ -9,12 +8,12 @@ import torch
 from hypothesis import settings
 
 import timbrel
-from tests.helpers import CONFIGS, ROOT, copy_demo, demo_audio
+from tests.browsers import launch
+from tests.helpers import CONFIGS, ROOT, copy_demo
 from tests.processes import Running
 from timbrel.conversion.speakers.diarizer import Diarizer
 from timbrel.evaluation.models import EvaluationModels
 from timbrel.evaluation.settings import EvaluationModelSettings
-from util.audio.writer import write_audio
 from util.process import isolation
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -142,16 +141,14 @@ def script(small_corpus, dump_dir):
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    """Its microphone plays a sentence, again and again."""
+def playwright():
     from playwright.sync_api import sync_playwright
 
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("needs Chromium on PATH")
-    write_audio(said := tmp_path_factory.mktemp("microphone") / "said.wav", demo_audio("cori", 1))
-    faking = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=[*faking, f"--use-file-for-fake-audio-capture={said}"]
-        )
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
+    with launch(playwright, "chromium") as launched:
+        yield launched

@@ -100,7 +100,7 @@ def test_the_shipped_bases_are_small_and_fit_their_recipes():
 
 def test_a_recipe_whose_model_is_changed_does_without_its_base(small_corpus, dump_dir, tmp_path, caplog):
     overrides = [f"dump_dir={dump_dir}", "content.type=cepstral", "perturbation.copies=0", "valid_previews=0", *STILL]
-    run = timbrel.train("live", data=small_corpus, log_dir=tmp_path, overrides=overrides)
+    run = timbrel.train("live", data=small_corpus / "john", log_dir=tmp_path, overrides=overrides)
     assert "Leaving out the base" in caplog.text and load(run / "ckpt/best.pth")["config"]["base"] is None
 
 

@@ -75,7 +75,8 @@ def speakers(job: Job, workspace: Workspace, tell: Tell) -> None:
     turns = find_speakers(path, count=job.request["count"], clips=clips, progress=lambda share: tell(progress=share))
     with silenced():  # any warnings have been given already
         source = Source.of_file(path)
-    levels = np.sqrt([one.max() for one in np.array_split(source.power, min(len(source.power), _COLUMNS // 2))])
+    starts = np.linspace(0, len(source.power), _COLUMNS // 2, endpoint=False).astype(int)
+    levels = np.sqrt(np.maximum.reduceat(source.power, starts))
     people = [
         {"label": one.label, "share": one.share, "turns": [turn[:2] for turn in turns if turn.label == one.label]}
         for one in summarise(turns)

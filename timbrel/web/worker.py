@@ -3,6 +3,7 @@
 import _thread
 import errno
 import logging
+import math
 import signal
 import sys
 import threading
@@ -19,7 +20,7 @@ from timbrel.web.workspace import Workspace
 from util.errors import Problem, TimbrelError
 from util.log import current_activity, log, log_to_terminal
 
-_POLL_SECONDS = 0.3
+_POLL_SECONDS, _SECONDS_TO_STOP = 0.3, 5
 _MOST_NOTES, _LEAST_PROGRESS = 30, 0.03
 
 
@@ -41,8 +42,9 @@ class Status(logging.Handler):
         if self._first and share > self._first[1] + _LEAST_PROGRESS:
             left = round((now - self._first[0]) / (share - self._first[1]) * (1 - share))
         news = {"activity": doing and self._workspace.describe(Problem(doing)), "seconds_left": left}
-        if not news.items() <= self.fields.items():
-            self.set(**news)
+        with self._writing:
+            if self.fields["state"] == "running" and not news.items() <= self.fields.items():
+                self.set(**news)
 
     def set(self, **fields: Any) -> None:
         with self._writing, suppress(OSError):  # the work itself will tell of a full disk
@@ -104,13 +106,17 @@ def _problem_of(error: Exception) -> Problem:
 
 def _watch(job: Job, status: Status) -> None:
     """Keep the status current, and interrupt the job once its stop file appears, unless it will stop by itself."""
-    while not job.stop_file.exists() or status.fields.get("stops_itself"):
+    asked_at = -math.inf
+    while True:
         time.sleep(_POLL_SECONDS)
         status.keep_current()
-    if sys.platform == "win32":  # which cannot send Ctrl-C to a single process
-        _thread.interrupt_main()
-    else:  # which also ends a wait
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        is_due = time.monotonic() - asked_at > _SECONDS_TO_STOP  # some libraries swallow an interrupt as they load
+        if is_due and job.stop_file.exists() and not status.fields.get("stops_itself"):
+            asked_at = time.monotonic()
+            if sys.platform == "win32":  # which cannot send Ctrl-C to a single process
+                _thread.interrupt_main()
+            else:  # which also ends a wait
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,9 @@
 import logging
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -23,6 +21,7 @@ from decoder.waveform.excitation import pulse_train
 from model.live.voice import LiveVoice, controls_for
 from model.stored import open_voice
 from tests.helpers import CHILD_ENVIRONMENT, ROOT, demo_audio, tone
+from tests.sound_server import SoundServer
 from timbrel.cli import main
 from timbrel.conversion.live import step
 from timbrel.conversion.live.devices import Relay, choose_devices
@@ -283,56 +282,24 @@ def test_the_onnx_example_gives_the_streams_audio(voice_file, converter, tmp_pat
     assert np.corrcoef(found[: len(expected)], expected)[0, 1] > 0.99
 
 
-@pytest.fixture
-def pulse(tmp_path_factory):
-    """A sound server of its own, with a null sink for each end."""
-    if not shutil.which("pulseaudio"):
-        pytest.skip("needs pulseaudio")
-    home = tmp_path_factory.mktemp("pa")
-    (home / ".asoundrc").write_text(
-        "pcm.microphone {type pulse device mouth.monitor}\npcm.loudspeaker {type pulse device ear}\n"
-    )
-    environment = {**ENVIRONMENT, "HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PULSE_SERVER": f"unix:{home}/s"}
-    modules = [f"native-protocol-unix socket={home}/s auth-anonymous=1"]
-    modules += [f"null-sink sink_name={name} rate=48000 channels=1 norewinds=1" for name in ("mouth", "ear")]
-    words = [
-        "pulseaudio",
-        "-n",
-        "--exit-idle-time=-1",
-        "--use-pid-file=no",
-        "--realtime=no",  # or the kernel kills it for running 200 ms on end, as it may on a busy machine
-        *(f"--load=module-{one}" for one in modules),
-    ]
-    with subprocess.Popen(words, env=environment, stderr=subprocess.DEVNULL) as server:
-        while server.poll() is None and not (home / "s").exists():
-            time.sleep(0.05)
-        yield server, environment
-        server.kill()
-
-
 @pytest.mark.slow
 @pytest.mark.usefixtures("converted")  # which leaves the graph in the cache, since exporting it takes most of a start
-def test_speech_goes_from_a_real_device_to_another_until_they_are_unplugged(voice_file, pulse, tmp_path):
-    server, environment = pulse
+def test_speech_goes_from_a_real_device_to_another_until_they_are_unplugged(voice_file, tmp_path, request):
+    request.addfinalizer((sound := SoundServer(tmp_path)).close)
+    (tmp_path / ".asoundrc").write_text(
+        "pcm.microphone {type pulse device mouth.monitor}\npcm.loudspeaker {type pulse device ear}\n"
+    )
+    server, environment = sound.process, {**sound.environment, **ENVIRONMENT, "HOME": str(tmp_path)}
     command = [sys.executable, "-m", "timbrel", "live", voice_file, "--speaker", "john"]
     options = {"env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    raw = ["--raw", "--format=s16le", "--rate=16000", "--channels=1"]
     with subprocess.Popen([*command, "--input", "microphone", "--output", "loudspeaker"], **options) as live:
         deadline = threading.Timer(DEADLINE, lambda: (live.kill(), server.kill()))  # which ends every wait below
         deadline.start()
         try:
             status = next((line for line in live.stdout if "dropouts" in line), None) or live.stderr.read()
             assert re.search(r"in .* dB  out .* dB  delay +\d+ ms  load +\d+%", status), "it did not start"
-            (tmp_path / "said").write_bytes(20 * pcm(SPEECH.at_rate(16000)))
-            mouth = subprocess.Popen(["pacat", "-d", "mouth", *raw, tmp_path / "said"], env=environment)
-            with (
-                mouth,
-                subprocess.Popen(["parec", "-d", "ear.monitor", *raw], env=environment, stdout=subprocess.PIPE) as ear,
-            ):
-                seconds = iter(lambda: ear.stdout.read(32000), b"")
-                is_heard = any(np.frombuffer(one, "<i2").std() > 0.01 * 32768 for one in seconds)
-                mouth.kill(), ear.kill()
-            assert is_heard and server.poll() is None
+            sound.say(SPEECH, 20)
+            assert sound.hears_speech("ear", DEADLINE) and server.poll() is None
             server.kill()
             _, errors = live.communicate(timeout=60)
         finally:

@@ -108,6 +108,9 @@ def test_the_studio_takes_every_option_but_those_that_name_or_replace_files():
         "accompaniment",
         "segments",
         "map",
+        "only",
+        "embedding",
+        "separator",
         "overwrite",
         "skip_existing",
     }

@@ -245,22 +245,23 @@ def test_what_cannot_be_read_for_sure_is_refused(saved, text, message):
 
 @given(
     st.lists(
-        st.tuples(st.integers(0, 20), st.integers(1, 8), st.sampled_from("ab")),
+        st.tuples(st.integers(0, 20), st.integers(1, 8), st.sampled_from("abk")),
         max_size=8,
         unique_by=lambda one: one[0],
     )
 )
-def test_where_segments_overlap_the_later_one_speaks(given):
+def test_where_segments_overlap_the_later_of_the_converted_ones_speaks(given):
     segments = [Segment(start, start + length, label) for start, length, label in given]
-    turns = _in_turn(segments)
+    turns = _in_turn(segments, "ab")
     for time in np.arange(30) + 0.5:
-        expected = [one.label for one in sorted(segments) if one.start < time < one.end][-1:]
+        heard = [one.label for one in sorted(segments) if one.start < time < one.end]
+        expected = ([label for label in heard if label != "k"] or heard)[-1:]
         assert [one.label for one in turns if one.start < time < one.end] == expected
 
 
-def test_short_gaps_are_bridged_and_a_kept_speaker_is_kept_within_anothers_turn(saved):
+def test_short_gaps_are_bridged_and_a_converted_speaker_is_never_left_under_a_kept_one(saved):
     turns, _ = cast_segments(saved("0,3.999,a\n4.08,30,a\n10,20,b\n31,32,a\n"), None, None, {"a": "x"}, [], False)
-    assert turns == [(0, 10, "a"), (20, 30, "a"), (31, 32, "a")]
+    assert turns == [(0, 30, "a"), (31, 32, "a")]
 
 
 def test_a_label_goes_to_its_speaker_its_mapping_the_default_or_nowhere(saved, caplog):

@@ -25,7 +25,7 @@ def page(browser, report):
     context = browser.new_context(offline=True)
     page, problems, own = context.new_page(), [], (f"{report.folder.as_uri()}/", "data:", "blob:")
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", problems.append)
+    page.on("pageerror", lambda one: problems.append(one))
     page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
     page.goto((report.folder / "report.html").as_uri())
     yield page

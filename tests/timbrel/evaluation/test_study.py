@@ -71,7 +71,7 @@ def folder(report, tmp_path):
 def page(browser, folder):
     context = browser.new_context(offline=True)
     page, problems = context.new_page(), []
-    page.on("pageerror", problems.append)
+    page.on("pageerror", lambda one: problems.append(one))
     page.goto((folder.parent / "study" / "index.html").as_uri())
     yield page
     context.close()

@@ -7,10 +7,12 @@ import secrets
 import shutil
 import socket
 import struct
+import subprocess
+from contextlib import closing
 
+import av
 import httpx
 import numpy as np
-import psutil
 import pytest
 import soundfile
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
@@ -18,9 +20,11 @@ from websockets.sync.client import connect
 
 import timbrel
 from dataset.cache.hashing import hash_file
-from tests.helpers import demo_audio, demo_path, names_in
+from tests.helpers import demo_audio, demo_path, load, names_in
 from tests.processes import wait_until
-from tests.timbrel.web.conftest import TINY
+from tests.timbrel.web.conftest import TINY, Studio
+from timbrel.evaluation.candidate import Candidate, Changes
+from timbrel.evaluation.testset.protocol import Selection, build_protocol
 from timbrel.web.runs import trend
 from timbrel.web.workspace import Workspace
 from util.audio.writer import SYNTHETIC_COMMENT, write_audio
@@ -28,6 +32,12 @@ from util.errors import Problem
 
 pytestmark = pytest.mark.slow
 VOICE = "exp/live/two"
+
+
+@pytest.fixture(scope="module")
+def studio(tmp_path_factory):
+    with closing(Studio(tmp_path_factory.mktemp("studio"))) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +96,7 @@ def test_another_host_or_origin_is_refused_even_with_the_token(studio, api):
     assert api.get("voices", headers={"Host": f"localhost:{studio.port}"}).is_success
     with pytest.raises(InvalidStatus):
         talk(studio, query=f"?token={studio.token}", origin="http://other.test")
-    listening = [
-        one for one in psutil.Process(studio._servers[-1].process.pid).net_connections() if one.status == "LISTEN"
-    ]
+    listening = [one for one in studio.server.net_connections() if one.status == "LISTEN"]
     assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
 
 
@@ -133,7 +141,7 @@ def test_an_upload_past_the_limit_or_the_disk_is_refused_and_leaves_nothing(stud
         head = f"PUT /api/v1/recordings/cori/big.wav?token={studio.token} HTTP/1.1\r\nHost: localhost\r\n"
         raw.sendall(f"{head}Content-Length: 8000000001\r\n\r\n".encode())
         assert b" 413 " in raw.recv(4096)
-    server = psutil.Process(studio._servers[-1].process.pid)
+    server = studio.server
     before = server.rlimit(resource.RLIMIT_FSIZE)
     server.rlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
     reply = api.put("recordings/cori/big.wav", content=bytes(50_000))
@@ -183,6 +191,74 @@ def test_a_job_leaves_nothing_of_its_sources_and_a_preview_has_only_the_syntheti
     previews = studio.folder / ".studio/jobs" / done / "previews"
     assert names_in(previews) == ["0_result.flac", "0_result.png"] and not names_in(studio.folder / ".studio/uploads")
     assert tags_of(api.get(f"jobs/{done}/previews/0_result.flac")) == {"comment": SYNTHETIC_COMMENT}
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+def test_any_video_that_timbrel_reads_comes_back_as_a_video(studio, api, tmp_path):
+    (cues := tmp_path / "a.srt").write_text("1\n00:00:00,200 --> 00:00:01,000\nHello\n")
+    kinds = {"wmv": [], "flv": ["-ar", "22050"], "3gp": ["-c:a", "aac"], "m4v": ["-i", cues, "-c:s", "mov_text"]}
+    kinds |= {"mpg": [], "ogv": [], "ts": []}
+    uploads = []
+    for kind, more in kinds.items():
+        inputs = ["-t", "2", "-i", demo_path("cori", 1), "-f", "lavfi", "-i", "testsrc=duration=2:size=176x144"]
+        subprocess.run(
+            ["ffmpeg", "-v", "error", *inputs, *more, "-pix_fmt", "yuv420p", path := tmp_path / f"a.{kind}"], check=True
+        )
+        uploads.append(api.post(f"uploads/{path.name}", content=path.read_bytes()).json()["id"])
+    job = api.post("jobs", json={"kind": "convert", "voice": VOICE, "speaker": "john", "uploads": uploads}).json()["id"]
+    for kind, result in zip(kinds, studio.finished(job)["results"], strict=True):
+        assert "file" in result, result
+        with av.open(io.BytesIO(api.get(f"jobs/{job}/results/{result['file']}").content)) as video:
+            assert video.streams.audio and len(video.streams.subtitles) == (kind == "m4v")
+            assert len(list(video.decode(video=0))) == 50, kind
+
+
+def test_a_kill_is_reported_and_new_recordings_keep_the_best_checkpoint_and_start_a_new_trend(studio, api):
+    def add(numbers):
+        for number in numbers:
+            api.put(f"recordings/john/{number}.opus", content=demo_path("john", number).read_bytes()).raise_for_status()
+
+    def run():
+        return api.get(f"runs/{place}").json()
+
+    add(range(1, 4))
+    overrides = [*TINY, "valid_previews=0", "split={valid: 0.4, test: 0}", "valid_items=9", "valid_freq=20 steps"]
+    order = {"kind": "train", "recordings": "john", "name": "j", "consent": True}
+    job = api.post(
+        "jobs", json={**order, "overrides": [*overrides, "save_freq=9999 steps", "valid_freq=9999 steps"]}
+    ).json()
+    place = job["run"]
+    wait_until(lambda: run().get("step"))
+    next(one for one in studio._servers[-1].family() if job["id"] in " ".join(one.cmdline())).kill()
+    studio.finished(job["id"])
+    again = studio.finished(api.post("jobs", json={**order, "overrides": [*overrides, "max_steps=60"]}).json()["id"])
+    assert any("was cut off at step" in note and "starts again" in note for note in again["notes"])
+    before = run()
+    assert before["trend"] != "unknown" and (before["steps"], before["scores_changed_at"]) == (60, None)
+
+    add(range(4, 10))
+    timbrel.train(resume=studio.folder / place, overrides=["max_steps=62", "optimizer.lr=5", "ema_decay=0"])
+    after, best = run(), load(studio.folder / place / "ckpt/best.pth")
+    assert (after["trend"], after["scores_changed_at"], after["step"], after["steps"]) == ("unknown", 60, 62, 60)
+    assert after["latest_start"]["trend"] == "worsening" and len(after["curves"]["validation"]) == 1
+    assert after["latest_start"]["before"] == best["score"] != before["best"]["score"]
+
+
+def test_a_clone_is_compared_on_other_peoples_speech_whatever_its_recordings_are_named(studio, api):
+    for file in ("day 1/3.opus", "day 2/4.opus"):
+        api.put(f"recordings/anna/{file}", content=demo_path("ljspeech", int(file[-6])).read_bytes()).raise_for_status()
+    order = {"kind": "clone", "recordings": "anna", "name": "quick", "consent": True}
+    job = api.post("jobs", json=order).json()["id"]
+    assert api.post("jobs", json=order).status_code == 409
+    order = {"kind": "compare", "voices": [studio.finished(job)["voice"]], "count": 2}
+    assert "their own voice" in api.post("jobs", json={**order, "sources": "anna"}).json()["error"]
+    job = api.post("jobs", json=order).json()["id"]
+    assert api.post("jobs", json=order).status_code == 409
+    api.post(f"jobs/{job}/stop")
+    voice = Candidate.load("quick", studio.folder / order["voices"][0], Changes())
+    protocol = build_protocol(voice, Selection(str(studio.folder / "recordings/anna"), count=4, is_of_target=True))
+    assert {(one.source.speaker, one.target) for one in protocol.pairs} == {("cori", "anna"), ("john", "anna")}
+    assert "synthetic speech" in protocol.warnings[0] and studio.finished(job)["state"] == "stopped"
 
 
 def tags_of(reply):
@@ -275,7 +351,7 @@ def test_what_an_earlier_release_left_is_cleared_as_the_studio_starts(studio, ap
 
 
 def test_live_connections_leave_no_memory_behind_and_a_huge_block_is_refused(studio, api):
-    server, sizes = psutil.Process(studio._servers[-1].process.pid), []
+    server, sizes = studio.server, []
     for _ in range(12):
         with talk(studio, query=f"?token={studio.token}") as socket_:
             socket_.send(json.dumps({"voice": VOICE, "speaker": "john"}))
@@ -302,6 +378,13 @@ def test_the_websocket_is_the_stream(studio, api):
             socket_.send(json.dumps({"voice": VOICE, "speaker": "ljspeech", "rate": 16000, "pitch": "high"}))
             assert "error" in json.loads(socket_.recv())
     np.testing.assert_allclose(np.concatenate(replies), expected.process(wave), atol=2e-3)
+    with talk(studio, query=f"?token={studio.token}") as socket_:
+        socket_.send(json.dumps({"voice": VOICE, "speaker": "john", "rate": 16000, "whole_steps": True}))
+        assert json.loads(socket_.recv())["latency"] == pytest.approx(expected.latency - 319 / 16000)
+        socket_.send(wave[:100].tobytes())
+        assert "multiple of 320" in json.loads(socket_.recv())["error"]
+        socket_.send(wave.tobytes())
+        np.testing.assert_array_equal(np.frombuffer(socket_.recv(), "<f4")[:-319], np.concatenate(replies)[319:])
 
 
 @pytest.mark.parametrize(

@@ -1,79 +1,28 @@
-"""A user's jobs from end to end, in Chromium. STUDIO_SCREENSHOTS names a folder for pictures of each state."""
+"""Reaching the page, looking after voices, and converting."""
 
-import os
-import re
+import io
 import shutil
 import threading
 import zipfile
+from contextlib import closing
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 import soundfile
 from playwright.sync_api import expect
 
-from tests.helpers import demo_path, load, names_in
+from tests.helpers import demo_path, names_in
 from tests.processes import wait_until
-from tests.timbrel.web.conftest import TINY
+from tests.timbrel.conversion.mixtures.test_speakers import talk, written
+from tests.timbrel.conversion.sounds import likeness
+from tests.timbrel.web.conftest import Studio
+from tests.timbrel.web.pages import MARKUP, drop, go, look, plays, press, record
+from tests.videos import make_video
 from util.audio.reader import read_audio
 
 pytestmark = pytest.mark.slow
-MARKUP = "<img src=x onerror=alert(1)> & é"
-UNLABELLED = """() => [...document.querySelectorAll("input, select, textarea, button, audio, meter, progress, img")]
-    .filter(one => !(one.ariaLabel || one.labels?.length || one.textContent || one.hasAttribute("alt")))
-    .map(one => one.outerHTML)"""
-expect.set_options(timeout=120_000)
-
-
-@pytest.fixture
-def page(browser, studio):
-    """Every test also fails on a script's error, a dialog, or a request to any other place."""
-    context = browser.new_context(viewport={"width": 1180, "height": 760})
-    page, problems = context.new_page(), []
-    page.on("pageerror", problems.append)
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
-    context.on(
-        "request",
-        lambda request: request.url.startswith((studio.origin, "blob:", "data:")) or problems.append(request.url),
-    )
-    page.goto(studio.address)
-    yield page
-    context.close()
-    assert problems == []
-
-
-def look(page, name):
-    """Each state has labelled controls and no flags, and fits a phone."""
-    assert page.evaluate(UNLABELLED) == []
-    assert not re.search(r"\s--\w", " ".join(page.locator(".error, .warn").all_inner_texts()))
-    for width, scheme in ((375, "dark"), (1180, "light")):
-        page.set_viewport_size({"width": width, "height": 760})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        if folder := os.environ.get("STUDIO_SCREENSHOTS"):
-            page.emulate_media(color_scheme=scheme)
-            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
-
-
-def press(page, name):
-    """From the keyboard."""
-    page.get_by_role("button", name=name, exact=True).first.press("Enter")
-
-
-def go(page, section):
-    page.get_by_role("navigation").get_by_role("link", name=section).press("Enter")
-    expect(page.get_by_role("heading", name=section, level=1)).to_be_visible()
-
-
-def record(page):
-    press(page, "Record")
-    page.wait_for_function("() => document.querySelector('meter').value > -30")
-    page.wait_for_timeout(2000)
-    press(page, "Stop recording")
-
-
-def plays(player):
-    return player.evaluate("async one => { await one.play(); one.pause(); return one.duration; }")
 
 
 @pytest.fixture
@@ -84,18 +33,14 @@ def voices(studio, live_run):
 
 
 def test_the_empty_studio_offers_the_demo(page, studio):
-    expect(page.get_by_text("No voices yet")).to_be_visible()
-    assert "token" not in page.url
-    look(page, "empty")
-    for section in ("Convert", "Live", "Compare"):
-        go(page, section)
-        expect(page.get_by_role("link", name="Make a voice")).to_be_visible()
+    go(page, "Compare")
+    expect(page.get_by_role("link", name="Make a voice")).to_be_visible()
     go(page, "Voices")
     press(page, "Train the demo")
     expect(page.get_by_text("Preparing the recordings")).to_be_visible()
     look(page, "preparing")
     press(page, "Stop")
-    expect(page.get_by_role("button", name="Continue")).to_be_visible()
+    expect(page.get_by_role("button", name="Start again")).to_be_visible()
     shutil.rmtree(studio.folder / "exp", ignore_errors=True)
 
 
@@ -131,82 +76,11 @@ def test_another_port_of_the_host_gets_nothing_from_the_browser(browser, studio)
     assert len(heard) >= 3 and not any("Cookie" in one or "Authorization" in one for one in heard)
 
 
-def test_a_page_without_the_token_says_where_it_is(browser, studio):
+@pytest.mark.parametrize("path", ["/", "/?token=old", "/links/old/jobs"])
+def test_a_page_without_the_token_says_where_it_is(browser, studio, path):
     with browser.new_context() as context:
-        (page := context.new_page()).goto(studio.origin)
+        (page := context.new_page()).goto(studio.origin + path)
         expect(page.get_by_role("alert")).to_contain_text("Open the whole address")
-
-
-def test_a_voice_is_made_through_a_reload_and_a_restart_and_compared(page, studio, tmp_path):
-    go(page, "New voice")
-    page.get_by_label("Whose voice is it?").fill(MARKUP)
-    (folder := tmp_path / "takes").mkdir()
-    for number in range(1, 25):
-        shutil.copy(demo_path("cori", number), folder)
-    (folder / "broken.wav").write_text("no audio")
-    (folder / "notes.docx").write_text("no audio")
-    page.get_by_label("Choose a folder").set_input_files(folder)
-    expect(page.get_by_text("in 24 recordings")).to_be_visible()
-    expect(page.get_by_text("notes.docx is no audio")).to_be_visible()
-    expect(page.get_by_role("row", name="broken.wav")).to_contain_text("damaged")
-    page.get_by_text("Or record now").click()
-    sentence = page.locator(".sentence").inner_text()
-    record(page)
-    expect(page.get_by_text("in 25 recordings")).to_be_visible()
-    assert page.locator(".sentence").inner_text() != sentence
-
-    page.reload()
-    expect(page.get_by_text("too little for a good voice")).to_be_visible()
-    page.get_by_text("Advanced").click()
-    page.get_by_label("Name of the run").fill("anna")
-    page.get_by_label("Overrides").fill("\n".join([*TINY, "show_freq=10", "valid_freq=25 steps"]))
-    press(page, "Train the voice")
-    expect(page.get_by_role("alert")).to_contain_text("Confirm")
-    page.get_by_label("This is my own voice").check()
-    command = page.locator("pre").inner_text()
-    look(page, "new")
-    press(page, "Train the voice")
-    expect(page.get_by_role("button", name="Play step 50")).to_be_visible()
-    assert command == studio.api.get("jobs").json()[0]["command"]
-
-    studio.kill()
-    expect(page.locator("#offline")).to_be_visible()
-    look(page, "offline")
-    studio.start()
-    expect(page.locator("#offline")).to_be_hidden()
-    page.reload()
-    expect(page.get_by_text(re.compile("Training, about .* left"))).to_be_visible()
-    assert plays(page.get_by_label("The converted sentence")) > 1
-    page.wait_for_function("() => document.querySelector('figure img').naturalWidth > 300")
-    look(page, "training")
-
-    def stopped_at():
-        press(page, "Stop")
-        expect(page.get_by_role("button", name="Continue")).to_be_visible()
-        checkpoints = map(load, (studio.folder / "exp/voice/anna/ckpt").glob("*.pth"))
-        last = max(checkpoints, key=lambda one: one["iters"])
-        expect(page.get_by_text(f"Step {last['iters']},")).to_be_visible()
-        return last["iters"], last["config"]["max_minutes"]
-
-    steps, minutes = stopped_at()
-    for name in ("Continue", "Train ten minutes more"):
-        press(page, name)
-        expect(page.get_by_text(f"Step {steps},")).to_be_hidden()
-        before, (steps, limit) = steps, stopped_at()
-        assert steps > before and (limit == minutes if name == "Continue" else 10 < limit < 14)
-
-    go(page, "Compare")
-    page.get_by_label("anna").check()
-    page.get_by_label("Sentences").fill("2")
-    press(page, "Evaluate")
-    expect(page.get_by_role("link", name="Open the report").or_(page.locator(".error"))).to_be_visible()
-    look(page, "compare")
-    with page.expect_popup() as report:
-        page.get_by_role("link", name="Open the report").click(timeout=1000)
-    expect(report.value.get_by_text("voice-anna").first).to_be_attached()
-    assert plays(report.value.locator("audio[src]").first) > 1
-    go(page, "Voices")
-    expect(page.get_by_role("article").filter(has_text="exp/voice/anna")).to_contain_text(MARKUP)
 
 
 def test_a_voice_is_heard_exported_imported_renamed_deleted_and_brought_back(page, studio, voices, tmp_path):
@@ -226,12 +100,20 @@ def test_a_voice_is_heard_exported_imported_renamed_deleted_and_brought_back(pag
     page.get_by_label("Voice file").set_input_files(tmp_path / "cut.safetensors")
     expect(page.get_by_role("alert")).to_contain_text("cut.safetensors: it is cut short")
     look(page, "voices")
-    press(card, "Delete")
+    card.get_by_role("button", name="Delete").dblclick(delay=150)
     expect(card).to_be_hidden()
-    assert names_in(studio.folder / "voices") == []
+    assert names_in(studio.folder / "voices") == [] and len(studio.api.get("trash").json()) == 1
     press(page, "Undo")
     expect(card).to_be_visible()
     assert (studio.folder / "voices" / f"{MARKUP}.safetensors").read_bytes() == file.read_bytes()
+    for action, left in (("Restore", 1), ("Empty the trash", 0)):
+        press(card, "Delete")
+        page.get_by_text("Trash (1)").click()
+        press(page, action)
+        expect(page.get_by_text("Trash (1)")).to_be_hidden()
+        expect(card).to_have_count(left)
+    assert not (studio.folder / ".studio/trash").exists()
+    expect(page.get_by_text("Deleted ").or_(page.get_by_text("Imported "))).to_have_count(0)
 
 
 def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, voices, tmp_path):
@@ -239,10 +121,13 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     (tmp_path / "bad.mp3").write_text("no audio")
     page.get_by_label("Choose files").set_input_files([demo_path("cori", 1), tmp_path / "bad.mp3"])
     record(page)
-    expect(page.get_by_text(re.compile(r"bad.mp3, recording "))).to_be_visible()
+    expect(page.get_by_text("bad.mp3, recording ")).to_be_visible()
     page.get_by_label("Speaker").select_option("ljspeech")
+    page.get_by_label("Formant shift").evaluate("one => { one.value = 1; }")
+    go(page, "Voices")
+    go(page, "Convert")
     press(page, "Convert")
-    expect(page.get_by_role("button", name="Cancel")).to_be_visible()
+    expect(page.get_by_role("button", name="Cancel", exact=True)).to_be_visible()
     look(page, "converting")
     with page.expect_download(timeout=120_000) as download:
         page.get_by_role("link", name="Download all").click(timeout=120_000)
@@ -251,6 +136,8 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
         seconds = soundfile.info(archive.open("demo_001.wav")).duration
     assert seconds == pytest.approx(read_audio(demo_path("cori", 1)).seconds, abs=1e-3)
     expect(page.get_by_text("Cannot use bad.mp3: it is damaged")).to_be_visible()
+    for told in ("3 files as duo: ljspeech", "1 of 3 failed", "Formants +1 semitone"):
+        expect(page.get_by_role("article").first).to_contain_text(told)
 
     player = page.get_by_label("demo_001.wav")
     plays(player)
@@ -269,28 +156,73 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     press(page, "Convert")
     press(page, "Cancel")
     expect(page.get_by_role("article").first).to_contain_text("Cancelled")
-    expect(page.get_by_role("article")).to_have_count(2)
 
 
-def test_the_microphone_is_converted_live_until_the_server_goes(page, studio, voices):
-    go(page, "Live")
-    sent = []
-    page.on(
-        "websocket", lambda socket: socket.on("framesent", lambda frame: isinstance(frame, str) and sent.append(frame))
+def test_a_dropped_video_stays_one_under_its_whole_name_and_the_format_is_remembered(page, studio, voices, tmp_path):
+    page.goto(f"{studio.origin}/#convert/exp%2Flive%2Fduo")
+    page.get_by_text("More", exact=True).click()
+    page.get_by_label("Audio format").select_option("flac")
+    page.reload()
+    expect(page.get_by_label("Audio format")).to_have_value("flac")
+    drop(
+        page,
+        video := make_video(tmp_path / f"{120 * 'W'}.mp4", tracks=[read_audio(demo_path("cori", 1)).at_rate(48000)]),
     )
-    press(page, "Start")
-    speaking = "() => document.querySelectorAll('meter')[1].value > -30"
-    page.wait_for_function(speaking, timeout=120_000)
-    expect(page.get_by_label("Delay")).to_have_text(re.compile(r"^[1-4]\d\d ms$"))
-    expect(page.get_by_label("Dropouts")).to_have_text(re.compile(r"^\d+$"))
-    assert page.get_by_label("Microphone", exact=True).locator("option").count() > 1
-    page.get_by_label("Speaker").select_option("ljspeech")
-    page.get_by_label("Pitch shift").press("ArrowRight")
-    look(page, "live")
-    assert '"speaker":"ljspeech","pitch":"target+1"' in sent[-1]
-    expect(page.get_by_role("alert")).to_have_count(0)
-    studio.kill()
-    expect(page.get_by_role("alert")).to_contain_text("connection to the studio was lost")
-    studio.start()
-    press(page, "Start")
-    page.wait_for_function(speaking, timeout=120_000)
+    press(page, "Convert")
+    card = page.get_by_role("article").filter(has_text=video.name)
+    with page.expect_download() as download:
+        card.get_by_role("link", name="Download").click()
+    look(page, "video")
+    with av.open(download.value.path()) as result:
+        assert download.value.suggested_filename == video.name and result.streams.video and result.streams.audio
+
+
+def test_the_form_is_locked_during_an_upload_and_an_edited_file_is_named_as_such(page, studio, tmp_path):
+    go(page, "Convert")
+    page.get_by_label("Choose files").set_input_files(shutil.copy(demo_path("cori", 1), tmp_path / "take.opus"))
+    expect(page.get_by_text("take.opus")).to_be_visible()
+    studio.server.suspend()
+    try:
+        press(page, "Convert")
+        expect(page.get_by_label("Pitch shift")).to_be_disabled()
+        press(page, "Cancel the upload")
+        expect(page.get_by_label("Pitch shift")).to_be_enabled()
+    finally:
+        studio.server.resume()
+    page.wait_for_timeout(1100)  # a file's time may be compared in whole seconds
+    shutil.copy(demo_path("cori", 2), tmp_path / "take.opus")
+    press(page, "Convert")
+    expect(page.get_by_role("alert")).to_contain_text("take.opus has been changed")
+
+
+def test_each_person_is_shown_played_and_given_a_voice_or_left(page, studio, voices, diarizer, tmp_path):
+    wave, turns = talk(*["ljspeech", "john", "cori"] * 2)
+    go(page, "Convert")
+    drop(page, written(tmp_path / "show.wav", wave))
+    press(page, "Who speaks when")
+    expect(page.get_by_role("heading", name="3 speakers")).to_be_visible()
+    assert plays(page.get_by_label("The speech of Person 2")) > 3
+    press(page, "Convert")
+    expect(page.get_by_role("alert")).to_contain_text("at least one")
+    page.get_by_label("The voice of Person 1").select_option(label="duo: john")
+    page.get_by_label("The voice of Person 3").select_option(label="Ready voices: bass")
+    press(page, "Convert")
+    card = page.get_by_role("article").filter(has_text="show.wav with duo: john and Ready voices: bass")
+    expect(card.get_by_role("link", name="Download")).to_be_visible()
+    look(page, "speakers")
+    found, _ = soundfile.read(
+        io.BytesIO(studio.api.get(f"jobs/{studio.api.get('jobs').json()[0]['id']}/results/show.wav").content)
+    )
+    assert [likeness(found[one], wave[one]) > 0.9 for one in turns] == [False, True, False] * 2
+    assert all(
+        likeness(found[one], wave[one]) < 0.3 < np.std(found[one]) / np.std(wave[one])
+        for one in turns[::3] + turns[2::3]
+    )
+
+
+def test_a_studio_on_another_address_of_this_computer_works_and_answers_only_there(browser, tmp_path):
+    with closing(Studio(tmp_path, "--host", "127.0.0.2")) as studio, browser.new_context() as context:
+        assert studio.address.startswith("http://127.0.0.2:")
+        (page := context.new_page()).goto(studio.address)
+        expect(page.get_by_text("No voices yet")).to_be_visible()
+        assert [one.laddr.ip for one in studio.server.net_connections() if one.status == "LISTEN"] == ["127.0.0.2"]

@@ -97,8 +97,8 @@ class SourceAnalysis:
 
     @property
     def singing(self) -> np.ndarray:
-        """Whether a voice sings in each frame (T,)."""
-        return self._sung & self._voice
+        """Whether a voice holds notes in each frame (T,), even if it is converted as speech."""
+        return (self._sung | find_singing(self._prosody, self._voice, self.period)) & self._voice
 
     def within(self, frames: np.ndarray) -> Self:
         """Return this analysis with a voice in these `frames` (T,) alone."""

@@ -98,6 +98,6 @@ export function recordingsPanel(folder, sentences, signal) {
       h("div.row", {}, record, button("Other sentences", () => showSentences(1), ".quiet")), meter, sending, refusals, unsent, verdicts, player, speakers.element],
     judge: inTurn(judge),
     // Waits for any take and uploads, and resolves to the usable seconds.
-    settled: async () => { await finishTake(); return inTurn(() => seconds)(); },
+    settled: async () => { await finishTake(); await inTurn(judge)(); return seconds; },
   };
 }

@@ -45,7 +45,7 @@ export function speakersPanel(onChange = () => {}) {
         found.map((one) => h("div.columns.person", { role: "group", "aria-label": one.name },
           h(`strong.hue${one.index % 6}`, {}, `${one.name} · ${Math.round(100 * one.share)}%`),
           h("audio", { controls: true, preload: "none", src: one.clip, "aria-label": `The speech of ${one.name}` }), choice(one))),
-        h("div.columns", {}, field("If that is wrong, the number of people", number), h("span"), h("span")));
+        h("div.columns", {}, field("Correct the number of people", number), h("span"), h("span")));
       onChange(true);
     }, complain);
   }

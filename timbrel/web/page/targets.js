@@ -27,7 +27,7 @@ export function targetControls(screen) {
   return {
     fields: [field("Voice", voice), speakerField, field("Pitch", range), shiftField],
     chosen,
-    read: () => ({ voice: voice.value, speaker: speaker.value, pitch: `${range.value}${shift.value < 0 ? "" : "+"}${shift.value}` }),
+    read: () => ({ voice: voice.value, speaker: speakerField.hidden ? null : speaker.value, pitch: `${range.value}${shift.value < 0 ? "" : "+"}${shift.value}` }),
     offer(given, wanted) {
       voices = given;
       const id = [wanted, voice.value, recall(`${screen} voice`)].find((one) => voices.some((other) => other.id === one));

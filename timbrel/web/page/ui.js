@@ -43,8 +43,7 @@ export function say(text, { isError = false, action } = {}) {
   const message = h(`div.row${isError ? ".error" : ""}`, { role: isError && "alert" }, h("span", {}, text),
     action && button(action.label, async () => { await action.run(); close(); }),
     h("button.quiet", { onclick: close }, "Close"));
-  const expire = () => (message.matches(":hover") ? setTimeout(expire, 2000) : close());
-  if (!isError) setTimeout(expire, action ? 12000 : 5000);
+  if (!isError) setTimeout(close, action ? 10000 : 5000);
   messages.append(message);
   if (action) message.querySelector("button").focus();
   [...messages.children].slice(0, -3).forEach((one) => one.remove());

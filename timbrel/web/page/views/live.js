@@ -2,7 +2,7 @@ import { getVoices } from "../api.js";
 import { canChooseOutput, talk } from "../live/talk.js";
 import { decibels, levelMeter, microphone } from "../sources.js";
 import { targetControls } from "../targets.js";
-import { button, complain, field, fill, h, notes, options, recall, remember, select } from "../ui.js";
+import { button, complain, field, fill, h, notes, options, recall, redraw, remember, select } from "../ui.js";
 
 const TOO_SLOW = 0.05; // a share of the blocks
 let panel; // which outlives the view, so that the stream goes on
@@ -27,7 +27,8 @@ function deviceMenu(kind) {
     const named = ((await navigator.mediaDevices?.enumerateDevices()) ?? []).filter((one) => one.kind === kind && one.label && one.deviceId !== "default");
     const found = chosen.id && (named.find((one) => one.deviceId === chosen.id) ?? named.find((one) => one.label === chosen.label));
     const isMissing = Boolean(chosen.id) && !found;
-    fill(menu, options([["", "Default"], ...named.map((one) => [one.deviceId, one.label]), ...(isMissing ? [[chosen.id, chosen.label]] : [])]));
+    const pairs = [["", "Default"], ...named.map((one) => [one.deviceId, one.label]), ...(isMissing ? [[chosen.id, chosen.label]] : [])];
+    redraw(menu, pairs, () => options(pairs));
     menu.value = found?.deviceId ?? chosen.id;
     return isMissing && `${chosen.label} is not connected. Connect it, or choose another device.`;
   };
@@ -64,6 +65,7 @@ function controls() {
     if (news.levels) slow.hidden = news.droppedShare < (slow.hidden ? TOO_SLOW : TOO_SLOW / 5);
     if (news.delay) [delay.value, dropouts.value] = [ms(news.delay.stream + news.delay.devices), news.dropouts];
     if (news.delay) shares.textContent = `The conversion takes ${ms(news.delay.stream)} of that delay, and the sound devices ${ms(news.delay.devices)}.`;
+    if (news.delay && (input.value || output.value)) checkDevices(); // a virtual device goes without an event
     if (news.latency) [hasVoice, state.textContent] = [true, "Speak now. It goes on if you leave this screen."];
     if (news.error) (hasVoice ? complain(new Error(news.error)) : stop(news.error));
     if (news.isClosed) stop("The connection to the studio was lost. Start again.");
@@ -75,7 +77,7 @@ function controls() {
       stream = await microphone(input.value);
       const missing = await findMissing(); // the devices' names come with the permission
       if (missing) throw new Error(missing);
-      stream.getAudioTracks()[0].onended = inTurn(() => stop("The microphone is gone. Plug it in, and start again."));
+      stream.getAudioTracks()[0].onended = inTurn(() => current && stop("The microphone is gone. Plug it in, and start again."));
       current = await talk(stream, output.value, target.read(), hear);
       show("Stop", "Loading the voice…");
     } catch (error) {
@@ -87,10 +89,11 @@ function controls() {
   const inTurn = (work) => () => (last = last.then(work));
   const toggle = button("Start", inTurn(() => (current ? stop() : start())), ".primary");
   const restart = inTurn(() => current && (stop(), start()));
-  navigator.mediaDevices?.addEventListener("devicechange", inTurn(async () => {
+  const checkDevices = inTurn(async () => {
     const missing = await findMissing();
     if (missing && current) stop(missing);
-  }));
+  });
+  navigator.mediaDevices?.addEventListener("devicechange", checkDevices);
   addEventListener("beforeunload", (event) => current && event.preventDefault());
   output.disabled = !canChooseOutput;
   stop();

@@ -9,11 +9,17 @@ const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replac
 
 export default async function newVoice(view, given, signal) {
   const [{ configs, sentences }, known] = await Promise.all([get("choices"), get("recordings")]);
-  const name = h("input", { type: "text", value: given, list: "known", placeholder: "Such as Anna", onchange: () => renamed() });
+  const name = h("input", { type: "text", value: given, list: "known", placeholder: "Such as Anna", oninput: () => {
+    if (hasMadeOne) [borrowed, hasMadeOne] = [null, false]; // the next name is the next person's
+    describe();
+    clearTimeout(typing);
+    typing = setTimeout(reporting(recordings.judge), 300);
+  } });
   const [consent, isOnePerson, others] = [h("input", { type: "checkbox" }), h("input", { type: "checkbox" }), h("div.row")];
   const chosen = () => name.value.trim();
   const folderOf = (wanted) => known.find((one) => one === wanted) ?? known.find((one) => !one.localeCompare(wanted, undefined, { sensitivity: "accent" }));
   let borrowed = null; // the recordings that the voice is made of, while its name has none
+  let [hasMadeOne, typing] = [false, null];
   const present = () => folderOf(chosen()) ?? borrowed;
 
   const recordings = recordingsPanel({
@@ -46,7 +52,9 @@ export default async function newVoice(view, given, signal) {
   const order = () => ({ recordings: present() ?? "", name: chosen() || present() || "", consent: consent.checked });
   async function start(more) {
     if (!(await recordings.settled())) throw new Error("Add some speech first.");
-    return startJob({ ...order(), ...more });
+    const job = await startJob({ ...order(), ...more });
+    hasMadeOne = true;
+    return job;
   }
   const training = trainingCard(configs, order, isOnePerson, start);
   const [made, lookAgain] = cloneWatcher(present, signal);
