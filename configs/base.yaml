@@ -53,6 +53,7 @@ max_skipped_steps: 25 # steps in a row whose loss or gradient is not finite
 
 # Each *_freq also takes a unit: "500 steps", "2 epochs", "10 minutes".
 verbosity: normal     # or quiet (warnings only), or debug (every step, with its recordings)
+trackers: []          # also log to these: wandb, mlflow
 show_freq: 50         # steps between reports
 histogram_freq: null  # steps between histograms of the weights and gradients
 valid_freq: 1         # epochs between validations
@@ -79,8 +80,8 @@ keep_speakers: true   # the checkpoint's speakers stay in the voice, even if the
 judges:
   asr: openai/whisper-base  # a Whisper model: a hub name or a folder
   language: null      # such as en; null has Whisper tell it from the sources
-  speaker: ge2e       # or an x-vector model: a hub name or a folder
-  naturalness: distill_mos  # or dnsmos
+  speaker: ge2e       # or ecapa or wavlm; or such a model's hub name or folder
+  naturalness: distill_mos  # or utmos, dnsmos
 
 # Optimisation. A subsection named after a phase overrides for that phase: optimizer.discriminator.lr
 optimizer:

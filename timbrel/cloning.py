@@ -46,7 +46,7 @@ _STEPS_AT_TEN_SECONDS, _STEPS_POWER = 160, 0.62
 _LEAST_RETRIEVAL_SECONDS, _FULL_RETRIEVAL_SECONDS = 30, 90  # less speech lacks many sounds
 _MOST_FRAMES = 15_000  # that are merged for retrieval
 _ITEM_FRAMES, _LEAST_ITEMS = 250, 32  # items are alike in length, since each is drawn equally often
-_ANALYSIS_SHARE = 0.3  # of the time
+_ANALYSIS_SHARE = 0.1  # of the time
 
 
 def clone(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _DB_PER_NEPER = 20 / np.log(10)
 _RANGE_DB = 80
 _MOST_SYMBOLS = 48
+_F0_COLOUR, _F0_TICKS_HZ = "cyan", 50 * 2 ** np.arange(6)
 _TICKS_HZ = np.array([200, 500, 1000, 2000, 4000, 8000, 16000])
 
 
@@ -33,10 +34,14 @@ def _figure(inches: tuple[float, float]) -> "Figure":
 
 def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
     """Plot log-mel spectrograms with their F0 above one another, all on the colour scale of the first."""
+    from matplotlib.patheffects import withStroke
+
     figure = _figure((9, 0.6 + 2.2 * len(panels)))
     rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     top = float(panels[0].log_mel.max() * _DB_PER_NEPER)
     ticks = _TICKS_HZ[(spectrum.fmin <= _TICKS_HZ) & (spectrum.top_hz > _TICKS_HZ)]
+    ticks = ticks[np.diff(spectrum.band_at(ticks), append=np.inf) > spectrum.n_mels / 12]  # or labels would touch
+    hz = np.concatenate([[80.0, 320.0], *(panel.pitch[panel.pitch > 0] for panel in panels)])
     half_frame = spectrum.clock.period / 2
     for axes, panel in zip(rows, panels, strict=True):
         times = spectrum.clock.times(0, len(panel.log_mel))
@@ -49,11 +54,24 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
             vmax=top,
             extent=(-half_frame, times[-1] + half_frame, -0.5, spectrum.n_mels - 0.5),
         )
-        axes.plot(times, spectrum.band_at(panel.pitch), color="deepskyblue", linewidth=1.5, label="pitch", scaley=False)
+        # On the mel axis, the F0 would lie within the lowest few bands.
+        f0 = axes.twinx()
+        f0.plot(
+            times,
+            panel.pitch,
+            color=_F0_COLOUR,
+            linewidth=1.5,
+            path_effects=[withStroke(linewidth=3, foreground="black")],
+        )
+        f0.set(yscale="log", ylim=(hz.min() / 1.15, hz.max() * 1.15))
+        f0.set_yticks(
+            shown := _F0_TICKS_HZ[(hz.min() / 1.15 < _F0_TICKS_HZ) & (hz.max() * 1.15 > _F0_TICKS_HZ)], map(str, shown)
+        )
+        f0.minorticks_off()
+        f0.set_ylabel("F0 (Hz), the line", color="teal")
         axes.set_title(panel.title, loc="left", fontsize=10, parse_math=False)
         axes.set_yticks(spectrum.band_at(ticks), [str(hz) for hz in ticks])
         axes.set_ylabel("Frequency (Hz)")
-    rows[0].legend(loc="upper right", fontsize=8)
     rows[-1].set_xlim(-half_frame, max(len(panel.log_mel) for panel in panels) * spectrum.clock.period - half_frame)
     rows[-1].set_xlabel("Time (s)")
     figure.colorbar(image, ax=list(rows), label="Mel magnitude (dB)", aspect=12 * len(panels), pad=0.02)

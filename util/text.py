@@ -1,12 +1,14 @@
 """Reading text files as editors and spreadsheets save them, and the names and times that are written in them."""
 
 import codecs
+import gzip
 import io
 import json
 import os
 import re
 import sys
 import unicodedata
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ def read_text(path: Path, most_lines: int = sys.maxsize, most_bytes: int = sys.m
     """
     blocks, newlines = list[str](), 0
     try:
-        with path.open("rb") as file:
+        with gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape") as text:
                 while block := text.read(_BLOCK):
@@ -42,6 +44,8 @@ def read_text(path: Path, most_lines: int = sys.maxsize, most_bytes: int = sys.m
                             "Is it the right file? If so, divide it.",
                         )
                     blocks.append(block.replace("\ufeff", ""))  # files that were joined have a mark each
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise TimbrelError(f"Cannot read {path}: it is cut short, or no gzip file.", "Get it again.") from error
     except OSError as error:
         raise TimbrelError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:

@@ -1,19 +1,33 @@
 """Listing the recordings at a path with their speakers and transcripts, in any of the layouts in docs/data.md."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from dataset.layouts.folders import list_folder
+from dataset.layouts.folders import files_below, list_folder, splits_by_folder
 from dataset.layouts.kaldi import SCRIPT_NAME, list_kaldi
+from dataset.layouts.lhotse import is_lhotse, list_lhotse
 from dataset.layouts.manifest import is_manifest, read_manifest
+from dataset.layouts.tables import TRAINED_SPEAKERS, first_json_object, kind_of
 from dataset.layouts.transcripts import with_transcripts
-from dataset.recordings import Listing, Recording, printable
+from dataset.recordings import SPLIT_NAMES, Listing, Recording, printable
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 
+_TOOLKIT_NAME = re.compile(f"cuts|supervisions|manifest|{'|'.join(SPLIT_NAMES)}", re.IGNORECASE)
+_FROM_DATASETS = (
+    "Load it with Hugging Face's datasets, cast its audio column to Audio(decode=False), and write each row's bytes "
+    "to a file. List those in a metadata.csv with file_name, speaker and text. Without audio, it needs only to_csv."
+)
+_SHARDS = {
+    ".tar": "Unpack each with `tar -xf SHARD -C FOLDER`. Give a folder with a subfolder per speaker, or a manifest.",
+    ".parquet": _FROM_DATASETS,
+    ".arrow": _FROM_DATASETS,
+}
 _MANIFEST_NAMES = [f"{stem}.{end}" for stem in ("manifest", "metadata") for end in ("csv", "tsv", "jsonl")]
 
 
@@ -45,6 +59,7 @@ def find_recordings(root: Path) -> list[Recording]:
 def _list_file(path: Path) -> Listing:
     if path.name == SCRIPT_NAME:
         return list_kaldi(path.parent)
+    _refuse_shards([path])
     if not is_audio_file(path):
         return _list_manifest(path)
     found = with_transcripts([Recording(path, printable(path.name), "", None, is_speaker_guessed=True)], path)
@@ -52,14 +67,19 @@ def _list_file(path: Path) -> Listing:
 
 
 def _list_manifest(path: Path) -> Listing:
-    recordings = read_manifest(path)
+    listing = list_lhotse(path) if is_lhotse(first_json_object(path)) else Listing(read_manifest(path))
+    if not (recordings := listing.recordings):
+        return listing
+    if not any(one.split for one in recordings):
+        splits = splits_by_folder([Path(one.name) for one in recordings])
+        recordings = [replace(one, split=splits.get(Path(one.name))) for one in recordings] if splits else recordings
     if absent := [one.name for one in recordings if not os.path.isfile(one.path)]:
         log.warning(f"{len(absent)} of the {len(recordings)} rows of {path} match no file: {name_few(absent)}.")
     if recordings[0].is_speaker_guessed and len(folders := {one.path.parent.name for one in recordings}) > 1:
         log.warning(
             f"{path} has no speaker column, so all of it is one speaker, though it has the folders {name_few(folders)}."
         )
-    return Listing(recordings)
+    return replace(listing, recordings=recordings)
 
 
 def _list_folder(root: Path, is_one_speaker: bool) -> Listing:
@@ -67,9 +87,45 @@ def _list_folder(root: Path, is_one_speaker: bool) -> Listing:
         return list_kaldi(root)
     match [path for name in _MANIFEST_NAMES if (path := root / name).is_file() and is_manifest(path)]:
         case []:
+            if listing := _list_toolkit_manifests(root):
+                return listing
+            if next(filter(is_audio_file, map(Path, files_below(root))), None) is None:
+                _refuse_shards(map(Path, files_below(root)))
             return list_folder(root, is_one_speaker)
         case [manifest]:
             log.info(f"Taking the recordings that {manifest} lists.")
             return _list_manifest(manifest)
         case manifests:
             raise TimbrelError(f"Both {manifests[0]} and {manifests[1]} list recordings. Give one of them as the data.")
+
+
+def _list_toolkit_manifests(root: Path) -> Listing | None:
+    """Join the manifests of NeMo or Lhotse in a folder, whose names may give their splits."""
+    firsts = {
+        path: first_json_object(path) for path in sorted(root.glob("[!.]*.json*")) if _TOOLKIT_NAME.search(path.name)
+    }
+    cuts = [path for path, first in firsts.items() if is_lhotse(first) and "type" in first]
+    supervisions = [path for path, first in firsts.items() if is_lhotse(first) and "recording_id" in first]
+    paths = cuts or supervisions or [path for path, first in firsts.items() if "audio_filepath" in first]
+    listings = {path: _list_manifest(path) for path in paths}
+    speakers = {one.speaker for listing in listings.values() for one in listing.recordings}
+    if not listings or not TRAINED_SPEAKERS.get() <= speakers:  # that run has read the folders
+        return None
+    named = {
+        path: next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", path.name.lower()) if word in SPLIT_NAMES), None)
+        for path in paths
+    }
+    is_divided = {"train"} < set(named.values())
+    if len(paths) > 1 and (not is_divided or None in named.values()):
+        names = name_few([path.name for path in paths])
+        raise TimbrelError(f"{root} has several manifests: {names}.", "Give one as the data, or a list of them.")
+    recordings = [
+        replace(one, split=named[path]) if is_divided else one for path in paths for one in listings[path].recordings
+    ]
+    return Listing(recordings, [one for listing in listings.values() for one in listing.left_out])
+
+
+def _refuse_shards(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if remedy := _SHARDS.get(kind_of(path)):
+            raise TimbrelError(f"{path} is an archive or a shard, and Timbrel reads audio from plain files.", remedy)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from dataset.layouts.published import PublishedFile, PublishedLayouts
+from dataset.layouts.tables import TRAINED_SPEAKERS
 from dataset.layouts.transcripts import with_transcripts
 from dataset.recordings import AUDIO_FOLDERS, SPLIT_NAMES, Listing, Recording, Split, printable
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
 
+_DATA = "data"
 _SYSTEM_FOLDERS = ("@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 
@@ -26,8 +28,9 @@ def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
     known = {path: found for path in paths if (found := layouts.recognise(whole / path))}
     if known:
         log.info(f"{root} has the layout of {name_few({one.corpus for one in known.values()})}.")
-    splits = _splits_by_folder(paths)
-    speakers = _speakers_by_folder(root, paths, known, is_divided=bool(splits))
+    splits = splits_by_folder(paths)
+    depth = 1 + (_depth_of_splits(paths) if _DATA not in TRAINED_SPEAKERS.get() else -1) if splits else 0
+    speakers = _speakers_by_folder(root, paths, known, depth)
     # The hash divides a training part, so that validation has some of its speakers.
     if any(one.split == "train" for one in known.values()):
         splits |= {path: one.split for path, one in known.items() if one.split and one.split != "train"}
@@ -76,15 +79,12 @@ def _with_loose_files_named(recordings: list[Recording], root: Path, is_one_spea
 
 
 def _speakers_by_folder(
-    root: Path, paths: Sequence[Path], known: dict[Path, PublishedFile], is_divided: bool
+    root: Path, paths: Sequence[Path], known: dict[Path, PublishedFile], depth: int
 ) -> dict[Path, str]:
-    """Name the speakers of the files that belong to no published corpus, after their outermost folder with a name."""
+    """Name the speakers of the files of no published corpus, after their outermost named folder from `depth`."""
     owners = {path.parts[0]: one.speaker for path, one in known.items()}
     others = [path for path in paths if path not in known and owners.get(path.parts[0]) in (None, path.parts[0])]
-    folders = {
-        path: [name for name in path.parts[int(is_divided) : -1] if name.lower() not in AUDIO_FOLDERS]
-        for path in others
-    }
+    folders = {path: [name for name in path.parts[depth:-1] if name.lower() not in AUDIO_FOLDERS] for path in others}
     speakers = {path: names[0] for path, names in folders.items() if names}
     inner = {folders[path][1] if len(folders[path]) > 1 else None for path in speakers}
     if len(set(speakers.values())) == 1 and len(inner) > 1 and None not in inner and not known:
@@ -96,9 +96,15 @@ def _speakers_by_folder(
     return speakers
 
 
-def _splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
+def _depth_of_splits(paths: Sequence[Path]) -> int:
+    """Hugging Face keeps the folders of the splits in one named data."""
+    return int(all(path.parts[0] == _DATA and len(path.parts) > 2 for path in paths))
+
+
+def splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
     """Return each file's split if the corpus is divided into folders such as train and test."""
-    splits = {path: SPLIT_NAMES[top] for path in paths if (top := path.parts[0].lower()) in SPLIT_NAMES}
+    depth = _depth_of_splits(paths)
+    splits = {path: SPLIT_NAMES[top] for path in paths if (top := path.parts[depth].lower()) in SPLIT_NAMES}
     is_divided = all(path in splits for path in paths if len(path.parts) > 1)  # else Val and Dev are people
     return splits if is_divided and {"train"} < set(splits.values()) else {}
 

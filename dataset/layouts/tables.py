@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,18 @@ def read_keyed_lines(path: Path) -> dict[str, str]:
     return entries
 
 
+def kind_of(path: Path) -> str:
+    """Return a table's extension in lower case, without any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def first_json_object(path: Path) -> dict[str, Any]:
+    """Return the first object of JSON Lines or of a JSON list. It is empty for any other file."""
+    with suppress(TimbrelError):
+        return next(json_objects(path), (0, {}))[1] if kind_of(path) in (".json", ".jsonl") else {}
+    return {}
+
+
 def _read_lines(path: Path) -> list[str]:
     return lines_of(path, read_text(path, _MOST_LINES, _MOST_BYTES), _LONGEST_LINE)
 
@@ -80,7 +92,7 @@ class RecordingTable(Table):
     def __init__(
         self, path: Path, is_recording: Callable[[str], bool], roles: Roles = ROLES, needed: Sequence[str] = ()
     ) -> None:
-        if (suffix := path.suffix.lower()) in UNREAD_SUFFIXES:
+        if (suffix := kind_of(path)) in UNREAD_SUFFIXES:
             raise TimbrelError(
                 f"{path} may say who speaks, but Timbrel does not read {suffix} files.",
                 f"Save it as {path.stem}.csv in the same folder (pandas and Hugging Face's datasets both have to_csv), "
@@ -179,10 +191,13 @@ class RecordingTable(Table):
 
     def _read_json(self) -> None:
         """Take the keys as the header. A .json file that has no key for the recording is about something else."""
-        objects = list(_json_objects(self.path))
+        objects = list(json_objects(self.path))
         keys = list(dict.fromkeys(key for _, one in objects for key in one))[:_MOST_KEYS]
+        if "audio_filepath" in keys and "shard_id" in keys:
+            raise TimbrelError(f"{self.path} lists tarred audio.", "Unpack it with `tar -xf`, and remove shard_id.")
         if PATH in self.named(keys):
-            self.header, self.first = keys, 1
+            is_nemos = "audio_filepath" in keys and "speaker" not in self.named(keys) and "rttm_filepath" not in keys
+            self.header, self.first = ["speaker" if is_nemos and key == "label" else key for key in keys], 1
             self.rows = [Row(line, [_json_cell(one.get(key)) for key in keys]) for line, one in objects]
 
 
@@ -190,11 +205,11 @@ def _has_audio_suffix(cell: str) -> bool:
     return without_audio_suffix(cell) != cell
 
 
-def _json_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object of JSON Lines, or of a JSON list, with its line. Any other JSON document has none."""
     lines = _read_lines(path)
     filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
-    if filled and path.suffix.lower() == ".json" and not re.fullmatch(r"\{.*\}", filled[0][1]):
+    if filled and kind_of(path) == ".json" and not re.fullmatch(r"\{.*\}", filled[0][1]):
         whole = read_json(path, "\n".join(lines))
         yield from ((filled[0][0], one) for one in (whole if isinstance(whole, list) else ()) if isinstance(one, dict))
         return

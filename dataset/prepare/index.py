@@ -23,7 +23,7 @@ from util.errors import TimbrelError
 from util.log import log, log_kept
 from util.process.memory import building_many
 
-_VERSION = 4  # raise it when layouts, verdicts or splits change
+_VERSION = 5  # raise it when layouts, verdicts or splits change
 LEAST_RECORDINGS = 5000  # fewer are opened and checked at every start, within seconds
 
 

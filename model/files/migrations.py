@@ -52,7 +52,7 @@ def _checkpoint_1_to_2(record: Record) -> Record:
 
 def _checkpoint_2_to_3(record: Record) -> Record:
     """Version 3 may leave other people's speech out of the data. An earlier run goes on with all that it had."""
-    return record | {"config": _filled(record["config"], {"skip_other_speakers": False})}
+    return record | {"config": _filled(record["config"], {"skip_other_speakers": False, "trackers": []})}
 
 
 def _voice_1_to_2(record: Record) -> Record:

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -39,10 +41,23 @@ def test_panels_have_labelled_axes_a_pitch_contour_and_one_colour_scale():
     mel = Spectrogram(Spectrum()).log_mel(torch.from_numpy(tone(200, 0.3).samples)[None])[0].numpy()
     pitch = np.full(len(mel), 200.0)
     figure = spectrogram_figure([Panel("real", mel, pitch), Panel(r"$\bad$ 名", mel - 3, pitch)], Spectrum())
-    top, bottom, colour_bar = figure.axes
+    top, bottom, *contours, colour_bar = figure.axes
     assert top.images[0].get_clim() == bottom.images[0].get_clim()
     assert (bottom.get_xlabel(), bottom.get_ylabel()) == ("Time (s)", "Frequency (Hz)")
     assert "dB" in colour_bar.get_ylabel()
-    for axes in (top, bottom):
-        np.testing.assert_allclose(axes.lines[0].get_ydata(), Spectrum().band_at(pitch))
+    for axes in contours:
+        np.testing.assert_allclose(axes.lines[0].get_ydata(), pitch)
     assert figure_pixels(figure).std() > 0
+
+
+@pytest.mark.parametrize(("rate", "bands"), [(8000, 40), (16000, 80), (24000, 80), (48000, 128)])
+def test_at_any_rate_a_low_f0_is_clear_of_the_axis_and_no_labels_touch(rate, bands):
+    spectrum = Spectrum(sample_rate=rate, n_mels=bands, n_fft=2048)
+    figure = spectrogram_figure([Panel("bass", np.zeros((50, bands)), np.linspace(70, 140, 50))], spectrum)
+    figure_pixels(figure)
+    heights = [
+        figure.axes[1].transLimits.transform(figure.axes[1].transScale.transform((0, hz)))[1] for hz in (70, 140)
+    ]
+    assert heights[0] > 0.05 and heights[1] - heights[0] > 0.3
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert len(boxes) > 2 and not any(one.overlaps(other) for one, other in pairwise(boxes))

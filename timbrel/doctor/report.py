@@ -19,7 +19,7 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def report_on_installation(dump_dir: Path) -> None:
+def report_on_installation(dump_dir: Path, tests_training: bool = False) -> None:
     """Print the report, and raise a TimbrelError if an import or a check fails. Having no GPU or hub is no failure."""
     _show("Versions", _version_lines())
     broken = failing_imports()
@@ -31,6 +31,8 @@ def report_on_installation(dump_dir: Path) -> None:
         ("Model hub", hub_lines(), ["huggingface_hub"]),
         ("Caches", cache_lines(dump_dir), [*TORCH_PAIR, "numpy", "soundfile", "soxr", "huggingface_hub"]),
     ]
+    if tests_training:
+        sections.append(("Self-test", _self_test_lines(), list(broken)))
     failed = []
     for title, lines, needs in sections:
         if lacking := [package for package in needs if package in broken]:
@@ -53,6 +55,12 @@ def _show(title: str, lines: Iterable[str]) -> bool:
         log.info(f"  The check failed: {type(error).__name__}: {error}")
         return False
     return True
+
+
+def _self_test_lines() -> Iterator[str]:
+    from timbrel.doctor.self_test import self_test_lines
+
+    yield from self_test_lines()
 
 
 def _version_lines() -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from decoder.base import Trainer
 from timbrel.training.progress import TrainingProgress, Trigger
@@ -24,6 +24,8 @@ class Progress:
     minutes: float  # of training, over all resumptions
     losses: Mapping[str, float]  # of the latest step, unweighted
     validation: Mapping[str, float]  # the latest metrics since this start, by the names that `best_by` takes
+    scalars: Mapping[str, float]  # of the latest report or validation, by their tags in TensorBoard
+    settings: Mapping[str, Any]  # all of them, resolved
     checkpoint: Path | None  # the latest numbered one since this start
     folder: Path  # the run's
     trainer: Trainer  # the live model, with the latest step's gradients; it is for reading

@@ -46,7 +46,7 @@ class MainRankHooks:
         self._latest: Path | None = None  # the newest numbered checkpoint since this start
         self._losses: Mapping[str, float] = {}
         self._metrics: Mapping[str, float] = {}
-        self._previews = validator.previews
+        self._previews, self._resolved = validator.previews, settings.model_dump(mode="json")
         self._preview_seconds = self._validation_began = self._validation_seconds = 0.0
         self.is_asked_to_stop = False
 
@@ -110,6 +110,7 @@ class MainRankHooks:
         if math.isfinite(score) and self._checkpoints.is_best(score, criterion.fingerprint, criterion.higher_is_better):
             with self._saving:
                 self._checkpoints.put(self._state.checkpoint(BEST_NAME, score, criterion.fingerprint))
+            self._reporter.record_best(metrics, self._state.progress)
         self._reporter.record_validation(metrics, self._state.progress)  # last, since it marks the validation as done
         self._validation_seconds = time.perf_counter() - self._validation_began
         self._update_status()
@@ -179,6 +180,8 @@ class MainRankHooks:
                 minutes=position.seconds / 60,
                 losses=dict(self._losses),
                 validation=dict(self._metrics),
+                scalars=dict(self._reporter.latest),
+                settings=self._resolved,
                 checkpoint=self._latest,
                 folder=self._plan.folder.path,
                 trainer=trainer,

@@ -1,5 +1,6 @@
 """Telling the user how training goes: terminal, log, metrics.jsonl and TensorBoard."""
 
+import json
 import math
 import sys
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -18,6 +20,7 @@ from timbrel.training.setup.run_folder import RunFolder
 from timbrel.training.step import StepResult
 from util import metrics_log
 from util.audio.writer import SYNTHETIC_COMMENT, write_blocks
+from util.config.tree import leaves
 from util.files import atomic_write, remove_folder
 from util.log import log, note_bar_drawn, shows_bars
 
@@ -58,6 +61,8 @@ class Reporter:
     def __init__(self, folder: RunFolder, settings: RunSettings, start: TrainingProgress) -> None:
         self._folder, self._settings, self._start = folder, settings, start
         self.writer: SummaryWriter = _PreviewKeepingWriter(folder, start.steps)
+        self.latest: Mapping[str, float] = {}  # the scalars that were written last
+        self._write_hyperparameters()
         self.seconds_left: float | None = None  # unknown before the first step
         self._bar = tqdm(
             total=1.0,
@@ -124,6 +129,17 @@ class Reporter:
         self._write({metrics_log.VALID + name: value for name, value in metrics.items()}, progress)
         self.writer.flush()
 
+    def record_best(self, metrics: Mapping[str, float], progress: TrainingProgress) -> None:
+        """Write the metrics of a new best.pth. TensorBoard's HParams shows each tag's last value."""
+        for name, value in metrics.items():
+            self.writer.add_scalar(f"best/{name}", value, progress.steps)
+
+    def _write_hyperparameters(self) -> None:
+        """Write no list of the experiment's columns, or TensorBoard would hide those of other decoders' runs."""
+        settings = leaves(self._settings.model_dump(mode="json"))
+        plain = {key: one if isinstance(one, str | int | float) else json.dumps(one) for key, one in settings.items()}
+        self.writer._get_file_writer().add_summary(hparams_pb(plain, trial_id=self._folder.run_id()))
+
     def close(self) -> None:
         self._bar.close()
         try:
@@ -137,6 +153,7 @@ class Reporter:
             self._excepthook(failure)
 
     def _write(self, scalars: Mapping[str, float], progress: TrainingProgress) -> None:
+        self.latest = scalars
         for tag, value in scalars.items():
             self.writer.add_scalar(tag, value, progress.steps)
         record = {"step": progress.steps, "epochs": progress.epochs, "seconds": round(progress.seconds, 2)}

@@ -33,6 +33,7 @@ from timbrel.training.setup.resuming import config_for_run, stored_config
 from timbrel.training.setup.retrieval_frames import keep_frames
 from timbrel.training.setup.run_folder import PathLike, RunFolder
 from timbrel.training.setup.status import StatusFile
+from timbrel.training.trackers import tracking
 from util.errors import TimbrelError
 from util.files import user_path
 from util.log import log, log_kept, log_to_file, log_to_terminal, silenced, verbosity
@@ -122,6 +123,7 @@ def launch_run(
         stack.enter_context(_logging_errors(folder))
         log.info(f"Run folder: {folder.path}")
         _log_limits(config)
+        callbacks = [*callbacks, *stack.enter_context(tracking(settings, folder))]
         if is_reset_done:
             log.info("Ignoring --reset: this job has been restarted, and did that the first time.")
         checkpoints = CheckpointManager(folder.checkpoints, folder.run_id())

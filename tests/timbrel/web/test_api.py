@@ -237,7 +237,7 @@ def test_a_kill_is_reported_and_new_recordings_keep_the_best_checkpoint_and_star
     assert before["trend"] != "unknown" and (before["steps"], before["scores_changed_at"]) == (60, None)
 
     add(range(4, 10))
-    timbrel.train(resume=studio.folder / place, overrides=["max_steps=62", "optimizer.lr=5", "ema_decay=0"])
+    timbrel.train(resume=studio.folder / place, overrides=["max_steps=62", "optimizer.lr=0.3", "ema_decay=0"])
     after, best = run(), load(studio.folder / place / "ckpt/best.pth")
     assert (after["trend"], after["scores_changed_at"], after["step"], after["steps"]) == ("unknown", 60, 62, 60)
     assert after["latest_start"]["trend"] == "worsening" and len(after["curves"]["validation"]) == 1

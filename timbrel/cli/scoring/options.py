@@ -35,8 +35,8 @@ def add_judges(parser: argparse.ArgumentParser) -> None:
     models = parser.add_argument_group("evaluation models", "These replace the config's `judges`. Each can be none.")
     models.add_argument("--asr", metavar="MODEL", help="a Whisper model: a hub name or a folder (openai/whisper-base)")
     models.add_argument("--language", metavar="CODE", help="such as en (default: Whisper detects it in the sources)")
-    models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, or an x-vector model: a hub name or a folder")
-    models.add_argument("--naturalness", choices=["distill_mos", "dnsmos", "none"])
+    models.add_argument("--speaker-model", metavar="MODEL", help="ge2e, ecapa, wavlm, a hub name or a folder")
+    models.add_argument("--naturalness", choices=["distill_mos", "utmos", "dnsmos", "none"])
     parser.add_argument("--device", help="to convert and score on: cpu, cuda or cuda:N (default: a GPU if any)")
 
 

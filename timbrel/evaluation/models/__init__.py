@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from model.speaker.ge2e import GE2E
-from model.speaker.xvector import XVector
-from timbrel.evaluation.models.hub import open_model
-from timbrel.evaluation.models.naturalness import DistillMos, Dnsmos
+from model.speaker.base import SpeakerNetwork
+from model.speaker.named import open_embedding
+from timbrel.evaluation.models.naturalness import DistillMos, Dnsmos, Utmos
 from timbrel.evaluation.models.whisper import Whisper
 from timbrel.evaluation.settings import NO_MODEL, EvaluationModelSettings
 from util.errors import TimbrelError
@@ -21,8 +20,8 @@ ROLES = ("asr", "speaker", "naturalness")
 @dataclass
 class EvaluationModels:
     asr: Whisper | None = None
-    speaker: GE2E | XVector | None = None
-    naturalness: DistillMos | Dnsmos | None = None
+    speaker: SpeakerNetwork | None = None
+    naturalness: DistillMos | Dnsmos | Utmos | None = None
     missing: dict[str, str] = field(default_factory=dict)  # the reason, by role
 
     @classmethod
@@ -30,10 +29,11 @@ class EvaluationModels:
         cls, settings: EvaluationModelSettings, device: torch.device, only: Collection[str] = ROLES
     ) -> "EvaluationModels":
         """Load the models for the roles in `only`. One that cannot load is left out, and `missing` says why."""
+        predictor: Callable[..., object] = Utmos if settings.naturalness == Utmos.name else DistillMos
         loaders: dict[str, Callable[[], Any]] = {
             "asr": partial(Whisper, settings.asr, settings.language, device),
-            "speaker": GE2E if settings.speaker == GE2E.name else partial(_x_vector, settings.speaker, device),
-            "naturalness": Dnsmos if settings.naturalness == Dnsmos.name else partial(DistillMos, device),
+            "speaker": partial(open_embedding, settings.speaker, device),
+            "naturalness": Dnsmos if settings.naturalness == Dnsmos.name else partial(predictor, device),
         }
         models = cls()
         for role in only:
@@ -50,10 +50,3 @@ class EvaluationModels:
         """Return the name and revision of each loaded model, by role."""
         present = {role: model for role in ROLES if (model := getattr(self, role)) is not None}
         return {role: {"name": model.name, "revision": model.revision} for role, model in present.items()}
-
-
-def _x_vector(name: str, device: torch.device) -> XVector:
-    from transformers import AutoFeatureExtractor
-
-    place, revision, _, _ = open_model(name, AutoFeatureExtractor)
-    return XVector(place, revision, device)

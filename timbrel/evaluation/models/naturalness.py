@@ -1,13 +1,17 @@
-"""The models that predict listeners' mean opinion score, each with the weights from its makers' package."""
+"""The models that predict listeners' mean opinion score."""
+
+import sys
 
 import numpy as np
 import torch
 
 from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
-from util.pretrained import packaged_weights
+from util.pretrained import first_line, packaged_weights
 
 _WINDOW = 9 * RATE
+_UTMOS_CODE = "tarepan/SpeechMOS"
+_UTMOS_WEIGHTS = f"https://github.com/{_UTMOS_CODE}/releases/download/v1.0.0/utmos22_strong_step7459_v1.pt"
 
 
 class DistillMos:
@@ -28,6 +32,38 @@ class DistillMos:
     def rate(self, audio: Audio) -> float:
         """Return a MOS from 1 to 5, averaged over windows of 7.68 seconds. A shorter clip is padded."""
         return float(self._network(torch.from_numpy(to_16k(audio))[None].to(self._device)))
+
+
+class Utmos:
+    """The strong learner of UTMOS22 (Saeki et al., 2022), through the SpeechMOS port that papers report."""
+
+    name, revision = "utmos", "ed25eacbfa42b99156c36ebec67a733b5dbb9b79"  # the commit of the code that torch.hub runs
+
+    def __init__(self, device: torch.device) -> None:
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = torch.hub.load(
+                    f"{_UTMOS_CODE}:{self.revision}",
+                    "utmos22_strong",
+                    pretrained=False,  # which would unpickle the weights unsafely
+                    trust_repo=True,
+                    skip_validation=True,
+                    verbose=False,
+                )
+            network.load_state_dict(torch.hub.load_state_dict_from_url(_UTMOS_WEIGHTS, None, "cpu", weights_only=True))
+        except Exception as error:  # from the network, the archive or torch
+            remedy = f"{first_line(error)}. Check the connection to GitHub."
+            raise TimbrelError("Cannot download or load UTMOS.", remedy, "download") from error
+        finally:  # its package has the same name as the one with DNSMOS
+            for name in [one for one in sys.modules if one.partition(".")[0] == "speechmos"]:
+                del sys.modules[name]
+        self._network, self._device = network.to(device).eval(), device
+
+    @torch.inference_mode()
+    def rate(self, audio: Audio) -> float:
+        """Return a MOS from 1 to 5, averaged over the frames. A clip under a tenth of a second is repeated."""
+        wave = np.resize(wave := to_16k(audio), max(len(wave), RATE // 10))
+        return float(self._network(torch.from_numpy(wave)[None].to(self._device), RATE))
 
 
 class Dnsmos:

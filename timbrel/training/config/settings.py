@@ -43,7 +43,11 @@ def _check_gpu_count(count: Any) -> Any:
     return count
 
 
-_Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+_Patterns = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class RunSettings(ModelSettings):
@@ -80,6 +84,7 @@ class RunSettings(ModelSettings):
     max_skipped_steps: PositiveInt = 25
 
     verbosity: Verbosity = "normal"
+    trackers: Annotated[tuple[Literal["wandb", "mlflow"], ...], BeforeValidator(_listed)] = ()
     show_freq: Interval = 50
     histogram_freq: Interval | None = None
     valid_freq: Interval = 1

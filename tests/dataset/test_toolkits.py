@@ -1,0 +1,127 @@
+"""Corpora as NeMo, Lhotse and Hugging Face keep them. Lhotse writes its own."""
+
+import gzip
+import json
+import tarfile
+
+import numpy as np
+import pytest
+import soundfile
+
+from dataset.layouts import list_corpus
+from dataset.layouts.tables import trained_on
+from tests.helpers import demo_audio, write_lines
+from util.audio.reader import read_audio
+from util.errors import TimbrelError
+
+lhotse = pytest.importorskip("lhotse")
+
+
+def wav(path, number=1, channels=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.tile(demo_audio("john", number).at_rate(16000)[:40000, None], channels), 16000)
+    return path
+
+
+def listed(place):
+    return {(one.path.name, one.speaker, one.text, one.span, one.split) for one in list_corpus(place).recordings}
+
+
+def cuts_of(path, *turns):
+    recording = lhotse.Recording.from_file(path)
+    supervisions = [
+        lhotse.SupervisionSegment(f"{path.stem}{start}", recording.id, start, end - start, channel, text, speaker=who)
+        for start, end, who, text, channel in turns
+    ]
+    sets = lhotse.RecordingSet.from_recordings([recording]), lhotse.SupervisionSet.from_segments(supervisions)
+    return lhotse.CutSet.from_manifests(*sets), *sets
+
+
+TURNS = [(0.25, 1.0, "anna", "One.", 0), (1.25, 2.25, "ben", "Two.", 0)]
+EXPECTED = {("a.wav", "anna", "One.", (0.25, 1.0), None), ("a.wav", "ben", "Two.", (1.25, 2.25), None)}
+FORMS = {
+    "whole": lambda cuts: cuts,
+    "trimmed": lambda cuts: cuts.trim_to_supervisions(),
+    "windows": lambda cuts: cuts.cut_into_windows(0.75).filter(lambda cut: cut.supervisions),
+    "padded": lambda cuts: cuts.trim_to_supervisions().pad(duration=4, direction="both"),
+    "resampled": lambda cuts: cuts.resample(24000),
+}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl.gz", ".json"])
+@pytest.mark.parametrize("form", FORMS)
+def test_however_lhotse_cuts_a_recording_each_supervision_is_listed_once(form, suffix, tmp_path):
+    FORMS[form](cuts_of(wav(tmp_path / "a.wav"), *TURNS)[0]).to_file(path := tmp_path / f"cuts{suffix}")
+    assert listed(path) == listed(tmp_path) == EXPECTED
+
+
+def test_a_segment_has_the_samples_that_lhotse_loads(tmp_path):
+    (cuts := cuts_of(wav(tmp_path / "a.wav"), *TURNS)[0].trim_to_supervisions().to_eager()).to_file(
+        tmp_path / "c.jsonl"
+    )
+    for cut, one in zip(cuts, list_corpus(tmp_path / "c.jsonl").recordings, strict=True):
+        np.testing.assert_array_equal(read_audio(one.path, one.span).samples, cut.load_audio()[0])
+
+
+def test_supervisions_are_read_beside_their_recordings_with_the_splits_of_their_names(tmp_path):
+    for number, part in enumerate(("train", "dev"), 1):
+        _, recordings, supervisions = cuts_of(wav(tmp_path / f"{part}.wav", number), (0, 2.5, "anna", part, 0))
+        recordings.to_file(tmp_path / f"own_recordings_{part}.jsonl.gz")
+        supervisions.to_file(tmp_path / f"own_supervisions_{part}.jsonl.gz")
+    assert listed(tmp_path) == {
+        ("train.wav", "anna", "train", None, "train"),
+        ("dev.wav", "anna", "dev", None, "valid"),
+    }
+    with trained_on([tmp_path.name]):  # a run that has taken the folder for one speaker goes on so
+        assert {one[1] for one in listed(tmp_path)} == {tmp_path.name}
+
+
+def test_what_lhotse_alters_is_left_out_and_channels_that_would_be_mixed_are_refused(tmp_path):
+    cuts = cuts_of(wav(tmp_path / "a.wav"), *TURNS)[0]
+    (cuts + cuts.perturb_speed(1.1)).to_file(path := tmp_path / "cuts.jsonl")
+    assert listed(path) == EXPECTED and ["alters" in why for _, why in list_corpus(path).left_out] == [True, True]
+    cuts_of(wav(tmp_path / "b.wav", channels=2), TURNS[0], (1, 2, "ben", "Two.", 1))[0].to_file(path)
+    with pytest.raises(TimbrelError, match=r"channels of b\.wav apart"):
+        list_corpus(path)
+    (path := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(b'{"type": "MonoCut"}\n' * 99)[:-9])
+    with pytest.raises(TimbrelError, match="cut short"):
+        list_corpus(path)
+
+
+def test_nemos_manifests_give_speakers_segments_and_splits(tmp_path):
+    rows = {
+        "train_manifest.json": {
+            "audio_filepath": str(wav(tmp_path / "a.wav")),
+            "duration": 2.5,
+            "text": "A",
+            "speaker": 0,
+        },
+        "dev.jsonl.gz": {"audio_filepath": str(wav(tmp_path / "b.wav")), "offset": 1, "duration": 0.5, "label": "id7"},
+    }
+    for name, row in rows.items():
+        (tmp_path / name).write_bytes((gzip.compress if name.endswith("gz") else bytes)(json.dumps(row).encode()))
+    assert listed(tmp_path) == {("a.wav", "0", "A", None, "train"), ("b.wav", "id7", None, (1, 1.5), "valid")}
+
+
+def test_an_audio_folder_keeps_its_splits_below_data(tmp_path):
+    names = [f"data/{part}/anna/{part}.wav" for part in ("train", "validation")]
+    for name in names:
+        wav(tmp_path / name)
+    assert listed(tmp_path) == {
+        ("train.wav", "anna", None, None, "train"),
+        ("validation.wav", "anna", None, None, "valid"),
+    }
+    write_lines(tmp_path / "metadata.csv", "file_name,transcription,speaker_id", *(f"{name},Hi,7" for name in names))
+    assert listed(tmp_path) == {("train.wav", "7", "Hi", None, "train"), ("validation.wav", "7", "Hi", None, "valid")}
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("shard-0.tar", "tar -xf"), ("data/train-0-of-1.parquet", "decode=False")]
+)
+def test_shards_get_the_way_to_unpack_them(name, remedy, tmp_path):
+    (path := tmp_path / "corpus" / name).parent.mkdir(parents=True)
+    with tarfile.open(path, "w") as shard:
+        shard.add(wav(tmp_path / "a.wav"), "a.wav")
+    for place in (path, tmp_path / "corpus"):
+        with pytest.raises(TimbrelError, match=remedy):
+            list_corpus(place)
