@@ -17,7 +17,7 @@ from benchmarks.quality import converted_by
 from benchmarks.table import heading, row
 from dataset.layouts.folders import audio_files
 from model.separator.masking import MaskingSeparator
-from timbrel.conversion.analysis.separation import SHIPPED
+from timbrel.conversion.analysis.separation import SHIPPED, SURE
 from timbrel.conversion.timing.segments import Segment, read_segments
 from util.audio.core import RATE, SPEECH_LEVEL, Audio
 from util.audio.reader import read_audio
@@ -164,7 +164,7 @@ def _music(
     row("The same without its music, %", wer(texts, [judges.read_ctc(Audio(*one)) for one in alone if one]))
     row(
         "Mixtures whose music is found",
-        f"{sum(separator.music_probability(one) > 0.5 for one in mixes)} of {len(mixes)}",
+        f"{sum(separator.music_probability(one) > SURE for one in mixes)} of {len(mixes)}",
     )
 
 

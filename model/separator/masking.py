@@ -12,7 +12,7 @@ from util.audio.core import RATE, Audio, to_16k
 from util.errors import TimbrelError
 
 # Added to the logits. A bin in doubt is left out of the music, so that no voice leaks, and stays in the voice.
-_MUSIC_BIAS, _VOICE_BIAS = -1.0, -1.0
+_MUSIC_BIAS, _VOICE_BIAS = -0.5, -1.0
 _TOP_BINS = slice(BINS * 5 // 8, BINS * 15 // 16)  # from 5 to 7.5 kHz, which decide for all that is higher
 
 

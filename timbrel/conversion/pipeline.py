@@ -245,7 +245,9 @@ class Pipeline:
         if self.separation and not mix.source.dumped:
             stems = self.separation.stems(mix, channels, lambda: advance(0.0))
         if stems is not None:
-            voice = self._analysis(stems.voice, synthesizer, background, lambda seconds: advance(0.0))
+            voice = self._analysis(
+                stems.voice, synthesizer, background, lambda seconds: advance(0.0)
+            ).without_remains_of(mix)
         may_keep = self.options.background != "silence" and not synthesizer.decides_length
         stems_kept = stems if may_keep and self.backing is None else None
         has_background = (is_soundtrack or mix.has_background or stems_kept is not None) and may_keep

@@ -10,7 +10,7 @@ from util.audio.core import SILENT_LEVEL, active_power
 from util.audio.features import PITCH, VOICED
 from util.audio.vad import above_room_noise, smoothed, widened, window_frames
 
-_SURE, _SOME_SPEECH, _LIKELY = 0.35, 0.2, 0.08  # Silero's probability
+_CERTAIN, _SURE, _SOME_SPEECH, _LIKELY = 0.9, 0.35, 0.2, 0.08  # Silero's probability
 _SURE_SECONDS = 0.1  # on both sides; music gets short bursts of a high probability
 _MOVE_SECONDS, _STILL_CENTS, _HELD_CENTS = 0.05, 5.0, 50.0
 _STEP_SECONDS, _LOWEST_CRY_HZ = 0.02, 130.0
@@ -52,6 +52,12 @@ def heard_voice(cues: np.ndarray, prosody: np.ndarray, period: float) -> np.ndar
     is_vocal |= (held > _HELD) & (wavering > _SOME_WAVERING) & (vowel > _SOME_VOWEL)
     is_vocal = binary_propagation(is_vocal, mask=is_vocal | (held > _HELD) | (wavering > _SOME_WAVERING))
     return (is_voiced & is_vocal) | _heard_speech(cues, _is_still(prosody, period), period)
+
+
+def clear_speech(cues: np.ndarray, period: float) -> np.ndarray:
+    """Mark the frames (T,) of phrases in which Silero is at some point certain of speech."""
+    is_certain = minimum_filter1d(cues["speech"], window_frames(_SURE_SECONDS, period), mode="nearest") > _CERTAIN
+    return binary_propagation(is_certain, mask=cues["speech"] > _SOME_SPEECH)
 
 
 def _is_still(prosody: np.ndarray, period: float) -> np.ndarray:

@@ -11,7 +11,13 @@ import numpy as np
 from scipy.ndimage import find_objects, label
 
 from timbrel.conversion.analysis.chunks import ChunkBounds, cut_into_chunks
-from timbrel.conversion.analysis.classification import find_background, find_singing, has_music_or_effects, heard_voice
+from timbrel.conversion.analysis.classification import (
+    clear_speech,
+    find_background,
+    find_singing,
+    has_music_or_effects,
+    heard_voice,
+)
 from timbrel.conversion.analysis.cues import CUES, measure_cues
 from timbrel.conversion.analysis.features import FeatureExtractor, interpolate
 from timbrel.conversion.analysis.sources import Source
@@ -83,6 +89,7 @@ class SourceAnalysis:
             cues[own] = measure_cues(audio, self._prosodies[-1], spectrum.clock)[bounds.core]
             advance((bounds.end - bounds.start) * self.period)
         self._heard = heard_voice(cues, self._prosody, self.period)
+        self._clear_speech = clear_speech(cues, self.period)
         sound = self._with_unpitched(find_voice(self.power, rising, self._prosody, self.period))
         background = find_background(sound, self._heard, self.power, cues, self._prosody, self.period)
         if takes_any_note:
@@ -105,6 +112,10 @@ class SourceAnalysis:
         other = self._copy()
         other._voice = self._voice & frames
         return other
+
+    def without_remains_of(self, mix: "SourceAnalysis") -> Self:
+        """Return this analysis of a separated voice, without what is left of the music that `mix` has on its own."""
+        return self.within(~mix._background | widened(self._clear_speech, MARGIN_SECONDS, self.period))
 
     def moved_into(self, target: PitchRange, talkers: np.ndarray) -> Self:
         """Return this analysis with the spoken F0 of each of the `talkers` (T,) moved from their range to `target`."""
@@ -145,11 +156,12 @@ class SourceAnalysis:
     def presence(self, separated: "SourceAnalysis | None" = None) -> Callable[[np.ndarray], np.ndarray]:
         """Return a function from times in seconds to a gain, which fades from 1 near the voice to 0 away from it.
 
-        The analysis of the `separated` voice may have heard speech that the music drowns.
+        The analysis of the `separated` voice may have heard speech that the music drowns. Its other cues
+        are not trusted, since what is left of an instrument may be like a vowel.
         """
         near = (widened(self._voice, MARGIN_SECONDS, self.period) | self._heard) & ~self._background
         if separated is not None:
-            near |= widened(separated._heard & separated._voice, MARGIN_SECONDS, self.period)
+            near |= widened(separated._clear_speech & separated._voice, MARGIN_SECONDS, self.period)
         near = smoothed(near, _FADE_SECONDS, self.period)
         near = near.round(6).astype(np.float32)  # so that away from a voice, it is exactly 0
         return partial(interpolate, near, self._extractor.spectrum.clock)

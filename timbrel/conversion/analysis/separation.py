@@ -27,7 +27,7 @@ from util.log import log, with_progress
 SHIPPED, DEMUCS = "separator", "demucs"
 _STRETCH_SECONDS, _PROBE_SECONDS = 6.0, 2.5  # one probe decides for each stretch
 _QUIET_PERCENTILE, _QUIET_SECONDS, _FAINTEST_MUSIC = 3, 0.05, 1e-3  # the last is a share of the power
-_SURE, _LIKELY = 0.8, 0.4  # probabilities of music: anywhere, and beside a stretch that has it
+SURE, _LIKELY = 0.9, 0.6  # probabilities of music: anywhere, and beside a stretch that has it
 _BLOCK_SECONDS, _CONTEXT_SECONDS, _OVERLAP_SECONDS = 15.0, 1.5, 0.02
 _SUNG_MARGIN_SECONDS, _FADE_SECONDS = 0.3, 0.05
 
@@ -70,7 +70,7 @@ class Separation:
         found = np.zeros(len(stretches))
         for number, audio in zip(probes, source.read(list(probes.values())), strict=True):
             found[number] = self._shipped.music_probability(audio)
-        has_music = widened(binary_propagation(found > _SURE, mask=found > _LIKELY), 1, 1)
+        has_music = widened(binary_propagation(found > SURE, mask=found > _LIKELY), 1, 1)
         return np.repeat(has_music, list(map(len, stretches)))
 
     def stems(self, analysis: SourceAnalysis, channels: Callable[[], Source], tick: Callable[[], None]) -> Stems | None:

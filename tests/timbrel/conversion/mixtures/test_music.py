@@ -48,11 +48,11 @@ def test_music_stays_in_its_channels_under_the_converted_voice(converter, labell
     speech, under = mixed(sentences=5)  # longer than a block
     options = {"segments": write_lines(tmp_path / "a.txt", "0\t3\tjohn", "3.5\t99\tjohn")} if labelled else {}
     found, rate = converter.convert(
-        (np.stack([speech + under, speech - under / 2], axis=1), RATE), speaker="john", **options
+        (np.stack([speech + 1.25 * under, speech + 0.75 * under], axis=1), RATE), speaker="john", **options
     )
     assert rate == RATE and found.shape == (len(speech), 2)
     for part in np.array_split(np.arange(4 * RATE, len(speech)), 4):
-        assert gain_of(under[part], (found[part, 0] - found[part, 1]) / 1.5) > -5
+        assert gain_of(under[part], 2 * (found[part, 0] - found[part, 1])) > -5
         assert gain_of(speech[part], found[part, 0]) < -20
 
 

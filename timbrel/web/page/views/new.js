@@ -4,7 +4,7 @@ import { recordingsPanel } from "../recordings.js";
 import { link, nameOf, samplePlayer } from "../targets.js";
 import { button, check, complain, duration, field, fill, h, notes, redraw, reporting, select } from "../ui.js";
 
-const [TRAINING_SECONDS, PREPARING_SHARE] = [270, 0.5]; // of the recipe `voice` on two cores; the share is of the speech's length
+const [TRAINING_SECONDS, PREPARING_SHARE] = [255, 0.25]; // of the recipe `voice` on two cores; the share is of the speech's length
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
 export default async function newVoice(view, given, signal) {
