@@ -157,11 +157,17 @@ def _music(
     for name, read in readings.items():
         heard = sum(len(set(text.split()) & set(one.split())) for text, one in zip(texts, read, strict=True))
         row(f"Words that {name} finds in what is kept, %", 100 * heard / sum(len(set(one.split())) for one in texts))
-    for name, some in {"clean speech": sources, "mixture": mixes}.items():
-        converted = [converted_by(converter, given.speaker, one) for one in some]
-        row(f"WER by CTC of the conversion of the {name}, %", wer(texts, list(map(judges.read_ctc, converted))))
+    clean, mixed = ([converted_by(converter, given.speaker, one) for one in some] for some in (sources, mixes))
     alone = [converter.convert((one.samples, RATE), speaker=given.speaker, background="silence") for one in mixes]
-    row("The same without its music, %", wer(texts, [judges.read_ctc(Audio(*one)) for one in alone if one]))
+    added = zip(clean, mixes, clips, strict=True)
+    outputs = {
+        "the clean speech": clean,
+        "the mixture, without its music": [Audio(*one) for one in alone if one],
+        "the clean speech, with the music added": [Audio(a.at_rate(RATE) + b.samples - c, RATE) for a, b, c in added],
+        "the mixture": mixed,
+    }
+    for name, some in outputs.items():
+        row(f"WER by CTC of the conversion of {name}, %", wer(texts, list(map(judges.read_ctc, some))))
     row(
         "Mixtures whose music is found",
         f"{sum(separator.music_probability(one) > SURE for one in mixes)} of {len(mixes)}",

@@ -134,9 +134,7 @@ def _retrieval_share(seconds: float) -> float:
 
 
 def _advice(seconds: float) -> str:
-    if seconds < _FULL_RETRIEVAL_SECONDS:
-        return "Two minutes would sound more like the person."
-    return "Longer training may sound more like the person: timbrel train -c voice --data FOLDER"
+    return "Two minutes would sound more like the person." if seconds < _FULL_RETRIEVAL_SECONDS else "That is plenty."
 
 
 class _MemoryStore(FeatureStore):

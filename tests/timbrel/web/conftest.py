@@ -82,7 +82,7 @@ def studio(browser, tmp_path_factory):
 def page(browser, studio):
     """Every test also fails on a script's error, an alert, or a request to any other place."""
     context = browser.new_context(viewport={"width": 1180, "height": 760})
-    context.set_default_timeout(int(__import__("os").environ.get("TO", 120_000)))
+    context.set_default_timeout(120_000)
     page, problems = context.new_page(), []
     page.origins = [studio.origin, "blob:", "data:"]
     # Firefox also reports the style that a screenshot adds, and a socket whose server is killed.

@@ -16,7 +16,7 @@ _DROP = """(zone, files) => {
     for (const [name, data] of files) dataTransfer.items.add(new File([Uint8Array.fromBase64(data)], name));
     zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
-expect.set_options(timeout=int(os.environ.get("TO", 120_000)))
+expect.set_options(timeout=120_000)
 
 
 def look(page, name):

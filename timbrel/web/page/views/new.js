@@ -111,7 +111,8 @@ function trainingCard(configs, order, isOnePerson, start) {
     describe,
     show(seconds) { speech = seconds; describe(); },
     card: h("section.card", {}, h("h2", {}, "3. Train longer, if you like"),
-      h("p.soft", {}, "WHAT_IT_BUYS"),
+      h("p.soft", {}, "More speech helps most: two minutes sound clearly more like the person than ten seconds. Training is for more than ten minutes of it, "
+        + "which is all that the voice above uses, and for other recipes. With five minutes, a trained voice measured no better than that one."),
       h("details", { oninput: describe }, h("summary", {}, "Advanced"), h("div.stack", {},
         h("div.columns", {}, field("Recipe", config), field("Minutes of training", minutes)),
         field("Overrides, one a line", overrides), h("p.soft", {}, "The same in a terminal, in the studio's folder:"), command)),
