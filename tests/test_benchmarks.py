@@ -3,10 +3,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from benchmarks import librispeech, steps
+from benchmarks import librispeech, mixtures, steps
 from benchmarks.__main__ import main
 from tests.helpers import copy_demo, demo_audio
 from tests.timbrel.conversion.sounds import hummed
+from timbrel.conversion.timing.segments import Segment
 from util.audio.writer import write_audio
 from util.errors import TimbrelError
 
@@ -60,6 +61,15 @@ def test_the_peers_stage_ranks_the_target_above_the_source(tmp_path, monkeypatch
     tables = tables_of(monkeypatch, capsys, "--stages=peers", f"--samples={tmp_path}", f"--asr={whisper.name}")
     ideal, own, idle = (float(tables["page", name][1]) for name in ("ideal", "Timbrel", "idle"))
     assert min(ideal, own) > idle and float(tables["page", "idle"][-1]) == 0
+
+
+def test_the_mixtures_stage_counts_people_and_confusion_ignores_their_names(tmp_path, monkeypatch, capsys, diarizer):
+    truth = [Segment(0, 6, "a"), Segment(6, 10, "b")]
+    assert mixtures.confusion(truth, [Segment(0, 7, "y"), Segment(7, 10, "x")]) == (100, 1000)
+    readers = copy_demo(tmp_path, ["cori", "john"], range(1, 9))
+    tables = tables_of(monkeypatch, capsys, "--stages=mixtures", f"--readers={readers}", "--conversations=2")
+    assert tables["Mixtures", "Conversations with the right number of people"] == ["2", "2"]
+    assert float(tables["Mixtures", "Single-speaker time given to the wrong one, %"][0]) < 5
 
 
 def test_the_eer_is_a_half_for_conversions_like_genuine_speech_whatever_each_targets_own_level():

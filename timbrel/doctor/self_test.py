@@ -31,7 +31,7 @@ from util.process.signals import StopRequest
 
 DECODERS = ("fastspeech2", "taco_ar", "taco_mol", "grad_tts", "flow", "diffwave", "vits", "source_filter", "voice")
 _STEPS, _CPU = 2, Hardware("cpu", 1, None)
-_SAME_DEVICE, _FLOAT32, _REDUCED = 0.01, 0.05, 0.5  # the most that a change may differ by, as a share of its norm
+_SAME_DEVICE, _FLOAT32, _REDUCED = 0.01, 0.05, 0.2  # the most that a change may differ by, as a share of its norm
 _ZEROED = (".dropout", ".content_dropout", ".content_noise", ".start_step")  # each device draws other random numbers
 _SMALL = {
     "base": None,
@@ -125,7 +125,10 @@ def _trained(plan: Plan, hardware: Hardware, ranks: Ranks | None = None, **chang
     plan = replace(plan, config=config, hardware=hardware)
     if ranks is not None:
         ranks.broadcast(plan.to_bytes())
-    (loop := Loop(plan, ranks or Ranks(), StopRequest())).run()
+    loop = Loop(plan, ranks or Ranks(), StopRequest())
+    if hardware.reduced_precision == torch.float16:  # a run skips its first steps, until its loss scale has come down
+        loop.state.stepper.scaler = torch.GradScaler(hardware.kind, init_scale=64.0)
+    loop.run()
     return loop
 
 
