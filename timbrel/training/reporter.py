@@ -138,7 +138,7 @@ class Reporter:
         """Write no list of the experiment's columns, or TensorBoard would hide those of other decoders' runs."""
         settings = leaves(self._settings.model_dump(mode="json"))
         plain = {key: one if isinstance(one, str | int | float) else json.dumps(one) for key, one in settings.items()}
-        self.writer._get_file_writer().add_summary(hparams_pb(plain, trial_id=self._folder.run_id()))
+        self.writer._get_file_writer().add_summary(hparams_pb(plain, trial_id=str(self._folder.path)))
 
     def close(self) -> None:
         self._bar.close()

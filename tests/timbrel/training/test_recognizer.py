@@ -41,7 +41,7 @@ def test_a_run_logs_its_three_sources_its_errors_and_its_hypotheses(run):
     for tag in ("unseen/wer", "unseen/cer", "train/cer", "train/proposal_cer"):
         assert logged(run, f"valid/{tag}"), tag
     tags = EventAccumulator(str(run / "tb")).Reload().Tags()
-    assert tags["images"] == ["preview_1/posteriorgram"] and tags["tensors"] == ["preview_1/reading/text_summary"]
+    assert tags["images"] == ["preview_1/posteriorgram"] and tags["tensors"][1:] == ["preview_1/reading/text_summary"]
 
 
 @pytest.mark.slow

@@ -40,6 +40,7 @@ class Utmos:
     name, revision = "utmos", "ed25eacbfa42b99156c36ebec67a733b5dbb9b79"  # the commit of the code that torch.hub runs
 
     def __init__(self, device: torch.device) -> None:
+        _forget_speechmos()
         try:
             with torch.random.fork_rng(devices=[]):
                 network = torch.hub.load(
@@ -54,9 +55,8 @@ class Utmos:
         except Exception as error:  # from the network, the archive or torch
             remedy = f"{first_line(error)}. Check the connection to GitHub."
             raise TimbrelError("Cannot download or load UTMOS.", remedy, "download") from error
-        finally:  # its package has the same name as the one with DNSMOS
-            for name in [one for one in sys.modules if one.partition(".")[0] == "speechmos"]:
-                del sys.modules[name]
+        finally:
+            _forget_speechmos()
         self._network, self._device = network.to(device).eval(), device
 
     @torch.inference_mode()
@@ -64,6 +64,12 @@ class Utmos:
         """Return a MOS from 1 to 5, averaged over the frames. A clip under a tenth of a second is repeated."""
         wave = np.resize(wave := to_16k(audio), max(len(wave), RATE // 10))
         return float(self._network(torch.from_numpy(wave)[None].to(self._device), RATE))
+
+
+def _forget_speechmos() -> None:
+    """UTMOS's package has the same name as the one with DNSMOS."""
+    for name in [one for one in sys.modules if one.partition(".")[0] == "speechmos"]:
+        del sys.modules[name]
 
 
 class Dnsmos:

@@ -127,7 +127,7 @@ def test_one_long_recording_has_slices_held_out_for_good(train, tmp_path, caplog
         return {split for one in recordings for split in voice.split_record.splits_of(one, protocol.hashes[one])}
 
     assert splits(pair.real for pair in protocol.pairs) == {"test"} and splits(protocol.references["me"]) == {"train"}
-    assert "flatter" not in caplog.text and not protocol.warnings
+    assert "flatter" not in caplog.text and ["synthetic" in one for one in protocol.warnings] == [True]
 
     copy_demo(talk.parent, ["john"], range(30, 34), transcripts=False)
     for path in (talk.parent / "john").iterdir():

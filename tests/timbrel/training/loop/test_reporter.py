@@ -28,10 +28,11 @@ def test_the_folder_holds_both_configs_a_log_and_the_checkpoints(finished_runs):
 def test_tensorboard_has_named_losses_rates_norms_and_throughput(finished_runs):
     losses = ["loss", "mel", "kl", "adversarial", "feature_matching", "discriminator"]
     assert set(events(finished_runs["vits"]).Tags()["scalars"]) == {
-        *(f"{split}/{name}" for split in ("train", "valid") for name in losses),
+        *(f"{split}/{name}" for split in ("train", "valid", "best") for name in losses),
         *(f"{kind}/{phase}" for kind in ("learning_rate", "grad_norm") for phase in ("generator", "discriminator")),
         *(f"seconds_per_step/{stage}" for stage in ("data", "forward", "backward", "optimizer")),
         "valid/spectral_distance",
+        "best/spectral_distance",
         "throughput/steps_per_second",
         "throughput/audio_seconds_per_second",
     }
