@@ -118,7 +118,7 @@ function details(job) {
   const [, range, shift] = /^(target|keep)?(.*)$/.exec(job.pitch);
   return [job.people?.length > 0 ? `${count(job.people.length, "speaker")} replaced${job.dry ? ", dry" : ""}` : job.voice,
     `${range === "target" ? "The voice's range" : "The source's pitch"}${Number(shift) ? ` ${semitones(Number(shift))}` : ""}`,
-    job.mode !== "auto" && `As ${job.mode}`, job.retrieval != null && `Retrieval ${job.retrieval}`, job.formant !== 0 && `Formants ${semitones(job.formant)}`,
+    ["speech", "song"].includes(job.mode) && `As ${job.mode}`, job.retrieval != null && `Retrieval ${job.retrieval}`, job.formant && `Formants ${semitones(job.formant)}`,
     job.scale && `Snapped to ${job.scale}`, job.background === "silence" && "Without music"];
 }
 
