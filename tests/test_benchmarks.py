@@ -68,7 +68,7 @@ def test_the_mixtures_stage_counts_people_and_confusion_ignores_their_names(tmp_
     assert mixtures.confusion(truth, [Segment(0, 7, "y"), Segment(7, 10, "x")]) == (100, 1000)
     readers = copy_demo(tmp_path, ["cori", "john"], range(1, 9))
     tables = tables_of(monkeypatch, capsys, "--stages=mixtures", f"--readers={readers}", "--conversations=2")
-    assert tables["Mixtures", "Conversations with the right number of people"] == ["2", "2"]
+    assert tables["Mixtures", "Conversations with the right number of people"] == ["2 of 2"]
     assert float(tables["Mixtures", "Single-speaker time given to the wrong one, %"][0]) < 5
 
 

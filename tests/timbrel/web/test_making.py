@@ -150,7 +150,7 @@ def test_a_voice_is_trained_through_a_restart_under_the_name_shown_and_compared(
 
     go(page, "Compare")
     page.get_by_label("exp/voice/anna").check()
-    page.get_by_label("Sentences").fill("2")
+    page.get_by_label("Sentences").evaluate("one => { one.value = 2; }")  # `fill` appends to a number in Firefox
     page.get_by_role("button", name="Evaluate").dblclick()
     expect(page.get_by_role("link", name="Open the report").or_(page.locator(".error"))).to_be_visible()
     expect(page.get_by_role("article")).to_contain_text("which is synthetic speech")
