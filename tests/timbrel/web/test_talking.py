@@ -81,20 +81,22 @@ def test_a_cable_is_remembered_and_never_becomes_the_loudspeaker(page, sound):
 
 
 def test_a_microphone_may_change_its_rate_and_is_missed_when_it_is_unplugged(page, sound):
-    headset, narrow = sound.add_microphone("headset", 44100), sound.add_microphone("narrow", 16000)
+    modules = [sound.add_microphone("headset", 44100)]
     go(page, "Live")
     start(page)
     page.get_by_label("Microphone", exact=True).select_option(label="headset")
 
     wait_until(lambda: page.evaluate("1") and sound.recordings_of("headset"))
-    hears(page, "The voice's level")
+    expect(page.get_by_text("Speak now")).to_be_visible()
     if page.context.browser.browser_type.name == "chromium":  # Firefox forbids moving its stream
+        modules.append(sound.add_microphone("narrow", 16000))
         sound.control("move-source-output", sound.recordings_of("headset")[-1], "narrow")
         page.wait_for_timeout(1000)
-        assert sound.hears_speech("ear", 30)
-    for module in (narrow, headset):
+    assert sound.hears_speech("ear", 30)
+    for module in reversed(modules):
         sound.control("unload-module", module)
     expect(page.get_by_role("alert")).to_contain_text(re.compile("microphone is gone|headset is not connected"))
-    sound.add_microphone("headset", 16000)  # as when Bluetooth changes its profile
+    headset = sound.add_microphone("headset", 16000)  # as when Bluetooth changes its profile
     start(page)
     assert sound.hears_speech("ear", 30) and sound.recordings_of("headset")
+    sound.control("unload-module", headset)  # the other browser has the same sound server

@@ -89,10 +89,11 @@ function controls() {
   const inTurn = (work) => () => (last = last.then(work));
   const toggle = button("Start", inTurn(() => (current ? stop() : start())), ".primary");
   const restart = inTurn(() => current && (stop(), start()));
-  const checkDevices = inTurn(async () => {
-    const missing = await findMissing();
-    if (missing && current) stop(missing);
-  });
+  // It takes no turn, since a browser may hold the list back while the page lacks the focus.
+  const checkDevices = async () => {
+    const [checked, missing] = [current, await findMissing()];
+    if (missing && current && current === checked) stop(missing);
+  };
   navigator.mediaDevices?.addEventListener("devicechange", checkDevices);
   addEventListener("beforeunload", (event) => current && event.preventDefault());
   output.disabled = !canChooseOutput;
