@@ -65,7 +65,6 @@ function controls() {
     if (news.levels) slow.hidden = news.droppedShare < (slow.hidden ? TOO_SLOW : TOO_SLOW / 5);
     if (news.delay) [delay.value, dropouts.value] = [ms(news.delay.stream + news.delay.devices), news.dropouts];
     if (news.delay) shares.textContent = `The conversion takes ${ms(news.delay.stream)} of that delay, and the sound devices ${ms(news.delay.devices)}.`;
-    if (news.delay && (input.value || output.value)) checkDevices(); // a virtual device goes without an event
     if (news.latency) [hasVoice, state.textContent] = [true, "Speak now. It goes on if you leave this screen."];
     if (news.error) (hasVoice ? complain(new Error(news.error)) : stop(news.error));
     if (news.isClosed) stop("The connection to the studio was lost. Start again.");
@@ -95,6 +94,7 @@ function controls() {
     if (missing && current && current === checked) stop(missing);
   };
   navigator.mediaDevices?.addEventListener("devicechange", checkDevices);
+  setInterval(() => current && (input.value || output.value) && checkDevices(), 1000); // a virtual one goes without an event
   addEventListener("beforeunload", (event) => current && event.preventDefault());
   output.disabled = !canChooseOutput;
   stop();
