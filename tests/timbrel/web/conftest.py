@@ -1,11 +1,12 @@
 import re
 import shutil
 import signal
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import httpx
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.browsers import BROWSERS, launch
 from tests.helpers import demo_audio
@@ -61,13 +62,18 @@ class Studio:
 def sound(tmp_path_factory):
     """Its microphone hears a sentence, again and again."""
     with SoundServer(tmp_path_factory.mktemp("pa")) as server:
-        server.say(demo_audio("cori", 1), 400)
+        server.say(demo_audio("cori", 1), 1200)
         yield server
 
 
 @pytest.fixture(scope="module", params=BROWSERS)
-def browser(request, playwright, sound):
-    with launch(playwright, request.param, sound.environment) as launched:
+def browser(request, playwright, tmp_path_factory, sound):
+    """Workers take turns with Firefox, since tests have hung with two of it running."""
+    turn = FileLock(tmp_path_factory.getbasetemp().parent / "firefox.lock")
+    with (
+        turn if request.param == "firefox" else nullcontext(),
+        launch(playwright, request.param, sound.environment) as launched,
+    ):
         yield launched
 
 
