@@ -1,12 +1,11 @@
 import re
 import shutil
 import signal
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import httpx
 import psutil
 import pytest
-from filelock import FileLock
 
 from tests.browsers import BROWSERS, launch
 from tests.helpers import demo_audio
@@ -67,13 +66,8 @@ def sound(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=BROWSERS)
-def browser(request, playwright, tmp_path_factory, sound):
-    """Workers take turns with Firefox, since tests have hung with two of it running."""
-    turn = FileLock(tmp_path_factory.getbasetemp().parent / "firefox.lock")
-    with (
-        turn if request.param == "firefox" else nullcontext(),
-        launch(playwright, request.param, sound.environment) as launched,
-    ):
+def browser(request, playwright, sound):
+    with launch(playwright, request.param, sound.environment) as launched:
         yield launched
 
 

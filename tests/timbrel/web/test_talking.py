@@ -59,7 +59,6 @@ def test_the_stream_goes_on_off_its_screen_and_under_overload_until_the_server_g
     start(page)
 
 
-@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # it sometimes hangs in Firefox
 def test_a_cable_is_remembered_and_never_becomes_the_loudspeaker(page, sound):
     cable = sound.add_output("cable")
     go(page, "Live")

@@ -3,6 +3,8 @@
 import { socketUrl } from "../api.js";
 
 export const canChooseOutput = "setSinkId" in AudioContext.prototype || "setSinkId" in HTMLMediaElement.prototype;
+// Reading `outputLatency` while a stream starts can deadlock Firefox's tab with its audio thread.
+const isFirefox = navigator.userAgent.includes("Firefox");
 
 // Resolves to {aim, close}. `tell` gets news: {latency}, {error}, {isClosed}, {levels, droppedShare} or {delay, dropouts}.
 export async function talk(stream, sinkId, target, tell) {
@@ -41,7 +43,7 @@ export async function talk(stream, sinkId, target, tell) {
       tell(data);
     };
     relay.port.onmessage = ({ data: { buffered, dropouts } }) => {
-      const devices = (track.getSettings().latency ?? 0) + context.baseLatency + (context.outputLatency ?? 0);
+      const devices = isFirefox ? null : (track.getSettings().latency ?? 0) + context.baseLatency + (context.outputLatency ?? 0);
       if (buffered && pump.onmessage) tell({ delay: { stream: latency + buffered, devices }, dropouts });
     };
     context.onerror = () => tell({ isOutputGone: true });

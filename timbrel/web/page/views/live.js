@@ -63,8 +63,13 @@ function controls() {
     const ms = (seconds) => `${Math.round(1000 * seconds)} ms`;
     news.levels?.forEach((peak, index) => { meters[index].value = Math.max(meters[index].value - 3, decibels(peak)); });
     if (news.levels) slow.hidden = news.droppedShare < (slow.hidden ? TOO_SLOW : TOO_SLOW / 5);
-    if (news.delay) [delay.value, dropouts.value] = [ms(news.delay.stream + news.delay.devices), news.dropouts];
-    if (news.delay) shares.textContent = `The conversion takes ${ms(news.delay.stream)} of that delay, and the sound devices ${ms(news.delay.devices)}.`;
+    if (news.delay) {
+      const { stream: own, devices } = news.delay;
+      [delay.value, dropouts.value] = [ms(own + (devices ?? 0)), news.dropouts];
+      shares.textContent = devices === null
+        ? "That is the conversion's delay. The sound devices add their own, which this browser does not show."
+        : `The conversion takes ${ms(own)} of that delay, and the sound devices ${ms(devices)}.`;
+    }
     if (news.latency) [hasVoice, state.textContent] = [true, "Speak now. It goes on if you leave this screen."];
     if (news.error) (hasVoice ? complain(new Error(news.error)) : stop(news.error));
     if (news.isClosed) stop("The connection to the studio was lost. Start again.");
