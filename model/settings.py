@@ -44,6 +44,11 @@ class ModelSettings(Settings):
     retrieval: Annotated[float, Field(ge=0, le=1)] = 0.0
     decoder_params: dict[str, Any] = Field(default_factory=dict)
 
+    @staticmethod
+    def within(config: Mapping[str, Any]) -> "ModelSettings":
+        """Take the model's settings out of all those of a run."""
+        return parse_settings(ModelSettings, {key: config[key] for key in config if key in ModelSettings.model_fields})
+
     @property
     def trainer_class(self) -> type[Trainer]:
         return TRAINERS[self.trainer]

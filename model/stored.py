@@ -65,10 +65,9 @@ class StoredModel:
     def of_checkpoint(cls, place: Path, lazily: bool = False) -> Self:
         """Read a checkpoint, or the best one in a run's folder. `lazily` is as in `Checkpoint.load`."""
         checkpoint = Checkpoint.load(path := find_checkpoint(place), lazily)
-        settings = {key: value for key, value in checkpoint.config.items() if key in ModelSettings.model_fields}
         return cls(
             path=path,
-            settings=parse_settings(ModelSettings, settings).with_encoder_near(path),
+            settings=ModelSettings.within(checkpoint.config).with_encoder_near(path),
             statistics=parse_settings(Statistics, checkpoint.statistics, "statistics"),
             weights={**checkpoint.model, **checkpoint.ema},
             recordings=checkpoint.recordings,

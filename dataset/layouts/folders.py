@@ -29,7 +29,8 @@ def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
     if known:
         log.info(f"{root} has the layout of {name_few({one.corpus for one in known.values()})}.")
     splits = splits_by_folder(paths)
-    depth = 1 + (_depth_of_splits(paths) if _DATA not in TRAINED_SPEAKERS.get() else -1) if splits else 0
+    has_split_folders = splits and _DATA not in TRAINED_SPEAKERS.get()  # or a stored run took `data` for a speaker
+    depth = _depth_of_splits(paths) + 1 if has_split_folders else 0
     speakers = _speakers_by_folder(root, paths, known, depth)
     # The hash divides a training part, so that validation has some of its speakers.
     if any(one.split == "train" for one in known.values()):

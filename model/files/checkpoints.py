@@ -101,9 +101,7 @@ class _Nothing(dict[object, object]):
 def read_outline(path: Path) -> dict[str, Any]:
     """Read a checkpoint unverified and without its tensors, in a tenth of the time that torch.load takes."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-            contents = _WithoutTensors(io.BytesIO(archive.read(name))).load()
+        contents = _WithoutTensors(io.BytesIO(_pickle_in(path))).load()
         if contents["format"] == FORMAT:
             return migrate(FORMAT, contents["format_version"], contents, path)
     except TimbrelError:
@@ -144,12 +142,15 @@ def _is_easyvcs(path: Path) -> bool:
 def _words_in(path: Path) -> set[str]:
     """Return the strings in the file's pickle, without loading it: it may hold objects that are unsafe."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-            with archive.open(name) as file:
-                return {word for _, word, _ in pickletools.genops(file) if isinstance(word, str)}
+        return {word for _, word, _ in pickletools.genops(_pickle_in(path)) if isinstance(word, str)}
     except Exception:  # as in loading
         return set()
+
+
+def _pickle_in(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        return archive.read(name)
 
 
 def _unreadable(path: Path) -> TimbrelError:

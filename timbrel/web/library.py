@@ -20,7 +20,6 @@ from timbrel.training.setup.run_folder import RunFolder
 from timbrel.web.jobs import Job, is_training
 from timbrel.web.runs import is_voice_run
 from timbrel.web.workspace import ConflictError, NotFoundError, Workspace, checked_name
-from util.config.settings import parse_settings
 from util.errors import Problem, TimbrelError
 from util.files import patiently
 from util.seeds import derive_seed
@@ -71,10 +70,8 @@ def _facts(path: Path, _stamp: int) -> dict[str, Any] | None:
         else:
             record = read_outline(path)
             config, steps, minutes = record["config"], record["iters"], record["training"]["position"]["seconds"] / 60
-        settings = parse_settings(
-            ModelSettings, {key: config[key] for key in config if key in ModelSettings.model_fields}
-        )
-        return _described(settings, list(map(str, record["statistics"]["speakers"])), int(steps), float(minutes))
+        speakers = list(map(str, record["statistics"]["speakers"]))
+        return _described(ModelSettings.within(config), speakers, int(steps), float(minutes))
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path) from error
 
