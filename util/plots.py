@@ -1,9 +1,10 @@
 """Plots of spectrograms and alignments. pyplot is avoided: it keeps global state and may want a screen."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,6 +31,18 @@ def _figure(inches: tuple[float, float]) -> "Figure":
     from matplotlib.figure import Figure  # late: it takes half a second, in every process of a run
 
     return Figure(figsize=inches, dpi=100, layout="constrained")
+
+
+def _as_written(text: str) -> dict[str, Any]:
+    """Return the properties for drawing users' text, in any script that an installed font has."""
+    from matplotlib.font_manager import findfont, fontManager, get_font
+
+    families, missing = ["sans-serif"], set(map(ord, text)) - get_font(findfont("DejaVu Sans")).get_charmap().keys()
+    # Last Resort has a box for every character, and the list is a cache that outlives fonts.
+    for font in (one for one in fontManager.ttflist if missing and not one.name.startswith("Last Resort")):
+        if os.path.isfile(font.fname) and (found := missing & get_font(font.fname).get_charmap().keys()):
+            families, missing = [*families, font.name], missing - found
+    return {"family": families, "parse_math": False}
 
 
 def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
@@ -69,7 +82,7 @@ def spectrogram_figure(panels: Sequence[Panel], spectrum: Spectrum) -> "Figure":
         )
         f0.minorticks_off()
         f0.set_ylabel("F0 (Hz), the line", color="teal")
-        axes.set_title(panel.title, loc="left", fontsize=10, parse_math=False)
+        axes.set_title(panel.title, loc="left", fontsize=10, **_as_written(panel.title))
         axes.set_yticks(spectrum.band_at(ticks), [str(hz) for hz in ticks])
         axes.set_ylabel("Frequency (Hz)")
     rows[-1].set_xlim(-half_frame, max(len(panel.log_mel) for panel in panels) * spectrum.clock.period - half_frame)
@@ -95,12 +108,14 @@ def posteriorgram_figure(probabilities: np.ndarray, characters: str, frame_secon
     """Plot CTC's `probabilities` (U, 1 + characters), the blank first. A large alphabet shows its likeliest only."""
     shown = np.sort(np.argsort(-probabilities.max(axis=0), kind="stable")[:_MOST_SYMBOLS])
     names = ["blank", *("space" if character == " " else character for character in characters)]
-    figure = _figure((9, 1.2 + 0.14 * len(shown)))
+    labels = [names[symbol] for symbol in shown]
+    # With less than a pixel for each frame, some spikes would not be drawn.
+    figure = _figure((max(9, 2 + len(probabilities) / 85), 1.2 + 0.14 * len(shown)))
     axes = figure.subplots()
     extent = (0, len(probabilities) * frame_seconds, len(shown) - 0.5, -0.5)
     rows = probabilities.T[shown]
     image = axes.imshow(rows, aspect="auto", cmap="magma", vmin=0, vmax=1, extent=extent, interpolation="nearest")
-    axes.set_yticks(range(len(shown)), [names[symbol] for symbol in shown], fontsize=8, parse_math=False)
+    axes.set_yticks(range(len(shown)), labels, fontsize=8, **_as_written("".join(labels)))
     axes.set(xlabel="Time (s)", ylabel="Symbol")
     figure.colorbar(image, label="Probability", pad=0.02)
     return figure
@@ -112,6 +127,6 @@ def figure_pixels(figure: "Figure") -> np.ndarray:
 
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a speaker's name may be in any script
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # no installed font has it
         canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
