@@ -47,5 +47,6 @@ def test_a_posteriorgram_draws_every_spike(frames):
 
 def test_symbols_that_the_default_font_lacks_are_drawn_in_another():
     """Another of Matplotlib's own fonts has these two letters. As boxes, they would look the same."""
-    first, second = (figure_pixels(posteriorgram_figure(np.ones((9, 2)), letter, 0.02)) for letter in "𝒜𝒞")
+    letters = "\N{MATHEMATICAL SCRIPT CAPITAL A}\N{MATHEMATICAL SCRIPT CAPITAL C}"
+    first, second = (figure_pixels(posteriorgram_figure(np.ones((9, 2)), letter, 0.02)) for letter in letters)
     assert first.shape == second.shape and (first != second).any()
