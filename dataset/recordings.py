@@ -1,5 +1,6 @@
 """A recording as its corpus lists it, before any audio is read."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,8 +14,16 @@ Split = Literal["train", "valid", "test"]
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "validation", "val", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing", "eval"), "test"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
+
+
+def split_in(name: str) -> tuple[Split | None, str]:
+    """Find the split that a word of a file's or folder's name gives, and return it with the rest of the name."""
+    for word in re.finditer(r"[^\W\d_]+", name := name.lower()):
+        if word[0] in SPLIT_NAMES:
+            return SPLIT_NAMES[word[0]], name[: word.start()] + name[word.end() :]
+    return None, name
 
 
 @dataclass(frozen=True)

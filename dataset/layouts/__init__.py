@@ -13,7 +13,7 @@ from dataset.layouts.lhotse import is_lhotse, list_lhotse
 from dataset.layouts.manifest import is_manifest, read_manifest
 from dataset.layouts.tables import TRAINED_SPEAKERS, first_json_object, kind_of
 from dataset.layouts.transcripts import with_transcripts
-from dataset.recordings import SPLIT_NAMES, Listing, Recording, printable
+from dataset.recordings import SPLIT_NAMES, Listing, Recording, printable, split_in
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
@@ -71,7 +71,7 @@ def _list_manifest(path: Path) -> Listing:
     if not (recordings := listing.recordings):
         return listing
     if not any(one.split for one in recordings):
-        splits = splits_by_folder([Path(one.name) for one in recordings])
+        splits, _ = splits_by_folder([Path(one.name) for one in recordings])
         recordings = [replace(one, split=splits.get(Path(one.name))) for one in recordings] if splits else recordings
     if absent := [one.name for one in recordings if not os.path.isfile(one.path)]:
         log.warning(f"{len(absent)} of the {len(recordings)} rows of {path} match no file: {name_few(absent)}.")
@@ -111,10 +111,7 @@ def _list_toolkit_manifests(root: Path) -> Listing | None:
     speakers = {one.speaker for listing in listings.values() for one in listing.recordings}
     if not listings or not TRAINED_SPEAKERS.get() <= speakers:  # that run has read the folders
         return None
-    named = {
-        path: next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", path.name.lower()) if word in SPLIT_NAMES), None)
-        for path in paths
-    }
+    named = {path: split_in(path.name)[0] for path in paths}
     is_divided = {"train"} < set(named.values())
     if len(paths) > 1 and (not is_divided or None in named.values()):
         names = name_few([path.name for path in paths])

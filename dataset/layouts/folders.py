@@ -8,7 +8,7 @@ from pathlib import Path
 from dataset.layouts.published import PublishedFile, PublishedLayouts
 from dataset.layouts.tables import TRAINED_SPEAKERS
 from dataset.layouts.transcripts import with_transcripts
-from dataset.recordings import AUDIO_FOLDERS, SPLIT_NAMES, Listing, Recording, Split, printable
+from dataset.recordings import AUDIO_FOLDERS, Listing, Recording, Split, printable, split_in
 from util.audio.reader import is_audio_file
 from util.errors import TimbrelError, name_few
 from util.log import log
@@ -28,9 +28,7 @@ def list_folder(root: Path, is_one_speaker: bool = False) -> Listing:
     known = {path: found for path in paths if (found := layouts.recognise(whole / path))}
     if known:
         log.info(f"{root} has the layout of {name_few({one.corpus for one in known.values()})}.")
-    splits = splits_by_folder(paths)
-    has_split_folders = splits and _DATA not in TRAINED_SPEAKERS.get()  # or a stored run took `data` for a speaker
-    depth = _depth_of_splits(paths) + 1 if has_split_folders else 0
+    splits, depth = splits_by_folder(paths)
     speakers = _speakers_by_folder(root, paths, known, depth)
     # The hash divides a training part, so that validation has some of its speakers.
     if any(one.split == "train" for one in known.values()):
@@ -97,17 +95,23 @@ def _speakers_by_folder(
     return speakers
 
 
-def _depth_of_splits(paths: Sequence[Path]) -> int:
-    """Hugging Face keeps the folders of the splits in one named data."""
-    return int(all(path.parts[0] == _DATA and len(path.parts) > 2 for path in paths))
+def splits_by_folder(paths: Sequence[Path]) -> tuple[dict[Path, Split], int]:
+    """Return each file's split if folders such as train and test divide the corpus, and the levels that those take.
 
-
-def splits_by_folder(paths: Sequence[Path]) -> dict[Path, Split]:
-    """Return each file's split if the corpus is divided into folders such as train and test."""
-    depth = _depth_of_splits(paths)
-    splits = {path: SPLIT_NAMES[top] for path in paths if (top := path.parts[depth].lower()) in SPLIT_NAMES}
-    is_divided = all(path in splits for path in paths if len(path.parts) > 1)  # else Val and Dev are people
-    return splits if is_divided and {"train"} < set(splits.values()) else {}
+    Hugging Face keeps them in one named data. Their names may have more words, if those are the same in all.
+    """
+    depth = int(all(path.parts[0] == _DATA and len(path.parts) > 2 for path in paths))
+    inside = [path for path in paths if len(path.parts) > 1]
+    named = {name: split_in(name) for name in {path.parts[depth] for path in inside}}
+    kinds, rests = {split for split, _ in named.values()}, {rest for _, rest in named.values()}
+    were_speakers = {path.parts[0] for path in inside} <= {one.partition("/")[0] for one in TRAINED_SPEAKERS.get()}
+    if None in kinds or "train" not in kinds or len(rests) > 1 or were_speakers:  # Val and Dev may be people
+        return {}, 0
+    if len(kinds) > 1:
+        return {path: split for path in inside if (split := named[path.parts[depth]][0])}, depth + 1
+    # A lone train folder holds speakers, whom the hash divides.
+    speakers = {path.parts[depth + 1] if len(path.parts) > depth + 2 else None for path in inside}
+    return {}, depth + 1 if len(speakers) > 1 and None not in speakers and rests == {""} else 0
 
 
 def audio_files(root: Path) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from dataset.layouts.entries import Entry, entries_of
 from dataset.layouts.lists import RecordingNames
 from dataset.layouts.manifest import check_time_unit, name_from
 from dataset.layouts.tables import PATH, TRAINED_SPEAKERS, UNREAD_SUFFIXES, RecordingTable
-from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable
+from dataset.recordings import AUDIO_FOLDERS, DEMO_CORPUS, SPLIT_NAMES, Recording, name_with_span, printable, split_in
 from util.audio.reader import Span
 from util.errors import TimbrelError
 from util.log import log
@@ -157,7 +157,9 @@ def _speakers(
         return {}, set()
     # Each table numbers its speakers from 0, so a number gets its table's folder before it.
     inner = table.parent.relative_to(root).parts if root in table.parent.parents else ()
-    prefix = "".join(f"{printable(name)}/" for name in inner if name.lower() not in SPLIT_NAMES)
+    is_divided = any(one.split for one in recordings)
+    own = (name for name in inner if name.lower() not in SPLIT_NAMES and not (is_divided and split_in(name)[0]))
+    prefix = "".join(f"{printable(name)}/" for name in own)
     return {name: prefix + name if name.isdecimal() else name for name in names}, folders
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import tarfile
+from itertools import product
 
 import numpy as np
 import pytest
@@ -113,6 +114,41 @@ def test_an_audio_folder_keeps_its_splits_below_data(tmp_path):
     }
     write_lines(tmp_path / "metadata.csv", "file_name,transcription,speaker_id", *(f"{name},Hi,7" for name in names))
     assert listed(tmp_path) == {("train.wav", "7", "Hi", None, "train"), ("validation.wav", "7", "Hi", None, "valid")}
+
+
+# The splits are those that the loader of Hugging Face's datasets 5.2 finds.
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"training": "train", "val": "valid", "evaluation": "test"},
+        {"train_set": "train", "test_set": "test"},
+        {"data/en-train": "train", "data/en-dev": "valid"},
+        {"train": None},
+        {"data/train": None},
+    ],
+    ids=str,
+)
+def test_a_folder_that_names_a_split_is_no_speaker_unless_a_stored_run_took_it_for_one(splits, tmp_path):
+    expected = {(f"{who}.wav", who, None, None, split) for who in ("anna", "ben") for split in splits.values()}
+    for folder, who in product(splits, ("anna", "ben")):
+        wav(tmp_path / folder / who / f"{who}.wav")
+    assert listed(tmp_path) == expected
+    with trained_on(tops := {folder.partition("/")[0] for folder in splits}):
+        assert {(one[1], one[4]) for one in listed(tmp_path)} == {(top, None) for top in tops}
+
+
+def test_a_numbered_speaker_is_one_person_in_the_tables_of_all_splits(tmp_path):
+    for part in ("train", "test"):
+        wav(tmp_path / f"{part}_set" / f"{part}.wav")
+        write_lines(tmp_path / f"{part}_set" / "metadata.csv", "file_name,speaker_id", f"{part}.wav,7")
+    assert listed(tmp_path) == {(f"{part}.wav", "7", None, None, part) for part in ("train", "test")}
+
+
+@pytest.mark.parametrize("folders", [("anna_train", "ben_test"), ("val", "dev"), ("train",), ("trainor", "tester")])
+def test_folders_that_may_be_people_stay_speakers(folders, tmp_path):
+    for folder in folders:
+        wav(tmp_path / folder / "a.wav")
+    assert listed(tmp_path) == {("a.wav", folder, None, None, None) for folder in folders}
 
 
 @pytest.mark.parametrize(
