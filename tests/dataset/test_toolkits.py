@@ -1,4 +1,4 @@
-"""Corpora as NeMo, Lhotse and Hugging Face keep them. Lhotse writes its own."""
+"""Corpora as NeMo, Lhotse and Hugging Face keep them. Lhotse and Hugging Face's datasets write their own."""
 
 import gzip
 import json
@@ -15,7 +15,7 @@ from tests.helpers import demo_audio, write_lines
 from util.audio.reader import read_audio
 from util.errors import TimbrelError
 
-lhotse = pytest.importorskip("lhotse")
+lhotse, datasets = map(pytest.importorskip, ("lhotse", "datasets"))
 
 
 def wav(path, number=1, channels=1):
@@ -116,7 +116,6 @@ def test_an_audio_folder_keeps_its_splits_below_data(tmp_path):
     assert listed(tmp_path) == {("train.wav", "7", "Hi", None, "train"), ("validation.wav", "7", "Hi", None, "valid")}
 
 
-# The splits are those that the loader of Hugging Face's datasets 5.2 finds.
 @pytest.mark.parametrize(
     "splits",
     [
@@ -133,15 +132,31 @@ def test_a_folder_that_names_a_split_is_no_speaker_unless_a_stored_run_took_it_f
     for folder, who in product(splits, ("anna", "ben")):
         wav(tmp_path / folder / who / f"{who}.wav")
     assert listed(tmp_path) == expected
+    theirs = {str(one).replace("validation", "valid") for one in datasets.data_files.get_data_patterns(str(tmp_path))}
+    assert theirs == {split or "train" for split in splits.values()}
     with trained_on(tops := {folder.partition("/")[0] for folder in splits}):
         assert {(one[1], one[4]) for one in listed(tmp_path)} == {(top, None) for top in tops}
 
 
-def test_a_numbered_speaker_is_one_person_in_the_tables_of_all_splits(tmp_path):
+@pytest.mark.parametrize(("name", "write"), [("metadata.csv", "to_csv"), ("metadata.jsonl", "to_json")])
+def test_a_numbered_speaker_is_one_person_in_the_tables_of_all_splits(name, write, tmp_path):
     for part in ("train", "test"):
-        wav(tmp_path / f"{part}_set" / f"{part}.wav")
-        write_lines(tmp_path / f"{part}_set" / "metadata.csv", "file_name,speaker_id", f"{part}.wav,7")
-    assert listed(tmp_path) == {(f"{part}.wav", "7", None, None, part) for part in ("train", "test")}
+        path = wav(tmp_path / f"{part}_set" / f"{part}.wav")
+        table = datasets.Dataset.from_list([{"file_name": path.name, "speaker_id": 7, "sentence": 'Zoë, "A/B"'}])
+        getattr(table, write)(path.with_name(name))
+    assert listed(tmp_path) == {(f"{part}.wav", "7", 'Zoë, "A/B"', None, part) for part in ("train", "test")}
+
+
+def test_a_dataset_with_an_audio_column_is_read_as_json_and_its_shards_get_the_way_to_unpack_them(tmp_path):
+    rows = [{"audio": {"bytes": None, "path": str(wav(tmp_path / "a.wav"))}, "speaker": "anna"}]
+    table = datasets.Dataset.from_list(rows).cast_column("audio", datasets.Audio(decode=False))
+    table.to_json(tmp_path / "all.jsonl")
+    assert listed(tmp_path / "all.jsonl") == {("a.wav", "anna", None, None, None)}
+    table.to_parquet(parquet := tmp_path / "hub" / "data" / "train-00000-of-00001.parquet")
+    table.save_to_disk(tmp_path / "saved")
+    for place in (parquet, tmp_path / "hub", tmp_path / "saved"):
+        with pytest.raises(TimbrelError, match="decode=False"):
+            list_corpus(place)
 
 
 @pytest.mark.parametrize("folders", [("anna_train", "ben_test"), ("val", "dev"), ("train",), ("trainor", "tester")])
@@ -151,13 +166,10 @@ def test_folders_that_may_be_people_stay_speakers(folders, tmp_path):
     assert listed(tmp_path) == {("a.wav", folder, None, None, None) for folder in folders}
 
 
-@pytest.mark.parametrize(
-    ("name", "remedy"), [("shard-0.tar", "tar -xf"), ("data/train-0-of-1.parquet", "decode=False")]
-)
-def test_shards_get_the_way_to_unpack_them(name, remedy, tmp_path):
-    (path := tmp_path / "corpus" / name).parent.mkdir(parents=True)
+def test_webdataset_shards_get_the_way_to_unpack_them(tmp_path):
+    (path := tmp_path / "corpus" / "shard-0.tar").parent.mkdir()
     with tarfile.open(path, "w") as shard:
         shard.add(wav(tmp_path / "a.wav"), "a.wav")
-    for place in (path, tmp_path / "corpus"):
-        with pytest.raises(TimbrelError, match=remedy):
+    for place in (path, path.parent):
+        with pytest.raises(TimbrelError, match="tar -xf"):
             list_corpus(place)
