@@ -31,6 +31,9 @@ _one_at_a_time = threading.Lock()  # loading a model sets torch's and the logger
 def _places(root: Path) -> Iterator[Path]:
     """Yield the runs and the voice files under a folder."""
     for folder, folders, files in os.walk(root):
+        if "__init__.py" in files and Path(folder) != root:  # such as Timbrel's own tests, in a clone
+            folders.clear()
+            continue
         if FOLDER_NAME in folders and "train.log" in files and Path(folder) != root:
             folders.clear()
             yield Path(folder)

@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import av
 import httpx
@@ -311,6 +312,15 @@ def test_a_run_without_a_status_file_shows_the_same_progress_and_previews(studio
 def test_a_vocoders_run_is_no_voice(studio, api, vocoder_run):
     studio.add(vocoder_run, "exp/vocoder/one")
     assert api.get("runs/exp/vocoder/one").status_code == 404
+
+
+def test_in_a_clone_of_timbrel_the_fixtures_are_not_offered_as_voices(studio, api):
+    shutil.copytree(fixtures := Path(__file__).parents[2] / "fixtures" / "release_1" / "flow", studio.folder / "mine")
+    shutil.copytree(fixtures, studio.folder / "tests" / "fixtures")
+    shutil.copy(fixtures.parents[2] / "__init__.py", studio.folder / "tests")
+    tops = {one["id"].partition("/")[0] for one in api.get("voices").json()}
+    shutil.rmtree(studio.folder / "mine")
+    assert "mine" in tops and "tests" not in tops
 
 
 def test_a_voice_that_is_deleted_leaves_the_cache_under_any_name_that_it_had(studio, api, live_run):
