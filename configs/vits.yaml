@@ -23,7 +23,7 @@ decoder_params:
   # Filters pulses at the known pitch to a predicted mel spectrogram, where HiFi-GAN would have to learn to oscillate.
   generator: {type: source_filter, predicts: mel, channels: 128, filter_channels: 256, layers: 1, kernel: 7, bands: 64}
   discriminator:
-    start_step: 5000  # they more than double the cost of a step, and gain nothing in the first minutes
+    start_step: 5000  # they double the cost of a step, so they wait until the other losses have stopped falling
     frames: 12
     input_gain: 20.0  # speech then has an RMS of 1
     periods: [2, 3, 5, 7, 11]
@@ -34,5 +34,5 @@ decoder_params:
 optimizer: {lr: 3.0e-3, betas: [0.9, 0.98], weight_decay: 0.01, discriminator: {lr: 1.0e-3, betas: [0.8, 0.99]}}
 scheduler: {type: noam, warmup_steps: 100}
 clip_norm: 100.0
-# input_gain multiplies feature matching, whose published weight is 2.
-losses: {mel: 45.0, kl: 1.0, adversarial: 1.0, feature_matching: 0.5, discriminator: 1.0}
+# With an adversarial weight of 1 and feature matching at 0.5, the discriminators lower the predicted MOS.
+losses: {mel: 45.0, kl: 1.0, adversarial: 5.0, feature_matching: 2.0, discriminator: 1.0}
