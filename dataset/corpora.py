@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveFloat, Tag
 
 from dataset.layouts import find_recordings, list_corpus
-from dataset.recordings import DEMO_CORPUS, Listing, Recording, name_with_span, printable
+from dataset.recordings import DEMO_CORPUS, Listing, Recording, name_with_span, printable, split_in
 from util.config.settings import Place, Settings
 from util.errors import Problem, TimbrelError, name_few
 from util.log import log
@@ -60,6 +60,9 @@ def list_corpora(places: Sequence[Path], single: SingleSpeaker = False) -> Listi
     found, left_out = [], []
     for index, listing in enumerate(list_corpus(place, bool(single)) for place in places):
         found += [replace(one, corpus=index) for one in listing.recordings]
+        is_held_out = len(places) > 1 and split_in(places[index].name)[0] in ("valid", "test")
+        if is_held_out and not any(one.split for one in listing.recordings):
+            log.warning(f"In a list, {places[index]} is trained on too. To keep the splits, give their common folder.")
         left_out += [(replace(one, corpus=index), reason) for one, reason in listing.left_out]
     if single is True or (single and all(one.is_speaker_guessed for one in found) and list(places) != [DEMO_CORPUS]):
         found = _as_one_speaker(found, places[0], single)

@@ -114,8 +114,10 @@ def _list_toolkit_manifests(root: Path) -> Listing | None:
     named = {path: split_in(path.name)[0] for path in paths}
     is_divided = {"train"} < set(named.values())
     if len(paths) > 1 and (not is_divided or None in named.values()):
-        names = name_few([path.name for path in paths])
-        raise TimbrelError(f"{root} has several manifests: {names}.", "Give one as the data, or a list of them.")
+        raise TimbrelError(
+            f"{root} has several manifests: {name_few([path.name for path in paths])}.",
+            "Give one as the data, or a folder that has only those of train, dev and test.",
+        )
     recordings = [
         replace(one, split=named[path]) if is_divided else one for path in paths for one in listings[path].recordings
     ]

@@ -1,6 +1,5 @@
 """Lhotse's cut sets, and its supervision sets beside their recording sets."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from dataset.layouts.manifest import locate, name_from
 from dataset.layouts.tables import json_objects
 from dataset.recordings import Listing, Recording, name_with_span, printable
-from util.errors import TimbrelError, name_few
+from util.errors import TimbrelError
 from util.log import log
 
 Json = dict[str, Any]
@@ -23,21 +22,15 @@ def is_lhotse(first: Json) -> bool:
 
 def list_lhotse(path: Path) -> Listing:
     """List each supervision once, and each cut that has none. What Lhotse makes as it loads is left out."""
-    found, channels = dict[Recording, str | None](), defaultdict[Path, set[object]](set)
+    found = dict[Recording, str | None]()
     for line, cut in _cuts(path):
         try:
-            for recording, channel, obstacle in _supervisions(cut, path):
+            for recording, obstacle in _supervisions(cut, path):
                 found[recording] = found.get(recording, obstacle) and obstacle
-                channels[recording.path].add(channel)
         except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
             raise TimbrelError(
                 f"{path}, line {line}: this is not as Lhotse writes it ({error!r}).", "Write it again with `to_file`."
             ) from error
-    if mixed := [one.name for one, used in channels.items() if len(used - {None}) > 1]:
-        raise TimbrelError(
-            f"{path} takes the channels of {name_few(mixed)} apart, and Timbrel would mix them.",
-            "Write each channel to a file of its own, as `CutSet.save_audios` does.",
-        )
     log.info(f"Reading {path} as a manifest of Lhotse's.")
     return Listing([one for one in found if not found[one]], [(one, why) for one, why in found.items() if why])
 
@@ -65,8 +58,8 @@ def _recordings_beside(path: Path) -> dict[str, Json]:
     return {str(one.get("id")): one for _, one in json_objects(beside)}
 
 
-def _supervisions(cut: Json, manifest: Path) -> Iterator[tuple[Recording, object, str | None]]:
-    """Yield each supervision of a cut, with the channel that it takes of its file, and any reason not to use it."""
+def _supervisions(cut: Json, manifest: Path) -> Iterator[tuple[Recording, str | None]]:
+    """Yield each supervision of a cut, with any reason not to use it."""
     if "tracks" in cut:  # of a padded, joined or mixed cut, whose parts are recordings as they are
         for track in cut["tracks"]:
             if track["cut"].get("supervisions") or (track is cut["tracks"][0] and "recording" in track["cut"]):
@@ -75,26 +68,29 @@ def _supervisions(cut: Json, manifest: Path) -> Iterator[tuple[Recording, object
     home, recording = manifest.parent, cut.get("recording", {"sources": []})
     for one in cut.get("supervisions") or [{"id": cut["id"], "start": 0, "duration": cut["duration"]}]:
         wanted = one.get("channel", cut.get("channel"))
-        wanted = wanted[0] if isinstance(wanted, list) and len(wanted) == 1 else wanted
-        source = next((one for one in recording["sources"] if wanted in one["channels"]), None)
+        wanted = set(wanted if isinstance(wanted, list) else [wanted]) - {None}
+        source = next((one for one in recording["sources"] if wanted & set(one["channels"])), None)
         source = source or next(iter(recording["sources"]), {"type": None})
         start = max(0.0, round(float(cut.get("start", 0) + one["start"]), 6))
         end = round(float(cut.get("start", 0) + one["start"] + one["duration"]), 6)
         if not start < end:
             raise ValueError(f"{one['id']} has no duration")
         is_whole = start < _ROUNDING_SECONDS and end > recording.get("duration", 0) - _ROUNDING_SECONDS
-        obstacle, span, speaker = _obstacle(source, recording), None if is_whole else (start, end), one.get("speaker")
+        obstacle = _obstacle(source, recording, wanted)
+        span, speaker = None if is_whole else (start, end), one.get("speaker")
         path = manifest if obstacle else locate(str(source["source"]), home)
         name = str(one["id"]) if obstacle else name_with_span(name_from(home, path), span)
         own = printable(home.resolve().name if speaker is None else str(speaker))
         text = " ".join((one.get("text") or "").split()) or None
-        listed = Recording(path, name, own, text, span=span, is_speaker_guessed=speaker is None)
-        yield listed, None if obstacle or isinstance(wanted, list) else wanted, obstacle
+        yield Recording(path, name, own, text, span=span, is_speaker_guessed=speaker is None), obstacle
 
 
-def _obstacle(source: Json, recording: Json) -> str | None:
+def _obstacle(source: Json, recording: Json, channels: set[int]) -> str | None:
     if source["type"] != "file":
         return "its audio is in no plain file; write it to one with `CutSet.save_audios`"
     if any(one["name"] != "Resample" for one in recording.get("transforms") or ()):
         return "Lhotse alters it as it loads it; write it to a file with `CutSet.save_audios`"
+    if channels and len(source["channels"]) > 1 and not channels.issuperset(source["channels"]):
+        remedy = "write it to a file with `trim_to_supervisions(keep_overlapping=False).save_audios`"
+        return f"its file has other channels, which would be mixed in; {remedy}"
     return None

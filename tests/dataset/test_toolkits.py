@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from dataset.corpora import list_corpora
 from dataset.layouts import list_corpus
 from dataset.layouts.tables import trained_on
 from tests.helpers import demo_audio, write_lines
@@ -77,16 +78,32 @@ def test_supervisions_are_read_beside_their_recordings_with_the_splits_of_their_
         assert {one[1] for one in listed(tmp_path)} == {tmp_path.name}
 
 
-def test_what_lhotse_alters_is_left_out_and_channels_that_would_be_mixed_are_refused(tmp_path):
+def test_what_lhotse_alters_is_left_out(tmp_path):
     cuts = cuts_of(wav(tmp_path / "a.wav"), *TURNS)[0]
     (cuts + cuts.perturb_speed(1.1)).to_file(path := tmp_path / "cuts.jsonl")
     assert listed(path) == EXPECTED and ["alters" in why for _, why in list_corpus(path).left_out] == [True, True]
-    cuts_of(wav(tmp_path / "b.wav", channels=2), TURNS[0], (1, 2, "ben", "Two.", 1))[0].to_file(path)
-    with pytest.raises(TimbrelError, match=r"channels of b\.wav apart"):
-        list_corpus(path)
     (path := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(b'{"type": "MonoCut"}\n' * 99)[:-9])
     with pytest.raises(TimbrelError, match="cut short"):
         list_corpus(path)
+
+
+@pytest.mark.parametrize("turns", [[(1, 2, "ben", "Two.", 1)], [TURNS[0], (1, 2, "ben", "Two.", 1)]], ids=len)
+def test_a_channel_of_a_call_is_not_mixed_with_the_other_and_the_advice_works(turns, tmp_path):
+    (cuts := cuts_of(wav(tmp_path / "call.wav", channels=2), *turns)[0]).to_file(path := tmp_path / "cuts.jsonl")
+    with pytest.raises(TimbrelError, match="other channels"):
+        list_corpus(path)
+    cuts.trim_to_supervisions(keep_overlapping=False).save_audios(tmp_path / "apart").to_file(path)
+    found = list_corpus(path).recordings
+    assert [(one.speaker, soundfile.info(one.path).channels) for one in found] == [(one[2], 1) for one in turns]
+
+
+def test_a_list_of_corpora_says_that_it_trains_on_one_that_is_named_for_testing(tmp_path, caplog):
+    for part in ("train", "test"):
+        cuts_of(wav(tmp_path / f"{part}.wav"), *TURNS)[0].to_file(tmp_path / f"cuts_{part}.jsonl")
+    list_corpora([tmp_path])
+    assert "is trained on" not in caplog.text
+    list_corpora(sorted(tmp_path.glob("cuts*")))
+    assert "cuts_test.jsonl is trained on" in caplog.text
 
 
 def test_nemos_manifests_give_speakers_segments_and_splits(tmp_path):
