@@ -41,6 +41,10 @@ def test_a_newcomer_tries_a_ready_voice_and_then_makes_hears_and_uses_their_own(
     expect(page.get_by_text("Anna is ready")).to_be_visible()
     assert plays(page.get_by_label("A sample of Anna")) > 1 and len(studio.api.get("jobs").json()) == 1
     look(page, "made")
+    named(page, "Ben")
+    expect(page.get_by_label("This is my own voice")).not_to_be_checked()
+    page.goto(f"{studio.origin}/#new/My%20voice")
+    page.reload()
     page.get_by_role("link", name="Talk through it").click()
     expect(page.get_by_label("Voice", exact=True)).to_have_value("voices/Anna.safetensors")
     press(page, "Start")
@@ -76,9 +80,11 @@ def test_a_take_outlasts_a_failed_upload_a_reload_and_leaving_the_screen(page, s
     look(page, "unsent")
     folder.unlink()
     page.reload()
+    named(page, "Anna")  # the take stays Ben's
     press(page, "Send again")
-    expect(page.get_by_text("in 1 recording")).to_be_visible()
     expect(page.get_by_text("has not been sent")).to_be_hidden()
+    named(page, "Ben")
+    expect(page.get_by_text("in 1 recording")).to_be_visible()
     begin_take(page)
     go(page, "Voices")
     wait_until(lambda: page.evaluate("1") and len(list(folder.glob("recording *"))) == 2)

@@ -1,6 +1,7 @@
 """Reaching the page, looking after voices, and converting."""
 
 import io
+import re
 import shutil
 import threading
 import zipfile
@@ -152,10 +153,15 @@ def test_files_are_converted_heard_side_by_side_and_stay_listed(page, studio, vo
     assert plays(player) > 1
     expect(page.get_by_role("button", name="Hear the source")).to_have_count(0)
 
-    page.get_by_label("Choose files").set_input_files(demo_path("cori", 2))
+    record(page)
+    expect(take := page.get_by_role("group").get_by_text(re.compile(r"^recording [^,]*$"))).to_be_visible()
     press(page, "Convert")
     press(page, "Cancel")
     expect(page.get_by_role("article").first).to_contain_text("Cancelled")
+    page.get_by_label("Choose files").set_input_files(demo_path("cori", 2))
+    expect(take).to_be_hidden()
+    page.reload()  # a take that was never converted comes back, and one that was does not
+    expect(take).to_be_visible()
 
 
 def test_a_dropped_video_stays_one_under_its_whole_name_and_the_format_is_remembered(page, studio, voices, tmp_path):

@@ -49,7 +49,7 @@ export function recordingsPanel(folder, sentences, signal) {
     fill(unsent, (await keptTakes()).filter(({ owner }) => owner).map(({ owner, file }) => h("div.row", {},
       h("span.warn", {}, `A take for ${owner} has not been sent. The browser keeps it.`),
       h("audio", { controls: true, src: URL.createObjectURL(file), "aria-label": file.name }),
-      button("Send again", () => inTurn(send)([{ path: file.name, file }], folder.claim(owner))),
+      button("Send again", () => inTurn(send)([{ path: file.name, file }], owner)),
       button("Discard", () => confirm("Discard this take for good?") && forgetTake(file.name).then(showUnsent), ".quiet"))));
   }
 

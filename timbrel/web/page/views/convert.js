@@ -40,18 +40,17 @@ function form() {
 
   // Gives a person the menu of what they become.
   function casting({ index, name, turns }) {
-    const targets = voices.flatMap((voice) => voice.speakers.map((speaker) => ({ voice: voice.id, speaker, label: labelOf(voice, voices) + (voice.speakers.length > 1 ? `: ${speaker}` : "") })));
+    const targets = voices.flatMap((voice) => (voice.speakers.length > 1 ? voice.speakers : [null]).map((speaker) => ({ voice: voice.id, speaker, label: labelOf(voice, voices) + (speaker ? `: ${speaker}` : "") })));
     const menu = select([["", "Left as they are"], ...targets.map((one, number) => [number, one.label])]);
     (cast ??= [])[index] = () => menu.value && { voice: targets[menu.value].voice, speaker: targets[menu.value].speaker, turns };
     return Object.assign(menu, { ariaLabel: `The voice of ${name}` });
   }
 
   function choose(now) {
-    files.filter((file) => !now.includes(file)).forEach((file) => forgetTake(file.name));
     [files, isUsed] = [now, false];
     fill(chosen, files.length > 0 && [h("span", {}, files.length > 3 ? count(files.length, "file") : files.map((one) => one.name).join(", ")),
       files.length === 1 && button("Who speaks when", () => speakers.open(async () => ({ uploads: await send() }), casting)),
-      button("Clear", () => choose([]), ".quiet")]);
+      button("Clear", () => { files.forEach((file) => forgetTake(file.name)); return choose([]); }, ".quiet")]);
     return speakers.close();
   }
   const add = (more) => choose([...(isUsed ? [] : files), ...more]);

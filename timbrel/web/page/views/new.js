@@ -10,7 +10,7 @@ const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replac
 export default async function newVoice(view, given, signal) {
   const [{ configs, sentences }, known] = await Promise.all([get("choices"), get("recordings")]);
   const name = h("input", { type: "text", value: given, list: "known", placeholder: "Such as Anna", oninput: () => {
-    if (hasMadeOne) [borrowed, hasMadeOne] = [null, false]; // the next name is the next person's
+    if (hasMadeOne) [borrowed, hasMadeOne, consent.checked, isOnePerson.checked] = [null, false, false, false]; // the next name is the next person's
     describe();
     clearTimeout(typing);
     typing = setTimeout(reporting(recordings.judge), 300);
@@ -32,7 +32,11 @@ export default async function newVoice(view, given, signal) {
       }
       return present() ?? chosen();
     },
-    found(folder) { if (!folderOf(folder)) known.push(folder); describe(); },
+    found(folder) {
+      if (!folderOf(folder)) known.push(folder);
+      if (!chosen() && !borrowed) name.value = borrowed = folder; // a take from before a reload
+      describe();
+    },
     judged: (seconds) => training.show(seconds),
   }, sentences, signal);
 
