@@ -119,6 +119,7 @@ def test_folders_are_scored_without_a_voice_and_a_copy_of_the_source_does_not_wi
     assert group["ranks"] == {"ideal": 1} and not any("lazy" in names for names in group["leaders"].values())
     assert group["figures"]["lazy"]["f0_correlation"]["mean"] > 0.95
     assert '"systems": ["lazy", "ideal"]' in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert f"ge2e ({metrics['judges']['speaker']['revision']})" in (tmp_path / "out" / "summary.tex").read_text("utf-8")
 
     write_audio(
         tmp_path / "lazy" / "demo_001.mp3",

@@ -81,7 +81,7 @@ def difference_tables(summary: Summary, name: str) -> Iterator[Table]:
 def _caption(summary: Summary, name: str) -> str:
     group = summary.groups[name]
     seeds = max(facts.seeds or 1 for facts in summary.systems.values())
-    judges = ", ".join(model["name"] for model in summary.judges.values() if "name" in model)
+    judges = ", ".join(f"{one['name']} ({one['revision'][:12]})" for one in summary.judges.values() if "name" in one)
     return (
         f"{group.conversions} conversions from {name} speakers, with 95% intervals over {group.sentences} sentences"
         f"{f' and {seeds} training seeds' if seeds > 1 else ''}.{f' Evaluation models: {judges}.' if judges else ''}"
