@@ -13,7 +13,7 @@ from timbrel.conversion.speakers.diarizer import Diarizer, check_count, spans_al
 from timbrel.conversion.timing.segments import Segment
 from util.audio.writer import write_blocks
 from util.devices import choose_device
-from util.errors import TimbrelError
+from util.errors import TimbrelError, name_few
 from util.files import exporting, output_path, write_bytes
 from util.log import log
 
@@ -40,13 +40,16 @@ def find_speakers(
     rttm, folder = (None if one is None else output_path(one) for one in (output, clips))
     if rttm is not None and rttm.suffix.lower() != ".rttm":
         raise TimbrelError("The turns are written as RTTM.", f"End the name {rttm} with .rttm.")
-    for path in [*([rttm] if rttm else []), *(folder.glob("SPEAKER_*.flac") if folder else ())]:
+    earlier = list(folder.glob("SPEAKER_*.flac")) if folder else []
+    for path in [*([rttm] if rttm else []), *earlier]:
         if path.exists() and not overwrite:
             remedy = "Choose another output, or add --overwrite (overwrite=True)."
             raise TimbrelError(f"{path} exists.", remedy, "overwrite")
     diarizer = Diarizer(embedding, choose_device(device))
     diarizer.load()
     dialogue = Routing.of(Source.of(source, track), FeatureExtractor.without_encoder()).dialogue()
+    if dialogue.path.exists() and any(map(dialogue.path.samefile, earlier)):
+        raise TimbrelError(f"The clips would replace their source, {dialogue.path}.", "Choose another folder for them.")
     if (found := diarizer(dialogue, count, progress=progress or (lambda share: None))) is None:
         raise TimbrelError(f"Nobody speaks in {dialogue.path}.", "If it has several sound tracks, choose another.")
     turns = found.turns()
@@ -58,6 +61,8 @@ def find_speakers(
     if folder is not None:
         for label in labels:
             _write_clip(folder / f"{label}.flac", dialogue, spans_alone(turns, label), overwrite)
+    if stale := [path.name for path in earlier if path.stem not in labels]:
+        log.warning(f"{folder} still has {name_few(stale)} from before, and nobody has that label now.")
     return turns
 
 

@@ -157,10 +157,7 @@ class Pipeline:
         is_soundtrack = form.holds_video or routing.has_other_sound
         mix = known or self._analysis(routing.dialogue(), synthesizer, options.background, analysed)
         layers = self._layers(mix, lambda: source, synthesizer, options.background, is_soundtrack, analysed)
-        analysis, talker = layers.voice, self.talker
-        finds_talkers = options.talkers == "auto" and options.calibration is None and options.parsed_pitch.to_target
-        if finds_talkers and self.diarizer and (moved := with_own_ranges(analysis, synthesizer, self.diarizer)):
-            analysis, talker = moved, None
+        analysis, talker = self._by_talker(layers.voice, synthesizer)
         is_overlay = layers.presence is not None or form.holds_video
         # A source of a low rate must not narrow the new voice, unless the user has asked for the source's sound.
         is_wide = options.background == "keep" or source.rate >= min(synthesizer.rate, _FULL_BAND_RATE)
@@ -193,7 +190,8 @@ class Pipeline:
             starts = np.array(offsets[label][:-1]) / source.rate
             original_starts = np.array(spans[label])[:, 0] / source.rate
             curve = _on_joined_times(self.curve, starts, original_starts) if self.curve else None
-            blocks = synthesizer.blocks(layers.voice, self.options, rate, form.peak, curve, self.talker, synthesised)
+            voice, talker = (layers.voice, self.talker) if label else self._by_talker(layers.voice, synthesizer)
+            blocks = synthesizer.blocks(voice, self.options, rate, form.peak, curve, talker, synthesised)
             if not self.options.dry:
                 is_quiet = layers.stems is not None or self.options.background == "silence"  # the music has the noise
                 noise = 0.0 if is_quiet else noise_around(dialogue, spans[label])
@@ -209,6 +207,14 @@ class Pipeline:
             for (start, end), offset in zip(some, offsets[label], strict=False)
         ]
         return overlaid(routing, sorted(stretches, key=lambda one: one.start), part_of, rate, form.peak)
+
+    def _by_talker(self, voice: SourceAnalysis, synthesizer: Synthesizer) -> tuple[SourceAnalysis, Talker | None]:
+        """Give several talkers an F0 range each. A lone one keeps any that is known from their other files."""
+        options = self.options
+        finds_talkers = options.talkers == "auto" and options.calibration is None and options.parsed_pitch.to_target
+        if finds_talkers and self.diarizer and (moved := with_own_ranges(voice, synthesizer, self.diarizer)):
+            return moved, None
+        return voice, self.talker
 
     def _rate(self, least: int, path: Path) -> int:
         return output_rate(path, max(least, self.backing.rate if self.backing else 0), self.options.rate)

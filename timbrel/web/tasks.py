@@ -126,17 +126,13 @@ def convert(job: Job, workspace: Workspace, tell: Tell) -> None:
 
 def _cast(targets: Sequence[object], turns: Sequence[Sequence[Sequence[float]]], path: Path) -> dict[str, Any]:
     """Write each person's turns, widened as `--only` widens them, and return the options that give them targets."""
-    from timbrel.conversion.speakers.diarizer import SAFETY_SECONDS
+    from timbrel.conversion.speakers.diarizer import with_margins
     from timbrel.conversion.timing.segments import Segment
     from timbrel.speakers import write_rttm
 
     labels = [f"person_{number}" for number in range(1, len(targets) + 1)]
-    segments = [
-        Segment(max(0, start - SAFETY_SECONDS), end + SAFETY_SECONDS, label)
-        for label, own in zip(labels, turns, strict=True)
-        for start, end in own
-    ]
-    write_rttm(path, "source", sorted(segments), overwrite=True)
+    segments = [Segment(start, end, label) for label, own in zip(labels, turns, strict=True) for start, end in own]
+    write_rttm(path, "source", with_margins(segments), overwrite=True)
     return {"segments": path, "map": dict(zip(labels, targets, strict=True))}
 
 

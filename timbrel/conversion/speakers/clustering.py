@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csr_array, eye_array
 
 from timbrel.conversion.speakers.segmentation import PERIOD, WINDOW_FRAMES, Pieces
 
-_SAME_SPEAKER = 0.72  # a distance
+SAME_SPEAKER = 0.72  # a distance
 MOST_SPEAKERS = 20
 _LEAST_SECONDS, _CLUSTER_SECONDS = 2.5, 3.0  # of a speaker, and for each first cluster
 _CLEAR_SECONDS, _INDEPENDENT_SECONDS = 0.8, 1.2  # of a piece that may define a speaker, and of one sample
@@ -38,7 +38,7 @@ class Clusters:
 
 
 def cluster(
-    pieces: Pieces, count: int | None = None, same: float = _SAME_SPEAKER, least: float = _LEAST_SECONDS
+    pieces: Pieces, count: int | None = None, same: float = SAME_SPEAKER, least: float = _LEAST_SECONDS
 ) -> Clusters:
     """Find `count` speakers in one or more pieces, or those who are `same` apart and have `least` seconds."""
     twins, neighbours, same_label, other_label = _links(pieces)

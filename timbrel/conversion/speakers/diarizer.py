@@ -14,7 +14,7 @@ from scipy.ndimage import find_objects, label
 from model.speaker.base import SpeakerNetwork
 from model.speaker.named import open_embedding
 from timbrel.conversion.analysis.sources import AudioLike, Source
-from timbrel.conversion.speakers.clustering import MOST_SPEAKERS, Clusters, cluster
+from timbrel.conversion.speakers.clustering import MOST_SPEAKERS, SAME_SPEAKER, Clusters, cluster
 from timbrel.conversion.speakers.segmentation import FIRST_TIME, PERIOD, WINDOW_FRAMES, Pieces, session, window_spans
 from timbrel.conversion.timing.segments import Segment
 from util.audio.core import Audio
@@ -24,7 +24,7 @@ from util.log import log, with_progress
 
 _LONGEST_PAUSE_SECONDS = 1.5  # within a turn
 _PAUSE_MARGIN_SECONDS = 0.4  # that a turn takes of the pause beside it, for a breath and the room's decay
-SAFETY_SECONDS = 0.15  # that a replaced person's turn takes of anything beside it
+_SAFETY_SECONDS = 0.3  # that a replaced person's turn takes of anything beside it, since overlaps are often missed
 _OTHER_SESSION = 1.2  # the distance up to which a sample is of the nearest speaker
 _AS_NEAR = 0.3  # by which another may be further from the sample, and count as the same person
 _HEARD_SECONDS, _WINDOWS_FOR_A_BAR = 10.0, 24
@@ -79,11 +79,15 @@ class Diarization:
                     "Cut the sample from this recording, or use `timbrel speakers` and --segments.",
                     "only",
                 )
+            if own[nearest] > SAME_SPEAKER:
+                log.warning(
+                    f"Even the nearest speaker in {name} sounds only a little like the person in {sample}. "
+                    "Check that the right one is converted, or cut the sample from this recording."
+                )
             # The clustering may have divided one person in two.
             theirs = (own <= own[nearest] + _AS_NEAR) & (distances.argmin(axis=1) == number)
-            spans = self.spans(self.votes @ theirs > 0, SAFETY_SECONDS)
-            turns += [Segment(*span, sample) for span in spans]
-        return turns
+            turns += [Segment(*span, sample) for span in self.spans(self.votes @ theirs > 0)]
+        return with_margins(turns)
 
     def spans(self, own: np.ndarray, beyond: float = 0.0) -> list[tuple[float, float]]:
         """Turn a speaker's frames (T,) into spans in seconds, with their pauses and `beyond` seconds on each side."""
@@ -99,6 +103,15 @@ class Diarization:
         edges = np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2)
         times = np.where(edges > 0, edges * PERIOD + FIRST_TIME, 0) + np.array([-beyond, beyond])
         return [(start, end) for start, end in times.clip(0, self.seconds).round(3).tolist() if end > start]
+
+
+def with_margins(turns: Sequence[Segment]) -> list[Segment]:
+    """Widen the turns of those who are replaced. The later turn speaks, so none reaches back into another."""
+    reached, widened = 0.0, []
+    for start, end, name in sorted(turns):
+        widened.append(Segment(min(start, max(start - _SAFETY_SECONDS, reached)), end + _SAFETY_SECONDS, name))
+        reached = max(reached, end)
+    return widened
 
 
 def _taper(places: np.ndarray) -> np.ndarray:

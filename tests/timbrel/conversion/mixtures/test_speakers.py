@@ -14,6 +14,7 @@ from tests.timbrel.conversion.sounds import likeness, said, sung, whispered
 from timbrel.cli import main
 from timbrel.conversion.analysis.features import FeatureExtractor
 from timbrel.conversion.models.references import References
+from timbrel.conversion.speakers.diarizer import with_margins
 from timbrel.conversion.speakers.others import Speech, find_others, pieces_of
 from timbrel.conversion.timing.casting import converted_turns
 from timbrel.conversion.timing.segments import Segment, read_segments
@@ -65,6 +66,11 @@ def test_the_command_writes_rttm_that_segments_reads_and_replaces_nothing(diariz
     assert label_at(found, turns[0].start + RATE) != label_at(found, turns[1].start + RATE)
     assert sorted(one.name for one in (tmp_path / "clips").iterdir()) == ["SPEAKER_00.flac", "SPEAKER_01.flac"]
     assert main(words) == 2 and "--overwrite" in capsys.readouterr().err and rttm.read_bytes() == before
+    before = (clip := tmp_path / "clips" / "SPEAKER_00.flac").read_bytes()
+    with pytest.raises(TimbrelError, match="would replace their source"):
+        timbrel.find_speakers(clip, clips=clip.parent, overwrite=True)
+    assert clip.read_bytes() == before
+    assert main([*words, "--count", "1", "--overwrite"]) == 0 and "still has SPEAKER_01" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -118,6 +124,11 @@ def test_no_moment_of_a_replaced_person_is_left_and_no_other_moment_is_taken(row
         assert len(given_to) == bool(speaking) and speaking.issuperset(given_to)
 
 
+def test_a_margin_takes_what_is_beside_a_turn_but_nothing_of_another_who_is_replaced():
+    turns = converted_turns(with_margins([Segment(1, 2, "a"), Segment(2, 3, "b")]), {"a", "b"}, 0, np.inf)
+    assert turns == [(0.7, 2, "a"), (2, 3.3, "b")]
+
+
 def test_talkers_in_one_file_each_come_out_at_the_targets_pitch(ready, caplog):
     caplog.set_level("INFO")
     wave, turns = talk("john", "ljspeech", "john", "ljspeech")
@@ -133,6 +144,7 @@ def test_talkers_in_one_file_each_come_out_at_the_targets_pitch(ready, caplog):
 
     assert semitones_apart(talkers="one") > 3 and "talkers, and each" not in caplog.text
     assert semitones_apart() < 1 and "2 talkers, and each gets an F0 range" in caplog.text
+    assert semitones_apart(start=0) < 1
 
 
 def test_the_targets_own_shouts_whispers_and_songs_are_kept_and_an_interviewer_is_not(diarizer):
