@@ -120,16 +120,17 @@ def _conversations(
             result = converter.convert((mix, RATE), only=people[0][0], speaker=speaker)
             assert result is not None
             is_kept, loud = _power(result[0] - mix) < 1e-12, np.stack(list(map(_power, tracks))) > 1e-5
-            others = loud[1:].any(axis=0) & ~loud[0]
-            leaks.append([(loud[0] & is_kept).sum(), loud[0].sum(), (others & ~is_kept).sum(), others.sum()])
+            own, others = loud[0], loud[1:].any(axis=0)
+            faults = (own, is_kept), (own & others, is_kept), (others & ~own, ~is_kept)
+            leaks.append([((some & is_wrong).sum(), some.sum()) for some, is_wrong in faults])
     row("Conversations with the right number of people", f"{right} of {count}")
     if frames:
         row("Single-speaker time given to the wrong one, %", 100 * np.divide(*np.sum(frames, axis=0)))
     row("Minutes to diarize an hour", 60 * took / seconds)
     if leaks:
-        left, own, changed, others = np.sum(leaks, axis=0)
-        row("--only: the person's speech that is left as it was, %", 100 * left / own)
-        row("--only: others' speech that is converted, %", 100 * changed / others)
+        names = "the person's speech that is left", "the same in overlaps", "others' speech that is converted"
+        for name, (wrong, total) in zip(names, np.sum(leaks, axis=0), strict=True):
+            row(f"--only: {name}, %", 100 * wrong / max(total, 1))
 
 
 def _music(
