@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 _SHOWN = Spectrum(sample_rate=16000, n_mels=96)
 _QUIETEST, _LOUDEST = -9.5, -0.5  # ln magnitude, for speech at the standard level
-# Okabe and Ito's colours, and a shape each, so that no two voices differ by hue alone.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_MARKERS = "osD^vPX*"
+# Okabe and Ito's colours, with a brown for their faint yellow, and shapes, so that no voices differ by hue alone.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c510a")
+_MARKERS = "osD^vPX*h"
 _REFERENCE = "#777777"
 
 Chart = dict[str, bytes]  # by format: svg for the page, and pdf for a paper
