@@ -1,6 +1,7 @@
 """Building small videos with PyAV, and reading what a player would show of them."""
 
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from fractions import Fraction
 
@@ -39,7 +40,8 @@ def make_video(path, codec=None, options=None, tracks=(NOISE,), late=0.0, cues=(
         picture = output.add_stream(codec, FPS, {**_OPTIONS.get(codec, {}), **(options or {})}, width=SIZE, height=SIZE)
         sounds = [output.add_stream(sound_codec, rate=RATE, layout="mono") for _ in tracks]
         packets = [*(add_cues(output, SUBTITLES[kind], cues) if cues else ()), *(more(output) or ())]
-        output.start_encoding()
+        with ThreadPoolExecutor(1) as pool:  # or SVT-AV1 would run all later tests at real-time priority, under root
+            pool.submit(output.start_encoding).result()
         coded = []
         for number in range(count):
             planes = np.full((picture.height * 3 // 2, picture.width), 128, np.uint8)

@@ -1,5 +1,6 @@
 """A video's picture and subtitles come through whole and on time, and what its edit list trims does not."""
 
+import os
 import struct
 from fractions import Fraction
 
@@ -62,6 +63,7 @@ def test_what_is_trimmed_is_not_in_the_file(tmp_path, spans, to):
 @pytest.mark.parametrize("span", [(7, 44), (19, 50)], ids=str)
 def test_other_codecs_are_trimmed_too(tmp_path, codec, to, span):
     assert_plays(remuxed(trim(make_video(tmp_path / "in.mp4", codec), span), to), [span])
+    assert not hasattr(os, "SCHED_FIFO") or os.sched_getscheduler(0) != os.SCHED_FIFO
 
 
 @pytest.mark.parametrize(("codec", "span"), [("libx264", (20, 40)), ("libx264", (0, 30)), ("libvpx-vp9", (20, 33))])

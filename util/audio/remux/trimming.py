@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -96,7 +97,8 @@ def encoder_like(picture: av.VideoStream, has_global_header: bool) -> av.VideoCo
     encoder.flags |= Flags.global_header if has_global_header else 0
     if decoder.field_order > _PROGRESSIVE and name != "libx265":
         encoder.flags |= Flags.interlaced_dct
-    encoder.open()
+    with ThreadPoolExecutor(1) as pool:  # under root, SVT-AV1 leaves the thread that opens it at real-time priority
+        pool.submit(encoder.open).result()
     return encoder
 
 
